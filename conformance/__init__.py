@@ -1,0 +1,1 @@
+"""Decides whether an implementation meets the spec."""

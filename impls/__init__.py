@@ -1,0 +1,1 @@
+"""Implementations to grade, and to use."""

@@ -1,0 +1,1 @@
+"""What each architecture must be: clauses, operations, weights and equations."""

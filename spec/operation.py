@@ -1,0 +1,100 @@
+"""The functions that an adapter may offer, with their shape contracts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from spec.clause import Frozen
+
+Kind = Literal["float", "int", "bool", "arrays", "plain", "opaque"]
+ARRAY_KINDS = ("float", "int", "bool")
+
+
+class Value(Frozen):
+    """An argument or a result.
+
+    `float`, `int` and `bool` are arrays. `arrays` is a dict of named arrays, `plain` is JSON data,
+    and `opaque` is an object that the suite only hands back to the adapter.
+    """
+
+    name: str
+    kind: Kind
+    shape: tuple[str, ...] = Field(default=(), description="Per axis, a number or a size's name.")
+    meaning: str
+
+    @property
+    def type_text(self) -> str:
+        return f"{self.kind} [{','.join(self.shape)}]" if self.kind in ARRAY_KINDS else self.kind
+
+
+class Signature(Frozen):
+    """Arguments are positional. One result is returned bare, several as a tuple."""
+
+    name: str
+    summary: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @property
+    def call_text(self) -> str:
+        results = ", ".join(value.name for value in self.outputs)
+        if len(self.outputs) > 1:
+            results = f"({results})"
+        return f"{self.name}({', '.join(value.name for value in self.inputs)}) -> {results}"
+
+
+class Method(Signature):
+    """A method of the object that an operation returns."""
+
+    optional: bool = False
+
+
+class Operation(Signature):
+    """A key of an adapter's OPERATIONS."""
+
+    methods: tuple[Method, ...] = ()
+    part_of: tuple[str, ...] = Field(
+        default=(), description="The larger operations whose equations contain this one."
+    )
+
+
+def _array(kind: Kind, name: str, shape: str, meaning: str) -> Value:
+    return Value(name=name, kind=kind, shape=tuple(shape.split()), meaning=meaning)
+
+
+def floats(name: str, shape: str, meaning: str) -> Value:
+    return _array("float", name, shape, meaning)
+
+
+def ints(name: str, shape: str, meaning: str) -> Value:
+    return _array("int", name, shape, meaning)
+
+
+def bools(name: str, shape: str, meaning: str) -> Value:
+    return _array("bool", name, shape, meaning)
+
+
+def arrays(name: str, meaning: str) -> Value:
+    return Value(name=name, kind="arrays", meaning=meaning)
+
+
+def plain(name: str, meaning: str) -> Value:
+    return Value(name=name, kind="plain", meaning=meaning)
+
+
+def opaque(name: str, meaning: str) -> Value:
+    return Value(name=name, kind="opaque", meaning=meaning)
+
+
+def bind_sizes(value: Value, shape: Sequence[int], sizes: Mapping[str, int]) -> dict[str, int]:
+    """Return `sizes` with the new names in `value.shape`; raise ValueError if `shape` misfits."""
+    bound = dict(sizes)
+    fits = len(shape) == len(value.shape) and all(
+        size == (int(axis) if axis.isdigit() else bound.setdefault(axis, size))
+        for axis, size in zip(value.shape, shape, strict=True)
+    )
+    if not fits:
+        wanted = [f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in value.shape]
+        raise ValueError(f"{value.name} has shape {list(shape)}, not [{', '.join(wanted)}]")
+    return bound

@@ -1,0 +1,1 @@
+"""Prizma-Seq: a gated delta-rule memory beside a short attention window."""
