@@ -1,0 +1,96 @@
+"""The names and shapes of a checkpoint. The document names no tensor, so the names are ours."""
+
+from spec.tensor import TensorSpec
+from spec.thretnet.banks import BANKS, PHASES, READ_GROUPINGS
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.geometry import (
+    GROUPS,
+    LAYERS,
+    LIFTED,
+    META_WIDTH,
+    MLP_WIDTH,
+    RADIX,
+    READ_WIDTH,
+    STAGE_DIGITS,
+    WIDTH,
+)
+
+BUTTERFLY_SHAPE = (len(STAGE_DIGITS), GROUPS, RADIX, RADIX)
+LIFT_SHAPE = (GROUPS, LIFTED, RADIX)
+REDUCTION_SHAPE = (GROUPS, RADIX, LIFTED)
+
+CELL_SHOCKS = ("memory_in", "memory_out", "mlp_in", "mlp_out")
+VOCABULARY_SHOCKS = ("vocab_in", "vocab_out")
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _shocks(sites: tuple[str, ...]) -> Shapes:
+    return {
+        f"{site}.{phase}.{part}": (WIDTH,)
+        for site in sites
+        for phase in PHASES
+        for part in ("offset", "scale")
+    }
+
+
+def _norm(name: str) -> Shapes:
+    return {f"{name}.weight": (WIDTH,), f"{name}.bias": (WIDTH,)}
+
+
+def _specs(shapes: Shapes) -> dict[str, TensorSpec]:
+    return {name: TensorSpec(shape=shape) for name, shape in shapes.items()}
+
+
+def layer_layout() -> dict[str, TensorSpec]:
+    """One layer's tensors, without the `layers.<l>.` prefix."""
+    writer = {"key": BUTTERFLY_SHAPE, "value": BUTTERFLY_SHAPE, "lift": LIFT_SHAPE}
+    return _specs(
+        {
+            **_norm("memory_norm"),
+            **_norm("mlp_norm"),
+            **_shocks(CELL_SHOCKS),
+            **{f"read.{phase}.{bank}": (WIDTH, WIDTH) for phase, bank in READ_GROUPINGS},
+            **{f"write.{bank}.{part}": writer[part] for bank in BANKS for part in writer},
+            **{f"meta_query.{phase}": (META_WIDTH, WIDTH) for phase in PHASES},
+            "meta_key": (META_WIDTH, READ_WIDTH),
+            "reduction": REDUCTION_SHAPE,
+            "output": BUTTERFLY_SHAPE,
+            "mlp_up.weight": (MLP_WIDTH, WIDTH),
+            "mlp_up.bias": (MLP_WIDTH,),
+            "mlp_down.weight": (WIDTH, MLP_WIDTH),
+            "mlp_down.bias": (WIDTH,),
+        }
+    )
+
+
+def weight_layout(config: ThRetNetConfig) -> dict[str, TensorSpec]:
+    embedding, table = (config.vocab, WIDTH), (config.classes, WIDTH)
+    layout = _specs(
+        {
+            "embedding.weight": embedding,
+            "classifier.weight": table,
+            **{f"class_table.{phase}": table for phase in PHASES},
+            **_shocks(VOCABULARY_SHOCKS),
+            **_norm("final_norm"),
+        }
+    )
+    per_layer = layer_layout()
+    for layer in range(LAYERS):
+        layout |= {f"layers.{layer}.{name}": tensor for name, tensor in per_layer.items()}
+    layout["head.weight"] = TensorSpec(shape=embedding, tied_to="embedding.weight")
+    return layout
+
+
+def parameter_count(config: ThRetNetConfig) -> int:
+    """The closed form."""
+    layer = (
+        5 * WIDTH * WIDTH  # read heads
+        + 9 * len(STAGE_DIGITS) * GROUPS * RADIX * RADIX  # four keys, four values, the output
+        + 5 * GROUPS * LIFTED * RADIX  # four lifts, the reduction
+        + META_WIDTH * (2 * WIDTH + READ_WIDTH)
+        + (2 * WIDTH * MLP_WIDTH + MLP_WIDTH + WIDTH)
+        + (4 + 16) * WIDTH  # two norms; four shocks in two phases
+    )
+    # Outside the layers: the classifier and two tables; two shocks in two phases; one norm.
+    return LAYERS * layer + WIDTH * (config.vocab + 3 * config.classes + 8 + 2)
