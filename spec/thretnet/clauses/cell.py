@@ -1,0 +1,73 @@
+"""Clauses on one cell: its eight steps, and which banks and weights each branch uses."""
+
+from spec.thretnet import readings
+from spec.thretnet.clauses.section import BANKS, HEADS, LAYER, RETENTION
+from spec.thretnet.operations import CELL
+
+CLAUSES = (
+    BANKS.stated(
+        "cell.visibility",
+        "Of the finished banks, reasoning reads P_R, finalization reads P_F and R, and the prompt "
+        "branches read none.",
+        CELL,
+    ),
+    BANKS.reading(
+        "cell.unwritten-bank",
+        "A bank that nothing has written takes no part in the selection.",
+        CELL,
+        of=readings.UNWRITTEN_BANK,
+    ),
+    HEADS.stated(
+        "cell.read-heads",
+        "Each bank is read with the one of the five read heads that its phase and name select.",
+        CELL,
+    ),
+    HEADS.stated(
+        "cell.writers",
+        "Each branch writes with its own key butterfly, value butterfly and lifts, and with no "
+        "other branch's.",
+        CELL,
+    ),
+    LAYER.stated(
+        "cell.phase-weights",
+        "A cell uses the four shocks and the meta query of its own phase, and not the other's.",
+        CELL,
+    ),
+    LAYER.stated(
+        "cell.memory-steps",
+        "Steps 1 to 4 are layer norm, ingress shock, memory, and egress shock added to the "
+        "residual.",
+        CELL,
+    ),
+    LAYER.stated(
+        "cell.mlp-steps",
+        "Steps 5 to 8 take the result of step 4 through layer norm, ingress shock, the tanh-GELU "
+        "MLP, and egress shock added to the residual.",
+        CELL,
+    ),
+    BANKS.stated(
+        "cell.detached-read",
+        "Finalization sends exactly no gradient to the R state, but does to the head that reads "
+        "it; the prompt banks are not detached.",
+        CELL,
+    ),
+    RETENTION.reading(
+        "cell.parallel",
+        "In the parallel form, a cell's output and bank follow its equations.",
+        CELL,
+        of=None,
+    ),
+    RETENTION.reading(
+        "cell.recurrent",
+        "In the recurrent form, a cell's output and bank follow its equations.",
+        CELL,
+        of=None,
+    ),
+    LAYER.reading(
+        "cell.gradient",
+        "A cell's gradients are those of its equations, with the score mass and finalization's "
+        "R state held constant.",
+        CELL,
+        of=None,
+    ),
+)

@@ -1,0 +1,1 @@
+"""The executable definition of ThRetNet, in NumPy float64."""

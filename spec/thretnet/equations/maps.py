@@ -1,0 +1,72 @@
+"""The maps that act on each position alone."""
+
+import numpy as np
+
+from spec.tensor import Array
+from spec.thretnet import geometry
+from spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LIFTED, RADIX
+
+
+def shock(x: Array, offset: Array, scale: Array) -> Array:
+    return (x + offset) * (1 + scale)
+
+
+def layer_norm(x: Array, weight: Array, bias: Array) -> Array:
+    deviation = np.sqrt(x.var(-1, keepdims=True) + geometry.LAYER_NORM_EPSILON)
+    return (x - x.mean(-1, keepdims=True)) / deviation * weight + bias
+
+
+def gelu(x: Array) -> Array:
+    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x * x * x)))
+
+
+def _by_group(matrices: Array, x: Array) -> Array:
+    """Multiply x [..., 64, in] by each group's own matrix, of matrices [64, out, in]."""
+    columns = x.reshape(-1, *x.shape[-2:]).transpose(1, 2, 0)  # [64, in, positions]
+    return (matrices @ columns).transpose(2, 0, 1).reshape(*x.shape[:-1], -1)
+
+
+def stage_groups(digit: int) -> Array:
+    """The channels [64, 4] of a stage's groups, whose members differ in one base-4 digit."""
+    high, low = np.divmod(np.arange(GROUPS)[:, None], RADIX**digit)
+    return high * RADIX ** (digit + 1) + np.arange(RADIX) * RADIX**digit + low
+
+
+def butterfly(x: Array, delta: Array) -> Array:
+    x = x.copy()
+    for digit, stage in zip(geometry.STAGE_DIGITS, delta, strict=True):
+        groups = stage_groups(digit)
+        x[..., groups] += _by_group(stage, x[..., groups])
+    return x
+
+
+def lift(x: Array, delta: Array, lift_norm: str) -> Array:
+    fours = x.reshape(*x.shape[:-1], GROUPS, RADIX)
+    sixes = _by_group(geometry.lift_basis() + delta, fours)
+    if lift_norm == "rescaled":
+        before, after = ((y**2).sum(-1, keepdims=True) for y in (fours, sixes))
+        sixes = sixes * np.sqrt((before + geometry.LIFT_EPSILON) / (after + geometry.LIFT_EPSILON))
+    return sixes.reshape(*x.shape[:-1], -1)
+
+
+def reduction(x: Array, delta: Array) -> Array:
+    sixes = x.reshape(*x.shape[:-1], GROUPS, LIFTED)
+    return _by_group(geometry.reduction_basis() + delta, sixes).reshape(*x.shape[:-1], -1)
+
+
+def rotate(x: Array, positions: Array) -> Array:
+    """Turn each head's adjacent pairs of x [B,T,256] by the clock [B,T]."""
+    pairs = x.reshape(*x.shape[:-1], HEADS, KEY_WIDTH // 2, 2)
+    frequencies = geometry.ROTARY_BASE ** (-np.arange(0, KEY_WIDTH, 2) / KEY_WIDTH)
+    turn = np.exp(1j * positions[..., None, None] * frequencies)
+    turned = (pairs[..., 0] + 1j * pairs[..., 1]) * turn
+    return np.stack([turned.real, turned.imag], -1).reshape(x.shape)
+
+
+def class_phase(
+    x: Array, positions: Array, classifier: Array, table: Array, direction: int
+) -> tuple[Array, Array]:
+    scores = x @ classifier.T
+    length = np.linalg.norm(scores, axis=-1, keepdims=True)
+    coefficients = scores / np.maximum(length, geometry.CLASS_NORM_FLOOR)
+    return rotate(coefficients @ table, direction * positions), coefficients

@@ -1,0 +1,75 @@
+"""Writing a bank, reading it, and choosing among the reads. Heads are [B,8,T,width]."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from spec.maths import rms_norm, softmax
+from spec.tensor import Array
+from spec.thretnet.geometry import DECAYS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
+
+GAMMA = np.array(DECAYS)
+
+# Every quantity that backpropagation treats as a constant passes through one of these, so that a
+# finite difference can hold it at its unperturbed value.
+Detach: TypeAlias = Callable[[Array], Array]
+
+
+def unchanged(value: Array) -> Array:
+    return value
+
+
+def decay_mask(length: int) -> Array:
+    """[8,t,j]: γ^(t−j) where j ≤ t, and 0 elsewhere."""
+    age = np.arange(length)[:, None] - np.arange(length)
+    powers = GAMMA[:, None] ** np.arange(length)
+    return np.tril(powers[:, np.abs(age)])
+
+
+def decayed_sum(q: Array, k: Array, v: Array) -> Array:
+    return (q @ k.mT * decay_mask(q.shape[2])) @ v
+
+
+def scores(q: Array, k: Array) -> Array:
+    mask = decay_mask(q.shape[2])
+    return q @ k.mT * (mask / np.sqrt(mask.sum(-1, keepdims=True)))
+
+
+def score_mass(s: Array) -> Array:
+    return np.abs(s).sum(-1, keepdims=True).clip(*SCORE_MASS_RANGE)
+
+
+def parallel_retention(q: Array, k: Array, v: Array, detach: Detach = unchanged) -> Array:
+    s = scores(q, k)
+    return s @ v / detach(score_mass(s))
+
+
+def recurrent_retention(
+    q: Array, k: Array, v: Array, state: Array, count: Array
+) -> tuple[Array, Array, Array]:
+    read = np.empty_like(v)
+    for t in range(q.shape[2]):
+        kept = (GAMMA * np.sqrt(count))[..., None, None] * state
+        count = GAMMA * count + 1
+        state = (kept + k[:, :, t, :, None] * v[:, :, t, None, :]) / np.sqrt(count)[..., None, None]
+        read[:, :, t : t + 1] = q[:, :, t : t + 1] @ state
+    return read, state, count
+
+
+def frozen_read(q: Array, state: Array) -> Array:
+    return q @ state
+
+
+def head_norm(read: Array) -> Array:
+    return rms_norm(read, RMS_EPSILON)
+
+
+def select_banks(
+    reads: Array, visible: Array, query: Array, meta_key: Array
+) -> tuple[Array, Array]:
+    """Mix reads [B,T,N,8,48] into [B,T,384]; also return each bank's share [B,T,N]."""
+    normalised = head_norm(reads).reshape(*visible.shape, -1)
+    affinity = (normalised @ meta_key.T * query[..., None, :]).sum(-1) / np.sqrt(META_WIDTH)
+    shares = softmax(np.where(visible, affinity, -np.inf))
+    return (shares[..., None] * normalised).sum(-2), shares
