@@ -1,0 +1,174 @@
+"""What every language model here shares: building from weights, files, and decoding."""
+
+import functools
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
+from spec.tensor import TensorSpec
+
+__all__ = ["LanguageModel", "check_count", "check_tokens", "sample"]
+
+ConfigT = TypeVar("ConfigT", bound=BaseModel)
+StateT = TypeVar("StateT")
+
+
+def check_count(name: str, value: int, *, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+
+
+def _check_token_layout(tokens: Tensor) -> None:
+    if not isinstance(tokens, Tensor):
+        raise TypeError(f"tokens must be a tensor, not {type(tokens).__name__}")
+    if tokens.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"tokens must be int64 or int32, not {tokens.dtype}")
+    if tokens.ndim != 2 or tokens.numel() == 0:
+        raise ValueError(
+            f"tokens must have shape [batch, length], both at least 1, not {list(tokens.shape)}"
+        )
+
+
+def check_tokens(tokens: Tensor, vocab: int, *, batch: int | None = None) -> None:
+    """Require ids [B, T] below `vocab`. `batch` is that of the state they continue."""
+    _check_token_layout(tokens)
+    if batch is not None and len(tokens) != batch:
+        raise ValueError(f"tokens has {len(tokens)} rows, but the state has {batch}")
+    for extreme in map(int, torch.aminmax(tokens)):
+        if not 0 <= extreme < vocab:
+            raise ValueError(f"tokens holds {extreme}, but ids run from 0 to {vocab - 1}")
+
+
+def sample(logits: Tensor, temperature: float, generator: torch.Generator | None = None) -> Tensor:
+    """Choose ids [B, 1] from logits [B, vocab]. Temperature 0 takes the best."""
+    if temperature == 0:
+        return logits.argmax(-1, keepdim=True)
+    # With the best score at 0 and float64, the smallest temperature cannot overflow.
+    gaps = (logits - logits.amax(-1, keepdim=True)).double()
+    return torch.multinomial((gaps / temperature).softmax(-1), 1, generator=generator)
+
+
+class _SkipRandomFills(TorchFunctionMode):
+    """Leaves tensors unfilled. Unlike the meta device, it lets a model build its fixed tables."""
+
+    FILLS = (
+        *(nn.init.normal_, nn.init.uniform_, nn.init.kaiming_uniform_),
+        *(Tensor.normal_, Tensor.uniform_),
+    )
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self.FILLS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
+    """A subclass sets the three class attributes and writes `forward`, `init_state` and `extend`.
+
+    Its constructor takes the config alone, and its `state_dict` follows `weight_layout`. Draw
+    initial weights in place (`nn.init.normal_`), which is what `from_weights` skips.
+    """
+
+    architecture: ClassVar[str]
+    config_type: ClassVar[type[BaseModel]]
+    weight_layout: ClassVar[Callable[[Any], Mapping[str, TensorSpec]]]
+
+    def __init__(self, config: ConfigT) -> None:
+        super().__init__()
+        if not isinstance(config, self.config_type):
+            wanted, given = self.config_type.__name__, type(config).__name__
+            raise TypeError(f"config must be a {wanted}, not {given}")
+        self.config: ConfigT = config
+
+    @abstractmethod
+    def init_state(self, batch: int) -> StateT:
+        """The state of `batch` requests that have seen no token."""
+
+    @abstractmethod
+    def extend(self, tokens: Tensor, state: StateT) -> tuple[Tensor, StateT]:
+        """Consume tokens [B, n]; return logits [B, n, vocab] and the next state."""
+
+    def step(self, tokens: Tensor, state: StateT) -> tuple[Tensor, StateT]:
+        """`extend` by one token, without gradients, so that a decoding loop builds no graph."""
+        _check_token_layout(tokens)
+        if tokens.shape[1] != 1:
+            raise ValueError(f"step takes tokens [batch, 1], not {list(tokens.shape)}; use extend")
+        with torch.no_grad():
+            return self.extend(tokens, state)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        tokens: Tensor,
+        new_tokens: int,
+        *,
+        temperature: float = 0.0,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """Return the prompts [B, T] followed by `new_tokens` more. Temperature 0 is greedy."""
+        _check_token_layout(tokens)
+        check_count("new_tokens", new_tokens, least=0)
+        if not 0 <= temperature < math.inf:
+            raise ValueError(f"temperature must be finite and at least 0, not {temperature}")
+        pieces = [tokens]
+        logits, state = self.extend(tokens, self.init_state(len(tokens)))
+        for index in range(new_tokens):
+            if index:
+                logits, state = self.step(pieces[-1], state)
+            pieces.append(sample(logits[:, -1], temperature, generator))
+        return torch.cat(pieces, dim=1)
+
+    def trainable(self) -> dict[str, Tensor]:
+        """The parameters by checkpoint name, with a tied one listed once."""
+        layout = type(self).weight_layout(self.config)
+        return {
+            name: parameter
+            for name, parameter in self.named_parameters(remove_duplicate=False)
+            if layout[name].tied_to is None
+        }
+
+    @classmethod
+    def _parse_config(cls, config: BaseModel | Mapping[str, Any]) -> Any:
+        return cls.config_type.model_validate(config)
+
+    @classmethod
+    def from_seed(cls, config: ConfigT | Mapping[str, Any], seed: int) -> Self:
+        """An untrained model that depends on `seed` alone; the global generator is left as is."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return cls(cls._parse_config(config))
+
+    @classmethod
+    def from_weights(
+        cls, config: ConfigT | Mapping[str, Any], weights: Mapping[str, Tensor]
+    ) -> Self:
+        """A model that holds copies of `weights`, on their device and in their widest dtype."""
+        parsed = cls._parse_config(config)
+        complete = fit_weights(cls.weight_layout(parsed), weights)
+        floats = [tensor for tensor in complete.values() if tensor.is_floating_point()]
+        dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in floats})
+        with torch.random.fork_rng(devices=[]), _SkipRandomFills():
+            model = cls(parsed)
+        model.to(floats[0].device, dtype).load_state_dict(complete)
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the config and the weights to one safetensors file."""
+        layout = type(self).weight_layout(self.config)
+        save_checkpoint(path, self.architecture, self.config, layout, self.state_dict())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that `save` wrote, onto the CPU."""
+        config, weights = load_checkpoint(
+            path, cls.architecture, cls.config_type, cls.weight_layout
+        )
+        return cls.from_weights(cls._parse_config(config), weights)
