@@ -1,0 +1,95 @@
+"""The names and shapes of a checkpoint, and the parameter counts in closed form."""
+
+from fractions import Fraction
+
+from spec.prisme.config import SLOTS, PrismeConfig
+from spec.tensor import TensorSpec
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _swiglu(width: int, hidden: int) -> Shapes:
+    return {
+        "mlp.gate_proj.weight": (hidden, width),
+        "mlp.up_proj.weight": (hidden, width),
+        "mlp.down_proj.weight": (width, hidden),
+    }
+
+
+def _backbone(config: PrismeConfig) -> Shapes:
+    """The names of transformers' LlamaModel."""
+    d, kv_width = config.d_model, config.n_kv_heads * config.head_dim
+    layer: Shapes = {
+        "input_layernorm.weight": (d,),
+        "self_attn.q_proj.weight": (d, d),
+        "self_attn.k_proj.weight": (kv_width, d),
+        "self_attn.v_proj.weight": (kv_width, d),
+        "self_attn.o_proj.weight": (d, d),
+        "post_attention_layernorm.weight": (d,),
+        **_swiglu(d, config.d_ff),
+    }
+    return {
+        "embed_tokens.weight": (config.vocab, d),
+        **{f"layers.{n}.{name}": layer[name] for n in range(config.n_layers) for name in layer},
+        "norm.weight": (d,),
+    }
+
+
+def weight_layout(config: PrismeConfig) -> dict[str, TensorSpec]:
+    d, w = config.d_model, config.workspace_width
+    parts: dict[str, Shapes] = {
+        "backbone": _backbone(config),
+        "bank": {
+            "norm.weight": (d,),
+            "k_proj.weight": (w, d),
+            "v_proj.weight": (w, d),
+            "z_proj.weight": (w, d),
+            "slot_embed.weight": (SLOTS, w),
+        },
+        "editor": {
+            "ctx_proj.weight": (w, 3),
+            "ctx_proj.bias": (w,),
+            "cross_norm.weight": (w,),
+            **{f"cross_attn.{name}_proj.weight": (w, w) for name in "qo"},
+            "slot_norm.weight": (w,),
+            **{f"slot_attn.{name}_proj.weight": (w, w) for name in "qkvo"},
+            "mlp_norm.weight": (w,),
+            **_swiglu(w, config.workspace_ff),
+            "gate.weight": (1, 2 * w),
+            "gate.bias": (1,),
+        },
+        "controller": {
+            "in_proj.weight": (w, w + 2),
+            "in_proj.bias": (w,),
+            "mlp_norm.weight": (w,),
+            **_swiglu(w, config.workspace_ff),
+            "slot_proj.weight": (w, w),
+            "size_embed.weight": (2, w),
+            "heads.weight": (4, w),
+            "heads.bias": (4,),
+        },
+        "readout": {"q_proj.weight": (w, w), "k_proj.weight": (w, w), "out_proj.weight": (d, w)},
+    }
+    return {
+        f"{part}.{name}": TensorSpec(shape=shape)
+        for part, shapes in parts.items()
+        for name, shape in shapes.items()
+    }
+
+
+def backbone_count(config: PrismeConfig) -> int:
+    d = config.d_model
+    layer = 2 * d * (d + config.n_kv_heads * config.head_dim) + 3 * d * config.d_ff + 2 * d
+    return config.vocab * d + config.n_layers * layer + d
+
+
+def workspace_count(config: PrismeConfig) -> int:
+    """Everything outside the backbone, as implemented."""
+    d, w, f_w = config.d_model, config.workspace_width, config.workspace_ff
+    return 4 * d * w + SLOTS * w + 10 * w**2 + 6 * w * f_w + d + 19 * w + 5
+
+
+def brief_workspace_count(config: PrismeConfig) -> Fraction:
+    """The same by the formula of the design brief, which the document quotes and departs from."""
+    d, w, f_w = config.d_model, config.workspace_width, config.workspace_ff
+    return 4 * d * w + SLOTS * w + 17 * w**2 + 6 * w * f_w + Fraction(31, 2) * w + 4
