@@ -1,0 +1,103 @@
+"""The Prizma-Seq language model."""
+
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor, nn
+
+from impls.language_model import LanguageModel, check_count, check_tokens
+from impls.reference.layers import RMSNorm
+from impls.reference.prizma.block import BlockState, PrizmaBlock
+from impls.reference.prizma.features import Rotation, rotation
+from impls.reference.prizma.kernels import Kernels
+from spec.prizma.config import INIT_STD, RMS_EPSILON, PrizmaConfig
+from spec.prizma.weights import weight_layout
+
+
+class PrizmaState(NamedTuple):
+    """An immutable value: any number of continuations may start from one state."""
+
+    blocks: tuple[BlockState, ...]
+    position: int  # tokens consumed so far
+
+
+class PrizmaLM(LanguageModel[PrizmaConfig, PrizmaState]):
+    """`forward`, `step` and `extend` all run the same blocks, so they agree for every option.
+
+    A subclass changes the arithmetic by naming its own `kernels_type` or `block_type`.
+    """
+
+    architecture = "prizma"
+    config_type = PrizmaConfig
+    weight_layout = staticmethod(weight_layout)
+    kernels_type: ClassVar[type[Kernels]] = Kernels
+    block_type: ClassVar[type[PrizmaBlock]] = PrizmaBlock
+
+    def __init__(self, config: PrizmaConfig) -> None:
+        super().__init__(config)
+        kernels = self.kernels_type(chunk=config.chunk, banded=config.banded_window)
+        self.tok = nn.Embedding(config.vocab, config.d_model)
+        self.pos = nn.Embedding(config.max_len, config.d_model) if config.learned_pos else None
+        self.blocks = nn.ModuleList(
+            self.block_type(config, kernels) for _ in range(config.n_layers)
+        )
+        self.nf = RMSNorm(config.d_model, RMS_EPSILON)
+        self.head = nn.Linear(config.d_model, config.vocab, bias=False)
+        self.head.weight = self.tok.weight
+        self.apply(self.initialise)
+
+    def initialise(self, module: nn.Module) -> None:
+        """The convolution is left out, as in the source: it keeps torch's default."""
+        if isinstance(module, nn.Linear | nn.Embedding):
+            nn.init.normal_(module.weight, std=INIT_STD)
+        if isinstance(module, nn.Linear) and module.bias is not None:
+            nn.init.zeros_(module.bias)
+
+    def init_state(self, batch: int) -> PrizmaState:
+        check_count("batch", batch, least=1)
+        return PrizmaState(tuple(block.init_state(batch) for block in self._blocks()), position=0)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Logits [B,T,vocab] for whole rows of tokens [B,T]."""
+        check_tokens(tokens, self.config.vocab)
+        return self.advance(tokens, self.init_state(len(tokens)))[0]
+
+    def extend(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
+        self.check_state(state)
+        check_tokens(tokens, self.config.vocab, batch=len(state.blocks[0].memory))
+        return self.advance(tokens, state)
+
+    def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
+        """`extend` for arguments that have been checked."""
+        h = self.embed(tokens, state.position)
+        turn = self.rotation(h, state.position)
+        after = []
+        for block, before in zip(self.blocks, state.blocks, strict=True):
+            h, remembered = block(h, before, turn)
+            after.append(remembered)
+        return self.head(self.nf(h)), PrizmaState(tuple(after), state.position + tokens.shape[1])
+
+    def embed(self, tokens: Tensor, start: int) -> Tensor:
+        if self.pos is None:
+            return self.tok(tokens)
+        end = start + tokens.shape[1]
+        if end > self.config.max_len:
+            raise ValueError(
+                f"tokens would make the sequence {end} long, but with learned_pos the model has "
+                f"only max_len={self.config.max_len} positions"
+            )
+        return self.tok(tokens) + self.pos.weight[start:end]
+
+    def rotation(self, h: Tensor, start: int) -> Rotation | None:
+        return rotation(start, h.shape[1], self.config.d_h, like=h) if self.config.rope else None
+
+    def check_state(self, state: PrizmaState) -> None:
+        if not isinstance(state, PrizmaState):
+            raise TypeError(f"state must come from init_state, not be a {type(state).__name__}")
+        config, first = self.config, state.blocks[0]
+        found = (len(state.blocks), *first.memory.shape[1:], first.conv_history.shape[1])
+        history = max(config.short_conv - 1, 0)
+        if found != (config.n_layers, config.n_heads, config.d_h, config.key_width, history):
+            raise ValueError("state comes from a model with another config")
+
+    def _blocks(self) -> list[PrizmaBlock]:
+        return list(self.blocks)  # type: ignore[arg-type]  # ModuleList forgets its element type
