@@ -32,6 +32,10 @@ class Clause(Frozen):
         description="A clause about the document checks its arithmetic and earns no score.",
     )
 
+    @property
+    def spec(self) -> str:
+        return self.id.partition(".")[0]
+
     @model_validator(mode="after")
     def _readings_have_reasons(self) -> Self:
         if (self.basis == "reading") != (self.reason is not None):

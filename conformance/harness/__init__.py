@@ -1,0 +1,1 @@
+"""Runs checks against an implementation. It knows no architecture by name."""

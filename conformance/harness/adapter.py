@@ -1,0 +1,114 @@
+"""The grader's view of an adapter: requests go in, answers or classified failures come out."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from conformance.harness.outcomes import (
+    Broke,
+    CannotGrade,
+    Declined,
+    Overran,
+    Violation,
+    suggestion,
+)
+from conformance.harness.plan import Plan
+from conformance.harness.process import WorkerProcess
+from conformance.harness.worker.wire import leaves
+from conformance.report.model import Implementation
+from spec.architecture import all_operations
+
+BUILT_IN = {"reference": "impls.reference", "compiled": "impls.compiled"}
+_IMPORT_SECONDS = 60.0  # importing torch must not trip a short --timeout
+_OVERRUNS_PER_FUNCTION = 3
+
+
+class Connection(Protocol):
+    @property
+    def alive(self) -> bool: ...
+    def exchange(self, request: dict[str, Any], timeout: float) -> dict[str, Any]: ...
+    def take_output(self) -> str: ...
+    def close(self) -> None: ...
+
+
+class Adapter:
+    """A loaded adapter. After a crash, the next request starts a new worker."""
+
+    def __init__(self, plan: Plan, connect: Callable[[Plan], Connection] = WorkerProcess) -> None:
+        self.plan = plan
+        self._connect = connect
+        self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
+        try:
+            described = self._start()
+        except Violation as error:
+            self.close()
+            raise CannotGrade(f"cannot load {plan.target}: {error}") from None
+        except (Broke, Declined) as error:
+            self.close()
+            details = getattr(error, "traceback", "") or self.take_output()
+            lines = details.strip().splitlines()[-7:]
+            raise CannotGrade("\n".join([f"cannot load {plan.target}: {error}", *lines])) from None
+        self.implementation = Implementation(name=plan.target, **described)
+        known = all_operations()
+        unknown = [name for name in self.implementation.operations if name not in known]
+        if unknown:
+            self.close()
+            named = ", ".join(f"{name!r}{suggestion(name, known)}" for name in unknown)
+            raise CannotGrade(f"{plan.target} names an unknown operation: {named}")
+
+    def ask(self, subject: str, action: str, **arguments: Any) -> Any:
+        """Have the worker's `Host` run `action`. Messages start with `subject`."""
+        size = sum(leaf.size for leaf in leaves(arguments) if isinstance(leaf, np.ndarray))
+        overruns = self._overrun_sizes[subject]
+        # Inputs smaller than any that overran still get their turn, a few times.
+        if overruns and (size >= min(overruns) or len(overruns) >= _OVERRUNS_PER_FUNCTION):
+            raise Overran(f"{subject} was not called: it ran out of time or memory earlier")
+        if not self._connection.alive:
+            self._start()
+        try:
+            return self._exchange(subject, action, arguments, self.plan.timeout)
+        except Overran:
+            overruns.append(size)
+            raise
+
+    def release(self) -> None:
+        """Let the worker forget the objects and output of the last case."""
+        if self._connection.alive:
+            self._exchange("the adapter", "release", {}, self.plan.timeout)
+        self.take_output()
+
+    def take_output(self) -> str:
+        return self._connection.take_output()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _start(self) -> dict[str, Any]:
+        self._connection = self._connect(self.plan)
+        target = self.plan.target
+        arguments = {
+            "target": BUILT_IN.get(target, target),
+            # The user's folder may have a package called `spec` or `impls` of its own.
+            "directory": None if _is_ours(target) else self.plan.directory,
+            "dtype": self.plan.dtype,
+        }
+        return self._exchange("", "load", arguments, max(self.plan.timeout, _IMPORT_SECONDS))
+
+    def _exchange(self, subject: str, action: str, arguments: Any, timeout: float) -> Any:
+        try:
+            reply = self._connection.exchange({"action": action, "arguments": arguments}, timeout)
+        except Broke as error:
+            raise type(error)(f"{subject or 'it'} {error}") from None
+        if "declined" in reply:
+            raise Declined(reply["declined"])
+        if "malformed" in reply:
+            raise Violation(f"{subject}: {reply['malformed']}" if subject else reply["malformed"])
+        if "raised" in reply:
+            raise Broke(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
+        return reply["answer"]
+
+
+def _is_ours(target: str) -> bool:
+    return target in BUILT_IN or target.startswith(("impls.third_party.", "impls.mutants", "impls.variants"))

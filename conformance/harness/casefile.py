@@ -1,0 +1,76 @@
+"""Saves a failing case as a safetensors file, and describes it for a report."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.numpy
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from conformance.harness.check import Case
+from conformance.harness.outcomes import CannotGrade
+from conformance.harness.worker import wire
+from conformance.report.model import Dtype
+from spec.clause import Frozen
+
+_METADATA_KEY = "seqconform.case"
+_SHOWN_VALUES = 12
+_SHOWN_ARRAYS = 8
+
+
+class CaseFile(Frozen):
+    """The JSON in a saved case's metadata. `{"$array": 3}` stands for the tensor named "3"."""
+
+    format_version: Literal[1] = 1
+    clause: str
+    dtype: Dtype
+    case: dict[str, Any]
+
+
+def encode(clause: str, dtype: Dtype, case: Case) -> bytes:
+    skeleton, arrays = wire.split(case)
+    header = CaseFile(clause=clause, dtype=dtype, case=skeleton).model_dump_json()
+    tensors = {str(index): array for index, array in enumerate(arrays)}
+    return safetensors.numpy.save(tensors, metadata={_METADATA_KEY: header})
+
+
+def load(path: Path) -> tuple[CaseFile, Case]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            header = CaseFile.model_validate_json((file.metadata() or {})[_METADATA_KEY])
+            arrays = [file.get_tensor(str(index)) for index in range(len(file.keys()))]
+    except (OSError, SafetensorError) as error:
+        raise CannotGrade(f"cannot read the case {path}: {error}") from None
+    except KeyError:
+        raise CannotGrade(f"{path} holds tensors, but is not a saved case") from None
+    except ValidationError:
+        raise CannotGrade(f"{path} is damaged, or was saved by a newer seqconform") from None
+    return header, wire.join(header.case, arrays)
+
+
+def describe(case: Case) -> dict[str, str]:
+    described: dict[str, str] = {}
+    for name, value in case.items():
+        holds_arrays = any(isinstance(leaf, np.ndarray) for leaf in wire.leaves(value))
+        if not holds_arrays or not isinstance(value, dict):
+            described[name] = _describe(value)
+        elif len(value) <= _SHOWN_ARRAYS:
+            described |= {key: _describe(each) for key, each in value.items()}
+        else:
+            described[name] = f"{len(value)} tensors"
+    return described
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{key}={_describe(each)}" for key, each in value.items())
+    if isinstance(value, list):
+        return f"[{', '.join(map(_describe, value))}]"
+    if not isinstance(value, np.ndarray):
+        return value if isinstance(value, str) else json.dumps(wire.split(value)[0])
+    shape = f"[{','.join(map(str, value.shape))}]"
+    if value.size <= _SHOWN_VALUES:
+        return f"{shape} {' '.join(f'{each:.6g}' for each in value.flat)}".rstrip()
+    return f"{shape} from {value.min():.4g} to {value.max():.4g}"

@@ -1,0 +1,92 @@
+"""Ties a property to its clause and makes a pytest test of it."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pytest
+from hypothesis import strategies as st
+
+from conformance.harness.trial import Trial
+
+Case: TypeAlias = dict[str, Any]
+"""Named plain data: arrays, JSON values, and dicts and lists of them."""
+
+Cases: TypeAlias = st.SearchStrategy[Case]
+Property: TypeAlias = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Check:
+    clause: str
+    cases: Cases
+    holds: Property
+    examples: int
+    needs: frozenset[str]
+    bfloat16: bool
+
+    def run(self, trial: Trial, case: Case) -> None:
+        """Pass the entries that the property names. The others only describe the case."""
+        wanted = inspect.signature(self.holds).parameters
+        self.holds(trial, **{name: value for name, value in case.items() if name in wanted})
+
+
+def check(
+    clause: str, cases: Cases, *, examples: int, needs: Iterable[str] = (), bfloat16: bool = False
+) -> Callable[[Property], Property]:
+    """Make `property(trial, **case)` the check of `clause`.
+
+    The standard profile runs the simplest case and `examples` drawn ones, and goes on drawing
+    until the property has recorded each of `needs` with `trial.saw`. With `bfloat16`, it also
+    runs in that dtype, for which its limits must have a value.
+    """
+    return check_each({clause: cases}, examples=examples, needs=needs, bfloat16=bfloat16)
+
+
+def check_each(
+    cases: Mapping[str, Cases], *, examples: int, needs: Iterable[str] = (), bfloat16: bool = False
+) -> Callable[[Property], Property]:
+    """Like `check`, for one property that serves several clauses, each with its own cases."""
+
+    def make_test(holds: Property) -> Property:
+        checks = [
+            Check(clause, strategy, holds, examples, frozenset(needs), bfloat16)
+            for clause, strategy in cases.items()
+        ]
+
+        def test(grade: Callable[[Check], None], check: Check) -> None:
+            grade(check)
+
+        test.__dict__["checks"] = checks
+        marked = [
+            pytest.param(each, id=each.clause, marks=pytest.mark.clause(each.clause))
+            for each in checks
+        ]
+        return pytest.mark.parametrize("check", marked)(test)
+
+    return make_test
+
+
+@functools.cache
+def tests_of(spec: str) -> dict[str, Any]:
+    """Every test function in `conformance/<spec>/test_*.py`, by its qualified name."""
+    package = importlib.import_module(f"conformance.{spec}")
+    modules = [
+        importlib.import_module(f"{package.__name__}.{module.name}")
+        for module in pkgutil.iter_modules(package.__path__)
+        if module.name.startswith("test_")
+    ]
+    return {
+        f"{module.__name__}.{name}": test
+        for module in modules
+        for name, test in vars(module).items()
+        if name.startswith("test_")
+    }
+
+
+def checks_of(spec: str) -> dict[str, Check]:
+    return {each.clause: each for test in tests_of(spec).values() for each in test.checks}

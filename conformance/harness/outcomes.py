@@ -1,0 +1,39 @@
+"""The ways in which a case, or a whole run, can end without passing."""
+
+import difflib
+from collections.abc import Iterable
+
+from conformance.report.model import Difference
+
+
+class CannotGrade(Exception):
+    """Nothing can be graded, for a reason that the user can mend."""
+
+
+class Declined(Exception):
+    """The adapter does not support this case."""
+
+
+class Violation(Exception):
+    """The implementation gave a wrong result."""
+
+    def __init__(self, message: str, difference: Difference | None = None) -> None:
+        super().__init__(message)
+        self.difference = difference
+
+
+class Broke(Exception):
+    """The implementation gave no result: it raised, crashed or had to be stopped."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
+class Overran(Broke):
+    """It ran out of time or memory, which is too costly to repeat while shrinking."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" (did you mean {close[0]}?)" if close else ""

@@ -1,0 +1,46 @@
+"""Everything that decides a run, in a form that can be sent to another process."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pydantic import Field
+
+from conformance.report.model import Dtype, Level, Profile
+from spec.clause import Clause, Frozen
+
+
+class Plan(Frozen):
+    target: str
+    directory: str = Field(default_factory=lambda: str(Path.cwd()))  # where `target` is looked up
+    python: str | None = None
+    specs: tuple[str, ...] = ()  # empty: all
+    clauses: tuple[str, ...] = ()  # patterns; empty: all
+    level: Level = "reading"
+    profile: Profile = "standard"
+    dtype: Dtype = "float32"
+    seed: int = 0
+    timeout: float = 120.0
+    max_memory_gib: float | None = None  # None: half of the machine's
+    shrink_seconds: float = 10.0
+    known_failures: dict[str, str] = Field(default_factory=dict)  # pattern -> reason
+    jobs: int = 1
+    gateways: tuple[str, ...] = ()
+
+    def covers(self, clause: Clause) -> bool:
+        return not self.specs or clause.spec in self.specs
+
+    def selects(self, clause: Clause) -> bool:
+        return (
+            self.covers(clause)
+            and (self.level == "reading" or clause.basis != "reading")
+            and (not self.clauses or any(matches(clause.id, each) for each in self.clauses))
+        )
+
+    def known_reason(self, clause_id: str) -> str | None:
+        reasons = (why for each, why in self.known_failures.items() if matches(clause_id, each))
+        return next(reasons, None)
+
+
+def matches(clause_id: str, pattern: str) -> bool:
+    """A pattern is an id, its leading parts (`prizma.scan`), or a glob."""
+    return fnmatchcase(clause_id, pattern) or clause_id.startswith(f"{pattern}.")

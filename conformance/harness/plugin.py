@@ -1,0 +1,61 @@
+"""The pytest plugin that runs checks against an adapter, in this process or an xdist worker."""
+
+from collections.abc import Callable, Iterator
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import Check
+from conformance.harness.grading import grade_check, not_graded
+from conformance.harness.plan import Plan
+from spec.architecture import all_clauses
+
+LOADED_ADAPTER = pytest.StashKey[Adapter]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--seqconform-plan", help="the run's Plan, as JSON")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "clause(id): the clause that a test checks")
+
+
+def _plan(config: pytest.Config) -> Plan:
+    return Plan.model_validate_json(config.getoption("--seqconform-plan"))
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    plan, clauses = _plan(config), all_clauses()
+    items[:] = [
+        item
+        for item in items
+        if any(plan.selects(clauses[mark.args[0]]) for mark in item.iter_markers("clause"))
+    ]
+
+
+@pytest.fixture(scope="session")
+def adapter(pytestconfig: pytest.Config) -> Iterator[Adapter]:
+    loaded = pytestconfig.stash.get(LOADED_ADAPTER, None) or Adapter(_plan(pytestconfig))
+    # The oracle's matrices are small, and idle BLAS threads would spin on the worker's cores.
+    with threadpool_limits(limits=1):
+        yield loaded
+    loaded.close()
+
+
+@pytest.fixture
+def grade(adapter: Adapter, request: pytest.FixtureRequest) -> Callable[[Check], None]:
+    def run(check: Check) -> None:
+        if skipped := not_graded(adapter, all_clauses()[check.clause]):
+            pytest.skip(skipped.message)
+        graded = grade_check(adapter, check)
+        # Properties reach the controller from any host.
+        request.node.user_properties += [
+            ("result", graded.result.model_dump_json()),
+            ("saved_case", graded.saved_case),
+        ]
+        if graded.result.broke:
+            pytest.fail(graded.result.message, pytrace=False)
+
+    return run

@@ -1,0 +1,84 @@
+"""A hypothesis backend that deals each choice's options out evenly.
+
+Hypothesis's own generator favours small values and near-copies of earlier cases, and borrows
+constants from whichever modules are imported. A check has time for a few dozen cases, so here
+each small choice is a shuffled deck: every regime, length and option comes up before any repeats,
+and the seed alone decides the order. Hypothesis still does the shrinking.
+"""
+
+import contextlib
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
+
+BACKEND = "seqconform"
+_LARGEST_DECK = 128
+_seed: ContextVar[str] = ContextVar("seed")
+
+
+@contextlib.contextmanager
+def seeded(seed: str) -> Iterator[None]:
+    token = _seed.set(seed)
+    try:
+        yield
+    finally:
+        _seed.reset(token)
+
+
+class DeckProvider(PrimitiveProvider):
+    def __init__(self, conjecturedata: Any, /) -> None:
+        super().__init__(conjecturedata)
+        self._random = random.Random(_seed.get())
+        self._decks: dict[object, list[int]] = {}
+        self._spans: list[int] = []
+        self._visits: Counter[object] = Counter()
+
+    @contextlib.contextmanager
+    def per_test_case_context_manager(self) -> Iterator[None]:
+        self._spans, self._visits = [], Counter()
+        yield
+
+    def span_start(self, label: int, /) -> None:
+        self._spans.append(label)
+
+    def span_end(self, discard: bool, /) -> None:
+        del self._spans[-1:]
+
+    def _deal(self, low: int, high: int) -> int:
+        choice = (tuple(self._spans), low, high)
+        self._visits[choice] += 1
+        deck = self._decks.setdefault((choice, self._visits[choice]), [])
+        if not deck:
+            deck.extend(self._random.sample(range(low, high + 1), high - low + 1))
+        return deck.pop()
+
+    def draw_boolean(self, p: float = 0.5) -> bool:
+        return bool(self._deal(0, 1)) if p == 0.5 else self._random.random() < p
+
+    def draw_integer(
+        self, min_value: int | None = None, max_value: int | None = None, **_: Any
+    ) -> int:
+        if min_value is None or max_value is None:
+            raise TypeError("drawn integers need both bounds")
+        if max_value - min_value < _LARGEST_DECK:
+            return self._deal(min_value, max_value)
+        return self._random.randint(min_value, max_value)
+
+    def draw_float(self, *, min_value: float = -math.inf, max_value: float = math.inf, **_: Any) -> float:
+        if not math.isfinite(max_value - min_value):
+            raise TypeError("drawn floats need both bounds")
+        return self._random.uniform(min_value, max_value)
+
+    def draw_string(self, *arguments: Any, **options: Any) -> str:
+        raise TypeError("draw names with sampled_from")
+
+    def draw_bytes(self, *arguments: Any, **options: Any) -> bytes:
+        raise TypeError("draw a seed, and fill arrays from it")
+
+
+AVAILABLE_PROVIDERS[BACKEND] = f"{__name__}.{DeckProvider.__name__}"

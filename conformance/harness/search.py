@@ -1,0 +1,137 @@
+"""Looks for a case that breaks one check, and has hypothesis shrink it."""
+
+import contextlib
+import math
+import time
+import traceback
+from dataclasses import dataclass, field
+
+import hypothesis
+import numpy as np
+from hypothesis.errors import Flaky
+
+from conformance.harness import sampler
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import Case, Check
+from conformance.harness.outcomes import Broke, Declined, Overran, Violation
+from conformance.harness.trial import Trial
+from conformance.harness.worker.wire import map_leaves
+from conformance.report.model import Margin
+from spec.architecture import all_clauses
+
+_EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
+_EXTRA_CASES = 60  # how long to go on drawing for a situation that has not come up
+_SOMETHING_JUDGED = "an expectation that is not all zero"
+
+
+@dataclass(frozen=True)
+class Failure:
+    case: Case
+    cause: Violation | Broke
+    output: str
+
+
+@dataclass
+class Findings:
+    missing: set[str]  # needed situations that have not come up
+    cases: int = 0
+    declines: list[str] = field(default_factory=list)
+    margins: dict[str, Margin] = field(default_factory=dict)
+    failure: Failure | None = None
+
+    def keep_margins(self, trial: Trial) -> None:
+        for margin in trial.margins:
+            if margin.error >= self.margins.get(margin.limit, margin).error:
+                self.margins[margin.limit] = margin
+
+
+class _Finished(BaseException):
+    """Leaves hypothesis early. It would treat an `Exception` as a failure to shrink."""
+
+
+class _Failed(Exception):
+    """Hypothesis sees every failure as this one, so it shrinks to the smallest of any kind."""
+
+
+@dataclass(frozen=True, repr=False)
+class _Drawn:
+    case: Case
+
+    def _repr_pretty_(self, printer: object, cycle: bool) -> None:
+        """Spare hypothesis the printing of large arrays."""
+
+
+def run_case(adapter: Adapter, check: Check, case: Case) -> tuple[Trial, Failure | Declined | None]:
+    trial = Trial(adapter, all_clauses()[check.clause])
+    cause: Violation | Broke
+    try:
+        adapter.release()
+        with np.errstate(all="ignore"):  # the comparator reports NaNs; warnings would be noise
+            check.run(trial, case)
+        return trial, None
+    except Declined as declined:
+        return trial, declined
+    except (Violation, Broke) as error:
+        cause = error
+    except Exception as error:  # e.g. an index out of range in what the implementation returned
+        cause = Broke(f"the check could not use the results: {error!r}", traceback.format_exc())
+    return trial, Failure(case, cause, adapter.take_output() + getattr(cause, "traceback", ""))
+
+
+def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
+    plan = adapter.plan
+    wanted = 1 + math.ceil(check.examples * _EFFORT[plan.profile])
+    findings = Findings(missing={*check.needs, _SOMETHING_JUDGED})
+    shrink_until = math.inf
+
+    def examine(drawn: _Drawn) -> None:
+        nonlocal shrink_until
+        case = map_leaves(_to_bfloat16, drawn.case) if plan.dtype == "bfloat16" else drawn.case
+        trial, outcome = run_case(adapter, check, case)
+        if findings.failure is None:
+            findings.keep_margins(trial)
+        if isinstance(outcome, Failure):
+            overran = isinstance(outcome.cause, Overran)
+            if findings.failure is None or not overran:
+                findings.failure = outcome
+            shrink_until = min(shrink_until, time.monotonic() + (0 if overran else shrink_seconds))
+        if time.monotonic() >= shrink_until:
+            raise _Finished
+        if isinstance(outcome, Failure):
+            raise _Failed
+        if findings.failure is not None:
+            return
+        if outcome is None:
+            findings.cases += 1
+            findings.missing -= trial.situations | ({_SOMETHING_JUDGED} if trial.judged else set())
+        else:
+            findings.declines.append(str(outcome))
+        enough = findings.cases + len(findings.declines) >= wanted
+        if enough and (findings.declines or not findings.missing):
+            raise _Finished
+
+    # Every setting is given, so that neither a profile nor a CI variable can change a verdict.
+    settings = hypothesis.settings(
+        backend=sampler.BACKEND,
+        max_examples=wanted + _EXTRA_CASES,
+        phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+        database=None,
+        deadline=None,
+        derandomize=True,
+        print_blob=False,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    # A failure that does not repeat (Flaky) is a failure all the same, and is already recorded.
+    with sampler.seeded(f"{plan.seed} {check.clause}"), contextlib.suppress(_Finished, _Failed, Flaky):
+        settings(hypothesis.given(check.cases.map(_Drawn))(examine))()
+    return findings
+
+
+def _to_bfloat16(leaf: object) -> object:
+    """Round floats to values that bfloat16 holds, so that the oracle sees what the adapter sees."""
+    if not isinstance(leaf, np.ndarray) or leaf.dtype.kind != "f":
+        return leaf
+    bits = leaf.astype(np.float32).view(np.uint32)
+    return ((bits + np.uint32(0x8000)) & np.uint32(0xFFFF0000)).view(np.float32)

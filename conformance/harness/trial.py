@@ -1,0 +1,222 @@
+"""What a check uses to call the implementation and to judge its answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformance.harness.adapter import Adapter
+from conformance.harness.comparator import Bound, Limit, measure, require_same_bits
+from conformance.harness.outcomes import Broke, Declined, Violation
+from conformance.harness.worker.wire import Handle, map_leaves
+from conformance.report.model import Margin
+from spec.architecture import all_operations
+from spec.clause import Clause
+from spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
+from spec.tensor import Array, Weights
+
+
+class Trial:
+    """One case of one clause. Float arrays are sent, and come back, as float32."""
+
+    def __init__(self, adapter: Adapter, clause: Clause) -> None:
+        self._adapter = adapter
+        self.clause = clause
+        self.operation = all_operations()[clause.operations[0]]
+        self.situations: set[str] = set()
+        self.margins: list[Margin] = []
+        self.changed_inputs: list[str] = []  # by any call so far
+        self.calls = 0
+        self.judged = False  # whether anything was held to more than an all-zero expectation
+
+    def call(self, operation: Operation, *arguments: Any, reuse_buffers: bool = False) -> Any:
+        """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
+        return self._call(None, operation, arguments, {}, reuse_buffers)
+
+    def model(
+        self, config: Mapping[str, Any], weights: Weights, operation: Operation | None = None
+    ) -> "Model":
+        """Build a model: by default, with the operation of this clause's architecture."""
+        operation = operation or all_operations()[f"{self.clause.spec}.model"]
+        handle = self.call(operation, config, weights if self.loads_weights else {})
+        return Model(self, operation, handle, _sizes_in(config))
+
+    def gradients(
+        self, operation: Operation, *arguments: Any, cotangents: Sequence[Array | None]
+    ) -> dict[str, Array]:
+        """Gradients of Σ result · cotangent, by name; a dict of arrays gives its own names."""
+        found = self._gradients(None, operation, arguments, cotangents)
+        named: dict[str, Array | None] = {}
+        for value, gradient in zip(operation.inputs, found, strict=True):
+            if value.kind in ("arrays", "float"):
+                named |= gradient if value.kind == "arrays" else {value.name: gradient}
+        return {name: gradient for name, gradient in named.items() if gradient is not None}
+
+    def reread(self, call: int) -> list[Any]:
+        """All results of this trial's call number `call` (from 0), as they are now."""
+        return self._adapter.ask(self.operation.name, "reread", call=call)
+
+    @property
+    def loads_weights(self) -> bool:
+        return self._adapter.implementation.loads_weights
+
+    def close(
+        self,
+        what: str,
+        actual: Array,
+        expected: Array,
+        limit: Limit | Bound,
+        axes: str = "",
+        floor: float = 0.0,
+    ) -> None:
+        """Require agreement within `limit`.
+
+        `axes` names the axes, as in "B H T V", for the report. Give `floor`, the size of the
+        terms, where they may cancel and leave an expected value smaller than their rounding.
+        """
+        actual, expected = np.asarray(actual), np.asarray(expected)
+        dtype = self._adapter.plan.dtype
+        margin, violation = measure(what, actual, expected, limit, dtype, axes, floor)
+        self.margins.append(margin)
+        if violation:
+            raise violation
+        self.judged |= bool(expected.any())
+
+    def same(self, what: str, actual: Array, expected: Array, axes: str = "") -> None:
+        """Require the same bits."""
+        require_same_bits(what, np.asarray(actual), np.asarray(expected), axes)
+        self.judged |= bool(np.any(expected))
+
+    def require(self, holds: object, otherwise: str) -> None:
+        if not holds:
+            raise Violation(otherwise)
+        self.judged = True
+
+    def saw(self, situation: str, happened: object = True) -> None:
+        """Record a situation that the check `needs`."""
+        if happened:
+            self.situations.add(situation)
+
+    def _call(
+        self,
+        owner: Handle | None,
+        signature: Signature,
+        arguments: Sequence[Any],
+        sizes: Mapping[str, int],
+        reuse_buffers: bool = False,
+    ) -> Any:
+        for value, argument in zip(signature.inputs, arguments, strict=True):
+            if value.name == "config":
+                sizes = _sizes_in(argument) | dict(sizes)
+            elif value.kind in ARRAY_KINDS:
+                sizes = bind_sizes(value, argument.shape, sizes)  # a misfit here is the check's
+        subject = self._subject(owner, signature)
+        request = _request(owner, signature, arguments)
+        answer = self._adapter.ask(subject, "call", **request, reuse_buffers=reuse_buffers)
+        self.calls += 1
+        self.changed_inputs += [
+            f"{subject} changed its input {signature.inputs[position].name}"
+            for position in answer["changed"]
+        ]
+        results = answer["results"]
+        for value, result in zip(signature.outputs, results, strict=True):
+            if value.kind in ARRAY_KINDS:
+                try:
+                    sizes = bind_sizes(value, result.shape, sizes)
+                except ValueError as misfit:
+                    raise Violation(f"{subject}: {misfit}") from None
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _gradients(
+        self,
+        owner: Handle | None,
+        signature: Signature,
+        arguments: Sequence[Any],
+        cotangents: Sequence[Array | None],
+    ) -> Any:
+        return self._adapter.ask(
+            f"the backward pass of {self._subject(owner, signature)}",
+            "gradients",
+            **_request(owner, signature, arguments),
+            cotangents=map_leaves(_narrow, cotangents),
+        )
+
+    def _subject(self, owner: Handle | None, signature: Signature) -> str:
+        return f"{self.clause.spec}.model's {signature.name}" if owner else signature.name
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model in the worker. Its states are handles, to be passed back as they are."""
+
+    trial: Trial
+    operation: Operation
+    handle: Handle
+    sizes: dict[str, int]
+
+    def has(self, method: str) -> bool:
+        ask = self.trial._adapter.ask
+        return ask(self.operation.name, "has_method", owner=self.handle, name=method)
+
+    def call(self, method: str, *arguments: Any, reuse_buffers: bool = False) -> Any:
+        """Call a method. If it is optional and absent, the case is declined."""
+        signature = self._signature(method)
+        return self.trial._call(self.handle, signature, arguments, self.sizes, reuse_buffers)
+
+    def forward(self, tokens: Array) -> Array:
+        return self.call("forward", tokens)
+
+    def init_state(self, batch: int) -> Handle:
+        return self.call("init_state", batch)
+
+    def step(self, tokens: Array, state: Handle) -> tuple[Array, Handle]:
+        return self.call("step", tokens, state)
+
+    def extend(self, tokens: Array, state: Handle) -> tuple[Array, Handle]:
+        return self.call("extend", tokens, state)
+
+    def steps(self, tokens: Array, state: Handle | None = None) -> tuple[Array, Handle]:
+        """Feed tokens [B,T] one at a time, from `state` or from the start."""
+        state = state or self.init_state(len(tokens))
+        logits = []
+        for position in range(tokens.shape[1]):
+            step_logits, state = self.step(tokens[:, position : position + 1], state)
+            logits.append(step_logits)
+        return np.concatenate(logits, axis=1), state
+
+    def gradients(
+        self, method: str, *arguments: Any, cotangents: Sequence[Array | None]
+    ) -> dict[str, Array]:
+        """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
+        self._signature("trainable")
+        return self.trial._gradients(self.handle, self._signature(method), arguments, cotangents)
+
+    def footprint(self, state: Handle) -> int:
+        """Bytes held by the model and a state together."""
+        ask = self.trial._adapter.ask
+        return ask(self.operation.name, "footprint", handles=[self.handle, state])
+
+    def _signature(self, name: str) -> Signature:
+        (method,) = (each for each in self.operation.methods if each.name == name)
+        if not self.has(name):
+            raise (Declined if method.optional else Broke)(f"the model has no method {name}")
+        return method
+
+
+def _request(owner: Handle | None, signature: Signature, arguments: Any) -> dict[str, Any]:
+    return {
+        "owner": owner,
+        "name": signature.name,
+        "arguments": map_leaves(_narrow, arguments),
+        "outputs": [[value.name, value.kind] for value in signature.outputs],
+    }
+
+
+def _narrow(leaf: Any) -> Any:
+    is_float = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
+    return leaf.astype(np.float32, copy=False) if is_float else leaf
+
+
+def _sizes_in(config: Mapping[str, Any]) -> dict[str, int]:
+    return {name: value for name, value in config.items() if type(value) is int}

@@ -1,0 +1,97 @@
+"""Moves values between the wire's NumPy arrays and the adapter's own."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .wire import map_leaves
+
+
+class Malformed(Exception):
+    """A result is not of the kind that the contract names."""
+
+
+def is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+class Converter:
+    """Floats travel as float32. In a bfloat16 run the adapter sees them as bfloat16."""
+
+    def __init__(self, framework: str, dtype: str) -> None:
+        self.torch: Any = importlib.import_module("torch") if framework == "torch" else None
+        self.dtype = dtype
+
+    def to_adapter(self, array: NDArray[Any]) -> Any:
+        if self.torch is None:
+            return array.copy()
+        tensor = self.torch.from_numpy(array)
+        dtype = getattr(self.torch, self.dtype) if tensor.is_floating_point() else tensor.dtype
+        return tensor.to(dtype, copy=True, memory_format=self.torch.contiguous_format)
+
+    def refill(self, given: Any, array: NDArray[Any]) -> Any:
+        """Put new values in an argument of an earlier call, keeping its address."""
+        given[...] = self.to_adapter(array)
+        return given
+
+    def still_holds(self, given: Any, array: NDArray[Any]) -> bool:
+        if self.dtype != "float32":
+            array = _to_numpy(self.to_adapter(array))
+        now = _to_numpy(given)
+        if now.shape != array.shape or now.dtype != array.dtype:
+            return False
+        bits = f"u{array.itemsize}"
+        return bool(np.array_equal(now.view(bits), array.view(bits)))
+
+    def from_adapter(self, name: str, kind: str, value: Any) -> Any:
+        if kind == "plain":
+            return _plain(name, value)
+        if kind != "arrays":
+            return self._array(name, kind, value)
+        if not isinstance(value, Mapping):
+            raise Malformed(f"{name} is {_type_of(value)}, not a dict of arrays")
+        return {str(key): self._array(f"{name}[{key!r}]", "", value[key]) for key in value}
+
+    def _array(self, name: str, kind: str, value: Any) -> NDArray[Any]:
+        # A subclass can put off its work, or answer each reader differently.
+        plain_types: list[type] = [np.ndarray]
+        if is_tensor(value):
+            plain_types = [sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter]
+        if type(value) not in plain_types:
+            raise Malformed(f"{name} is {_type_of(value)}, not a plain ndarray or torch.Tensor")
+        allowed = {
+            "float": {self.dtype, "float32"},
+            "int": {"int64", "int32"},
+            "bool": {"bool"},
+            "": {"float32", "int64", "int32", "bool"},
+        }[kind]
+        dtype = str(value.dtype).removeprefix("torch.")
+        if dtype not in allowed:
+            raise Malformed(f"{name} has dtype {dtype}, not {' or '.join(sorted(allowed))}")
+        array = _to_numpy(value)
+        return array.astype(np.int64 if dtype == "int32" else array.dtype)
+
+
+def _to_numpy(value: Any) -> NDArray[Any]:
+    if not is_tensor(value):
+        return value
+    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)
+
+
+def _plain(name: str, value: Any) -> Any:
+    value = map_leaves(lambda leaf: leaf.item() if isinstance(leaf, np.generic) else leaf, value)
+    try:
+        return json.loads(json.dumps(value))
+    except TypeError as error:
+        raise Malformed(f"{name} is not plain data: {error}") from None
+
+
+def _type_of(value: Any) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"

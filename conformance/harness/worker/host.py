@@ -1,0 +1,184 @@
+"""Answers the grader's requests by calling the adapter. It never sees an expected value."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from .conversion import Converter, Malformed, is_tensor
+from .footprint import footprint
+from .loading import UnusableAdapter, describe, import_adapter
+from .wire import Handle, leaves, map_leaves
+
+# How torch says that code was written for inference only.
+_FORWARD_ONLY = (
+    "Can't call numpy() on Tensor that requires grad",
+    "no autograd formula was registered",
+    "modified by an inplace operation",
+    "don't support automatic differentiation",
+)
+
+
+class Host:
+    def __init__(self) -> None:
+        self._objects: list[Any] = []  # indexed by Handle.number
+        self._results: list[tuple[list[list[str]], list[Any]]] = []
+        self._last_arguments: list[Any] = []
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Errors that the adapter raises pass through."""
+        try:
+            return {"answer": getattr(self, request["action"])(**request["arguments"])}
+        except NotImplementedError as error:
+            return {"declined": str(error) or "NotImplementedError"}
+        except (Malformed, UnusableAdapter) as error:
+            return {"malformed": str(error)}
+
+    def load(self, target: str, directory: str | None, dtype: str) -> dict[str, Any]:
+        adapter = import_adapter(target, directory)
+        description = describe(adapter)
+        if dtype != "float32" and description["framework"] == "numpy":
+            raise UnusableAdapter(f'NumPy has no {dtype}; this needs FRAMEWORK = "torch"')
+        self._operations = adapter.OPERATIONS
+        self._converter = Converter(description["framework"], dtype)
+        return description
+
+    def release(self) -> None:
+        self._objects, self._results, self._last_arguments = [], [], []
+
+    def has_method(self, owner: Handle, name: str) -> bool:
+        return callable(getattr(self._objects[owner.number], name, None))
+
+    def footprint(self, handles: list[Handle]) -> int:
+        return footprint([self._objects[handle.number] for handle in handles])
+
+    def call(
+        self,
+        owner: Handle | None,
+        name: str,
+        arguments: list[Any],
+        outputs: list[list[str]],  # [name, kind] of each result
+        reuse_buffers: bool,
+    ) -> dict[str, Any]:
+        given = self._given(arguments, reuse_buffers)
+        before = [leaves(argument) for argument in given]
+        torch = self._converter.torch
+        with torch.no_grad() if torch else contextlib.nullcontext():
+            results = self._invoke(owner, name, given, outputs)
+        self._results.append((outputs, results))
+        self._last_arguments = given
+        return {
+            "results": self.reread(len(self._results) - 1),
+            "changed": [
+                position
+                for position, (sent, kept) in enumerate(zip(arguments, before))
+                if any(
+                    isinstance(array, np.ndarray) and not self._converter.still_holds(held, array)
+                    for array, held in zip(leaves(sent), kept)
+                )
+            ],
+        }
+
+    def reread(self, call: int) -> list[Any]:
+        """The results of an earlier call, as they are now."""
+        outputs, results = self._results[call]
+        return [
+            self._handle(value)
+            if kind == "opaque"
+            else self._converter.from_adapter(name, kind, value)
+            for (name, kind), value in zip(outputs, results)
+        ]
+
+    def gradients(
+        self,
+        owner: Handle | None,
+        name: str,
+        arguments: list[Any],
+        outputs: list[list[str]],
+        cotangents: list[Any],  # per result, like it or None
+    ) -> Any:
+        """Gradients of Σ result · cotangent: in the arguments, or in a model's `trainable()`."""
+        torch = self._converter.torch
+        if torch is None:
+            raise NotImplementedError('gradients need FRAMEWORK = "torch"')
+        given = self._given(arguments, reuse_buffers=False)
+        variables = map_leaves(lambda leaf: leaf if is_tensor(leaf) else None, given)
+        if owner is not None:
+            variables = dict(self._objects[owner.number].trainable())
+        for variable in leaves(variables):
+            if is_tensor(variable) and variable.is_floating_point():
+                variable.grad = None
+                if owner is None:
+                    variable.requires_grad_()
+        try:
+            with torch.enable_grad():
+                self._backpropagate(self._invoke(owner, name, given, outputs), cotangents)
+        except RuntimeError as error:
+            for phrase in _FORWARD_ONLY:
+                if phrase in str(error):
+                    raise NotImplementedError(f"it is not differentiable ({phrase})") from None
+            raise
+
+        def gradient(variable: Any) -> Any:
+            if not is_tensor(variable) or not variable.is_floating_point():
+                return None
+            found = torch.zeros_like(variable) if variable.grad is None else variable.grad
+            return self._converter.from_adapter("a gradient", "float", found)
+
+        return map_leaves(gradient, variables)
+
+    def _backpropagate(self, results: list[Any], cotangents: list[Any]) -> None:
+        terms = []
+        for result, cotangent in zip(results, cotangents):
+            if cotangent is None:
+                continue
+            if not is_tensor(result) or tuple(result.shape) != cotangent.shape:
+                raise Malformed(f"a result is not a tensor of shape {list(cotangent.shape)}")
+            if result.requires_grad:
+                terms.append((result * self._converter.to_adapter(cotangent).to(result)).sum())
+        if terms:
+            self._converter.torch.stack(terms).sum().backward()
+        elif not any(is_tensor(result) and result.requires_grad for result in results):
+            raise NotImplementedError("its results carry no gradient")
+
+    def _given(self, arguments: list[Any], reuse_buffers: bool) -> list[Any]:
+        earlier = iter(leaves(self._last_arguments) if reuse_buffers else ())
+
+        def convert(leaf: Any) -> Any:
+            buffer = next(earlier, None)
+            if isinstance(leaf, Handle):
+                return self._objects[leaf.number]
+            if not isinstance(leaf, np.ndarray):
+                return leaf
+            if buffer is not None and tuple(buffer.shape) == leaf.shape:
+                return self._converter.refill(buffer, leaf)
+            return self._converter.to_adapter(leaf)
+
+        return map_leaves(convert, arguments)
+
+    def _invoke(
+        self, owner: Handle | None, name: str, given: list[Any], outputs: list[list[str]]
+    ) -> list[Any]:
+        if owner is None:
+            returned = self._operations[name](*given)
+        else:
+            returned = getattr(self._objects[owner.number], name)(*given)
+        if len(outputs) == 1:
+            return [returned]
+        if not isinstance(returned, (tuple, list)) or len(returned) != len(outputs):
+            names = ", ".join(output for output, _ in outputs)
+            found = "None" if returned is None else f"a {type(returned).__name__}"
+            if isinstance(returned, (tuple, list)):
+                found += f" of {len(returned)}"
+            raise Malformed(f"it returned {found}, not the tuple ({names})")
+        return list(returned)
+
+    def _handle(self, value: Any) -> Handle:
+        """The same object gets the same handle, which is how in-place updates are recognised."""
+        for number, known in enumerate(self._objects):
+            if known is value:
+                return Handle(number)
+        self._objects.append(value)
+        return Handle(len(self._objects) - 1)

@@ -1,0 +1,82 @@
+"""Finds an adapter, imports it and reads what it declares."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import importlib.util
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class UnusableAdapter(Exception):
+    """The adapter is not there, or does not follow the protocol."""
+
+
+def import_adapter(target: str, directory: str | None) -> Any:
+    """Import `module`, `file.py` or either with `:attribute`, as seen from `directory`."""
+    location, colon, attribute = target.rpartition(":")
+    if not colon or not attribute.replace("-", "_").isidentifier():
+        location, attribute = target, ""
+    if directory is not None:
+        sys.path.insert(0, directory)
+    if location.endswith(".py") or "/" in location:
+        module = _import_file(Path(directory or "", location), location)
+    else:
+        module = _import_module(location)
+    if attribute and not hasattr(module, attribute):
+        raise UnusableAdapter(f"{location} has no attribute {attribute!r}")
+    return getattr(module, attribute) if attribute else module
+
+
+def _import_module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise UnusableAdapter(
+                f"there is no module {name!r}; give reference, compiled, a module or a .py file"
+            ) from None
+        raise
+
+
+def _import_file(path: Path, given: str) -> Any:
+    if not path.is_file():
+        raise UnusableAdapter(f"there is no file {given}")
+    # Not the file's own name: `fla.py` must still be able to import the library `fla`.
+    spec = importlib.util.spec_from_file_location("_seqconform_adapter", path)
+    if spec is None or spec.loader is None:
+        raise UnusableAdapter(f"{given} is not a Python file")
+    sys.path.insert(0, str(path.parent))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def describe(adapter: Any) -> dict[str, Any]:
+    framework = getattr(adapter, "FRAMEWORK", None)
+    if framework not in ("torch", "numpy"):
+        raise UnusableAdapter(f'FRAMEWORK must be "torch" or "numpy", but is {framework!r}')
+    operations = getattr(adapter, "OPERATIONS", None)
+    if not isinstance(operations, Mapping) or not operations:
+        raise UnusableAdapter("OPERATIONS must be a dict with at least one operation's function")
+    for name, function in operations.items():
+        if not callable(function):
+            raise UnusableAdapter(f"OPERATIONS[{name!r}] is not callable")
+
+    versions = {"python": platform.python_version(), "numpy": np.__version__}
+    if framework == "torch":
+        versions["torch"] = str(importlib.import_module("torch").__version__)
+    for package in getattr(adapter, "PACKAGES", ()):
+        versions[package] = importlib.metadata.version(package)
+    return {
+        "framework": framework,
+        "operations": [str(name) for name in operations],
+        "loads_weights": bool(getattr(adapter, "LOADS_WEIGHTS", True)),
+        "versions": versions,
+    }

@@ -1,0 +1,50 @@
+"""The worker's loop: one reply to each request on standard input."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from . import wire
+from .host import Host
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve() -> None:
+    # The protocol moves to private descriptors: the adapter may print, or read its input.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # asked for before a hung worker is killed
+    if sys.platform == "linux":  # a hung worker must not outlive a grader that was killed
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    host = Host()
+    while True:
+        try:
+            request = wire.receive(requests)
+        except EOFError:
+            return
+        try:
+            reply = host.answer(request)
+        except BaseException as error:  # sys.exit() in an adapter is its failure, not ours
+            reply = _describe(error)
+        wire.send(replies, reply)
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    details = traceback.TracebackException.from_exception(error)
+    details.stack[:] = [
+        frame
+        for frame in details.stack
+        if Path(frame.filename).parent != Path(__file__).parent and "<frozen" not in frame.filename
+    ]
+    return {"raised": f"{type(error).__name__}: {error}", "traceback": "".join(details.format())}

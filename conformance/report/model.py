@@ -1,0 +1,178 @@
+"""What a run found. This is the format of report.json."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from spec.clause import Basis, Frozen
+
+Status = Literal["pass", "fail", "error", "not_offered", "known_failure"]
+Profile = Literal["quick", "standard", "deep"]
+Level = Literal["document", "reading"]
+Dtype = Literal["float32", "bfloat16"]
+Verdict = Literal[
+    "conforms", "conforms in part", "known failures", "fails", "nothing graded", "incomplete"
+]
+
+
+class Margin(Frozen):
+    """The largest error seen against one limit."""
+
+    limit: str
+    error: float
+    allowed: float
+    unit: Literal["eps", "absolute"]
+
+    @property
+    def used(self) -> float:
+        return self.error / self.allowed
+
+
+class Difference(Frozen):
+    """Where a result first departs from what was expected."""
+
+    what: str
+    where: str
+    expected: str
+    actual: str
+    wrong_values: int
+    total_values: int
+    error_by_position: tuple[float, ...] = Field(
+        default=(), description="Per token, the largest error as a multiple of the limit."
+    )
+
+
+class Counterexample(Frozen):
+    inputs: dict[str, str] = Field(description="Each input of the shrunk case, described briefly.")
+    difference: Difference | None = None
+    file: str | None = Field(default=None, description="The saved case, relative to the report.")
+
+
+class Result(Frozen):
+    clause: str
+    spec: str
+    status: Status
+    text: str
+    section: str
+    basis: Basis
+    operations: tuple[str, ...]
+    scored: bool = Field(description="False for a clause about the document itself.")
+    selected: bool = Field(default=True, description="False if the run's options left it out.")
+    message: str = ""
+    cases: int = Field(default=0, description="Cases that ran and held.")
+    declined: int = Field(default=0, description="Cases that raised NotImplementedError.")
+    margins: tuple[Margin, ...] = ()
+    counterexample: Counterexample | None = None
+    output: str = Field(default="", description="The end of the adapter's stdout and stderr.")
+    reproduce: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def broke(self) -> bool:
+        return self.status in ("fail", "error")
+
+    @property
+    def tightest(self) -> Margin | None:
+        return max(self.margins, key=lambda margin: margin.used, default=None)
+
+
+class Implementation(Frozen):
+    name: str
+    framework: str
+    operations: tuple[str, ...]
+    loads_weights: bool
+    versions: dict[str, str]
+
+
+class Run(Frozen):
+    started: str
+    seconds: float
+    seed: int
+    profile: Profile
+    level: Level
+    dtype: Dtype
+    device: str
+    machine: str
+    versions: dict[str, str] = Field(description="The grader's own.")
+
+
+class Tally(Frozen):
+    """A verdict with the counts behind it. `total` includes what was not offered."""
+
+    verdict: Verdict
+    total: int
+    passed: int
+    failed: int
+    errors: int
+    known_failures: int
+    not_offered: int
+    declined_cases: int
+
+    @property
+    def offered(self) -> int:
+        return self.total - self.not_offered
+
+
+class Report(Frozen):
+    """The grades of one implementation."""
+
+    format_version: Literal[1] = 1
+    implementation: Implementation
+    run: Run
+    complete: bool = Field(description="False if the run was cut short.")
+    problems: tuple[str, ...] = Field(
+        default=(), description="What fails the run apart from its clauses."
+    )
+    results: tuple[Result, ...]
+
+    @property
+    def specs(self) -> list[str]:
+        return list(dict.fromkeys(result.spec for result in self.results))
+
+    @property
+    def offered_specs(self) -> list[str]:
+        offered = {name.partition(".")[0] for name in self.implementation.operations}
+        return [spec for spec in self.specs if spec in offered]
+
+    def tally(self, spec: str | None = None, level: Level = "reading") -> Tally:
+        """Judge one spec, or all those offered, against the document or the full reading."""
+        specs = [spec] if spec else self.offered_specs or self.specs
+        return self._tally(
+            result
+            for result in self.results
+            if result.spec in specs and (level == "reading" or result.basis != "reading")
+        )
+
+    def _tally(self, results: Iterable[Result]) -> Tally:
+        counted = [result for result in results if result.scored or result.broke]
+        counts = Counter(result.status for result in counted)
+        verdict: Verdict = "conforms"
+        if not self.complete:
+            verdict = "incomplete"
+        elif counts["fail"] or counts["error"]:
+            verdict = "fails"
+        elif counts["known_failure"]:
+            verdict = "known failures"
+        elif not counts["pass"]:
+            verdict = "nothing graded"
+        elif counts["not_offered"]:
+            verdict = "conforms in part"
+        return Tally(
+            verdict=verdict,
+            total=len(counted),
+            passed=counts["pass"],
+            failed=counts["fail"],
+            errors=counts["error"],
+            known_failures=counts["known_failure"],
+            not_offered=counts["not_offered"],
+            declined_cases=sum(result.declined for result in counted),
+        )
+
+    @property
+    def exit_status(self) -> int:
+        verdict = self.tally().verdict
+        if self.problems or verdict in ("fails", "incomplete"):
+            return 1
+        return 2 if verdict == "nothing graded" else 0

@@ -1,0 +1,64 @@
+"""Named adapters built on top of `reference`: the wrong ones and the right ones."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from spec.architecture import architectures
+
+Operations: TypeAlias = Mapping[str, Callable[..., Any]]
+Builder: TypeAlias = Callable[[], Operations]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An adapter whose operations are built afresh each time it is loaded."""
+
+    name: str
+    description: str
+    breaks: tuple[str, ...]  # the clauses that its author means it to fail
+    build: Builder
+    FRAMEWORK: str
+
+    @property
+    def spec(self) -> str:
+        return self.name.partition("_")[0]
+
+    @property
+    def OPERATIONS(self) -> Operations:
+        return self.build()
+
+
+def entry(*breaks: str, framework: str = "torch") -> Callable[[Builder], Entry]:
+    """List a function in `<package>/<spec>/*.py` as `<package>:<spec>_<function's name>`.
+
+    Its docstring says in one line how it differs, and it returns the operations that do.
+    """
+
+    def describe(build: Builder) -> Entry:
+        spec = build.__module__.split(".")[2]
+        description = inspect.cleandoc(build.__doc__ or "").partition("\n")[0]
+        return Entry(f"{spec}_{build.__name__}", description, breaks, build, framework)
+
+    return describe
+
+
+@functools.cache
+def entries(package: str) -> dict[str, Entry]:
+    path = importlib.import_module(package).__path__
+    modules = [each.name for each in pkgutil.walk_packages(path, f"{package}.")]
+    found = [vars(importlib.import_module(name)).values() for name in modules]
+    return {each.name: each for values in found for each in values if isinstance(each, Entry)}
+
+
+def look_up(package: str, name: str) -> Entry:
+    """A package's `__getattr__`. It imports one architecture's folder only."""
+    spec, _, rest = name.partition("_")
+    found = entries(f"{package}.{spec}") if rest and spec in architectures() else {}
+    if name not in found:
+        raise AttributeError(name)
+    return found[name]
