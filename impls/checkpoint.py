@@ -68,6 +68,8 @@ def save_checkpoint(
     target = Path(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {target}: there is no folder {target.parent}")
+    if target.is_dir():
+        raise IsADirectoryError(f"cannot save {target}: it is a folder")
     tensors = {
         # Copied, because safetensors refuses strided tensors and views of one buffer.
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
@@ -81,7 +83,10 @@ def save_checkpoint(
     }
     with TemporaryDirectory(dir=target.parent, prefix=".checkpoint-") as folder:
         draft = Path(folder, "draft")
+        draft.touch()
+        usual_mode = draft.stat().st_mode
         save_file(tensors, draft, metadata)
+        draft.chmod(usual_mode)  # safetensors leaves the file readable by its owner alone
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(target)

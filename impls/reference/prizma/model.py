@@ -1,9 +1,11 @@
 """The Prizma-Seq language model."""
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
+from impls.checkpoint import CheckpointError
 from impls.language_model import LanguageModel, check_count, check_tokens
 from impls.reference.layers import RMSNorm
 from impls.reference.prizma.block import BlockState, PrizmaBlock
@@ -44,6 +46,23 @@ class PrizmaLM(LanguageModel[PrizmaConfig, PrizmaState]):
         self.head = nn.Linear(config.d_model, config.vocab, bias=False)
         self.head.weight = self.tok.weight
         self.apply(self.initialise)
+
+    @classmethod
+    def from_weights(
+        cls, config: PrizmaConfig | Mapping[str, Any], weights: Mapping[str, Tensor]
+    ) -> Self:
+        """Also checks the feature map's indices, which a fused kernel follows blindly."""
+        model = super().from_weights(config, weights)
+        parsed = model.config
+        channels = parsed.d_h if parsed.feat_map == "quad2" else parsed.feature_rank
+        for name, tensor in weights.items():
+            if tensor.is_floating_point():
+                continue
+            if outside := [index for index in tensor.tolist() if not 0 <= index < channels]:
+                raise CheckpointError(
+                    f"{name} holds {outside[0]}, but its channels run from 0 to {channels - 1}"
+                )
+        return model
 
     def initialise(self, module: nn.Module) -> None:
         """The convolution is left out, as in the source: it keeps torch's default."""

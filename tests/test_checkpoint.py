@@ -1,0 +1,147 @@
+"""The checkpoint file: what it holds, what it refuses, and that old ones keep loading."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from impls import checkpoint
+from impls.checkpoint import CheckpointError
+from impls.reference.prizma import PrizmaLM
+
+CONFIG = {"vocab": 5, "d_model": 4, "n_layers": 1, "feat_map": "quad2", "feat_n2": 3}
+TOKENS = torch.tensor([[1, 4, 0, 2, 3, 3]])
+
+# Every release must load this file as it is: never write it again.
+FORMAT_1 = Path(__file__).parent / "prizma" / "format-1.safetensors"
+FORMAT_1_LAST_LOGITS = [-0.17603, 0.03459, 0.6161, 0.57316, -1.06898]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "model.safetensors"
+    PrizmaLM.from_seed(CONFIG, 0).save(path)
+    return path
+
+
+def metadata_of(path):
+    with safe_open(path, framework="pt") as file:
+        return file.metadata()
+
+
+def edited(path, tensors=(), **metadata):
+    """A copy of the file with these entries replaced, or removed where they are None."""
+
+    def merged(old, new):
+        return {name: value for name, value in (old | dict(new)).items() if value is not None}
+
+    copy = path.with_name("edited.safetensors")
+    save_file(merged(load_file(path), tensors), copy, merged(metadata_of(path), metadata))
+    return copy
+
+
+def test_a_format_1_file_still_gives_its_logits():
+    assert metadata_of(FORMAT_1)["format_version"] == "1"
+    logits = PrizmaLM.load(FORMAT_1)(TOKENS)[0, -1]
+    assert logits.tolist() == pytest.approx(FORMAT_1_LAST_LOGITS, abs=1e-4)
+
+
+def test_holds_the_whole_config_and_a_tied_matrix_once(saved):
+    metadata, model = metadata_of(saved), PrizmaLM.load(saved)
+    assert json.loads(metadata.pop("config")) == model.config.model_dump()
+    assert metadata == {"format_version": "1", "architecture": "prizma"}
+    assert set(load_file(saved)) == set(model.state_dict()) - {"head.weight"}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_keeps_the_dtype(saved, dtype):
+    model = PrizmaLM.load(saved).to(dtype)
+    model.save(saved)
+    torch.testing.assert_close(PrizmaLM.load(saved)(TOKENS), model(TOKENS), rtol=0, atol=0)
+
+
+def test_a_loaded_model_does_not_depend_on_its_file(saved):
+    model = PrizmaLM.load(saved)
+    expected = model(TOKENS)
+    with saved.open("rb+") as file:
+        file.write(bytes(saved.stat().st_size))
+    assert torch.equal(model(TOKENS), expected)
+
+
+@pytest.mark.parametrize("kept", [0, 5, 100, -1])
+def test_refuses_a_truncated_file(saved, kept):
+    saved.write_bytes(saved.read_bytes()[:kept])
+    with pytest.raises(CheckpointError, match=r"model\.safetensors: truncated"):
+        PrizmaLM.load(saved)
+
+
+def test_refuses_a_pickle(saved):
+    torch.save(PrizmaLM.load(saved).state_dict(), saved)
+    with pytest.raises(CheckpointError, match="not a safetensors file"):
+        PrizmaLM.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({"format_version": "2", "config": None}, "2 is newer than 1; upgrade"),
+        ({"format_version": "0"}, "not a positive integer"),
+        ({"format_version": "1.0"}, "not a positive integer"),
+        ({"format_version": None}, "no format_version; give bare weights to from_weights"),
+        ({"architecture": "prisme"}, "its architecture is 'prisme', not 'prizma'"),
+        ({"config": None}, "has no config"),
+        ({"config": "{"}, "its config is invalid"),
+        ({"config": '{"window": 0}'}, r"(?s)its config is invalid.*window"),
+        ({"config": json.dumps(CONFIG | {"vocab": 10**12})}, "misshapen: tok.weight"),
+    ],
+)
+def test_says_what_is_wrong_with_the_metadata(saved, metadata, message):
+    with pytest.raises(CheckpointError, match=message):
+        PrizmaLM.load(edited(saved, **metadata))
+
+
+def test_lists_every_tensor_that_does_not_fit(saved):
+    changes = {"nf.w": None, "spare": torch.ones(2), "blocks.0.norm1.w": torch.ones(3)}
+    with pytest.raises(CheckpointError) as raised:
+        PrizmaLM.load(edited(saved, changes))
+    for problem in ("missing: nf.w [4]", "extra: spare [2]", "blocks.0.norm1.w is [3], not [4]"):
+        assert problem in str(raised.value)
+
+
+@pytest.mark.parametrize("index", [-1, 2])
+def test_refuses_a_feature_index_outside_the_head(saved, index):
+    with pytest.raises(CheckpointError, match=f"blocks.0.feat_J holds {index}.*0 to 1"):
+        PrizmaLM.load(edited(saved, {"blocks.0.feat_J": torch.tensor([0, index, 1])}))
+
+
+def test_names_a_path_that_will_not_do(saved, tmp_path):
+    model = PrizmaLM.load(saved)
+    for path in (tmp_path / "absent", tmp_path):
+        with pytest.raises(FileNotFoundError, match="no checkpoint file"):
+            PrizmaLM.load(path)
+    with pytest.raises(FileNotFoundError, match="there is no folder"):
+        model.save(tmp_path / "absent" / "model.safetensors")
+    with pytest.raises(IsADirectoryError, match="it is a folder"):
+        model.save(tmp_path)
+
+
+def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
+    def fill_the_disk(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(checkpoint, "save_file", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        PrizmaLM.from_seed(CONFIG, 1).save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_the_file_gets_the_usual_permissions(saved):
+    plain = saved.with_name("plain")
+    plain.touch()
+    assert saved.stat().st_mode == plain.stat().st_mode
