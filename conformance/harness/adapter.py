@@ -11,6 +11,7 @@ from conformance.harness.outcomes import (
     CannotGrade,
     Declined,
     Overran,
+    Raised,
     Violation,
     suggestion,
 )
@@ -93,6 +94,7 @@ class Adapter:
             # The user's folder may have a package called `spec` or `impls` of its own.
             "directory": None if _is_ours(target) else self.plan.directory,
             "dtype": self.plan.dtype,
+            "device": self.plan.device,
         }
         return self._exchange("", "load", arguments, max(self.plan.timeout, _IMPORT_SECONDS))
 
@@ -106,9 +108,11 @@ class Adapter:
         if "malformed" in reply:
             raise Violation(f"{subject}: {reply['malformed']}" if subject else reply["malformed"])
         if "raised" in reply:
-            raise Broke(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
+            raise Raised(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
         return reply["answer"]
 
 
 def _is_ours(target: str) -> bool:
-    return target in BUILT_IN or target.startswith(("impls.third_party.", "impls.mutants", "impls.variants"))
+    return target in BUILT_IN or target.startswith(
+        ("impls.third_party.", "impls.mutants", "impls.variants")
+    )

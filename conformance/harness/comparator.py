@@ -45,12 +45,16 @@ def measure(
 ) -> tuple[Margin, Violation | None]:
     """Compare against a limit. `floor` is the least size that the error is relative to."""
     _require_same_shape(what, actual, expected)
+    unit: float | Array
     if isinstance(limit, Bound):
         unit, allowed = 1.0, limit.absolute
     else:
         allowed = getattr(limit, dtype)
         # Below the smallest normal float32, rounding is absolute and flushing to zero is honest.
-        unit = max(max(rms(expected), floor) * EPSILON[dtype], 2.0**-126)
+        size: float | Array = max(rms(expected), floor)
+        if dtype == "bfloat16":  # so coarse that a large value's own rounding would fill the limit
+            size = np.maximum(size, np.abs(expected))
+        unit = np.maximum(size * EPSILON[dtype], 2.0**-126)
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.abs(actual.astype(np.float64) - expected) / unit
     errors = np.where(errors < _LARGEST, errors, _LARGEST)  # NaN too

@@ -30,6 +30,10 @@ class Broke(Exception):
         self.traceback = traceback
 
 
+class Raised(Broke):
+    """It raised an exception, which is the right answer to bad input."""
+
+
 class Overran(Broke):
     """It ran out of time or memory, which is too costly to repeat while shrinking."""
 

@@ -18,6 +18,7 @@ class Plan(Frozen):
     level: Level = "reading"
     profile: Profile = "standard"
     dtype: Dtype = "float32"
+    device: str = "cpu"
     seed: int = 0
     timeout: float = 120.0
     max_memory_gib: float | None = None  # None: half of the machine's

@@ -69,7 +69,9 @@ class DeckProvider(PrimitiveProvider):
             return self._deal(min_value, max_value)
         return self._random.randint(min_value, max_value)
 
-    def draw_float(self, *, min_value: float = -math.inf, max_value: float = math.inf, **_: Any) -> float:
+    def draw_float(
+        self, *, min_value: float = -math.inf, max_value: float = math.inf, **_: Any
+    ) -> float:
         if not math.isfinite(max_value - min_value):
             raise TypeError("drawn floats need both bounds")
         return self._random.uniform(min_value, max_value)

@@ -124,7 +124,10 @@ def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
         verbosity=hypothesis.Verbosity.quiet,
     )
     # A failure that does not repeat (Flaky) is a failure all the same, and is already recorded.
-    with sampler.seeded(f"{plan.seed} {check.clause}"), contextlib.suppress(_Finished, _Failed, Flaky):
+    with (
+        sampler.seeded(f"{plan.seed} {check.clause}"),
+        contextlib.suppress(_Finished, _Failed, Flaky),
+    ):
         settings(hypothesis.given(check.cases.map(_Drawn))(examine))()
     return findings
 

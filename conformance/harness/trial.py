@@ -1,20 +1,22 @@
 """What a check uses to call the implementation and to judge its answers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from conformance.harness.adapter import Adapter
 from conformance.harness.comparator import Bound, Limit, measure, require_same_bits
-from conformance.harness.outcomes import Broke, Declined, Violation
+from conformance.harness.outcomes import Broke, Declined, Raised, Violation
 from conformance.harness.worker.wire import Handle, map_leaves
 from conformance.report.model import Margin
 from spec.architecture import all_operations
 from spec.clause import Clause
 from spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
 from spec.tensor import Array, Weights
+
+_WORTH_A_FLOOR = 1 / 16  # of the limit. A floor only lowers an error, so this changes no verdict
 
 
 class Trial:
@@ -68,16 +70,20 @@ class Trial:
         expected: Array,
         limit: Limit | Bound,
         axes: str = "",
-        floor: float = 0.0,
+        floor: float | Callable[[], float] = 0.0,
     ) -> None:
         """Require agreement within `limit`.
 
         `axes` names the axes, as in "B H T V", for the report. Give `floor`, the size of the
         terms, where they may cancel and leave an expected value smaller than their rounding.
+        A function is called only if the error comes near the limit without it.
         """
         actual, expected = np.asarray(actual), np.asarray(expected)
         dtype = self._adapter.plan.dtype
-        margin, violation = measure(what, actual, expected, limit, dtype, axes, floor)
+        least = 0.0 if callable(floor) else floor
+        margin, violation = measure(what, actual, expected, limit, dtype, axes, least)
+        if callable(floor) and margin.used > _WORTH_A_FLOOR:
+            margin, violation = measure(what, actual, expected, limit, dtype, axes, floor())
         self.margins.append(margin)
         if violation:
             raise violation
@@ -92,6 +98,19 @@ class Trial:
         if not holds:
             raise Violation(otherwise)
         self.judged = True
+
+    def refuses(self, what: str, attempt: Callable[[], object], naming: str = "") -> None:
+        """Require that the implementation raises, with `naming` somewhere in its message."""
+        try:
+            attempt()
+        except Raised as error:
+            said = str(error).partition(" raised ")[2]
+            self.require(
+                naming.lower() in said.lower(),
+                f"the error for {what} does not name {naming}: {said}",
+            )
+        else:
+            raise Violation(f"{what} was accepted")
 
     def saw(self, situation: str, happened: object = True) -> None:
         """Record a situation that the check `needs`."""
@@ -154,10 +173,14 @@ class Model:
     operation: Operation
     handle: Handle
     sizes: dict[str, int]
+    _present: dict[str, bool] = field(default_factory=dict)
 
     def has(self, method: str) -> bool:
-        ask = self.trial._adapter.ask
-        return ask(self.operation.name, "has_method", owner=self.handle, name=method)
+        if method not in self._present:
+            self._present[method] = self.trial._adapter.ask(
+                self.operation.name, "has_method", owner=self.handle, name=method
+            )
+        return self._present[method]
 
     def call(self, method: str, *arguments: Any, reuse_buffers: bool = False) -> Any:
         """Call a method. If it is optional and absent, the case is declined."""

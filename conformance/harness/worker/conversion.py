@@ -25,16 +25,17 @@ def is_tensor(value: Any) -> bool:
 class Converter:
     """Floats travel as float32. In a bfloat16 run the adapter sees them as bfloat16."""
 
-    def __init__(self, framework: str, dtype: str) -> None:
+    def __init__(self, framework: str, dtype: str, device: str) -> None:
         self.torch: Any = importlib.import_module("torch") if framework == "torch" else None
         self.dtype = dtype
+        self.device = device
 
     def to_adapter(self, array: NDArray[Any]) -> Any:
         if self.torch is None:
             return array.copy()
         tensor = self.torch.from_numpy(array)
         dtype = getattr(self.torch, self.dtype) if tensor.is_floating_point() else tensor.dtype
-        return tensor.to(dtype, copy=True, memory_format=self.torch.contiguous_format)
+        return tensor.to(self.device, dtype, copy=True, memory_format=self.torch.contiguous_format)
 
     def refill(self, given: Any, array: NDArray[Any]) -> Any:
         """Put new values in an argument of an earlier call, keeping its address."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from .conversion import Converter, Malformed, is_tensor
 from .footprint import footprint
-from .loading import UnusableAdapter, describe, import_adapter
+from .loading import UnusableAdapter, claim_device, describe, import_adapter
 from .wire import Handle, leaves, map_leaves
 
 # How torch says that code was written for inference only.
@@ -36,13 +36,17 @@ class Host:
         except (Malformed, UnusableAdapter) as error:
             return {"malformed": str(error)}
 
-    def load(self, target: str, directory: str | None, dtype: str) -> dict[str, Any]:
+    def load(self, target: str, directory: str | None, dtype: str, device: str) -> dict[str, Any]:
         adapter = import_adapter(target, directory)
         description = describe(adapter)
         if dtype != "float32" and description["framework"] == "numpy":
             raise UnusableAdapter(f'NumPy has no {dtype}; this needs FRAMEWORK = "torch"')
+        if device != "cpu" and description["framework"] == "numpy":
+            raise UnusableAdapter(f'NumPy has no device {device}; this needs FRAMEWORK = "torch"')
         self._operations = adapter.OPERATIONS
-        self._converter = Converter(description["framework"], dtype)
+        self._converter = Converter(description["framework"], dtype, device)
+        if device != "cpu":
+            description["versions"][device] = claim_device(self._converter.torch, device)
         return description
 
     def release(self) -> None:

@@ -1,0 +1,1 @@
+"""Strategies and properties that the checks of every architecture share."""

@@ -1,0 +1,58 @@
+"""Strategies for sizes and lengths. Each lists its simplest option first, which is where it shrinks.
+
+Arrays are filled from a drawn seed, so hypothesis shrinks sizes and regimes, not single values.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from hypothesis import strategies as st
+
+from spec.tensor import Array
+
+seeds = st.integers(0, 2**31 - 1)
+generators = seeds.map(np.random.default_rng)
+
+_EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
+_LONG = (300, 513, 1030)
+
+
+def lengths(longest: int, shortest: int = 1) -> st.SearchStrategy[int]:
+    """Lengths at and beside each power of two, and some of several hundred."""
+    return st.sampled_from([each for each in _EDGES + _LONG if shortest <= each <= longest])
+
+
+def rarely(one_in: int) -> st.SearchStrategy[bool]:
+    """True exactly once in every `one_in` cases."""
+    return st.integers(1, one_in).map(lambda card: card == one_in)
+
+
+@st.composite
+def splits(draw: st.DrawFn, length: int) -> list[int]:
+    """The sizes of two or more calls that add up to `length`, which is at least 2."""
+    style = draw(st.sampled_from(("two", "several", "first alone", "then singles")))
+    if style == "first alone":
+        cuts = {1}
+    elif style == "then singles":
+        cuts = set(range(max(1, length - 4), length))
+    else:
+        cuts = {draw(st.integers(1, length - 1)) for _ in range(1 if style == "two" else 4)}
+    return np.diff([0, *sorted(cuts), length]).tolist()
+
+
+def spans(pieces: Sequence[int]) -> list[slice]:
+    ends = np.cumsum(pieces).tolist()
+    return [slice(end - size, end) for size, end in zip(pieces, ends, strict=True)]
+
+
+def normal(rng: np.random.Generator, shape: Sequence[int], scale: float = 1.0) -> Array:
+    return rng.standard_normal(tuple(shape), dtype=np.float32) * np.float32(scale)
+
+
+def unit_rows(array: Array) -> Array:
+    return (array / np.linalg.norm(array, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def other_tokens(rng: np.random.Generator, tokens: Array, vocab: int) -> Array:
+    """Ids that differ from `tokens` everywhere."""
+    return (tokens + rng.integers(1, vocab, tokens.shape)) % vocab

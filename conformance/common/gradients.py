@@ -1,0 +1,94 @@
+"""Holds gradients to central differences of the equations."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from conformance.common.drawing import normal
+from conformance.common.oracle import Expected, as_tuple, widened
+from conformance.harness.comparator import Limit, rms
+from conformance.harness.trial import Trial
+from spec.operation import Operation
+from spec.tensor import Array, Weights
+
+_STEP = 1e-6  # of each tensor's RMS
+# A gradient whose terms cancel is judged against this share of the size of the loss's own terms.
+_CANCELLATION = 0.1
+
+
+def require_gradients(
+    trial: Trial,
+    found: Mapping[str, Array],
+    equation: Callable[[Weights], Any],
+    at: Weights,
+    cotangents: Sequence[Array | None],
+    limit: Limit,
+    rng: np.random.Generator,
+    groups: Iterable[Sequence[str]] | None = None,
+) -> None:
+    """Compare `found` with the derivative of Σ equation(at) · cotangent.
+
+    Each tensor of `at` moves along a random direction of its own, which costs two evaluations.
+    Where that is too dear, the tensors of each of `groups` move together. An error in a gradient
+    shows in proportion to its norm, so the limit is relative to the gradient's norm.
+    """
+    at = widened(dict(at))
+
+    def terms(point: Weights) -> Array:
+        pairs = zip(as_tuple(equation(point)), cotangents, strict=False)
+        return np.concatenate([(x * weight).ravel() for x, weight in pairs if weight is not None])
+
+    def slope(direction: Weights) -> Array:
+        ahead, behind = (
+            terms({**at, **{name: at[name] + step * d for name, d in direction.items()}})
+            for step in (_STEP, -_STEP)
+        )
+        return np.asarray((ahead - behind).sum() / (2 * _STEP))
+
+    least = _CANCELLATION * float(np.linalg.norm(terms(at)))
+    for group in groups if groups is not None else ([name] for name in at):
+        for name in group:
+            trial.require(name in found, f"there is no gradient of {name}")
+            trial.require(
+                found[name].shape == at[name].shape,
+                f"the gradient of {name} has shape {list(found[name].shape)}",
+            )
+        scales = {name: rms(at[name]) or 1.0 for name in group}
+        direction = {n: scales[n] * rng.standard_normal(at[n].shape) for n in group}
+        claimed = sum(float(np.sum(found[name] * direction[name])) for name in group)
+        norms = [scales[n] * np.linalg.norm(found[n].astype(np.float64)) for n in group]
+        size = max(float(np.linalg.norm(norms)), least)
+        named = ", ".join(group) if len(group) < 4 else f"{group[0]} and {len(group) - 1} others"
+        what = f"the gradient of {named}, along a random direction,"
+        trial.close(what, np.asarray(claimed), slope(direction), limit, floor=size)
+
+
+def require_operation_gradients(
+    trial: Trial,
+    operation: Operation,
+    equation: Callable[..., Any],
+    arguments: Sequence[Any],
+    limit: Limit,
+    seed: int,
+    loss_on: Sequence[str] = (),
+) -> None:
+    """Check the gradient in each float array argument, for a loss on the named results or all."""
+    rng = np.random.default_rng(seed)
+    given = {value.name: each for value, each in zip(operation.inputs, arguments, strict=True)}
+    cotangents = [
+        normal(rng, result.shape)
+        if value.kind == "float" and value.name in (loss_on or [value.name])
+        else None
+        for value, result in zip(
+            operation.outputs, Expected(equation, *arguments).results, strict=True
+        )
+    ]
+    found = trial.gradients(operation, *arguments, cotangents=cotangents)
+    floats = {value.name: given[value.name] for value in operation.inputs if value.kind == "float"}
+    fixed = widened(given)
+
+    def at_point(point: Weights) -> Any:
+        return equation(*{**fixed, **point}.values())
+
+    require_gradients(trial, found, at_point, floats, cotangents, limit, rng)

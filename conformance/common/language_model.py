@@ -1,0 +1,95 @@
+"""Properties of any language model. They compare it with itself, so they need no known weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from conformance.common.drawing import spans
+from conformance.harness.comparator import Bound, Limit
+from conformance.harness.outcomes import Declined
+from conformance.harness.trial import Model, Trial
+from spec.tensor import Array
+
+AXES = "B T vocab"
+
+
+def require_causal(trial: Trial, model: Model, tokens: Array, altered: Array, limit: Limit) -> None:
+    """`altered` starts as `tokens` does. Neither its later tokens nor their absence may matter."""
+    shared = int(np.argmax((tokens != altered).any(axis=0)))
+    before, after = model.forward(tokens), model.forward(altered)
+    what = f"with tokens changed from position {shared} on, an earlier logit"
+    trial.close(what, after[:, :shared], before[:, :shared], limit, AXES)
+    what = f"with the rows cut to {shared} tokens, a logit"
+    trial.close(what, model.forward(tokens[:, :shared]), before[:, :shared], limit, AXES)
+    trial.require((before != after).any(), "the logits do not depend on the tokens")
+
+
+def require_independent_rows(
+    trial: Trial, model: Model, tokens: Array, limit: Limit, steps: int = 4
+) -> None:
+    """Each row gets alone what it gets in the batch: in `forward`, and in the first `steps` steps."""
+    together, stepped = model.forward(tokens), model.steps(tokens[:, :steps])[0]
+    rows = np.split(tokens, len(tokens))
+    alone = np.concatenate([model.forward(row) for row in rows])
+    trial.close("against each row alone, a logit of the batch", together, alone, limit, AXES)
+    alone = np.concatenate([model.steps(row[:, :steps])[0] for row in rows])
+    trial.close("against each row alone, a stepped logit of the batch", stepped, alone, limit, AXES)
+
+
+def require_independent_requests(
+    trial: Trial, model: Model, tokens: Array, others: Array, limit: Limit
+) -> None:
+    """Two requests of one shape take turns, the second a token behind, with `forward` between."""
+    whole, call = model.forward(tokens), trial.calls - 1
+    alone = [model.steps(each)[0] for each in (tokens, others)]
+    state, other_state = model.init_state(len(tokens)), None
+    logits: tuple[list[Array], list[Array]] = ([], [])
+    for position in range(tokens.shape[1]):
+        latest, state = model.step(tokens[:, position, None], state)
+        logits[0].append(latest)
+        if position == tokens.shape[1] // 2:
+            model.forward(others)
+            trial.same(
+                "after later calls, an earlier call's logit", trial.reread(call)[0], whole, AXES
+            )
+        other_state = other_state or model.init_state(len(others))
+        latest, other_state = model.step(others[:, position, None], other_state)
+        logits[1].append(latest)
+    for turns, expected in zip(logits, alone, strict=True):
+        what = "against the same request alone, an interleaved logit"
+        trial.close(what, np.concatenate(turns, axis=1), expected, limit, AXES)
+    first = model.forward(others)
+    again = model.call("forward", tokens, reuse_buffers=True)
+    trial.close("on repeating `forward` after other requests, a logit", again, whole, limit, AXES)
+    trial.require((first != whole).any(), "different requests got the same logits")
+
+
+def in_pieces(model: Model, tokens: Array, pieces: Sequence[int]) -> Array:
+    """Feed the pieces through `extend`; every other piece of one token goes through `step`."""
+    if not model.has("extend"):
+        raise Declined("the model has no method extend")
+    state, logits = model.init_state(len(tokens)), []
+    for index, span in enumerate(spans(pieces)):
+        feed = model.step if pieces[index] == 1 and index % 2 else model.extend
+        latest, state = feed(tokens[:, span], state)
+        logits.append(latest)
+    return np.concatenate(logits, axis=1)
+
+
+def require_reusable_state(
+    trial: Trial, model: Model, tokens: Array, others: Array, limit: Limit | Bound
+) -> None:
+    """Continue one state with `tokens`, then with `others`, then go on with both and start again."""
+    half = tokens.shape[1] // 2
+    straight = model.steps(tokens)[0][:, half:]
+    saved = model.steps(tokens[:, :half])[1]
+    first, branch = model.step(tokens[:, half, None], saved)
+    if branch == saved:
+        raise Declined("`step` returns the state that it was given, so it updates in place")
+    model.steps(others[:, half:], saved)
+    if model.has("extend"):
+        model.extend(others[:, half:], saved)
+    rest = model.steps(tokens[:, half + 1 :], branch)[0]
+    what = "after another continuation of the same state, a logit"
+    trial.close(what, np.concatenate([first, rest], axis=1), straight, limit, AXES)
+    trial.close(what, model.steps(tokens[:, half:], saved)[0], straight, limit, AXES)

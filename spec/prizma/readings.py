@@ -1,0 +1,59 @@
+"""Where the source is silent, and where it contradicts itself."""
+
+from spec.clause import Erratum, Reading
+
+CONSTANT_STEP = Reading(
+    point='`step` with surprise_mode="constant"',
+    choice="It uses the constant gain, as `forward` does.",
+    reason="The source leaves this mode out of `step` on purpose, so a match is our demand, not its.",
+)
+MISSPELT_OPTIONS = Reading(
+    point="A misspelt precision_gate or write_mode, or window=0",
+    choice="Building the model raises.",
+    reason="The source runs these as some other mode, which hides the mistake.",
+)
+STATE_REUSE = Reading(
+    point="Whether a state survives being continued",
+    choice="It does, unless `step` returns that same object to declare an update in place.",
+    reason="The source's `step` builds a new state but promises nothing; prefix caches rely on it.",
+)
+SEEDED_INIT = Reading(
+    point="Where the initial weights' randomness comes from",
+    choice="The seed alone fixes them.",
+    reason="The source draws from torch's global generator, which a port does not have.",
+)
+FEATURE_BUFFERS = Reading(
+    point="The values of the feature maps' buffers",
+    choice="They travel with the weights. New ones need only be fixed and rightly distributed.",
+    reason="The source takes them from torch's generator at seed 1234, which a port cannot replay.",
+)
+
+READINGS = (CONSTANT_STEP, MISSPELT_OPTIONS, STATE_REUSE, SEEDED_INIT, FEATURE_BUFFERS)
+
+ERRATA = (
+    Erratum(
+        where='write_mode="additive", use_workspace=False, use_window=False',
+        problem="`step` takes no notice of these, so it computes another model than `forward`.",
+        ruling="`forward` is the model, and `step` has to agree with it.",
+    ),
+    Erratum(
+        where='surprise_mode="constant"',
+        problem='`step` applies the "norm" gain.',
+        ruling="Agreement with `forward` is graded as a reading.",
+    ),
+    Erratum(
+        where='precision_gate="random", surprise_mode="random"',
+        problem="No two runs agree, and with the second `forward` raises.",
+        ruling="Both are valid controls. The gate's range and spread are graded, never its value.",
+    ),
+    Erratum(
+        where="n_delta ≥ 2 with feat_map, decoupled_gate or surprise_gate",
+        problem="The second option is dropped without a word.",
+        ruling="The config is accepted, the option has no effect, and a warning says so.",
+    ),
+    Erratum(
+        where="A misspelt precision_gate or write_mode; window=0",
+        problem="The config is accepted and runs as a different one.",
+        ruling="The contract refuses it.",
+    ),
+)
