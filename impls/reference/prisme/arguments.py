@@ -1,0 +1,47 @@
+"""Checks the arguments of an operation against its contract."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from spec.operation import Operation, Value, bind_sizes
+from spec.prisme.actions import STOP
+from spec.prisme.config import PrismeConfig
+
+
+def check_arguments(operation: Operation, config: PrismeConfig, arguments: Sequence[Any]) -> None:
+    """`arguments` are those after the config and the weights."""
+    inputs = operation.inputs[2:]
+    if len(arguments) != len(inputs):
+        raise TypeError(f"{operation.call_text} was given {len(arguments) + 2} arguments")
+    sizes = {"d_model": config.d_model, "workspace_width": config.workspace_width}
+    for value, argument in zip(inputs, arguments, strict=True):
+        if value.name == "step":
+            _check_step(argument, config.max_budget)
+        elif value.name != "tokens":  # the backbone checks those
+            _check_tensor(value, argument)
+            sizes = bind_sizes(value, argument.shape, sizes)
+    if "N" in sizes and sizes["N"] < sizes["T"]:
+        raise ValueError(f"keys has {sizes['N']} positions, fewer than the {sizes['T']} of slots")
+
+
+def _check_step(step: Any, budget: int) -> None:
+    if isinstance(step, bool) or not isinstance(step, int) or not 0 <= step < budget:
+        raise ValueError(f"step must be an integer from 0 to below max_budget={budget}: {step!r}")
+
+
+def _check_tensor(value: Value, tensor: Any) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{value.name} must be a tensor, not {type(tensor).__name__}")
+    if value.kind == "float" and not tensor.is_floating_point():
+        raise TypeError(f"{value.name} must be floating point, not {tensor.dtype}")
+    if value.kind == "int" and tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{value.name} must be int64 or int32, not {tensor.dtype}")
+    if tensor.numel() == 0:
+        raise ValueError(f"{value.name} is empty: its shape is {list(tensor.shape)}")
+    if value.kind == "int" and tensor.min() < 0:
+        raise ValueError(f"{value.name} holds {int(tensor.min())}, but must not be negative")
+    if value.name == "actions" and tensor.max() > STOP:
+        raise ValueError(f"actions holds {int(tensor.max())}, but ids run from 0 to {STOP}")

@@ -1,0 +1,146 @@
+"""The PRISME language model."""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from impls.language_model import LanguageModel, check_count
+from impls.reference.prisme.backbone import Backbone
+from impls.reference.prisme.bank import Bank
+from impls.reference.prisme.controller import Controller, Decision
+from impls.reference.prisme.editor import Editor
+from impls.reference.prisme.layers import Cache
+from impls.reference.prisme.readout import Readout
+from spec.prisme.actions import STOP
+from spec.prisme.config import BUDGET_CAP, PrismeConfig
+from spec.prisme.weights import weight_layout
+
+
+class PrismeState(NamedTuple):
+    """An immutable value: any number of continuations may start from one state."""
+
+    layers: tuple[Cache, ...]
+    bank: Cache  # stays empty at budget 0
+
+
+class Trace(NamedTuple):
+    """Per position and step, [B,T,8]: the action taken and its Q."""
+
+    actions: Tensor
+    values: Tensor
+
+    @classmethod
+    def idle(cls, like: Tensor) -> "Trace":
+        """STOP at every step, for the positions of `like` [B,T,...]."""
+        values = like.new_zeros(*like.shape[:2], BUDGET_CAP)
+        return cls(torch.full_like(values, STOP, dtype=torch.int64), values)
+
+    @property
+    def edited(self) -> Tensor:
+        """[B,T]: whether the position made any edit."""
+        return self.actions[..., 0] != STOP
+
+
+class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
+    """Every method runs `advance`. A subclass changes a part by naming its own type for it."""
+
+    architecture = "prisme"
+    config_type = PrismeConfig
+    weight_layout = staticmethod(weight_layout)
+    backbone_type: ClassVar[type[Backbone]] = Backbone
+    bank_type: ClassVar[type[Bank]] = Bank
+    editor_type: ClassVar[type[Editor]] = Editor
+    controller_type: ClassVar[type[Controller]] = Controller
+    readout_type: ClassVar[type[Readout]] = Readout
+
+    def __init__(self, config: PrismeConfig) -> None:
+        super().__init__(config)
+        self.backbone = self.backbone_type(config)
+        self.bank = self.bank_type(config)
+        self.editor = self.editor_type(config)
+        self.controller = self.controller_type(config)
+        self.readout = self.readout_type(config)
+
+    def init_state(self, batch: int) -> PrismeState:
+        check_count("batch", batch, least=1)
+        bank = Cache.empty(batch, self.config.workspace_width, like=self.bank.norm.weight)
+        return PrismeState(self.backbone.empty_caches(batch), bank)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Logits [B,T,vocab] for whole rows of tokens [B,T]."""
+        return self.forward_traced(tokens)[0]
+
+    def forward_traced(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, and per position and step [B,T,8] the action taken and its Q."""
+        self.backbone.check(tokens)
+        logits, trace, _ = self.advance(tokens, self.init_state(len(tokens)))
+        return logits, *trace
+
+    def extend(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, PrismeState]:
+        logits, _, _, state = self.extend_traced(tokens, state)
+        return logits, state
+
+    def extend_traced(
+        self, tokens: Tensor, state: PrismeState
+    ) -> tuple[Tensor, Tensor, Tensor, PrismeState]:
+        """`extend`, with the trace of `forward_traced` before the state."""
+        self.check_state(state)
+        self.backbone.check(tokens, batch=len(state.bank.keys))
+        logits, trace, state = self.advance(tokens, state)
+        return logits, *trace, state
+
+    def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
+        """Consume tokens that have been checked."""
+        hidden, layers = self.backbone.advance(tokens, state.layers)
+        if self.config.max_budget == 0:
+            return self.backbone.head(hidden), Trace.idle(hidden), PrismeState(layers, state.bank)
+        hidden, trace, bank = self.workspace(hidden, state.bank)
+        return self.backbone.head(hidden), trace, PrismeState(layers, bank)
+
+    def workspace(self, hidden: Tensor, bank: Cache) -> tuple[Tensor, Trace, Cache]:
+        """Everything between the backbone's H [B,T,d] and its head."""
+        keys, values, summary, initial = self.bank(hidden)
+        bank = bank.extended(keys, values)
+        final, trace = self.deliberate(summary, initial, bank)
+        return self.corrected(hidden, self.readout(summary, initial, final), trace), trace, bank
+
+    def deliberate(self, summary: Tensor, slots: Tensor, bank: Cache) -> tuple[Tensor, Trace]:
+        """Edit until every position has stopped or spent its budget."""
+        trace = Trace.idle(summary)
+        positions = self.positions(summary, bank)
+        stopped = torch.zeros_like(trace.edited)
+        for step in self.steps():
+            with torch.no_grad():  # the choice is a constant
+                decision = self.controller(summary, slots, positions, step)
+            actions = self.next_actions(decision, stopped)
+            stopped = actions == STOP
+            if stopped.all():
+                break
+            trace.actions[..., step] = actions
+            trace.values[..., step] = decision.values.gather(-1, actions[..., None])[..., 0]
+            slots = self.editor(slots, bank.keys, bank.values, actions, step)
+        return slots, trace
+
+    def positions(self, summary: Tensor, bank: Cache) -> Tensor:
+        return torch.arange(bank.length - summary.shape[1], bank.length, device=summary.device)
+
+    def steps(self) -> range:
+        return range(self.config.max_budget)
+
+    def next_actions(self, decision: Decision, stopped: Tensor) -> Tensor:
+        """STOP is absorbing."""
+        return decision.actions.masked_fill(stopped, STOP)
+
+    def corrected(self, hidden: Tensor, correction: Tensor, trace: Trace) -> Tensor:
+        return torch.where(trace.edited[..., None], hidden + correction, hidden)
+
+    def check_state(self, state: PrismeState) -> None:
+        if not isinstance(state, PrismeState):
+            raise TypeError(f"state must come from init_state, not be a {type(state).__name__}")
+        config, keys = self.config, state.layers[0].keys
+        found = (len(state.layers), keys.shape[2], *state.bank.keys.shape[1:])
+        banked = keys.shape[1] if config.max_budget else 0
+        kv_width = config.n_kv_heads * config.head_dim
+        if found != (config.n_layers, kv_width, banked, config.workspace_width):
+            raise ValueError("state comes from a model with another config")

@@ -1,0 +1,33 @@
+"""The adapter of transformers' Llama converts names and conventions correctly."""
+
+import pytest
+import torch
+
+from impls.reference.prisme.adapter import OPERATIONS
+from spec.prisme.config import PRESETS
+from spec.prisme.weights import backbone_count
+from tests.prisme.samples import draw_tokens, draw_weights, small_config
+
+transformers = pytest.importorskip("transformers")
+
+from impls.third_party import transformers_llama  # noqa: E402
+
+
+def test_logits_and_gradients_agree_with_the_reference():
+    config = small_config()
+    drawn = draw_weights(config, dtype=torch.float32).items()
+    weights = {name: it.requires_grad_() for name, it in drawn if name.startswith("backbone.")}
+    results = []
+    for operations in (transformers_llama.OPERATIONS, OPERATIONS):
+        logits = operations["prisme.backbone"](
+            config.model_dump(), weights, draw_tokens(config, 2, 9)
+        )
+        results.append((logits, torch.autograd.grad(logits.square().mean(), [*weights.values()])))
+    torch.testing.assert_close(*results)
+
+
+def test_llama_has_the_backbones_count_at_the_first_preset():
+    config = transformers_llama.llama_config(PRESETS["103M"].model_dump())
+    with torch.device("meta"):
+        llama = transformers.LlamaForCausalLM(config)
+    assert llama.num_parameters() == backbone_count(PRESETS["103M"])
