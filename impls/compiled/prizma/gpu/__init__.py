@@ -1,0 +1,1 @@
+"""Prizma's scans in Triton. Checked without a GPU only: see docs/gpu.md."""
