@@ -1,0 +1,204 @@
+"""Clauses on the language model, its initial weights and its size."""
+
+from spec.prisme import readings
+from spec.prisme.clauses.sections import (
+    ACCOUNTING,
+    BYPASS,
+    CACHE,
+    CATALOG,
+    DECODER,
+    NOTATION,
+    SOURCE_BANK,
+    VALUES,
+)
+from spec.prisme.operations import INIT, MODEL, PARAMETER_COUNT
+
+_MODEL = (
+    BYPASS.stated(
+        "model.correction",
+        "The logits are the head of h + Δ, where Δ reads the slots that the greedy edits left.",
+        MODEL,
+    ),
+    SOURCE_BANK.stated(
+        "model.fresh-slots",
+        "Slots start afresh at each position: with both causal attentions silenced, the logits "
+        "depend on the current token alone.",
+        MODEL,
+    ),
+    CATALOG.stated(
+        "model.stop-absorbing",
+        "A position that has chosen STOP makes no more edits, even if one would later have Q > 0.",
+        MODEL,
+    ),
+    NOTATION.stated(
+        "model.budget",
+        "A position that never chooses STOP makes exactly `max_budget` edits, and so at most 8.",
+        MODEL,
+    ),
+    CACHE.stated(
+        "model.causal",
+        "The logits at a position depend on no later token, and not on the length of the row.",
+        MODEL,
+        needs_weights=False,
+    ),
+    CACHE.derived(
+        "model.batch",
+        "Each row of a batch gets the logits that it gets alone, wherever the others stop.",
+        MODEL,
+        needs_weights=False,
+    ),
+    CACHE.derived(
+        "model.independent-calls",
+        "`forward` depends on no earlier call, and changes no argument and no earlier result.",
+        MODEL,
+        needs_weights=False,
+    ),
+    VALUES.reading(
+        "model.equations",
+        "`forward` gives the equations' logits. At a near-tie, either action's will do.",
+        MODEL,
+        of=None,
+    ),
+    VALUES.reading(
+        "model.trace",
+        "Each traced action is the best within rounding, has the equations' Q, and leads to the "
+        "logits returned.",
+        MODEL,
+        of=None,
+    ),
+    BYPASS.reading(
+        "model.gradient",
+        "The gradients of `forward` are those of its equations with the actions held constant, so "
+        "the controller gets none.",
+        MODEL,
+        of=readings.GRADIENTS,
+    ),
+    BYPASS.reading(
+        "model.first-gradient",
+        "U gets its gradient while it is still zero, so that training can leave the bypass.",
+        MODEL,
+        of=readings.GRADIENTS,
+    ),
+    NOTATION.reading(
+        "model.bad-config",
+        "A budget above 8, an odd w or heads that do not divide are refused, naming the field.",
+        MODEL,
+        of=readings.BAD_INPUT,
+        needs_weights=False,
+    ),
+    DECODER.reading(
+        "model.bad-token",
+        "Every method refuses a token outside the vocabulary, with an error that says `tokens`.",
+        MODEL,
+        of=readings.BAD_INPUT,
+        needs_weights=False,
+    ),
+)
+
+_BYPASS = (
+    BYPASS.stated(
+        "bypass.budget-zero",
+        "At budget 0 the logits are the backbone's: no setting or weight of the workspace changes "
+        "a bit of them.",
+        MODEL,
+        needs_weights=False,
+    ),
+    BYPASS.stated(
+        "bypass.no-slots",
+        "At budget 0 no slots are allocated.",
+        MODEL,
+        needs_weights=False,
+    ),
+    BYPASS.stated(
+        "bypass.no-edit",
+        "A position that makes no edit has the bits of budget 0, whatever the others do.",
+        MODEL,
+    ),
+    BYPASS.stated(
+        "bypass.zero-output",
+        "With U = 0 every position has the bits of budget 0, however many edits it makes.",
+        MODEL,
+    ),
+)
+
+_CACHE = (
+    CACHE.stated(
+        "cache.step",
+        "Decoding one token at a time gives the logits of `forward` within 1e-4.",
+        MODEL,
+        needs_weights=False,
+    ),
+    CACHE.stated(
+        "cache.split",
+        "Any split of a row into calls of `extend` and `step` gives the logits of `forward` within "
+        "1e-4.",
+        MODEL,
+        needs_weights=False,
+    ),
+    CACHE.derived(
+        "cache.trace",
+        "A split row takes the actions of the whole row, with the same Q, up to a near-tie.",
+        MODEL,
+        needs_weights=False,
+    ),
+    CACHE.stated(
+        "cache.requests",
+        "Requests share no cache: their logits are the same however their calls are interleaved.",
+        MODEL,
+        needs_weights=False,
+    ),
+    CACHE.derived(
+        "cache.reuse",
+        "A call that returns a new state leaves the old one fit to be continued another way.",
+        MODEL,
+        needs_weights=False,
+    ),
+    CACHE.stated(
+        "cache.read-only",
+        "Edits write to neither cache, nor to H or z: decoding reads the bank that the backbone "
+        "alone defines.",
+        MODEL,
+    ),
+    CACHE.reading(
+        "cache.equations",
+        "Decoding gives the equations' logits. At a near-tie, either action's will do.",
+        MODEL,
+        of=None,
+    ),
+)
+
+_WEIGHTS = (
+    BYPASS.stated("init.zero-output", "U is zero in an untrained model.", INIT),
+    ACCOUNTING.reading(
+        "init.values",
+        "The initial weights follow the layout. Norm weights are 1, biases are 0, and the other "
+        "tensors but U are separate N(0, 0.02²) draws that the seed fixes.",
+        INIT,
+        of=readings.INITIALISATION,
+    ),
+    ACCOUNTING.stated(
+        "count.published",
+        "At the three presets, the workspace and controller have 2,631,173, 10,505,221 and "
+        "21,655,813 parameters.",
+        PARAMETER_COUNT,
+    ),
+    ACCOUNTING.reading(
+        "count.workspace",
+        "At any size they have 4dw + Mw + 10w² + 6w·f_w + d + 19w + 5 parameters.",
+        PARAMETER_COUNT,
+        of=readings.GEOMETRY,
+    ),
+    DECODER.derived(
+        "count.backbone",
+        "The backbone has the parameters of a Llama without biases, with one embedding matrix.",
+        PARAMETER_COUNT,
+    ),
+    ACCOUNTING.stated(
+        "count.brief",
+        "The brief's formula gives 3,088,260, 12,336,900 and 25,779,844 at the three presets.",
+        PARAMETER_COUNT,
+        subject="document",
+    ),
+)
+
+CLAUSES = (*_MODEL, *_BYPASS, *_CACHE, *_WEIGHTS)

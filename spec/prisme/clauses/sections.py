@@ -1,0 +1,28 @@
+"""The document's sections, and the clauses that every part operation has."""
+
+from spec.clause import Clause
+from spec.operation import Operation
+from spec.prisme import readings
+from spec.section import Section
+
+NOTATION = Section("prisme", "Notation")
+DECODER = Section("prisme", "Backbone")
+SOURCE_BANK = Section("prisme", "Source bank and workspace initialisation")
+CATALOG = Section("prisme", "Action catalog")
+EDITOR = Section("prisme", "Shared sparse editor")
+VALUES = Section("prisme", "Value controller")
+BYPASS = Section("prisme", "Differential readout and exact bypass")
+CACHE = Section("prisme", "Causal / cache contract")
+ACCOUNTING = Section("prisme", "Parameter accounting")
+
+
+def part_clauses(section: Section, operation: Operation, part: str) -> tuple[Clause, ...]:
+    return (
+        section.reading(
+            f"{part}.gradient",
+            f"The gradients of `{operation.name}` are those of its equations.",
+            operation,
+            of=readings.GRADIENTS,
+        ),
+        *CACHE.purity(part, operation),
+    )

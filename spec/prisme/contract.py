@@ -1,0 +1,19 @@
+"""PRISME's whole contract."""
+
+from spec.architecture import Architecture
+from spec.prisme.clauses import CLAUSES
+from spec.prisme.config import PrismeConfig
+from spec.prisme.operations import OPERATIONS
+from spec.prisme.readings import ERRATA, READINGS
+from spec.prisme.weights import weight_layout
+
+ARCHITECTURE = Architecture(
+    name="prisme",
+    title="PRISME v1",
+    config=PrismeConfig,
+    weight_layout=weight_layout,
+    operations=OPERATIONS,
+    clauses=CLAUSES,
+    readings=READINGS,
+    errata=ERRATA,
+)

@@ -1,0 +1,49 @@
+"""The causal decoder under the workspace."""
+
+import numpy as np
+
+from spec.prisme.config import ROPE_BASE, PrismeConfig
+from spec.prisme.equations.layers import attend_to_prefix, dense, norm, swiglu
+from spec.tensor import Array, Weights
+
+
+def rotate(x: Array) -> Array:
+    """Turn channels (i, i + D/2) of x [B,T,heads,D] by t · base^(−2i/D)."""
+    length, width = x.shape[1], x.shape[-1]
+    angles = np.arange(length)[:, None, None] * ROPE_BASE ** (-np.arange(0, width, 2) / width)
+    a, b = np.split(x, 2, axis=-1)
+    cos, sin = np.cos(angles), np.sin(angles)
+    return np.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+
+
+def self_attention(config: PrismeConfig, weights: Weights, name: str, x: Array) -> Array:
+    q, k, v = (
+        dense(weights, f"{name}.{part}_proj", x).reshape(*x.shape[:2], -1, config.head_dim)
+        for part in "qkv"
+    )
+    group = np.arange(config.n_heads) // (config.n_heads // config.n_kv_heads)
+    q, k, v = (
+        each.reshape(x.shape) for each in (rotate(q), rotate(k)[:, :, group], v[:, :, group])
+    )
+    read = attend_to_prefix(q[:, :, None], k, v, config.n_heads)[:, :, 0]
+    return dense(weights, f"{name}.o_proj", read)
+
+
+def residual_stream(config: PrismeConfig, weights: Weights, tokens: Array) -> Array:
+    """H [B,T,d], before the final norm."""
+    h = weights["backbone.embed_tokens.weight"][tokens]
+    for number in range(config.n_layers):
+        layer = f"backbone.layers.{number}"
+        x = norm(weights, f"{layer}.input_layernorm", h)
+        h = h + self_attention(config, weights, f"{layer}.self_attn", x)
+        x = norm(weights, f"{layer}.post_attention_layernorm", h)
+        h = h + swiglu(weights, f"{layer}.mlp", x)
+    return h
+
+
+def head(weights: Weights, h: Array) -> Array:
+    return norm(weights, "backbone.norm", h) @ weights["backbone.embed_tokens.weight"].T
+
+
+def backbone(config: PrismeConfig, weights: Weights, tokens: Array) -> Array:
+    return head(weights, residual_stream(config, weights, tokens))

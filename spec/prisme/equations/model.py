@@ -1,0 +1,54 @@
+"""The whole model: edit each position's slots until it stops, then correct its hidden state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spec.prisme.actions import STOP
+from spec.prisme.config import BUDGET_CAP, PrismeConfig
+from spec.prisme.equations.backbone import head, residual_stream
+from spec.prisme.equations.workspace import bank, controller, edit, readout
+from spec.tensor import Array, Weights
+
+GREEDY = -1  # in a trace to follow: leave this choice to the controller
+
+
+@dataclass(frozen=True)
+class Run:
+    logits: Array  # [B,T,vocab]
+    actions: Array  # [B,T,8]
+    values: Array  # [B,T,8,25]: Q, with −inf for an edit after STOP or beyond the budget
+
+    @property
+    def depths(self) -> Array:
+        return (self.actions != STOP).sum(axis=-1)
+
+    @property
+    def chosen_values(self) -> Array:
+        return np.take_along_axis(self.values, self.actions[..., None], axis=-1)[..., 0]
+
+
+def run(config: PrismeConfig, weights: Weights, tokens: Array, trace: Array | None = None) -> Run:
+    """Score rows [B,T]. Given a `trace` [B,T,8], take its actions in place of the controller's."""
+    hidden = residual_stream(config, weights, tokens)
+    actions = np.full((*tokens.shape, BUDGET_CAP), STOP)
+    values = np.zeros((*actions.shape, STOP + 1))
+    values[..., :STOP] = -np.inf
+    if config.max_budget == 0:
+        return Run(head(weights, hidden), actions, values)
+
+    bank_keys, bank_values, summary, initial = bank(config, weights, hidden)
+    slots, going, positions = initial, np.full(tokens.shape, True), np.arange(tokens.shape[1])
+    for step in range(config.max_budget):
+        _, _, q, chosen = controller(config, weights, summary, slots, positions, step)
+        if trace is not None:
+            chosen = np.where(trace[..., step] == GREEDY, chosen, trace[..., step])
+        values[going, step], actions[going, step] = q[going], chosen[going]
+        going = actions[..., step] != STOP
+        if not going.any():
+            break
+        slots = edit(config, weights, slots, bank_keys, bank_values, actions[..., step], step)
+
+    corrected = hidden + readout(config, weights, summary, initial, slots)
+    edited = actions[..., :1] != STOP
+    return Run(head(weights, np.where(edited, corrected, hidden)), actions, values)

@@ -1,0 +1,107 @@
+"""What the document leaves open, and where it is at odds with itself."""
+
+from spec.clause import Erratum, Reading
+
+GEOMETRY = Reading(
+    point="The widths and depths of the three configurations",
+    choice="Those of the presets, with the tensors of the weight layout.",
+    reason="The document gives counts and no widths. These reproduce all six counts exactly.",
+)
+NORM_EPSILON = Reading(
+    point="The epsilon of RMSNorm",
+    choice="1e-6, added to the mean square, in every norm.",
+    reason="The backbone is a Llama, and this is the default of transformers' LlamaConfig.",
+)
+ROTARY_PAIRS = Reading(
+    point="Which channels RoPE turns together",
+    choice="Channel i and channel i + D/2.",
+    reason="It is the layout of transformers' Llama, so its checkpoints load as they are.",
+)
+HEAD_GROUPS = Reading(
+    point="Which query heads share a key and value head",
+    choice="Consecutive ones.",
+    reason="It is the layout of transformers' Llama, so its checkpoints load as they are.",
+)
+PROGRESS = Reading(
+    point="The meaning of step, remaining and R",
+    choice="Step counts the edits made, remaining is the budget less step, and R is the cap of 8.",
+    reason="R_max is the only R that the document defines, and dividing by the budget would make "
+    "remaining/R a copy of 1 − step/R.",
+)
+CLIP_EPSILON = Reading(
+    point="The ε of the clip",
+    choice="1e-6.",
+    reason="It only has to keep δ = 0 finite, so it is the norms' epsilon.",
+)
+STATE_FEATURES = Reading(
+    point="The controller's f(z, step, remaining)",
+    choice="A projection with bias, then a pre-norm residual SwiGLU. ĉ and harm are linear too.",
+    reason="It has one SwiGLU, as the document says, and the parameters that the counts leave.",
+)
+COST = Reading(
+    point="The formula for c(a)",
+    choice="The multiply-adds of the edit over those of the backbone, at the token's position.",
+    reason="The document names the ratio, and leaves its terms to a file that is not public.",
+)
+PRICES = Reading(
+    point="The defaults of λ and κ",
+    choice="λ = 0.1 and κ = 0. Both are config fields.",
+    reason="The document gives neither. A small λ makes cost count, and σ̂ starts untrained.",
+)
+EQUAL_EDITS = Reading(
+    point="A tie between edits",
+    choice="The lowest action id wins.",
+    reason="It is what argmax returns in NumPy and PyTorch.",
+)
+GRADIENTS = Reading(
+    point="What the backward pass holds constant",
+    choice="The chosen actions, and nothing else.",
+    reason="The document does not cover training. An argmax has no gradient, and all else has one.",
+)
+INITIALISATION = Reading(
+    point="The initial weights other than U",
+    choice="Norm weights are 1, biases are 0, and the rest is drawn from N(0, 0.02²).",
+    reason="It is how transformers initialises a Llama.",
+)
+BAD_INPUT = Reading(
+    point="An impossible config, or a token outside the vocabulary",
+    choice="A ValueError that names the field.",
+    reason="The document defines no result for either, and a guessed one would hide the mistake.",
+)
+
+READINGS = (
+    GEOMETRY,
+    NORM_EPSILON,
+    ROTARY_PAIRS,
+    HEAD_GROUPS,
+    PROGRESS,
+    CLIP_EPSILON,
+    STATE_FEATURES,
+    COST,
+    PRICES,
+    EQUAL_EDITS,
+    GRADIENTS,
+    INITIALISATION,
+    BAD_INPUT,
+)
+
+ERRATA = (
+    Erratum(
+        where="Shared sparse editor",
+        problem="The bank's mask is called strict, which usually leaves out the diagonal, but the "
+        "section on the bank has query t read keys 1 to t.",
+        ruling="A position reads its own key. Otherwise the first would have nothing to read.",
+    ),
+    Erratum(
+        where="Shared sparse editor",
+        problem="A one-hot scatter is said to keep the other slots' bits, but blending with a "
+        "one-hot mask can turn −0.0 into 0.0.",
+        ruling="The bits are the requirement, so an implementation selects and does not blend.",
+    ),
+    Erratum(
+        where="Value controller",
+        problem="STOP has Q = 0 and is one of the actions, so the largest Q is never below 0, and "
+        "an argmax that reaches an edit with Q = 0 first would not stop.",
+        ruling="The maximum is over the edits, and STOP wins the tie at 0.",
+    ),
+)
