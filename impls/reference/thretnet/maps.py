@@ -1,0 +1,76 @@
+"""The maps that act on each position alone."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from impls.reference.layers import widened
+from spec.thretnet import geometry
+from spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, RADIX
+
+
+class Maps:
+    """Shocks, butterflies, lifts, reductions and the rotation. Channels are the last axis."""
+
+    stage_digits: tuple[int, ...] = geometry.STAGE_DIGITS
+    lift_basis = geometry.lift_basis()
+    reduction_basis = geometry.reduction_basis()
+    lift_epsilon = geometry.LIFT_EPSILON
+    rotary_base = geometry.ROTARY_BASE
+
+    def shock(self, x: Tensor, offset: Tensor, scale: Tensor) -> Tensor:
+        return (x + offset) * (1 + scale)
+
+    def butterfly(self, x: Tensor, delta: Tensor) -> Tensor:
+        for digit, stage_delta in zip(self.stage_digits, delta, strict=True):
+            x = self.stage(x, stage_delta, digit)
+        return x
+
+    def stage(self, x: Tensor, delta: Tensor, digit: int) -> Tensor:
+        """Mix the fours of channels whose indices differ in one base-4 digit. delta is [64,4,4]."""
+        stride = RADIX**digit
+        fours = x.unflatten(-1, (-1, RADIX, stride))
+        change = torch.einsum("hlab,...hbl->...hal", delta.unflatten(0, (-1, stride)), fours)
+        return (fours + change).flatten(-3)
+
+    def lift(self, x: Tensor, delta: Tensor, lift_norm: str) -> Tensor:
+        if lift_norm not in ("rescaled", "at_init"):
+            raise ValueError(f'lift_norm must be "rescaled" or "at_init", not {lift_norm!r}')
+        lifted = self.by_group(x, delta + delta.new_tensor(self.lift_basis))
+        return self.rescale(lifted, x) if lift_norm == "rescaled" else lifted
+
+    def rescale(self, lifted: Tensor, x: Tensor) -> Tensor:
+        """Give each six of `lifted` the length of its four of `x`."""
+        sixes, fours = (widened(each).unflatten(-1, (GROUPS, -1)) for each in (lifted, x))
+        wanted = fours.square().sum(-1, keepdim=True) + self.lift_epsilon
+        found = sixes.square().sum(-1, keepdim=True) + self.lift_epsilon
+        return (sixes * (wanted / found).sqrt()).flatten(-2).to(x.dtype)
+
+    def reduction(self, x: Tensor, delta: Tensor) -> Tensor:
+        return self.by_group(x, delta + delta.new_tensor(self.reduction_basis))
+
+    def by_group(self, x: Tensor, matrices: Tensor) -> Tensor:
+        """Multiply each of the 64 runs of channels by its own of `matrices` [64,out,in]."""
+        return torch.einsum("goi,...gi->...go", matrices, x.unflatten(-1, (GROUPS, -1))).flatten(-2)
+
+    def angles(self, positions: Tensor) -> Tensor:
+        """[B,T,16], in float64 because float32 loses the angle of a late position."""
+        pairs = torch.arange(0, KEY_WIDTH, 2, dtype=torch.float64, device=positions.device)
+        return positions[..., None] * self.rotary_base ** (-pairs / KEY_WIDTH)
+
+    def turn(self, positions: Tensor) -> Tensor:
+        """The cosines and sines [2,B,T,1,16] that `rotate` takes."""
+        angles = self.angles(positions)[..., None, :]
+        return torch.stack([angles.cos(), angles.sin()])
+
+    def rotate(self, x: Tensor, turn: Tensor) -> Tensor:
+        """Turn each pair of neighbours in each head of x [B,T,256]."""
+        cos, sin = turn.to(x.dtype)
+        even, odd = x.unflatten(-1, (HEADS, -1, 2)).unbind(-1)
+        return torch.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(-3)
+
+    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return F.layer_norm(x, weight.shape, weight, bias, geometry.LAYER_NORM_EPSILON)
+
+    def gelu(self, x: Tensor) -> Tensor:
+        return F.gelu(x, approximate="tanh")

@@ -1,0 +1,211 @@
+"""The ThRetNet language model."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from impls.language_model import LanguageModel, check_count, check_tokens, sample
+from impls.reference.thretnet import parameters
+from impls.reference.thretnet.cell import Banks, Layer, Span
+from impls.reference.thretnet.kernels import Kernels
+from impls.reference.thretnet.parameters import Group
+from impls.reference.thretnet.retention import Bank
+from impls.reference.thretnet.rows import NO_REGION, Rows
+from spec.thretnet.banks import BANKS, BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.geometry import LAYERS, WIDTH
+from spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region
+from spec.thretnet.weights import weight_layout
+
+
+class ThRetNetState(NamedTuple):
+    """An immutable value: any number of continuations may start from one state."""
+
+    clock: Tensor  # [B]: tokens consumed
+    eors: Tensor  # [B]: EORs consumed
+    banks: Banks  # each with the layers as its first axis
+
+
+class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
+    """`forward` and `prefill` read in the parallel form; `step` and `extend` in the recurrent one.
+
+    A subclass changes the arithmetic by naming its own `kernels_type`, `layer_type` or `rows_type`.
+    """
+
+    architecture = "thretnet"
+    config_type = ThRetNetConfig
+    weight_layout = staticmethod(weight_layout)
+    kernels_type: ClassVar[type[Kernels]] = Kernels
+    layer_type: ClassVar[type[Layer]] = Layer
+    rows_type: ClassVar[type[Rows]] = Rows
+
+    def __init__(self, config: ThRetNetConfig) -> None:
+        super().__init__(config)
+        self.kernels, self.rows = self.kernels_type(), self.rows_type(config)
+        self.embedding = Group(weight=parameters.normal(config.vocab, WIDTH))
+        self.classifier = Group(weight=parameters.normal(config.classes, WIDTH))
+        self.class_table = parameters.per_phase(config.classes, WIDTH)
+        self.vocab_in, self.vocab_out = parameters.shocks(), parameters.shocks()
+        self.layers = nn.ModuleList(self.layer_type(config, self.kernels) for _ in range(LAYERS))
+        self.final_norm = parameters.norm()
+        self.head = Group(weight=self.embedding.weight)
+
+    def init_state(self, batch: int) -> ThRetNetState:
+        check_count("batch", batch, least=1)
+        empty = Bank.empty(LAYERS, batch, like=self.embedding.weight)
+        zero = empty.count.new_zeros(batch, dtype=torch.int64)
+        return ThRetNetState(zero, zero, dict.fromkeys(BANKS, empty))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Logits [B,T,vocab] for whole rows of tokens [B,T]."""
+        return self.prefill(tokens)[0]
+
+    def forward_by_cuts(self, tokens: Tensor) -> Tensor:
+        return self._parallel(tokens, self.rows.by_cuts())[0]
+
+    def forward_by_regions(self, tokens: Tensor) -> Tensor:
+        return self._parallel(tokens, self.rows.by_regions())[0]
+
+    def prefill(self, tokens: Tensor) -> tuple[Tensor, ThRetNetState]:
+        """`forward`, and the state that `step` and `extend` continue."""
+        return self._parallel(tokens, self.rows.by_regions())
+
+    def _parallel(self, tokens: Tensor, order: Sequence[Cell]) -> tuple[Tensor, ThRetNetState]:
+        check_tokens(tokens, self.config.vocab)
+        state = self.init_state(len(tokens))
+        return self.advance(tokens, self.rows.regions(tokens, state.eors), state, "parallel", order)
+
+    def extend(self, tokens: Tensor, state: ThRetNetState) -> tuple[Tensor, ThRetNetState]:
+        if not isinstance(state, ThRetNetState):
+            raise TypeError(
+                f"state must come from init_state or prefill, not be a {type(state).__name__}"
+            )
+        check_tokens(tokens, self.config.vocab, batch=len(state.clock))
+        regions = self.rows.regions(tokens, state.eors)
+        return self.advance(tokens, regions, state, "recurrent", self.rows.by_regions())
+
+    @torch.no_grad()
+    def generate(  # type: ignore[override]  # rows end at different times, so no tensor holds them
+        self,
+        tokens: Tensor,
+        limit: int,
+        *,
+        temperature: float = 0.0,
+        generator: torch.Generator | None = None,
+    ) -> tuple[list[list[int]], ThRetNetState]:
+        """Each row's new tokens, at most `limit` and up to its third EOR, and the state."""
+        check_count("limit", limit, least=0)
+        if not 0 <= temperature < math.inf:
+            raise ValueError(f"temperature must be finite and at least 0, not {temperature}")
+        logits, state = self.prefill(tokens)
+        generated: list[list[int]] = [[] for _ in tokens]
+        live = torch.ones_like(state.clock, dtype=torch.bool)
+        for _ in range(limit):
+            chosen = sample(logits[:, -1], temperature, generator)
+            for row, token, going in zip(generated, chosen.tolist(), live.tolist(), strict=True):
+                row.extend(token if going else [])
+            live = live & ~self.ends(chosen, state)
+            if not live.any():
+                break
+            logits, state = self.step_live(chosen, state, live)
+        return generated, state
+
+    def ends(self, chosen: Tensor, state: ThRetNetState) -> Tensor:
+        """[B]: whether the token [B,1] is its row's final EOR."""
+        return (chosen[:, 0] == self.config.eor) & (state.eors == MAX_CONSUMED_EORS)
+
+    def step_live(
+        self, tokens: Tensor, state: ThRetNetState, live: Tensor
+    ) -> tuple[Tensor, ThRetNetState]:
+        """`step` for the rows that are `live` [B]. The others keep their state."""
+        regions = self.rows.regions(tokens, state.eors * live)
+        regions = regions.masked_fill(~live[:, None], NO_REGION)
+        return self.advance(tokens, regions, state, "recurrent", self.rows.by_regions())
+
+    def advance(
+        self,
+        tokens: Tensor,
+        regions: Tensor,
+        state: ThRetNetState,
+        form: str,
+        order: Sequence[Cell],
+    ) -> tuple[Tensor, ThRetNetState]:
+        """Consume checked tokens [B,T], running the cells in `order`."""
+        with torch.autocast(tokens.device.type, enabled=False):
+            logits, written = self.run(tokens, regions, state, form, order)
+        consumed = regions != NO_REGION
+        eors = state.eors + (consumed & (tokens == self.config.eor)).sum(1)
+        return logits, ThRetNetState(
+            state.clock + consumed.sum(1), eors, {**state.banks, **written}
+        )
+
+    def run(
+        self,
+        tokens: Tensor,
+        regions: Tensor,
+        state: ThRetNetState,
+        form: str,
+        order: Sequence[Cell],
+    ) -> tuple[Tensor, Banks]:
+        """The logits, and the banks that were written."""
+        positions = self.rows.positions(regions, state.clock)
+        spans, streams = {}, {}
+        for region in Region:
+            columns, valid = self.rows.columns(regions == region)
+            if columns.numel():
+                clock = positions.gather(1, columns)
+                span = spans[region] = Span(clock, valid, self.kernels.turn(clock))
+                for branch in _BRANCHES_OF[region]:
+                    streams[branch] = self.embed(branch, tokens.gather(1, columns), span.positions)
+
+        memory = [self.layer_banks(state, layer) for layer in range(LAYERS)]
+        for region, layer in order:
+            for branch in _BRANCHES_OF[region] if region in spans else ():
+                streams[branch], memory[layer][branch] = self.layers[layer](
+                    branch, form, streams[branch], spans[region], memory[layer]
+                )
+
+        logits = self.head.weight.new_zeros(*tokens.shape, self.config.vocab)
+        for region, span in spans.items():
+            branch = self.decoded_branch(region)
+            logits[regions == region] = self.decode(branch, streams[branch][span.valid])
+        return logits, {branch: stacked([banks[branch] for banks in memory]) for branch in streams}
+
+    def layer_banks(self, state: ThRetNetState, layer: int) -> dict[str, Bank]:
+        return {name: Bank(b.state[layer], b.count[layer]) for name, b in state.banks.items()}
+
+    def decoded_branch(self, region: Region) -> str:
+        return DECODED_BRANCH[region]
+
+    def shock(self, site: Group, branch: str, x: Tensor) -> Tensor:
+        shock = site[BRANCHES[branch].phase]
+        return self.kernels.shock(x, shock.offset, shock.scale)
+
+    def embed(self, branch: str, tokens: Tensor, positions: Tensor) -> Tensor:
+        e = F.embedding(tokens, self.embedding.weight)
+        return e + self.class_vector(branch, self.shock(self.vocab_in, branch, e), positions)
+
+    def class_vector(self, branch: str, x: Tensor, positions: Tensor) -> Tensor:
+        phase = BRANCHES[branch].phase
+        vector, _ = self.kernels.class_phase(
+            x, positions, self.classifier.weight, self.class_table[phase], PHASE_DIRECTIONS[phase]
+        )
+        return vector.to(x.dtype)
+
+    def decode(self, branch: str, x: Tensor) -> Tensor:
+        normed = self.kernels.layer_norm(x, self.final_norm.weight, self.final_norm.bias)
+        return F.linear(self.shock(self.vocab_out, branch, normed), self.head.weight)
+
+
+_BRANCHES_OF = {
+    region: [name for name, branch in BRANCHES.items() if branch.region == region]
+    for region in Region
+}
+
+
+def stacked(layers: Sequence[Bank]) -> Bank:
+    return Bank(*(torch.stack(part) for part in zip(*layers, strict=True)))

@@ -1,0 +1,130 @@
+"""Normalised RetNet retention, in its parallel and its recurrent form.
+
+q and k are [B,8,T,32], and v and the reads [B,8,T,48]. `valid` [B,T] marks each row's real tokens,
+which come before its padding.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from impls.reference.layers import rms_norm, widened
+from spec.thretnet import geometry
+from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def widening(method: Callable[P, R]) -> Callable[P, R]:
+    """Compute in at least float32: bfloat16 would round the decay to 1 from head 4 on."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> R:
+        wide: Any = [widened(arg) if isinstance(arg, Tensor) else arg for arg in args]
+        return method(*wide, **kwargs)
+
+    return call
+
+
+class Bank(NamedTuple):
+    """A memory bank. A model's state stacks those of its layers along a first axis."""
+
+    state: Tensor  # [B,8,32,48]: the decayed sum of k vᵀ, over the root of the count
+    count: Tensor  # [B,8]: the decayed count of the tokens written
+
+    @classmethod
+    def empty(cls, *leading: int, like: Tensor) -> Self:
+        count = like.new_zeros(*leading, HEADS, dtype=torch.promote_types(like.dtype, torch.float))
+        return cls(count.new_zeros(*count.shape, KEY_WIDTH, VALUE_WIDTH), count)
+
+    @property
+    def written(self) -> Tensor:
+        """[B]: whether any token has been written."""
+        return self.count[..., 0] > 0
+
+
+class Retention:
+    decays: tuple[float, ...] = geometry.DECAYS
+    mass_range = geometry.SCORE_MASS_RANGE
+    rms_epsilon = geometry.RMS_EPSILON
+
+    def fade(self, age: Tensor, like: Tensor) -> Tensor:
+        """γ^age, or 0 where age is negative. The heads broadcast along the last axis but two."""
+        return like.new_tensor(self.decays)[:, None, None] ** age.clamp(min=0) * (age >= 0)
+
+    def decay_mask(self, q: Tensor) -> Tensor:
+        """[8,T,T]: what is left of token j at token t."""
+        time = torch.arange(q.shape[2], device=q.device)
+        return self.fade(time[:, None] - time, q)
+
+    def scores(self, q: Tensor, k: Tensor, mask: Tensor) -> Tensor:
+        return q @ k.mT * mask
+
+    def normalised(self, mask: Tensor) -> Tensor:
+        return mask / mask.sum(-1, keepdim=True).sqrt()
+
+    def score_mass(self, scores: Tensor) -> Tensor:
+        return scores.detach().abs().sum(-1, keepdim=True).clamp(*self.mass_range)
+
+    @widening
+    def decayed_sum(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return self.scores(q, k, self.decay_mask(q)) @ v
+
+    @widening
+    def parallel_retention(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        scores = self.scores(q, k, self.normalised(self.decay_mask(q)))
+        return scores @ v / self.score_mass(scores)
+
+    @widening
+    def parallel_bank(self, k: Tensor, v: Tensor, *, valid: Tensor) -> Bank:
+        """What the tokens leave in a bank that was empty."""
+        age = valid.sum(1, keepdim=True) - 1 - torch.arange(k.shape[2], device=k.device)
+        left = self.fade(age[:, None, :, None], k)
+        count = left.sum(2, keepdim=True)
+        # A count is 0 or at least 1.
+        return Bank((k * left).mT @ v / count.clamp(min=1).sqrt(), count[..., 0, 0])
+
+    def write(self, bank: Bank, k: Tensor, v: Tensor) -> Bank:
+        """Add one token, k [B,8,32] and v [B,8,48]."""
+        decay = k.new_tensor(self.decays)
+        count = decay * bank.count + 1
+        kept = (decay * bank.count.sqrt())[..., None, None] * bank.state
+        return Bank((kept + k[..., None] * v[..., None, :]) / count.sqrt()[..., None, None], count)
+
+    def hold(self, bank: Bank, written: Bank, valid: Tensor) -> Bank:
+        """`written` in the rows that are `valid` [B], and `bank` in the others."""
+        return Bank(
+            torch.where(valid[:, None, None, None], written.state, bank.state),
+            torch.where(valid[:, None], written.count, bank.count),
+        )
+
+    @widening
+    def recurrent_retention(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        state: Tensor,
+        count: Tensor,
+        *,
+        valid: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The reads, and the state and count after the last token."""
+        bank, reads = Bank(state, count), []
+        for t in range(q.shape[2]):
+            written = self.write(bank, k[:, :, t], v[:, :, t])
+            reads.append(q[:, :, t, None] @ written.state)
+            bank = written if valid is None else self.hold(bank, written, valid[:, t])
+        return torch.cat(reads, 2), *bank
+
+    @widening
+    def frozen_read(self, q: Tensor, state: Tensor) -> Tensor:
+        return q @ state
+
+    @widening
+    def head_norm(self, read: Tensor) -> Tensor:
+        return rms_norm(read, self.rms_epsilon)
