@@ -1,0 +1,53 @@
+"""What a wrapper establishes about its tensors before compiled code reads their memory."""
+
+import torch
+from torch import Tensor
+
+_COMPUTE_DTYPES = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.float32: torch.float32,
+    torch.float64: torch.float64,
+}
+
+
+def compute_dtype(name: str, tensor: Tensor) -> torch.dtype:
+    """The dtype that arithmetic on `tensor` uses: float32 for the 16-bit floats."""
+    if tensor.dtype not in _COMPUTE_DTYPES:
+        raise TypeError(f"{name} must be a float tensor, but is {tensor.dtype}")
+    return _COMPUTE_DTYPES[tensor.dtype]
+
+
+def check_shapes(**tensors: tuple[Tensor | None, str]) -> dict[str, int]:
+    """Check `name=(tensor, "B T D")` pairs against each other, and return the size of each axis.
+
+    The tensors must be floats on the CPU that share a compute dtype. None is skipped.
+    """
+    sizes: dict[str, int] = {}
+    dtype = None
+    for name, (tensor, layout) in tensors.items():
+        if tensor is None:
+            continue
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a tensor, but is a {type(tensor).__name__}")
+        if not tensor.is_cpu:
+            raise NotImplementedError(
+                f"{name} is on {tensor.device}, but the compiled implementation runs on the CPU "
+                "only; the reference runs on any device"
+            )
+        dtype = dtype or compute_dtype(name, tensor)
+        if compute_dtype(name, tensor) != dtype:
+            raise TypeError(f"{name} is {tensor.dtype}, but the inputs before it use {dtype}")
+        axes, shape = layout.split(), tensor.shape
+        if len(axes) != len(shape) or any(
+            sizes.setdefault(axis, size) != size for axis, size in zip(axes, shape, strict=True)
+        ):
+            wanted = ", ".join(f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in axes)
+            raise ValueError(f"{name} has shape {list(shape)}, not [{wanted}]")
+    return sizes
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in tensors
+    )

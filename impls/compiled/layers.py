@@ -1,0 +1,133 @@
+"""Differentiable native layers for every architecture. Tensors off the CPU go to torch."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from impls.compiled.native import Library
+from impls.compiled.operators import Operator
+from impls.reference import layers as eager
+
+__all__ = ["Linear", "RMSNorm", "SwiGLU", "linear", "rms_norm", "silu_gate", "use_native_layers"]
+
+LIBRARY = Library(Path(__file__).with_name("layers.cpp"))
+ROWS_PER_SUM = 64  # a sum over rows is taken in fixed groups, whatever the number of threads
+
+
+def row_count(x: Tensor) -> int:
+    return math.prod(x.shape[:-1])
+
+
+def _require_shape(name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> None:
+    if tensor is not None and tensor.shape != shape:
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, not {list(shape)}")
+
+
+def _linear_forward(
+    x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
+) -> list[Tensor]:
+    outputs, inputs = weight.shape
+    shape = (*x.shape[:-1], outputs)
+    _require_shape("x", x, (*shape[:-1], inputs))
+    _require_shape("bias", bias, (outputs,))
+    _require_shape("residual", residual, shape)
+    out = x.new_empty(shape)
+    LIBRARY.call("linear_forward", x, weight, bias, residual, out, row_count(x), inputs, outputs)
+    return [out]
+
+
+def _linear_backward(
+    d_outputs: list[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
+) -> list[Tensor]:
+    (d_out,), (outputs, inputs), rows = d_outputs, weight.shape, row_count(x)
+    gradients = [torch.empty_like(x), torch.empty_like(weight)]
+    LIBRARY.call("linear_backward", d_out, x, weight, *gradients, rows, inputs, outputs)
+    if bias is not None:
+        gradients.append(d_out.view(rows, outputs).sum(0))
+    if residual is not None:
+        gradients.append(d_out.clone())
+    return gradients
+
+
+def _rms_norm_forward(x: Tensor, gain: Tensor | None, eps: float) -> list[Tensor]:
+    _require_shape("gain", gain, (x.shape[-1],))
+    out = torch.empty_like(x)
+    LIBRARY.call("rms_norm_forward", x, gain, out, row_count(x), x.shape[-1], eps)
+    return [out]
+
+
+def _rms_norm_backward(
+    d_outputs: list[Tensor], x: Tensor, gain: Tensor | None, eps: float
+) -> list[Tensor]:
+    rows, width = row_count(x), x.shape[-1]
+    d_x, d_gain = torch.empty_like(x), x.new_zeros(-(-rows // ROWS_PER_SUM), width)
+    LIBRARY.call(
+        "rms_norm_backward", *d_outputs, x, gain, d_x, d_gain, rows, width, ROWS_PER_SUM, eps
+    )
+    return [d_x] if gain is None else [d_x, d_gain.sum(0)]
+
+
+def _silu_gate_forward(gate: Tensor, x: Tensor) -> list[Tensor]:
+    _require_shape("x", x, gate.shape)
+    out = torch.empty_like(x)
+    LIBRARY.call("silu_gate_forward", gate, x, out, x.numel())
+    return [out]
+
+
+def _silu_gate_backward(d_outputs: list[Tensor], gate: Tensor, x: Tensor) -> list[Tensor]:
+    gradients = [torch.empty_like(gate), torch.empty_like(x)]
+    LIBRARY.call("silu_gate_backward", *d_outputs, gate, x, *gradients, x.numel())
+    return gradients
+
+
+_linear = Operator("linear", _linear_forward, _linear_backward)
+_rms_norm = Operator("rms_norm", _rms_norm_forward, _rms_norm_backward)
+_silu_gate = Operator("silu_gate", _silu_gate_forward, _silu_gate_backward)
+
+
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
+) -> Tensor:
+    """x [..., inputs] weightᵀ + bias + residual, for any number of rows."""
+    # Widening a 16-bit weight at each call would cost more than the product.
+    if not x.is_cpu or weight.element_size() < 4:
+        out = F.linear(x, weight, bias)
+        return out if residual is None else out + residual
+    return _linear(x, weight, bias, residual)[0]
+
+
+def rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
+    """x / sqrt(mean(x²) + eps) over the last axis, times `gain`."""
+    if not x.is_cpu:
+        return eager.rms_norm(x, eps) if gain is None else eager.rms_norm(x, eps) * gain
+    return _rms_norm(x, gain, float(eps))[0].to(x.dtype)
+
+
+def silu_gate(gate: Tensor, x: Tensor) -> Tensor:
+    """silu(gate) · x, for tensors of one shape."""
+    return _silu_gate(gate, x)[0].to(x.dtype) if x.is_cpu else F.silu(gate) * x
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class RMSNorm(eager.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.w, self.eps)
+
+
+class SwiGLU(eager.SwiGLU):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.wo(silu_gate(self.w1(x), self.w2(x)))
+
+
+def use_native_layers(model: nn.Module) -> None:
+    """Turn each eager layer in `model` into its subclass here. Parameters and names stay."""
+    native: dict[type, type] = {nn.Linear: Linear, eager.RMSNorm: RMSNorm, eager.SwiGLU: SwiGLU}
+    for module in model.modules():
+        module.__class__ = native.get(type(module), type(module))
