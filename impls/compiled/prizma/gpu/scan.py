@@ -30,6 +30,7 @@ def fused_scan(
     alpha = torch.ones_like(write) if alpha is None else alpha
     given = (q, k, v, write, erase, alpha, state)
     dtype = _check(given)
+    _check_device(q)
     inputs = [tensor.to(dtype).contiguous() for tensor in given]
     if needs_gradient(*inputs):
         out, last = _Scan.apply(error_gated, *inputs)
@@ -50,11 +51,14 @@ def _check(tensors: tuple[Tensor, ...]) -> torch.dtype:
             raise TypeError(f"{value.name} is {tensor.dtype}, but q is {q.dtype}")
     if empty := [axis for axis, size in sizes.items() if size == 0]:
         raise ValueError(f"every axis needs at least one element, but {empty[0]} has none")
+    return compute_dtype("q", q)
+
+
+def _check_device(q: Tensor) -> None:
     if not (q.is_cuda or triton.knobs.runtime.interpret):
         raise NotImplementedError(
             f"q is on {q.device}; the Triton scan needs CUDA tensors, or TRITON_INTERPRET=1"
         )
-    return compute_dtype("q", q)
 
 
 def checkpoint_interval(length: int) -> int:

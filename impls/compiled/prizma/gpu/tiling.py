@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import triton
 
 _LARGEST_TILE = 2**20  # Triton's limit on the elements of a tensor
-_CELLS_PER_WARP = 512
+CELLS_PER_WARP = 512
+INTERPRETER_CELLS = 2**16
 _MOST_WARPS = 16
 _MOST_ROW_BLOCKS = 8  # the backward pass keeps one copy of d_q and d_k for each
 
@@ -37,10 +38,10 @@ class Tiling:
         return triton.cdiv(heads, self.heads), triton.cdiv(values, self.rows)
 
     def options(self) -> dict[str, int]:
-        warps = min(max(self.cells // _CELLS_PER_WARP, 1), _MOST_WARPS)
+        warps = min(max(self.cells // CELLS_PER_WARP, 1), _MOST_WARPS)
         return {"HEADS": self.heads, "ROWS": self.rows, "KEYS": self.keys, "num_warps": warps}
 
 
 def preferred_cells() -> int:
     """A GPU wants many programs of one warp. The interpreter runs them in turn, so it wants few."""
-    return 2**16 if triton.knobs.runtime.interpret else _CELLS_PER_WARP
+    return INTERPRETER_CELLS if triton.knobs.runtime.interpret else CELLS_PER_WARP

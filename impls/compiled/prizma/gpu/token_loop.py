@@ -10,6 +10,10 @@ The interpreter spends a millisecond on each call of a jit function, and `tl.sum
 loops call no helper, and reduce with the combiner that `tl.sum` itself passes on.
 """
 
+# Triton reads a kernel's annotations itself, and its arguments have no Python types.
+# ruff: noqa: ANN001, ANN201, ANN202
+# mypy: ignore-errors
+
 import triton
 import triton.language as tl
 from triton.language.standard import _sum_combine as add
@@ -40,15 +44,17 @@ def forward(
     K: tl.constexpr, V: tl.constexpr, ERROR_GATED: tl.constexpr,
     HEADS: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
 ):  # fmt: skip
-    cells, keys, rows, gates, is_cell, is_key, is_row, is_head = _tile(
+    heads, length, interval = heads.to(tl.int64), length.to(tl.int64), interval.to(tl.int64)
+    cells, first_keys, first_rows, first_gates, is_cell, is_key, is_row, is_head = _tile(
         heads, length, K, V, HEADS, ROWS, KEYS
     )
     memory = tl.load(state + cells, is_cell, 0.0)
-    for start in range(0, length, interval):
+    for segment in range(tl.cdiv(length, interval)):
         if checkpoints is not None:
-            segment = tl.cast(start // interval, tl.int64)
             tl.store(checkpoints + segment * heads * V * K + cells, memory, is_cell)
-        for _ in tl.range(tl.minimum(interval, length - start), num_stages=LOADS_IN_FLIGHT):
+        start = segment * interval
+        for t in tl.range(start, tl.minimum(start + interval, length), num_stages=LOADS_IN_FLIGHT):
+            keys, rows, gates = first_keys + t * K, first_rows + t * V, first_gates + t
             read = tl.reduce(memory * tl.load(q + keys, is_key, 0.0), 2, add, keep_dims=True)
             tl.store(out + rows, read, is_row)
             k_t, v_t = tl.load(k + keys, is_key, 0.0), tl.load(v + rows, is_row, 0.0)
@@ -61,7 +67,6 @@ def forward(
                 surprise = tl.sqrt(tl.reduce(error * error, 1, add, keep_dims=True))
                 update *= 2 / (1 + tl.exp(-2 * surprise))  # 1 + tanh
             memory += update * k_t
-            keys, rows, gates = keys + K, rows + V, gates + 1
     tl.store(last + cells, memory, is_cell)
 
 
@@ -82,6 +87,7 @@ def backward(
 
     Undoing the writes would need no history, but dividing by α doubles the error at each token.
     """
+    heads, length, interval = heads.to(tl.int64), length.to(tl.int64), interval.to(tl.int64)
     cells, first_keys, first_rows, first_gates, is_cell, is_key, is_row, is_head = _tile(
         heads, length, K, V, HEADS, ROWS, KEYS
     )
@@ -90,19 +96,20 @@ def backward(
     d_k += block * heads * length * K
     TILE: tl.constexpr = HEADS * ROWS * KEYS
     history += (block * tl.num_programs(0) + tl.program_id(0)) * interval * TILE
-    slots = tl.arange(0, TILE).reshape(HEADS, ROWS, KEYS).to(tl.int64)
+    lanes = tl.arange(0, HEADS)[:, None, None] * ROWS + tl.arange(0, ROWS)[None, :, None]
+    first_slots = lanes * KEYS + tl.arange(0, KEYS)[None, None, :]
 
     d_memory = tl.load(d_last + cells, is_cell, 0.0)
-    segments = tl.cdiv(length, interval).to(tl.int64)
+    segments = tl.cdiv(length, interval)
     for done in range(segments):
         segment = segments - 1 - done
         start = segment * interval
-        count = tl.minimum(interval, length - start).to(tl.int32)
-        keys, rows, gates = first_keys + start * K, first_rows + start * V, first_gates + start
-        slot = history + slots
+        end = tl.minimum(start + interval, length)
+        slots = first_slots - start * TILE  # token t uses slots + t · TILE
         memory = tl.load(checkpoints + segment * heads * V * K + cells, is_cell, 0.0)
-        for _ in tl.range(count, num_stages=LOADS_IN_FLIGHT):
-            tl.store(slot, memory)
+        for t in tl.range(start, end, num_stages=LOADS_IN_FLIGHT):
+            keys, rows, gates = first_keys + t * K, first_rows + t * V, first_gates + t
+            tl.store(history + (slots + t * TILE), memory)
             k_t, v_t = tl.load(k + keys, is_key, 0.0), tl.load(v + rows, is_row, 0.0)
             memory *= tl.load(alpha + gates, is_head, 0.0)
             predicted = tl.reduce(memory * k_t, 2, add, keep_dims=True)
@@ -113,12 +120,12 @@ def backward(
                 surprise = tl.sqrt(tl.reduce(error * error, 1, add, keep_dims=True))
                 update *= 2 / (1 + tl.exp(-2 * surprise))
             memory += update * k_t
-            keys, rows, gates, slot = keys + K, rows + V, gates + 1, slot + TILE
         tl.debug_barrier()  # a thread may read what another one stored
 
-        for _ in tl.range(count, num_stages=LOADS_IN_FLIGHT):
-            keys, rows, gates, slot = keys - K, rows - V, gates - 1, slot + -TILE
-            before = tl.load(slot)
+        # Loading ahead here would stage whole tiles, and a wide one overflows shared memory.
+        for t in range(end - 1, start - 1, -1):
+            keys, rows, gates = first_keys + t * K, first_rows + t * V, first_gates + t
+            before = tl.load(history + (slots + t * TILE))
             k_t, v_t = tl.load(k + keys, is_key, 0.0), tl.load(v + rows, is_row, 0.0)
             write_t = tl.load(write + gates, is_head, 0.0)
             erase_t = tl.load(erase + gates, is_head, 0.0)
