@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -79,7 +79,7 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
 
     architecture: ClassVar[str]
     config_type: ClassVar[type[BaseModel]]
-    weight_layout: ClassVar[Callable[[Any], Mapping[str, TensorSpec]]]
+    weight_layout: ClassVar["staticmethod[[Any], Mapping[str, TensorSpec]]"]
 
     def __init__(self, config: ConfigT) -> None:
         super().__init__()
