@@ -1,0 +1,76 @@
+"""Faults in the causal convolution."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from impls.catalog import Operations, entry
+from impls.mutants.prizma.tools import Call, offer, rounded, with_gradient
+
+
+def _with_history(history: Callable[[Call], Tensor]) -> Operations:
+    """The activations are right, and only the returned history is not."""
+    return offer("causal_conv", lambda c: (c.run()[0], history(c)))
+
+
+@entry("prizma.conv.output")
+def conv_taps_reversed() -> Operations:
+    """The first tap meets the current token, as in a true convolution."""
+    return offer("causal_conv", lambda c: c.run(weight=c.weight.flip(-1)))
+
+
+@entry("prizma.conv.output")
+def conv_looks_ahead() -> Operations:
+    """The activations are taken one token late, so each sees the next input."""
+
+    def convolve(c: Call) -> tuple[Tensor, Tensor]:
+        late = c.run(x=torch.cat([c.x, c.x[:, -1:]], dim=1))[0][:, 1:]
+        return late, c.run()[1]
+
+    return offer("causal_conv", convolve)
+
+
+@entry("prizma.conv.output")
+def conv_limited_to_four_taps() -> Operations:
+    """Only the newest four taps are applied."""
+    return offer(
+        "causal_conv",
+        lambda c: c.run(weight=c.weight * (torch.arange(c.weight.shape[-1]).flip(0) < 4)),
+    )
+
+
+@entry("prizma.conv.output")
+def conv_weights_in_float16() -> Operations:
+    """The taps are rounded to float16."""
+    return offer("causal_conv", lambda c: c.run(weight=rounded(c.weight)))
+
+
+@entry("prizma.conv.split")
+def conv_history_only_in_steps() -> Operations:
+    """Calls of more than one token pad with zeros instead of the history."""
+    return offer("causal_conv", lambda c: c.run(history=c.history * (c.x.shape[1] == 1)))
+
+
+@entry("prizma.conv.history", "prizma.conv.split")
+def conv_short_piece_drops_history() -> Operations:
+    """After a piece shorter than the history, yet not a step, zeros fill the older rows."""
+    return _with_history(lambda c: c.run(history=c.history * (c.x.shape[1] == 1))[1])
+
+
+@entry("prizma.conv.history")
+def conv_single_tap_keeps_everything() -> Operations:
+    """With one tap, the slice [−0:] keeps every input as history."""
+    return _with_history(lambda c: torch.cat([c.history, c.x], dim=1)[:, -c.history.shape[1] :])
+
+
+@entry("prizma.conv.gradients")
+def conv_history_gradient_reversed() -> Operations:
+    """The gradient of the returned history goes to the wrong slots."""
+    return _with_history(lambda c: with_gradient(c.run()[1], lambda gradient: gradient.flip(1)))
+
+
+@entry("prizma.conv.gradients")
+def conv_history_gradient_misses_old_rows() -> Operations:
+    """Old rows that survive a short piece get no gradient from the returned history."""
+    return _with_history(lambda c: c.run(history=c.history.detach())[1])

@@ -1,0 +1,64 @@
+"""Faults only in the delta scan's backward pass."""
+
+import torch
+
+from impls.catalog import Operations, entry
+from impls.mutants.prizma.tools import Call, Scanned, offer, rounded, with_gradient
+
+
+@entry("prizma.delta-scan.gradients")
+def decay_gets_no_gradient() -> Operations:
+    """The backward pass leaves out the decay."""
+    return offer("delta_scan", lambda c: c.run(alpha=c.alpha.detach()))
+
+
+@entry("prizma.delta-scan.gradients")
+def decay_gradient_of_logarithm() -> Operations:
+    """The decay gets the gradient of its logarithm, which is right only where it is 1."""
+    return offer(
+        "delta_scan", lambda c: c.run(alpha=with_gradient(c.alpha, lambda g: g * c.alpha.detach()))
+    )
+
+
+@entry("prizma.delta-scan.gradients")
+def initial_state_gets_no_gradient() -> Operations:
+    """The backward pass stops short of the initial state."""
+    return offer("delta_scan", lambda c: c.run(state=c.state.detach()))
+
+
+@entry("prizma.delta-scan.gradients")
+def final_state_gradient_ignored() -> Operations:
+    """The backward pass ignores a loss on the returned state."""
+
+    def scan(c: Call) -> Scanned:
+        out, state = c.run()
+        return out, with_gradient(state, torch.zeros_like)
+
+    return offer("delta_scan", scan)
+
+
+@entry("prizma.delta-scan.gradients")
+def gradient_stops_between_chunks() -> Operations:
+    """No gradient crosses from one chunk of 64 to the one before it."""
+
+    def scan(c: Call) -> Scanned:
+        return c.in_chunks(
+            64,
+            lambda part: part.run(state=c.state if part.state is c.state else part.state.detach()),
+        )
+
+    return offer("delta_scan", scan)
+
+
+@entry("prizma.delta-scan.gradients")
+def key_gradient_in_bfloat16() -> Operations:
+    """The keys' gradient is stored in bfloat16."""
+    return offer(
+        "delta_scan", lambda c: c.run(k=with_gradient(c.k, lambda g: rounded(g, torch.bfloat16)))
+    )
+
+
+@entry("prizma.delta-scan.gradients")
+def closed_gate_gets_no_gradient() -> Operations:
+    """The backward pass skips tokens whose write gate is 0, so that gate can never open."""
+    return offer("delta_scan", lambda c: c.run(beta=c.beta * (c.beta != 0)))

@@ -1,0 +1,1 @@
+"""Right implementations of Prizma-Seq that round differently from `reference`."""
