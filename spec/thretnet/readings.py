@@ -89,6 +89,11 @@ GREEDY = Reading(
     choice="The argmax. Every token but the final EOR is consumed, and a finished row stays still.",
     reason="A greedy choice can be graded exactly, and sampling can be built on `step`.",
 )
+STATE_REUSE = Reading(
+    point="Whether a step may alter the state that it is given",
+    choice="Only if it returns that same object. Otherwise the old state can be continued again.",
+    reason="A saved prefix that changes unannounced corrupts every later use of it.",
+)
 
 READINGS = (
     SECOND_EOR,
@@ -107,6 +112,7 @@ READINGS = (
     AFFINE_TERMS,
     INITIALISATION,
     GREEDY,
+    STATE_REUSE,
 )
 
 ERRATA = (

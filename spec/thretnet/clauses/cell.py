@@ -28,6 +28,22 @@ CLAUSES = (
         "other branch's.",
         CELL,
     ),
+    HEADS.stated(
+        "cell.written-pair",
+        "A token's key is its key butterfly's output, and its value is its value butterfly's "
+        "output after the lifts, each cut into 8 heads.",
+        CELL,
+    ),
+    RETENTION.stated(
+        "cell.own-norm",
+        "Each head of each bank's read is normalised on its own: scaling one changes nothing.",
+        CELL,
+    ),
+    RETENTION.stated(
+        "cell.output-butterfly",
+        "The output butterfly is the memory's last step, after the reductions.",
+        CELL,
+    ),
     LAYER.stated(
         "cell.phase-weights",
         "A cell uses the four shocks and the meta query of its own phase, and not the other's.",
@@ -70,4 +86,5 @@ CLAUSES = (
         CELL,
         of=None,
     ),
+    *LAYER.purity("cell", CELL),
 )

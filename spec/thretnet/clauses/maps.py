@@ -131,4 +131,10 @@ CLAUSES = (
         op.CLASS_PHASE,
         of=readings.CLASS_PHASE,
     ),
+    *REGIONS.purity("regions", op.REGIONS),
+    *LAYER.purity("shock", op.SHOCK),
+    *BUTTERFLIES.purity("butterfly", op.BUTTERFLY),
+    *BUTTERFLIES.purity("lift", op.LIFT),
+    *BUTTERFLIES.purity("reduction", op.REDUCTION),
+    *CLASSES.purity("class-phase", op.CLASS_PHASE),
 )

@@ -116,4 +116,10 @@ CLAUSES = (
         op.SELECT_BANKS,
         of=readings.META,
     ),
+    *RETENTION.purity("decayed-sum", op.DECAYED_SUM),
+    *RETENTION.purity("parallel", op.PARALLEL_RETENTION),
+    *RETENTION.purity("recurrent", op.RECURRENT_RETENTION),
+    *RETENTION.purity("frozen", op.FROZEN_READ),
+    *RETENTION.purity("head-norm", op.HEAD_NORM),
+    *RETENTION.purity("selection", op.SELECT_BANKS),
 )

@@ -37,8 +37,8 @@ CLAUSES = (
     ),
     RETENTION.stated(
         "model.distinct-forms",
-        "The parallel and recurrent logits differ where the head norm's epsilon matters, and agree "
-        "where it does not.",
+        "The parallel, recurrent and cached logits differ where the head norm's epsilon matters, "
+        "and agree where it does not.",
         MODEL,
     ),
     RETENTION.stated(
@@ -56,6 +56,19 @@ CLAUSES = (
     RETENTION.derived(
         "model.requests",
         "A request's logits depend on its own state alone, however requests are interleaved.",
+        MODEL,
+        needs_weights=False,
+    ),
+    RETENTION.reading(
+        "model.state-reuse",
+        "A state can be continued twice, and neither continuation disturbs the other.",
+        MODEL,
+        of=readings.STATE_REUSE,
+        needs_weights=False,
+    ),
+    RETENTION.derived(
+        "model.inputs-unchanged",
+        "No call changes the tokens or the weights that it was given.",
         MODEL,
         needs_weights=False,
     ),
@@ -99,6 +112,17 @@ CLAUSES = (
         "model.clock",
         "One clock runs on across the regions: a token's position does not depend on where its "
         "region began.",
+        MODEL,
+    ),
+    CLASSES.stated(
+        "model.class-phase-once",
+        "Class-phase attention comes once, before layer zero: a layer that acts alone has the same "
+        "effect at any depth.",
+        MODEL,
+    ),
+    CLASSES.stated(
+        "model.phase-directions",
+        "The phases have distinct directions, so they differ even when their weights are equal.",
         MODEL,
     ),
     CLASSES.stated(
