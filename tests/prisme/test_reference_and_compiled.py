@@ -24,7 +24,7 @@ CONFIG = small_config()
 TOKENS = draw_tokens(CONFIG, 3, 11)
 
 
-@pytest.fixture(scope="module", params=["reference"])
+@pytest.fixture(scope="module", params=["reference", "compiled"])
 def operations(request):
     return importlib.import_module(f"impls.{request.param}.prisme.adapter").OPERATIONS
 

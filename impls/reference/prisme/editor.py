@@ -8,6 +8,8 @@ from impls.reference.prisme import catalog
 from impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, attend, causal_mask
 from spec.prisme.config import BUDGET_CAP, CLIP_EPSILON, EDITOR_BLOCKS, SLOTS, PrismeConfig
 
+Snapshot = tuple[Tensor, Tensor]  # the keys and values of the 16 slots
+
 
 class CrossAttention(nn.Module):
     """The bank is already in the workspace's width, so only queries and outputs are projected."""
@@ -59,9 +61,19 @@ class Editor(nn.Module):
         self, slots: Tensor, keys: Tensor, values: Tensor, actions: Tensor, step: int
     ) -> Tensor:
         """The slots [B,T,16,w] after `actions` [B,T]. They belong to the bank's last T rows."""
+        visible = self.visible(slots.shape[1], keys.shape[1], slots.device)
+        return self.edit(slots, Cache(keys, values), visible, actions, step)
+
+    def visible(self, length: int, banked: int, device: torch.device) -> Tensor:
+        """[T,N]: the rows of the bank that each position may read."""
+        return causal_mask(length, banked, device)
+
+    def edit(
+        self, slots: Tensor, bank: Cache, visible: Tensor, actions: Tensor, step: int
+    ) -> Tensor:
         old = slots.take_along_dim(catalog.members(actions)[..., None], dim=-2)  # [B,T,2,w]
         x = old + self.ctx_proj(self.context(actions, step).to(old.dtype))[..., None, :]
-        proposed = self.propose(x, slots, Cache(keys, values))
+        proposed = self.propose(x, slots, bank, visible)
         return self.scatter(slots, self.write(old, proposed), actions)
 
     def context(self, actions: Tensor, step: int) -> Tensor:
@@ -70,24 +82,21 @@ class Editor(nn.Module):
         progress = size.new_tensor([step, self.config.max_budget - step]) / BUDGET_CAP
         return torch.cat((progress.expand(*size.shape, 2), size[..., None]), -1)
 
-    def propose(self, x: Tensor, slots: Tensor, bank: Cache) -> Tensor:
+    def propose(self, x: Tensor, slots: Tensor, bank: Cache, visible: Tensor) -> Tensor:
         snapshot = self.snapshot(slots)
         for _ in range(EDITOR_BLOCKS):
-            x = self.block(x, bank, snapshot)
+            x = self.block(x, bank, visible, snapshot)
         return x
 
-    def snapshot(self, slots: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys and values of the slots as they are before the write."""
+    def snapshot(self, slots: Tensor) -> Snapshot:
+        """From the slots as they are before the write, without the context term."""
         normed = self.slot_norm(slots)
         return self.slot_attn.k_proj(normed), self.slot_attn.v_proj(normed)
 
-    def block(self, x: Tensor, bank: Cache, snapshot: tuple[Tensor, Tensor]) -> Tensor:
-        x = x + self.cross_attn(self.cross_norm(x), bank, self.visible(x, bank))
+    def block(self, x: Tensor, bank: Cache, visible: Tensor, snapshot: Snapshot) -> Tensor:
+        x = x + self.cross_attn(self.cross_norm(x), bank, visible)
         x = x + self.slot_attn(self.slot_norm(x), *snapshot)
         return x + self.mlp(self.mlp_norm(x))
-
-    def visible(self, x: Tensor, bank: Cache) -> Tensor:
-        return causal_mask(x.shape[1], bank.length, x.device)
 
     def write(self, old: Tensor, proposed: Tensor) -> Tensor:
         return old + self.strength(old, proposed) * self.clipped(proposed - old)

@@ -1,0 +1,31 @@
+"""The building blocks as differentiable native operators, for where no fused kernel applies."""
+
+from torch import Tensor, nn
+
+from impls.compiled.layers import linear, rms_norm, silu_gate
+from impls.reference.prisme import layers as eager
+
+
+class Dense(eager.Dense):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Norm(eager.Norm):
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x, self.weight, self.eps)
+
+
+class Mlp(eager.Mlp):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down_proj(silu_gate(self.gate_proj(x), self.up_proj(x)))
+
+
+class NativeLayers(nn.Module):
+    """A mixin that turns a part's eager building blocks into those above."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        native: dict[type, type] = {eager.Dense: Dense, eager.Norm: Norm, eager.Mlp: Mlp}
+        for module in self.modules():
+            module.__class__ = native.get(type(module), type(module))
