@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from impls.compiled.native import is_shapes_only
+
 _COMPUTE_DTYPES = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
@@ -51,3 +53,12 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(
         tensor is not None and tensor.requires_grad for tensor in tensors
     )
+
+
+def check_indices(name: str, indices: Tensor, size: int) -> None:
+    """Require a short list of indices to lie in [0, size), before a kernel follows them."""
+    if is_shapes_only() or not (values := indices.tolist()):
+        return
+    for extreme in (min(values), max(values)):
+        if not 0 <= extreme < size:
+            raise ValueError(f"{name} holds the index {extreme}, outside 0 to {size - 1}")

@@ -93,14 +93,20 @@ void tile(Matrix a, const Real* panel, Destination out, Index rows, Index depth,
     Vec b[VECTORS];
     UNROLLED for (int j = 0; j < VECTORS; ++j)
       b[j] = load(panel + j * LANES);
-    UNROLLED for (int i = 0; i < TILE_ROWS; ++i) UNROLLED
-      for (int j = 0; j < VECTORS; ++j) total[i][j] += row[i][at] * b[j];
+    UNROLLED for (int i = 0; i < TILE_ROWS; ++i) {
+      UNROLLED for (int j = 0; j < VECTORS; ++j)
+        total[i][j] += row[i][at] * b[j];
+    }
   }
   Vec finished[TILE_ROWS][VECTORS];  // indexing `total` by a variable would move it to memory
-  UNROLLED for (int i = 0; i < TILE_ROWS; ++i) UNROLLED
-    for (int j = 0; j < VECTORS; ++j) finished[i][j] = total[i][j];
-  for (Index i = 0; i < rows; ++i) UNROLLED
-    for (int j = 0; j < VECTORS; ++j) out.put(i, j * LANES, finished[i][j], columns - j * LANES);
+  UNROLLED for (int i = 0; i < TILE_ROWS; ++i) {
+    UNROLLED for (int j = 0; j < VECTORS; ++j)
+      finished[i][j] = total[i][j];
+  }
+  for (Index i = 0; i < rows; ++i) {
+    UNROLLED for (int j = 0; j < VECTORS; ++j)
+      out.put(i, j * LANES, finished[i][j], columns - j * LANES);
+  }
 }
 
 inline void packed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index columns) {

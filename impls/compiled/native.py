@@ -25,8 +25,14 @@ from torch import Tensor
 
 from impls.compiled.toolchain import build
 
+Argument = Tensor | int | float | bytes | None
+
 _C_TYPES = {torch.float32: "float", torch.float64: "double"}
 _SHAPES_ONLY = ContextVar("shapes_only", default=False)
+
+
+def is_shapes_only() -> bool:
+    return _SHAPES_ONLY.get()
 
 
 @contextmanager
@@ -47,11 +53,12 @@ class Library:
         self.calls: Counter[str] = Counter()  # by kernel, so that tests can see what ran
         self._loaded: dict[torch.dtype, ctypes.CDLL] = {}
 
-    def call(self, kernel: str, first: Tensor, *others: Tensor | int | float | None) -> None:
+    def call(self, kernel: str, first: Tensor, *others: Argument) -> None:
         """Run `kernel(threads, first, *others)`, with `Real` as the dtype of `first`.
 
         A tensor must be contiguous, and arrives as `Real*` or, if it is int64, as `Index*`.
         None is a null pointer, an int or a bool is an `Index`, and a float is a `double`.
+        Bytes, such as `struct.pack` makes, arrive as a reference to a const struct.
         """
         if _SHAPES_ONLY.get():
             return
@@ -69,9 +76,9 @@ class Library:
         return self._loaded[real]
 
 
-def _to_c(value: Tensor | int | float | None, real: torch.dtype, kernel: str) -> object:
-    if value is None:
-        return None
+def _to_c(value: Argument, real: torch.dtype, kernel: str) -> object:
+    if value is None or isinstance(value, bytes):
+        return value
     if isinstance(value, int):
         return ctypes.c_int64(value)
     if isinstance(value, float):

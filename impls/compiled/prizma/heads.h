@@ -1,0 +1,186 @@
+// What one head of the fused block does between the projections and the output matrix.
+#pragma once
+
+#include "matmul.h"
+#include "scan.h"
+#include "window.h"
+
+// fused.py packs these two, field by field.
+struct Options {
+  Index heads, head_width, key_width, rank, mlp_width, taps, window, writes;
+  Index use_workspace, use_window, additive, error_gated;
+  double beta_cap, gain, rms_epsilon, l2_epsilon;  // `gain` scales every write
+};
+
+struct ExtraWrite {
+  const Real *pair, *write, *write_bias;
+};
+
+// Null for what the config leaves out. A write gate without a matrix is its bias alone.
+struct Weights {
+  const Real *norm1, *conv, *conv_bias, *qkv, *fixed_query;
+  const Real *write, *write_bias, *erase, *erase_bias, *decay, *decay_bias;
+  const Real* projection;
+  const Index *first, *second;
+  const Real *read_norm, *gate, *gate_bias, *out, *norm2, *mlp_gate, *mlp_up, *mlp_down;
+  ExtraWrite extra[];
+};
+
+// The rotation [T, D/2], or null, and the state before and after, which holds `past` and `kept`
+// keys.
+struct Call {
+  const Real *cosines, *sines, *memory, *keys, *values;
+  Real *new_memory, *new_keys, *new_values;
+  Index past, kept;
+};
+
+// qkv [rows,H,3,D]   pairs [N-1,rows,H,2,D]   logits: decay, erase [rows,H] and write [N,rows,H]
+struct Projections {
+  Real *qkv, *pairs, *decay, *erase, *write;
+  Index rows;
+};
+
+class Head {
+ public:
+  Head(const Options& options, const Weights& weights, const Call& call, Projections from,
+       Index length)
+      : o(options),
+        w(weights),
+        call(call),
+        from(from),
+        length(length),
+        width(o.head_width),
+        steps(length * o.writes),
+        widens(w.projection || w.first),
+        memory({length, o.writes, o.key_width, width}, o.error_gated),
+        window(length, call.past, width, o.window),
+        queries(length * width),
+        keys((call.past + length) * width),
+        values((call.past + length) * width),
+        scan_q(widens ? length * o.key_width : 0),
+        scan_k(widens || o.writes > 1 ? steps * o.key_width : 0),
+        scan_v(o.writes > 1 ? steps * width : 0),
+        factors(widens ? length * o.rank : 0),
+        write(steps),
+        erase(steps),
+        decay(length),
+        recalled(length * width),
+        attended(length * width) {}
+
+  // Writes its columns of mixed [rows, H D]. `index` counts the heads of every batch row.
+  void run(Index index, Real* mixed) {
+    head = index % o.heads;
+    first = index / o.heads * length * o.heads + head;
+    split();
+    if (o.use_workspace) recall(index * width * o.key_width);
+    if (o.use_window) attend(index);
+    for (Index t = 0; t < length; ++t) {
+      Real* out = mixed + slot(t) * width;
+      if (!o.use_workspace) std::fill_n(out, width, 0);
+      else if (w.read_norm) rms_norm(recalled + t * width, w.read_norm, out, width, o.rms_epsilon);
+      else std::copy_n(recalled + t * width, width, out);
+      if (o.use_window) add_scaled(out, 1, attended + t * width, width);
+    }
+  }
+
+ private:
+  const Options& o;
+  const Weights& w;
+  const Call& call;
+  const Projections from;
+  const Index length, width, steps;
+  const bool widens;
+  Memory memory;
+  Window window;
+  const Buffer queries, keys, values, scan_q, scan_k, scan_v, factors, write, erase, decay;
+  const Buffer recalled, attended;
+  Index head = 0, first = 0;
+
+  // Where token t of this head lies in an array [N, rows, H].
+  Index slot(Index t, Index n = 0) const { return first + (n * from.rows + t) * o.heads; }
+
+  Real* new_rows(Real* all) const { return all + call.past * width; }
+
+  static Real logistic(Real x) { return 1 / (1 + std::exp(-x)); }
+
+  const Real* rotated(const Real* x, Index t, Real* out) const {
+    if (!call.cosines) return x;
+    for (Index i = 0, at = t * width / 2; i < width; i += 2, ++at) {
+      out[i] = x[i] * call.cosines[at] - x[i + 1] * call.sines[at];
+      out[i + 1] = x[i + 1] * call.cosines[at] + x[i] * call.sines[at];
+    }
+    return out;
+  }
+
+  void split() {
+    for (Index t = 0; t < length; ++t) {
+      const Real* qkv = from.qkv + slot(t) * 3 * width;
+      Real *q = queries + t * width, *k = new_rows(keys) + t * width;
+      unit(w.fixed_query ? w.fixed_query + head * width : rotated(qkv, t, q), q, width,
+           o.l2_epsilon);
+      unit(rotated(qkv + width, t, k), k, width, o.l2_epsilon);
+      std::copy_n(qkv + 2 * width, width, new_rows(values) + t * width);
+    }
+  }
+
+  const Real* features(const Real* x, Real* out) const {
+    const Index size = o.key_width;
+    if (w.projection && matmul(1, {x, width, 1}, {w.projection, o.rank, 1},
+                               {w.first ? factors : out, o.rank}, length, width, o.rank))
+      throw std::bad_alloc();
+    for (Index t = 0; t < length; ++t) {
+      if (w.first)
+        append_products(x + t * width, (w.projection ? factors : x) + t * o.rank, w.first, w.second,
+                        out + t * size, width, size - width);
+      unit(out + t * size, out + t * size, size, o.l2_epsilon);
+    }
+    return out;
+  }
+
+  void stack_sub_steps() {
+    for (Index t = 0, at = 0; t < length; ++t) {
+      std::copy_n(new_rows(keys) + t * width, width, scan_k + at);
+      std::copy_n(new_rows(values) + t * width, width, scan_v + at);
+      at += width;
+      for (Index n = 1; n < o.writes; ++n, at += width) {
+        const Real* pair = from.pairs + slot(t, n - 1) * 2 * width;
+        unit(pair, scan_k + at, width, o.l2_epsilon);
+        std::copy_n(pair + width, width, scan_v + at);
+      }
+    }
+  }
+
+  void recall(Index cells) {
+    const Real cap = o.gain * o.beta_cap;
+    for (Index t = 0; t < length; ++t) {
+      for (Index n = 0; n < o.writes; ++n)
+        write[t * o.writes + n] = cap * logistic(from.write[slot(t, n)]);
+      if (w.erase) erase[t] = cap * logistic(from.erase[slot(t)]);
+      if (w.decay) decay[t] = (1 + logistic(from.decay[slot(t)])) / 2;
+    }
+    ScanInputs in{queries, new_rows(keys), new_rows(values), write, w.erase ? erase : write, decay};
+    if (o.additive) in.erase = nullptr;
+    if (!w.decay) in.alpha = nullptr;
+    if (o.writes > 1) {
+      stack_sub_steps();
+      in.k = scan_k;
+      in.v = scan_v;
+    } else if (widens) {
+      in.q = features(in.q, scan_q);
+      in.k = features(in.k, scan_k);
+    }
+    memory.set(call.memory + cells);
+    memory.run(in, length, recalled);
+    memory.get(call.new_memory + cells, o.key_width);
+  }
+
+  void attend(Index index) {
+    const Index before = call.past * width, after = call.kept * width;
+    const Index dropped = before + length * width - after;
+    std::copy_n(call.keys + index * before, before, +keys);
+    std::copy_n(call.values + index * before, before, +values);
+    window.forward(queries, keys, values, attended);
+    std::copy_n(keys + dropped, after, call.new_keys + index * after);
+    std::copy_n(values + dropped, after, call.new_values + index * after);
+  }
+};

@@ -1,0 +1,97 @@
+"""The reference's operations, each sent to the kernel for its tensors' device."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from torch import Tensor
+
+from impls.compiled.prizma.conv import causal_conv
+from impls.compiled.prizma.features import feature_map
+from impls.compiled.prizma.scan import SCAN
+from impls.compiled.prizma.window import WINDOW
+from impls.language_model import check_count
+from impls.reference.prizma.kernels import Kernels, Scanned
+
+
+def _single_write_scan(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    write: Tensor,
+    erase: Tensor | None,
+    alpha: Tensor | None,
+    state: Tensor,
+    error_gated: bool,
+) -> Scanned:
+    erase = None if erase is None else erase[..., None]
+    k, v = k.unsqueeze(-2), v.unsqueeze(-2)
+    out, last = SCAN(q, k, v, write[..., None], erase, alpha, state, error_gated)
+    return out.to(v.dtype), last.to(state.dtype)
+
+
+class CompiledKernels(Kernels):
+    """On the CPU the scan takes one token at a time, so `chunk` and `banded` play no part."""
+
+    @cached_property
+    def on_gpu(self) -> Kernels:
+        from impls.compiled.prizma.gpu.kernels import TritonKernels  # imports triton
+
+        return TritonKernels(self.chunk, self.banded)
+
+    def scan(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        write: Tensor,
+        erase: Tensor | None,
+        alpha: Tensor | None,
+        state: Tensor,
+    ) -> Scanned:
+        if q.is_cuda:
+            return self.on_gpu.scan(q, k, v, write, erase, alpha, state)
+        return _single_write_scan(q, k, v, write, erase, alpha, state, error_gated=False)
+
+    def error_gated_scan(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        write: Tensor,
+        erase: Tensor,
+        alpha: Tensor | None,
+        state: Tensor,
+    ) -> Scanned:
+        if q.is_cuda:
+            return self.on_gpu.error_gated_scan(q, k, v, write, erase, alpha, state)
+        return _single_write_scan(q, k, v, write, erase, alpha, state, error_gated=True)
+
+    def product_scan(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        beta: Tensor,
+        alpha: Tensor | None,
+        state: Tensor,
+        *,
+        additive: bool = False,
+    ) -> Scanned:
+        if q.is_cuda:
+            return self.on_gpu.product_scan(q, k, v, beta, alpha, state, additive=additive)
+        out, last = SCAN(q, k, v, beta, None if additive else beta, alpha, state, False)
+        return out.to(v.dtype), last.to(state.dtype)
+
+    def feature_map(self, x: Tensor, kind: str, buffers: Mapping[str, Tensor]) -> Tensor:
+        return (self.on_gpu.feature_map if x.is_cuda else feature_map)(x, kind, buffers)
+
+    def window_attention(self, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+        if q.is_cuda:
+            return self.on_gpu.window_attention(q, k, v, window)
+        check_count("window", window, least=1)
+        return WINDOW(q, k, v, min(window, k.shape[-2]))[0].to(v.dtype)
+
+    def causal_conv(
+        self, x: Tensor, weight: Tensor, bias: Tensor, history: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return (self.on_gpu.causal_conv if x.is_cuda else causal_conv)(x, weight, bias, history)

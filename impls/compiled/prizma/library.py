@@ -1,0 +1,8 @@
+"""Prizma-Seq's two native libraries. Each is built at its first call."""
+
+from pathlib import Path
+
+from impls.compiled.native import Library
+
+OPERATIONS_LIBRARY = Library(Path(__file__).with_name("operations.cpp"))
+BLOCK_LIBRARY = Library(Path(__file__).with_name("block.cpp"))

@@ -1,0 +1,143 @@
+// The kernels of scan.py, window.py, conv.py and features.py. `heads` counts those of every row.
+#include "scan_backward.h"
+#include "window.h"
+
+KERNEL scan_forward(Index threads, const Real* q, const Real* k, const Real* v, const Real* write,
+                    const Real* erase, const Real* alpha, const Real* state, Real* out, Real* last,
+                    Index heads, Index length, Index writes, Index keys, Index values,
+                    Index error_gated) {
+  const ScanShape shape{length, writes, keys, values};
+  const ScanInputs in{q, k, v, write, erase, alpha};
+  return parallel_for(
+      threads, heads, 3 * shape.steps() * keys * values, [&](Index first, Index end) {
+        Memory memory(shape, error_gated);
+        for (Index head = first; head < end; ++head) {
+          memory.set(state + head * values * keys);
+          memory.run(in.from(head * length, shape), length, out + head * length * values);
+          memory.get(last + head * values * keys, keys);
+        }
+      });
+}
+
+KERNEL scan_backward(Index threads, const Real* d_out, const Real* d_last, const Real* q,
+                     const Real* k, const Real* v, const Real* write, const Real* erase,
+                     const Real* alpha, const Real* state, Real* d_q, Real* d_k, Real* d_v,
+                     Real* d_write, Real* d_erase, Real* d_alpha, Real* d_state, Index heads,
+                     Index length, Index writes, Index keys, Index values, Index error_gated) {
+  const ScanShape shape{length, writes, keys, values};
+  const ScanInputs in{q, k, v, write, erase, alpha};
+  const ScanTensors<Real> d{d_q, d_k, d_v, d_write, d_erase, d_alpha};
+  return parallel_for(threads, heads, 12 * shape.steps() * keys * values,
+                      [&](Index first, Index end) {
+                        ScanBackward backward(shape, error_gated);
+                        for (Index head = first; head < end; ++head) {
+                          const Index token = head * length, cell = head * values * keys;
+                          backward.run(in.from(token, shape), state + cell, d_out + token * values,
+                                       d_last + cell, d.from(token, shape), d_state + cell);
+                        }
+                      });
+}
+
+KERNEL window_forward(Index threads, const Real* q, const Real* k, const Real* v, Real* out,
+                      Index heads, Index length, Index past, Index width, Index reach) {
+  return parallel_for(threads, heads, 2 * length * reach * width, [&](Index first, Index end) {
+    Window window(length, past, width, reach);
+    for (Index head = first; head < end; ++head) {
+      const Index query = head * length * width, key = head * (past + length) * width;
+      window.forward(q + query, k + key, v + key, out + query);
+    }
+  });
+}
+
+KERNEL window_backward(Index threads, const Real* d_out, const Real* q, const Real* k,
+                       const Real* v, Real* d_q, Real* d_k, Real* d_v, Index heads, Index length,
+                       Index past, Index width, Index reach) {
+  return parallel_for(threads, heads, 5 * length * reach * width, [&](Index first, Index end) {
+    Window window(length, past, width, reach);
+    for (Index head = first; head < end; ++head) {
+      const Index query = head * length * width, key = head * (past + length) * width;
+      window.backward(d_out + query, q + query, k + key, v + key, d_q + query, d_k + key,
+                      d_v + key);
+    }
+  });
+}
+
+// inputs [batch, count - 1 + length, width]   taps [count, width]   out [batch, length, width]
+KERNEL conv_forward(Index threads, const Real* inputs, const Real* taps, const Real* bias,
+                    Real* out, Index batch, Index length, Index count, Index width) {
+  return parallel_for(threads, batch * length, (count + 8) * width, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row) {
+      const Real* oldest = inputs + (row + row / length * (count - 1)) * width;
+      convolve_row(oldest, taps, bias, out + row * width, count, width);
+    }
+  });
+}
+
+// d_inputs and d_weights [batch, count + 1, width] start at zero. The last row is for the bias.
+KERNEL conv_backward(Index threads, const Real* d_out, const Real* inputs, const Real* taps,
+                     const Real* bias, Real* d_inputs, Real* d_weights, Index batch, Index length,
+                     Index count, Index width) {
+  constexpr Index CHANNELS = 4 * LANES;
+  const Index groups = ceil_div(width, CHANNELS), cost = length * (3 * count + 8) * CHANNELS;
+  return parallel_for(threads, batch * groups, cost, [&](Index first, Index end) {
+    for (Index item = first; item < end; ++item) {
+      const Index b = item / groups, start = item % groups * CHANNELS;
+      Real* totals = d_weights + b * (count + 1) * width;
+      for (Index row = b * length; row < (b + 1) * length; ++row)
+        for (Index i = start; i < std::min(start + CHANNELS, width); i += LANES) {
+          const Index oldest = (row + b * (count - 1)) * width, left = width - i;
+          const auto add = [&](Real* to, Vec x) { store(to, load(to, left) + x, left); };
+          const Vec d = load(d_out + row * width + i, left) *
+                        silu_slope(convolve(inputs + oldest, taps, bias, count, width, i));
+          for (Index at = i; at < count * width; at += width) {
+            add(totals + at, d * load(inputs + oldest + at, left));
+            add(d_inputs + oldest + at, d * load(taps + at, left));
+          }
+          add(totals + count * width + i, d);
+        }
+    }
+  });
+}
+
+KERNEL unit_forward(Index threads, const Real* x, Real* out, Index rows, Index width, double eps) {
+  return parallel_for(threads, rows, 2 * width, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row) unit(x + row * width, out + row * width, width, eps);
+  });
+}
+
+KERNEL unit_backward(Index threads, const Real* d_out, const Real* x, Real* d_x, Index rows,
+                     Index width, double eps) {
+  return parallel_for(threads, rows, 4 * width, [&](Index first, Index end) {
+    for (Index at = first * width; at < end * width; at += width) {
+      const Real length = std::sqrt(dot(x + at, x + at, width)), factor = 1 / (length + Real(eps));
+      const Real along = length > 0 ? dot(d_out + at, x + at, width) / length : 0;
+      scale(d_out + at, factor, d_x + at, width);
+      add_scaled(d_x + at, -along * factor * factor, x + at, width);
+    }
+  });
+}
+
+KERNEL products_forward(Index threads, const Real* x, const Real* factors, const Index* one,
+                        const Index* other, Real* out, Index rows, Index width, Index rank,
+                        Index pairs) {
+  return parallel_for(threads, rows, 8 * pairs, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row)
+      append_products(x + row * width, factors + row * rank, one, other,
+                      out + row * (width + pairs), width, pairs);
+  });
+}
+
+// d_factors starts at zero.
+KERNEL products_backward(Index threads, const Real* d_out, const Real* factors, const Index* one,
+                         const Index* other, Real* d_factors, Index rows, Index width, Index rank,
+                         Index pairs) {
+  return parallel_for(threads, rows, 16 * pairs, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row) {
+      const Real *d = d_out + row * (width + pairs) + width, *factor = factors + row * rank;
+      for (Index i = 0; i < pairs; ++i) {
+        d_factors[row * rank + one[i]] += d[i] * factor[other[i]];
+        d_factors[row * rank + other[i]] += d[i] * factor[one[i]];
+      }
+    }
+  });
+}

@@ -1,0 +1,89 @@
+// Sliding-window attention for one head. k and v have `past` rows before the first query's own.
+#pragma once
+
+#include "rows.h"
+
+class Window {
+ public:
+  Window(Index length, Index past, Index width, Index reach)
+      : length(length),
+        past(past),
+        width(width),
+        reach(std::min(reach, past + length)),
+        score_scale(1 / std::sqrt(double(width))),
+        weights(this->reach),
+        d_scores(this->reach) {}
+
+  void forward(const Real* q, const Real* k, const Real* v, Real* out) {
+    for (Index t = 0; t < length; ++t) {
+      const auto [at, count] = visible(t);
+      softmax(q + t * width, k + at, count);
+      mix(weights, v + at, count, width, out + t * width);
+    }
+  }
+
+  void backward(const Real* d_out, const Real* q, const Real* k, const Real* v, Real* d_q,
+                Real* d_k, Real* d_v) {
+    std::fill_n(d_k, (past + length) * width, 0);
+    std::fill_n(d_v, (past + length) * width, 0);
+    for (Index t = 0; t < length; ++t, q += width, d_out += width) {
+      const auto [at, count] = visible(t);
+      softmax(q, k + at, count);
+      dots(d_out, v + at, width, count, width, d_scores);
+      const Real mean = dot(weights, d_scores, count);
+      for (Index i = 0; i < count; i += LANES)
+        store(d_scores + i, load(weights + i) * (load(d_scores + i) - mean) * score_scale);
+      mix(d_scores, k + at, count, width, d_q + t * width);
+      spread(d_scores, q, d_k + at, count);
+      spread(weights, d_out, d_v + at, count);
+    }
+  }
+
+ private:
+  const Index length, past, width, reach;
+  const Real score_scale;
+  const Buffer weights, d_scores;
+
+  // Where the rows that query t sees begin, and how many they are.
+  std::pair<Index, Index> visible(Index t) const {
+    const Index count = std::min(reach, past + t + 1);
+    return {(past + t + 1 - count) * width, count};
+  }
+
+  void softmax(const Real* query, const Real* keys, Index count) {
+    dots(query, keys, width, count, width, weights);  // spare lanes repeat the last score
+    Vec tops = load(weights), total = {}, lane;
+    for (Index i = LANES; i < count; i += LANES) tops = larger(tops, load(weights + i));
+    const Real top = largest(tops);
+    UNROLLED for (int i = 0; i < LANES; ++i)
+      lane[i] = i;
+    for (Index i = 0; i < count; i += LANES) {
+      const Vec power = exp((load(weights + i) - top) * score_scale);
+      store(weights + i, power);
+      total += lane < Real(count - i) ? power : Vec{};
+    }
+    const Real share = 1 / sum(total);
+    for (Index i = 0; i < count; i += LANES) store(weights + i, load(weights + i) * share);
+  }
+
+  // rows[i] += factors[i] x
+  void spread(const Real* factors, const Real* x, Real* rows, Index count) const {
+    for (Index j = 0, size = width; j < size; j += LANES) {
+      const Vec piece = load(x + j, size - j);
+      for (Index i = 0; i < count; ++i) {
+        Real* to = rows + i * size + j;
+        store(to, load(to, size - j) + factors[i] * piece, size - j);
+      }
+    }
+  }
+
+  static INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
+
+  template <int STEP = LANES / 2>
+  static INLINE Real largest(Vec x) {
+    Vec other = x;
+    exchange<STEP>(x, other, std::make_index_sequence<LANES>());
+    if constexpr (STEP > 1) return largest<STEP / 2>(larger(x, other));
+    return larger(x, other)[0];
+  }
+};
