@@ -220,6 +220,11 @@ class Model:
         ask = self.trial._adapter.ask
         return ask(self.operation.name, "footprint", handles=[self.handle, state])
 
+    def allocated(self, method: str, *arguments: Any) -> int:
+        """About the bytes of the largest array that one call of a method makes."""
+        request = {"owner": self.handle, "name": method, "arguments": list(arguments)}
+        return self.trial._adapter.ask(self.operation.name, "allocated", **request)
+
     def _signature(self, name: str) -> Signature:
         (method,) = (each for each in self.operation.methods if each.name == name)
         if not self.has(name):

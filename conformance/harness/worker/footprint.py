@@ -1,9 +1,11 @@
-"""Measures the memory behind an object without knowing its structure."""
+"""Measures the memory behind an object or a call without knowing its structure."""
 
 from __future__ import annotations
 
 import gc
+import tracemalloc
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,3 +40,18 @@ def footprint(roots: list[Any]) -> int:
         else:
             pending.extend(gc.get_referents(value))
     return total + sum(storages.values())
+
+
+def allocated(call: Callable[[], Any], torch: Any) -> int:
+    """Bytes that `call` takes: the most in one torch operator, or NumPy's peak without torch."""
+    if torch is not None:
+        with torch.autograd.profiler.profile(profile_memory=True) as profile, torch.no_grad():
+            call()
+        events = profile.function_events
+        return max((max(e.cpu_memory_usage, e.device_memory_usage) for e in events), default=0)
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

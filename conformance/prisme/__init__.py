@@ -1,0 +1,1 @@
+"""The checks of PRISME v1, one for each clause."""

@@ -1,0 +1,53 @@
+"""Small configs whose sizes all differ. Each list starts with its simplest option."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hypothesis import strategies as st
+
+from spec.prisme.config import PrismeConfig
+
+# (head_dim, n_heads, n_kv_heads)
+UNGROUPED = ((4, 2, 1), (8, 3, 3), (6, 3, 1), (10, 1, 1), (64, 2, 1))
+GROUPED = ((6, 4, 2), (4, 6, 2), (4, 6, 3), (16, 8, 2))
+STATED_HEADS = ((64, 1, 1), (64, 2, 1), (64, 2, 2))
+# (workspace_width, workspace_heads, workspace_ff)
+WORKSPACES = ((6, 1, 9), (12, 3, 21), (14, 2, 5), (20, 4, 50), (34, 2, 19), (64, 1, 27))
+WIDE_WORKSPACES = (*WORKSPACES, (10, 5, 23), (192, 3, 300))
+BUDGETS = (1, 2, 3, 4, 5, 6, 7, 8)
+
+
+@st.composite
+def configs(
+    draw: st.DrawFn,
+    *,
+    neutral: bool = False,
+    heads: Sequence[tuple[int, int, int]] = (),
+    workspaces: Sequence[tuple[int, int, int]] = WORKSPACES,
+    layers: Sequence[int] = (1, 2, 3),
+    budgets: Sequence[int] = BUDGETS,
+) -> PrismeConfig:
+    heads = heads or (UNGROUPED if neutral else UNGROUPED + GROUPED)
+    head_dim, n_heads, n_kv_heads = draw(st.sampled_from(heads))
+    width, workspace_heads, workspace_ff = draw(st.sampled_from(workspaces))
+    return PrismeConfig(
+        vocab=draw(st.sampled_from((13, 29, 67))),
+        d_model=n_heads * head_dim,
+        n_layers=draw(st.sampled_from(layers)),
+        n_heads=n_heads,
+        n_kv_heads=n_kv_heads,
+        head_dim=head_dim,
+        d_ff=draw(st.sampled_from((11, 37, 70))),
+        workspace_width=width,
+        workspace_heads=workspace_heads,
+        workspace_ff=workspace_ff,
+        max_budget=draw(st.sampled_from(budgets)),
+        eta_max=draw(st.sampled_from((1.0, 0.25, 0.7))),
+        clip=draw(st.sampled_from((1.0, 2.2, 0.6, 50.0))),
+        cost_weight=0.0 if neutral else draw(st.sampled_from((0.1, 0.0, 0.7))),
+        risk_weight=draw(st.sampled_from((0.0, 0.3, 1.1))),
+    )
+
+
+def changed(config: PrismeConfig, **fields: Any) -> PrismeConfig:
+    return PrismeConfig(**(config.model_dump() | fields))

@@ -1,0 +1,53 @@
+"""Cases for the whole model, with edits that really run and a mix of depths in one batch."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import generators, seeds, splits
+from conformance.common.oracle import widened
+from conformance.harness.check import Case
+from conformance.prisme.cases.configs import changed, configs
+from conformance.prisme.cases.parts import draw_tokens
+from conformance.prisme.cases.steering import add_drift, balance
+from conformance.prisme.cases.weights import NEUTRAL_SCALE, draw_weights, silenced
+from spec.prisme.equations.backbone import residual_stream
+from spec.prisme.equations.workspace import bank
+
+Config: TypeAlias = dict[str, Any]
+
+SHAPES = ((1, 2), (2, 5), (3, 9), (1, 17), (2, 33))  # (B, T)
+FALLING, RISING = -2.0, 3.0  # positions stop one after another; stopped ones are tempted to resume
+_LONG_ROW, _LONG_ROW_BUDGET = 60, 2  # a long row's edits are dear, and teach no more than a few
+
+
+@st.composite
+def model_cases(
+    draw: st.DrawFn,
+    *,
+    neutral: bool = False,
+    shapes: Sequence[tuple[int, int]] = SHAPES,
+    scales: Sequence[float] = (1.0,),
+    drifts: Sequence[float] = (FALLING, RISING, FALLING),
+    silence: Sequence[str] = (),
+    split: bool = False,
+    **sizes: Any,
+) -> Case:
+    """With `split`, the case also has the `pieces` in which to feed its rows."""
+    config = draw(configs(neutral=neutral, **{"layers": (1, 2), "budgets": (2, 8, 5)} | sizes))
+    rng, (batch, length) = draw(generators), draw(st.sampled_from(shapes))
+    scale = NEUTRAL_SCALE if neutral else draw(st.sampled_from(scales))
+    budget = min(config.max_budget, _LONG_ROW_BUDGET) if length > _LONG_ROW else config.max_budget
+    config = changed(config, clip=config.clip * scale, max_budget=budget)
+    weights = silenced(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
+    tokens = draw_tokens(rng, config.vocab, batch, length)
+    if budget:
+        if not neutral:
+            add_drift(config, weights, draw(st.sampled_from(drifts)))
+        exact = widened(weights)
+        _, _, summary, slots = bank(config, exact, residual_stream(config, exact, tokens))
+        balance(config, weights, summary, slots, np.arange(length), 0, stopping=0.2)
+    case = {"config": config.model_dump(), "weights": weights, "tokens": tokens}
+    return case | {"seed": draw(seeds)} | ({"pieces": draw(splits(length))} if split else {})

@@ -1,0 +1,101 @@
+"""The decoder alone."""
+
+from functools import partial
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import lengths, other_tokens
+from conformance.common.language_model import AXES
+from conformance.harness.check import check, check_each
+from conformance.harness.trial import Trial
+from conformance.prisme import limits
+from conformance.prisme.cases.configs import GROUPED, STATED_HEADS
+from conformance.prisme.cases.parts import SHARPNESS, backbone_cases, with_bad_tokens
+from conformance.prisme.cases.weights import BRANCHES, matching
+from conformance.prisme.parts import BACKBONE, Inputs
+
+
+@check_each(
+    {
+        "prisme.backbone.tied": backbone_cases(neutral=True, silence=BRANCHES, layers=(1,)),
+        "prisme.backbone.rotary-pairs": backbone_cases(length=lengths(33, 2), layers=(1,)),
+        "prisme.backbone.grouped-heads": backbone_cases(heads=GROUPED, layers=(1,)),
+        "prisme.backbone.norm-epsilon": backbone_cases(scales=(1e-3, 1e-4, 1e-2)),
+    },
+    examples=4,
+)
+def test_one_feature(trial: Trial, inputs: Inputs) -> None:
+    BACKBONE.require_equations(trial, inputs)
+
+
+@check_each(
+    {
+        "prisme.backbone.layers": backbone_cases(
+            neutral=True, length=st.sampled_from((2, 1, 5, 16, 33, 65, 130, 7, 9, 3))
+        ),
+        "prisme.backbone.equations": backbone_cases(
+            length=st.sampled_from((2, 1, 8, 17, 31, 64, 129, 257, 530, 4)),
+            sharpness=SHARPNESS,
+        ),
+    },
+    examples=10,
+)
+def test_equations(trial: Trial, inputs: Inputs) -> None:
+    BACKBONE.require_equations(trial, inputs)
+
+
+@check(
+    "prisme.backbone.rotary",
+    backbone_cases(
+        neutral=True,
+        all_channels=True,
+        heads=STATED_HEADS,
+        layers=(1,),
+        length=st.sampled_from((2, 40, 300)),
+    ),
+    examples=3,
+)
+def test_rotary(trial: Trial, inputs: Inputs) -> None:
+    """Turning neighbours together is also RoPE. It is ours with each head's rows reordered."""
+    weights, width = dict(inputs["weights"]), inputs["config"]["head_dim"]
+    for name in matching(weights, ["*[qk]_proj*"]):
+        pairs = weights[name].reshape(-1, width // 2, 2, weights[name].shape[1])
+        weights[name] = pairs.swapaxes(1, 2).reshape(weights[name].shape)
+    logits = BACKBONE.call(trial, inputs)
+    expected = min(
+        (BACKBONE.expected(each) for each in (inputs, inputs | {"weights": weights})),
+        key=lambda each: np.abs(logits - each.results[0]).max(),
+    )
+    trial.close("logits", logits, expected.results[0], limits.BACKBONE, AXES, expected.floor())
+
+
+@check(
+    "prisme.backbone.causal",
+    backbone_cases(length=st.sampled_from((2, 5, 17, 70, 260)), sharpness=(1.0,)),
+    examples=5,
+)
+def test_causal(trial: Trial, inputs: Inputs, seed: int) -> None:
+    rng, tokens = np.random.default_rng(seed), inputs["tokens"]
+    cut, altered = rng.integers(1, tokens.shape[1]), tokens.copy()
+    altered[:, cut:] = other_tokens(rng, tokens[:, cut:], inputs["config"]["vocab"])
+    earlier = BACKBONE.call(trial, inputs)[:, :cut]
+    for how, rows in (("changed", altered), ("removed", tokens[:, :cut])):
+        logits = BACKBONE.call(trial, inputs, tokens=rows)[:, :cut]
+        what = f"with the tokens from position {cut} on {how}, an earlier logit"
+        trial.close(what, logits, earlier, limits.BACKBONE, AXES)
+
+
+@check("prisme.backbone.batch", backbone_cases(batches=(2, 3, 5), sharpness=(1.0,)), examples=3)
+def test_batch(trial: Trial, inputs: Inputs) -> None:
+    alone = [BACKBONE.call(trial, inputs, tokens=row[None])[0] for row in inputs["tokens"]]
+    what = "against each row alone, a logit of the batch"
+    trial.close(what, BACKBONE.call(trial, inputs), np.stack(alone), limits.BACKBONE, AXES)
+
+
+@check("prisme.backbone.bad-token", backbone_cases(layers=(1,)), examples=2)
+def test_bad_token(trial: Trial, inputs: Inputs, seed: int) -> None:
+    BACKBONE.call(trial, inputs)
+    for bad, tokens in with_bad_tokens(inputs["tokens"], inputs["config"]["vocab"], seed):
+        attempt = partial(BACKBONE.call, trial, inputs, tokens=tokens)
+        trial.refuses(f"the token {bad}", attempt, naming="tokens")

@@ -1,0 +1,98 @@
+"""The three ways in which the model is exactly its backbone."""
+
+import numpy as np
+
+from conformance.common.language_model import AXES
+from conformance.harness.check import check
+from conformance.harness.trial import Model, Trial
+from conformance.prisme.cases.configs import UNGROUPED
+from conformance.prisme.cases.models import Config, model_cases
+from conformance.prisme.cases.weights import draw_weights, scaled
+from conformance.prisme.near_ties import FULL_BUDGET, NO_EDIT, Oracle
+from spec.prisme.actions import STOP
+from spec.prisme.config import SLOTS, PrismeConfig
+from spec.tensor import Array, Weights
+
+_SHAPES = ((1, 2), (3, 5), (2, 17), (1, 70))
+_STEPS = 2
+
+
+def _by_every_route(model: Model, tokens: Array) -> dict[str, Array]:
+    """The logits of `forward`, and those of a few steps and an `extend` over the rest."""
+    cached, state = model.steps(tokens[:, :_STEPS])
+    if model.has("extend") and tokens.shape[1] > _STEPS:
+        cached = np.concatenate([cached, model.extend(tokens[:, _STEPS:], state)[0]], axis=1)
+    return {"a logit of `forward`": model.forward(tokens), "a decoded logit": cached}
+
+
+def _require_bypass(
+    trial: Trial, config: Config, weights: Weights, tokens: Array, where: Array
+) -> None:
+    """The positions `where` [B,T] have the bits of budget 0."""
+    found = _by_every_route(trial.model(config, weights), tokens)
+    bypass = _by_every_route(trial.model(config | {"max_budget": 0}, weights), tokens)
+    for what, logits in found.items():
+        held = np.where(where[:, : logits.shape[1], None], logits, bypass[what])
+        trial.same(f"against budget 0, {what}", held, bypass[what], AXES)
+
+
+@check(
+    "prisme.bypass.budget-zero",
+    model_cases(neutral=True, shapes=_SHAPES[:3], budgets=(0,)),
+    examples=2,
+)
+def test_budget_zero(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    model = trial.model(config, weights)
+    if trial.loads_weights:
+        Oracle(config, weights, tokens).require_logits(trial, "logits", model.forward(tokens))
+    if model.has("forward_traced"):
+        actions = model.call("forward_traced", tokens)[1]
+        trial.require((actions == STOP).all(), "the trace holds an edit")
+    # Whatever reads these overflows, and multiplying its result by zero does not hide that.
+    wild = scaled(weights, -1e30, "bank.*", "editor.*", "controller.*", "readout.*")
+    settings = {"eta_max": 9.0, "clip": 1e3, "cost_weight": 0.01, "risk_weight": 0.0}
+    found = _by_every_route(trial.model(config | settings, wild), tokens)
+    for what, logits in _by_every_route(model, tokens).items():
+        trial.same(f"with another workspace, {what}", found[what], logits, AXES)
+
+
+@check(
+    "prisme.bypass.no-slots",
+    model_cases(shapes=((16, 16),), budgets=(0,), heads=UNGROUPED[:1], workspaces=((128, 2, 9),)),
+    examples=0,
+)
+def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    """The slots would be by far the largest array, so a narrow workspace shows what else is."""
+    narrow = PrismeConfig(**config | {"workspace_width": 2})
+    narrow_weights = draw_weights(np.random.default_rng(0), narrow)
+    wide, slim = trial.model(config, weights), trial.model(narrow.model_dump(), narrow_weights)
+    for model in (wide, slim):
+        model.forward(tokens)  # whatever is set up once is set up now
+    extra = wide.allocated("forward", tokens) - slim.allocated("forward", tokens)
+    slots = 4 * tokens.size * SLOTS * config["workspace_width"]
+    message = f"`forward` allocates {extra:,} bytes for the workspace; the slots are {slots:,}"
+    trial.require(extra < slots / 4, message)
+
+
+@check(
+    "prisme.bypass.no-edit",
+    model_cases(neutral=True, shapes=_SHAPES, layers=(1,), budgets=(1, 3)),
+    examples=4,
+    needs=(NO_EDIT, FULL_BUDGET),
+)
+def test_no_edit(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    oracle = Oracle(config, weights, tokens)
+    clear = ~oracle.rivals(oracle.greedy)[:, :, 0].any(axis=-1)
+    _require_bypass(trial, config, weights, tokens, clear & (oracle.greedy.depths == 0))
+    oracle.record_depths(trial)
+
+
+@check(
+    "prisme.bypass.zero-output",
+    model_cases(shapes=_SHAPES, layers=(1,), budgets=(1, 3), silence=("readout.out_proj*",)),
+    examples=4,
+    needs=(FULL_BUDGET,),
+)
+def test_zero_output(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    _require_bypass(trial, config, weights, tokens, np.full(tokens.shape, True))
+    Oracle(config, weights, tokens).record_depths(trial)

@@ -1,0 +1,141 @@
+"""Decoding with the two caches."""
+
+from functools import partial
+
+import numpy as np
+
+from conformance.common.drawing import other_tokens, spans
+from conformance.common.language_model import (
+    AXES,
+    in_pieces,
+    require_independent_requests,
+    require_reusable_state,
+)
+from conformance.harness.check import check, check_each
+from conformance.harness.trial import Trial
+from conformance.prisme import limits
+from conformance.prisme.cases.models import Config, model_cases
+from conformance.prisme.near_ties import (
+    FULL_BUDGET,
+    NO_EDIT,
+    TRACE_AXES,
+    Oracle,
+    despite_near_ties,
+)
+from spec.tensor import Array, Weights
+
+_EDITING = (NO_EDIT, FULL_BUDGET)
+_SHORT = ((1, 2), (2, 5), (3, 9))
+_FEW_STEPS = model_cases(shapes=((2, 4),), layers=(2,), budgets=(2,))
+
+
+@check(
+    "prisme.cache.step",
+    model_cases(shapes=(*_SHORT, (1, 67)), budgets=(2, 0, 8, 3)),
+    examples=4,
+    needs=_EDITING,
+)
+def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    model = trial.model(config, weights)
+
+    def agree(rows: Array) -> None:
+        what = "against `forward`, a stepped logit"
+        trial.close(what, model.steps(rows)[0], model.forward(rows), limits.CACHE, AXES)
+
+    despite_near_ties(trial, agree, config["vocab"], tokens)
+    Oracle(config, weights, tokens).record_depths(trial)
+
+
+@check(
+    "prisme.cache.split",
+    model_cases(
+        shapes=(*_SHORT, (2, 18), (2, 35), (1, 66), (1, 131), (1, 260)),
+        budgets=(2, 0, 8, 3),
+        split=True,
+    ),
+    examples=8,
+    needs=_EDITING,
+)
+def test_split(
+    trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
+) -> None:
+    model = trial.model(config, weights)
+
+    def agree(rows: Array) -> None:
+        what = f"against `forward`, a logit of the split {pieces}"
+        trial.close(what, in_pieces(model, rows, pieces), model.forward(rows), limits.CACHE, AXES)
+
+    despite_near_ties(trial, agree, config["vocab"], tokens)
+    Oracle(config, weights, tokens[:, :20]).record_depths(trial)
+
+
+@check(
+    "prisme.cache.trace",
+    model_cases(shapes=(*_SHORT, (1, 70)), split=True),
+    examples=4,
+    needs=_EDITING,
+)
+def test_trace(
+    trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
+) -> None:
+    model, oracle = trial.model(config, weights), Oracle(config, weights, tokens)
+    logits, actions, values = model.call("forward_traced", tokens)
+    state, calls = model.init_state(len(tokens)), []
+    for span in spans(pieces):
+        *results, state = model.call("extend_traced", tokens[:, span], state)
+        calls.append(results)
+    split_logits, split_actions, split_values = (
+        np.hstack(each) for each in zip(*calls, strict=True)
+    )
+    # Where the traces first part, equal values show a near-tie. Past that they are incomparable.
+    differs = split_actions != actions
+    comparable = differs.cumsum(axis=-1) - differs == 0
+    what, found = f"in the split {pieces}, a traced Q", np.where(comparable, split_values, values)
+    trial.close(what, found, values, limits.VALUES, TRACE_AXES, 2 * oracle.value_size)
+    parted = differs.any(axis=-1)
+    trial.require(parted.any(axis=0).sum() <= 2, f"the split {pieces} takes other actions")
+    found = np.where(parted[..., None], logits, split_logits)
+    trial.close(f"in the split {pieces}, a traced logit", found, logits, limits.CACHE, AXES)
+    oracle.record_depths(trial)
+
+
+@check_each(
+    {
+        "prisme.cache.read-only": model_cases(neutral=True, shapes=_SHORT[1:], split=True),
+        "prisme.cache.equations": model_cases(
+            shapes=(*_SHORT, (1, 40)), scales=(1.0, 1e-3), split=True
+        ),
+    },
+    examples=4,
+    needs=_EDITING,
+)
+def test_equations(
+    trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
+) -> None:
+    """The last piece always goes through `step`, on caches that earlier edits have read."""
+    model, oracle = trial.model(config, weights), Oracle(config, weights, tokens)
+    state, logits = model.init_state(len(tokens)), []
+    for span in spans(pieces):
+        whole = model.has("extend") and span.stop < tokens.shape[1]
+        latest, state = (model.extend if whole else model.steps)(tokens[:, span], state)
+        logits.append(latest)
+    oracle.require_logits(trial, "a decoded logit", np.hstack(logits))
+    oracle.record_depths(trial)
+
+
+@check("prisme.cache.requests", _FEW_STEPS, examples=1, needs=(FULL_BUDGET,))
+def test_requests(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
+    others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
+    model = trial.model(config, weights)
+    independent = partial(require_independent_requests, trial, model, limit=limits.MODEL)
+    despite_near_ties(trial, independent, config["vocab"], tokens, others)
+    Oracle(config, weights, tokens).record_depths(trial)
+
+
+@check("prisme.cache.reuse", _FEW_STEPS, examples=1, needs=(FULL_BUDGET,))
+def test_reuse(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
+    others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
+    model = trial.model(config, weights)
+    reusable = partial(require_reusable_state, trial, model, limit=limits.MODEL)
+    despite_near_ties(trial, reusable, config["vocab"], tokens, others)
+    Oracle(config, weights, tokens).record_depths(trial)

@@ -1,0 +1,164 @@
+"""The whole model against its equations."""
+
+from typing import Any
+
+import numpy as np
+
+from conformance.common.drawing import normal
+from conformance.common.gradients import require_gradients
+from conformance.common.language_model import AXES
+from conformance.common.oracle import widened
+from conformance.harness.check import check
+from conformance.harness.trial import Trial
+from conformance.prisme import limits
+from conformance.prisme.cases.configs import GROUPED, UNGROUPED, WORKSPACES
+from conformance.prisme.cases.models import RISING, SHAPES, Config, model_cases
+from conformance.prisme.cases.weights import matching
+from conformance.prisme.near_ties import (
+    EARLY_STOP,
+    FULL_BUDGET,
+    MIXED,
+    NO_EDIT,
+    TRACE_AXES,
+    Oracle,
+)
+from spec.prisme.actions import STOP
+from spec.prisme.config import PrismeConfig
+from spec.prisme.equations.backbone import residual_stream
+from spec.prisme.equations.workspace import GAIN, bank, controller
+from spec.tensor import Array, Weights
+
+_TEMPTED = "a stopped position with a later Q above 0"
+_GRADIENT_GROUPS = (
+    *("*embed_tokens*", "backbone.*norm*", "backbone.*self_attn*", "backbone.*mlp*"),
+    *("bank.[kv]_proj*", "bank.[nzs]*", "editor.c*", "editor.slot*", "editor.mlp*", "editor.gate*"),
+    "readout.*",
+)
+_SMALL: dict[str, Any] = {"heads": (UNGROUPED[0], GROUPED[0]), "workspaces": WORKSPACES[:4]}
+
+
+def _require_forward(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    oracle = Oracle(config, weights, tokens)
+    oracle.require_logits(trial, "logits", trial.model(config, weights).forward(tokens))
+    oracle.record_depths(trial)
+
+
+@check("prisme.model.correction", model_cases(neutral=True), examples=5, needs=MIXED)
+def test_correction(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    _require_forward(trial, config, weights, tokens)
+
+
+@check(
+    "prisme.model.equations",
+    model_cases(
+        shapes=((1, 1), *SHAPES, (5, 3), (2, 65), (1, 300)),
+        scales=(1.0, 1e-3, 30.0),
+        budgets=(2, 8, 0, 1, 3, 5, 8, 7, 4),
+    ),
+    examples=9,
+    needs=(*MIXED, EARLY_STOP),
+)
+def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    _require_forward(trial, config, weights, tokens)
+
+
+@check(
+    "prisme.model.trace",
+    model_cases(shapes=(*SHAPES, (1, 130)), budgets=(2, 8, 0, 1, 5, 8)),
+    examples=6,
+    needs=(*MIXED, EARLY_STOP),
+)
+def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    oracle = Oracle(config, weights, tokens)
+    oracle.require_trace(trial, *trial.model(config, weights).call("forward_traced", tokens))
+    oracle.record_depths(trial)
+
+
+@check(
+    "prisme.model.budget",
+    model_cases(neutral=True, shapes=((2, 3),), layers=(1,), budgets=(1, 8, 3, 7)),
+    examples=4,
+    needs=(FULL_BUDGET,),
+)
+def test_budget(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    eager = weights["controller.heads.bias"] + 10 * (np.arange(4) == GAIN).astype(np.float32)
+    weights = {**weights, "controller.heads.bias": eager}
+    model, oracle = trial.model(config, weights), Oracle(config, weights, tokens)
+    oracle.require_logits(trial, "logits", model.forward(tokens))
+    oracle.record_depths(trial)
+    if model.has("forward_traced"):
+        edits = model.call("forward_traced", tokens)[1] != STOP
+        trial.same("whether a step is an edit", edits, oracle.greedy.actions != STOP, TRACE_AXES)
+
+
+def _would_resume(config: PrismeConfig, weights: Weights, tokens: Array) -> bool:
+    _, _, summary, slots = bank(config, weights, residual_stream(config, weights, tokens))
+    first, last = (
+        controller(config, weights, summary, slots, np.arange(tokens.shape[1]), step)[3]
+        for step in (0, config.max_budget - 1)
+    )
+    return bool(((first == STOP) & (last != STOP)).any())
+
+
+@check(
+    "prisme.model.stop-absorbing",
+    model_cases(drifts=(RISING,), shapes=SHAPES[1:4], layers=(1,)),
+    examples=3,
+    needs=(NO_EDIT, _TEMPTED),
+)
+def test_stop_absorbing(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    logits, actions, _ = trial.model(config, weights).call("forward_traced", tokens)
+    stopped = np.logical_or.accumulate(actions == STOP, axis=-1)
+    trial.same("an action after STOP", actions, np.where(stopped, STOP, actions), TRACE_AXES)
+    bypass = trial.model(config | {"max_budget": 0}, weights).call("forward_traced", tokens)[0]
+    what = "against budget 0, a logit of a position that began with STOP"
+    trial.close(what, np.where(stopped[..., :1], logits, bypass), bypass, limits.MODEL, AXES)
+    trial.saw(NO_EDIT, stopped[..., 0].any())
+    trial.saw(_TEMPTED, _would_resume(PrismeConfig(**config), widened(weights), tokens))
+
+
+def _require_model_gradients(
+    trial: Trial, oracle: Oracle, groups: list[list[str]], rng: np.random.Generator
+) -> dict[str, Array]:
+    """A position at a near-tie is left out of the loss, since either choice's gradient is right."""
+    greedy, model = oracle.greedy, trial.model(oracle.config, oracle.weights)
+    clear = ~oracle.rivals(greedy).any(axis=(2, 3))
+    cotangents = [normal(rng, greedy.logits.shape) * clear[..., None]]
+    found = model.gradients("forward", oracle.tokens, cotangents=cotangents)
+
+    def logits(weights: Weights) -> Array:
+        return oracle.following(greedy.actions, weights).logits
+
+    require_gradients(
+        trial, found, logits, oracle.weights, cotangents, limits.GRADIENT, rng, groups
+    )
+    oracle.record_depths(trial)
+    return found
+
+
+@check(
+    "prisme.model.gradient",
+    model_cases(shapes=((2, 3), (1, 6)), budgets=(2, 3, 0), **_SMALL),
+    examples=3,
+    needs=(NO_EDIT, FULL_BUDGET),
+)
+def test_gradient(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
+    groups = [matching(weights, [each]) for each in _GRADIENT_GROUPS]
+    oracle, rng = Oracle(config, weights, tokens), np.random.default_rng(seed)
+    found = _require_model_gradients(trial, oracle, groups, rng)
+    for name in matching(found, ["controller.*"]):
+        trial.require(not found[name].any(), f"the logits give {name} a gradient")
+
+
+@check(
+    "prisme.model.first-gradient",
+    model_cases(shapes=((2, 3),), budgets=(2,), silence=("readout.out_proj*",), **_SMALL),
+    examples=1,
+    needs=(FULL_BUDGET,),
+)
+def test_first_gradient(
+    trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int
+) -> None:
+    groups = [["readout.out_proj.weight"], matching(weights, ["backbone.*"])]
+    oracle = Oracle(config, weights, tokens)
+    _require_model_gradients(trial, oracle, groups, np.random.default_rng(seed))

@@ -1,0 +1,106 @@
+"""The initial weights, and how many there are."""
+
+import itertools
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import seeds
+from conformance.harness.check import check
+from conformance.harness.comparator import rms
+from conformance.harness.trial import Trial
+from conformance.prisme.cases.configs import GROUPED, WIDE_WORKSPACES, configs
+from conformance.prisme.cases.models import Config
+from spec.prisme.config import INIT_STD, PRESETS, PrismeConfig
+from spec.prisme.operations import INIT, PARAMETER_COUNT
+from spec.prisme.weights import (
+    backbone_count,
+    brief_workspace_count,
+    weight_layout,
+    workspace_count,
+)
+from spec.tensor import Array, layout_problems
+
+_OUTPUT = "readout.out_proj.weight"
+_PUBLISHED = {"103M": 2_631_173, "459M": 10_505_221, "1.18B": 21_655_813}
+_BRIEF = {"103M": 3_088_260, "459M": 12_336_900, "1.18B": 25_779_844}
+_SIGMAS = 6.5  # an honest draw strays this far about once in 10¹⁰ statistics
+
+_PRESETS = st.sampled_from([{"preset": name} for name in PRESETS])
+_SIZES = st.fixed_dictionaries(
+    {"config": configs(workspaces=WIDE_WORKSPACES, budgets=(8, 0, 3)).map(PrismeConfig.model_dump)}
+)
+_DRAWS = st.fixed_dictionaries(
+    {
+        "config": configs(heads=GROUPED[3:], workspaces=((96, 2, 70),), layers=(2,)).map(
+            PrismeConfig.model_dump
+        ),
+        "seed": seeds,
+    }
+)
+
+
+@check("prisme.init.zero-output", _DRAWS, examples=1)
+def test_zero_output(trial: Trial, config: Config, seed: int) -> None:
+    weights = trial.call(INIT, config, seed)
+    trial.require(_OUTPUT in weights, f"there is no {_OUTPUT}")
+    trial.require(not weights[_OUTPUT].any(), f"{_OUTPUT} is not zero")
+
+
+def _require_normal(trial: Trial, name: str, draws: Array) -> None:
+    """The mean, the RMS and the share within one deviation are those of N(0, 0.02²)."""
+    x, tolerance = draws.ravel() / INIT_STD, _SIGMAS / draws.size**0.5
+    errors = (x.mean(), (rms(x) - 1) * 2**0.5, ((np.abs(x) < 1).mean() - 0.6827) / 0.4654)
+    found = f"mean {draws.mean():.3g} and RMS {rms(draws):.3g}"
+    trial.require(np.abs(errors).max() < tolerance, f"{name}, with {found}, is not N(0, 0.02²)")
+
+
+@check("prisme.init.values", _DRAWS, examples=1)
+def test_values(trial: Trial, config: Config, seed: int) -> None:
+    weights, other, again = (trial.call(INIT, config, each) for each in (seed, seed ^ 1, seed))
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
+    problems = layout_problems(weight_layout(PrismeConfig(**config)), shapes)
+    trial.require(not problems, "; ".join(problems[:3]))
+    drawn = {}
+    for name, tensor in weights.items():
+        trial.same(f"with the same seed, {name}", again[name], tensor)
+        if name.endswith(("norm.weight", "bias")):
+            value = float(name.endswith("weight"))
+            trial.require((tensor == value).all(), f"{name} is not all {value:g}")
+        elif name != _OUTPUT:
+            _require_normal(trial, name, tensor)
+            trial.require((other[name] != tensor).any(), f"{name} does not depend on the seed")
+            drawn[name] = tensor.ravel()
+    _require_normal(trial, "the whole draw", np.concatenate(list(drawn.values())))
+    for first, second in itertools.combinations(drawn, 2):
+        repeated = np.array_equal(drawn[first][:16], drawn[second][:16])
+        trial.require(not repeated, f"{first} and {second} start with the same values")
+
+
+def _require_count(trial: Trial, what: str, found: object, expected: int) -> None:
+    holds = type(found) is int and found == expected
+    trial.require(holds, f"{what} has {found!r} parameters, not {expected}")
+
+
+@check("prisme.count.published", _PRESETS, examples=len(PRESETS))
+def test_published(trial: Trial, preset: str) -> None:
+    found = trial.call(PARAMETER_COUNT, PRESETS[preset].model_dump())[1]
+    _require_count(trial, f"the workspace of {preset}", found, _PUBLISHED[preset])
+
+
+@check("prisme.count.workspace", _SIZES, examples=6)
+def test_workspace(trial: Trial, config: Config) -> None:
+    found = trial.call(PARAMETER_COUNT, config)[1]
+    _require_count(trial, "the workspace", found, workspace_count(PrismeConfig(**config)))
+
+
+@check("prisme.count.backbone", _SIZES, examples=6)
+def test_backbone(trial: Trial, config: Config) -> None:
+    found = trial.call(PARAMETER_COUNT, config)[0]
+    _require_count(trial, "the backbone", found, backbone_count(PrismeConfig(**config)))
+
+
+@check("prisme.count.brief", _PRESETS, examples=len(PRESETS))
+def test_brief(trial: Trial, preset: str) -> None:
+    count = brief_workspace_count(PRESETS[preset])
+    trial.require(count == _BRIEF[preset], f"at {preset} the brief's formula gives {count}")
