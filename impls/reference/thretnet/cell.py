@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from impls.reference.thretnet import parameters
 from impls.reference.thretnet.kernels import Kernels
@@ -75,8 +74,8 @@ class Layer(nn.Module):
         return self.kernels.shock(x, shock.offset, shock.scale)
 
     def mlp(self, w: Tensor) -> Tensor:
-        hidden = self.kernels.gelu(F.linear(w, self.mlp_up.weight, self.mlp_up.bias))
-        return F.linear(hidden, self.mlp_down.weight, self.mlp_down.bias)
+        hidden = self.kernels.gelu(self.kernels.linear(w, self.mlp_up.weight, self.mlp_up.bias))
+        return self.kernels.linear(hidden, self.mlp_down.weight, self.mlp_down.bias)
 
     def memory(
         self, branch: str, form: str, u: Tensor, span: Span, banks: Banks
@@ -98,7 +97,9 @@ class Layer(nn.Module):
         return self.read[self.branches[branch].phase][bank]
 
     def queries(self, branch: str, bank: str, u: Tensor, span: Span) -> Tensor:
-        return by_head(self.kernels.rotate(F.linear(u, self.read_head(branch, bank)), span.turn))
+        return by_head(
+            self.kernels.rotate(self.kernels.linear(u, self.read_head(branch, bank)), span.turn)
+        )
 
     def keys(self, branch: str, u: Tensor, span: Span) -> Tensor:
         mixed = self.kernels.butterfly(u, self.write[branch].key)
@@ -129,7 +130,7 @@ class Layer(nn.Module):
         return torch.stack([active, *frozen], -1)
 
     def meta(self, branch: str, u: Tensor) -> Tensor:
-        return F.linear(u, self.meta_query[self.branches[branch].phase])
+        return self.kernels.linear(u, self.meta_query[self.branches[branch].phase])
 
     def project(self, selected: Tensor) -> Tensor:
         return self.kernels.butterfly(self.kernels.reduction(selected, self.reduction), self.output)

@@ -26,7 +26,7 @@ class Kernels(Maps, Retention):
 
     @widening
     def meta_scores(self, normed: Tensor, query: Tensor, meta_key: Tensor) -> Tensor:
-        return (F.linear(normed, meta_key) * query[..., None, :]).sum(-1) / math.sqrt(META_WIDTH)
+        return (self.linear(normed, meta_key) * query[..., None, :]).sum(-1) / math.sqrt(META_WIDTH)
 
     def shares(self, scores: Tensor, visible: Tensor) -> Tensor:
         return scores.masked_fill(~visible, -math.inf).softmax(-1)
@@ -41,4 +41,4 @@ class Kernels(Maps, Retention):
 
     @widening
     def class_coefficients(self, x: Tensor, classifier: Tensor) -> Tensor:
-        return F.normalize(F.linear(x, classifier), dim=-1, eps=CLASS_NORM_FLOOR)
+        return F.normalize(self.linear(x, classifier), dim=-1, eps=CLASS_NORM_FLOOR)

@@ -198,7 +198,7 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
 
     def decode(self, branch: str, x: Tensor) -> Tensor:
         normed = self.kernels.layer_norm(x, self.final_norm.weight, self.final_norm.bias)
-        return F.linear(self.shock(self.vocab_out, branch, normed), self.head.weight)
+        return self.kernels.linear(self.shock(self.vocab_out, branch, normed), self.head.weight)
 
 
 _BRANCHES_OF = {

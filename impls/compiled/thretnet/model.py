@@ -1,0 +1,84 @@
+"""The reference's model, with each branch as one native call whenever no gradient is needed."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from impls.compiled.cuda_thretnet import GraphedThRetNetLM
+from impls.compiled.thretnet.cells import Cells
+from impls.compiled.thretnet.kernels import Kernels
+from impls.reference import thretnet as eager
+from impls.reference.thretnet import Bank, Span, ThRetNetState
+from impls.reference.thretnet.cell import Banks
+from spec.thretnet.banks import BANKS, BRANCHES
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.regions import Cell
+
+
+def _fusable(module: nn.Module, like: Tensor, banks: Iterable[Bank]) -> bool:
+    """cells.cpp has no backward pass, and cannot read 16-bit weights or another device's."""
+    if not like.is_cpu or like.element_size() < 4:
+        return False
+    inputs = chain([like], module.parameters(), *banks)
+    return not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs))
+
+
+def _cells(config: ThRetNetConfig) -> dict[str, Cells]:
+    return {branch: Cells(branch, config.lift_norm) for branch in BANKS}
+
+
+class Layer(eager.Layer):
+    def __init__(self, config: ThRetNetConfig, kernels: eager.Kernels) -> None:
+        super().__init__(config, kernels)
+        self.cells = _cells(config)
+
+    def forward(
+        self, branch: str, form: str, x: Tensor, span: Span, banks: Banks
+    ) -> tuple[Tensor, Bank]:
+        if not _fusable(self, x, banks.values()):
+            return super().forward(branch, form, x, span, banks)
+        packed, positions = x[span.valid], span.positions[span.valid]
+        stacked = {name: Bank(state[None], count[None]) for name, (state, count) in banks.items()}
+        bank = self.cells[branch].run([self], form, packed, positions, span.valid.sum(1), stacked)
+        return x.index_put((span.valid,), packed), Bank(bank.state[0], bank.count[0])
+
+
+class ThRetNetLM(GraphedThRetNetLM):
+    """Its parameters, states and checkpoints are those of the reference."""
+
+    kernels_type = Kernels
+    layer_type = Layer
+
+    def __init__(self, config: ThRetNetConfig) -> None:
+        super().__init__(config)
+        self.cells = _cells(config)
+        self._by_regions = self.rows.by_regions()
+
+    def run(
+        self,
+        tokens: Tensor,
+        regions: Tensor,
+        state: ThRetNetState,
+        form: str,
+        order: Sequence[Cell],
+    ) -> tuple[Tensor, Banks]:
+        head = self.head.weight
+        if order != self._by_regions or not _fusable(self, head, state.banks.values()):
+            return super().run(tokens, regions, state, form, order)
+        positions, layers = self.rows.positions(regions, state.clock), list(self.layers)
+        present = set(regions.flatten().tolist())
+        banks, logits = dict(state.banks), head.new_zeros(*tokens.shape, self.config.vocab)
+        for name, branch in BRANCHES.items():
+            if branch.region not in present:
+                continue
+            inside = regions == branch.region
+            clock, decoded = positions[inside], name == self.decoded_branch(branch.region)
+            x = self.embed(name, tokens[inside], clock)
+            banks[name] = self.cells[name].run(
+                layers, form, x, clock, inside.sum(1), banks, banks_only=not decoded
+            )
+            if decoded:
+                logits[inside] = self.decode(name, x)
+        return logits, banks
