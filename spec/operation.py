@@ -1,5 +1,6 @@
 """The functions that an adapter may offer, with their shape contracts."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
@@ -42,6 +43,16 @@ class Signature(Frozen):
         if len(self.outputs) > 1:
             results = f"({results})"
         return f"{self.name}({', '.join(value.name for value in self.inputs)}) -> {results}"
+
+    def manual(self, width: int) -> list[str]:
+        """The summary, then each argument and result, as lines of at most `width`."""
+        lines = textwrap.wrap(self.summary, width)
+        for heading, values in (("Takes", self.inputs), ("Returns", self.outputs)):
+            lines += ["", f"{heading}:"] if values else []
+            for value in values:
+                text = f"{value.name}: {value.type_text}. {value.meaning}"
+                lines += textwrap.wrap(text, width, initial_indent="  ", subsequent_indent="      ")
+        return lines
 
 
 class Method(Signature):

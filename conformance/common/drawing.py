@@ -1,4 +1,4 @@
-"""Strategies for sizes and lengths. Each lists its simplest option first, which is where it shrinks.
+"""Strategies for sizes and lengths. Each shrinks towards the option that it lists first.
 
 Arrays are filled from a drawn seed, so hypothesis shrinks sizes and regimes, not single values.
 """

@@ -12,9 +12,17 @@ from conformance.harness.trial import Trial
 from spec.operation import Operation
 from spec.tensor import Array, Weights
 
-_STEP = 1e-6  # of each tensor's RMS
+_STEP = 1e-6  # of each row's RMS
 # A gradient whose terms cancel is judged against this share of the size of the loss's own terms.
 _CANCELLATION = 0.1
+
+
+def _row_sizes(array: Array) -> Array:
+    """The RMS along the last axis: one step for a whole tensor would be a leap for a faint row."""
+    if array.ndim == 0 or array.size == 0:
+        return np.asarray(rms(array) or 1.0)
+    sizes = np.sqrt(np.mean(array**2, axis=-1, keepdims=True))
+    return np.where(sizes > 0, sizes, rms(array) or 1.0)
 
 
 def require_gradients(
@@ -54,10 +62,10 @@ def require_gradients(
                 found[name].shape == at[name].shape,
                 f"the gradient of {name} has shape {list(found[name].shape)}",
             )
-        scales = {name: rms(at[name]) or 1.0 for name in group}
+        scales = {name: _row_sizes(at[name]) for name in group}
         direction = {n: scales[n] * rng.standard_normal(at[n].shape) for n in group}
         claimed = sum(float(np.sum(found[name] * direction[name])) for name in group)
-        norms = [scales[n] * np.linalg.norm(found[n].astype(np.float64)) for n in group]
+        norms = [np.linalg.norm(scales[n] * found[n]) for n in group]
         size = max(float(np.linalg.norm(norms)), least)
         named = ", ".join(group) if len(group) < 4 else f"{group[0]} and {len(group) - 1} others"
         what = f"the gradient of {named}, along a random direction,"

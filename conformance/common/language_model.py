@@ -27,7 +27,7 @@ def require_causal(trial: Trial, model: Model, tokens: Array, altered: Array, li
 def require_independent_rows(
     trial: Trial, model: Model, tokens: Array, limit: Limit, steps: int = 4
 ) -> None:
-    """Each row gets alone what it gets in the batch: in `forward`, and in the first `steps` steps."""
+    """Each row gets alone what it gets in the batch: in `forward`, and in its first steps."""
     together, stepped = model.forward(tokens), model.steps(tokens[:, :steps])[0]
     rows = np.split(tokens, len(tokens))
     alone = np.concatenate([model.forward(row) for row in rows])
@@ -79,7 +79,7 @@ def in_pieces(model: Model, tokens: Array, pieces: Sequence[int]) -> Array:
 def require_reusable_state(
     trial: Trial, model: Model, tokens: Array, others: Array, limit: Limit | Bound
 ) -> None:
-    """Continue one state with `tokens`, then with `others`, then go on with both and start again."""
+    """Continue one state with `tokens`, then with `others`, then finish the first and repeat it."""
     half = tokens.shape[1] // 2
     straight = model.steps(tokens)[0][:, half:]
     saved = model.steps(tokens[:, :half])[1]

@@ -1,6 +1,6 @@
 """The checks of `Section.purity`: an operation has no memory and no side effect."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,14 +23,15 @@ def require_independent_calls(
     first: Sequence[Any],
     second: Sequence[Any],
     limit: Limit,
+    only: Collection[str] = (),
 ) -> None:
-    """`first` and `second` are different arguments of the same shapes."""
+    """`first` and `second` are different arguments of the same shapes. `only` names results."""
     expected, call = Expected(equation, *first), trial.calls
     before = trial.call(operation, *first)
-    require_results(trial, operation, before, expected, limit)
+    require_results(trial, operation, before, expected, limit, only)
     # The same shapes with other values: a result remembered by shape is now wrong.
     after = trial.call(operation, *second)
-    require_results(trial, operation, after, Expected(equation, *second), limit)
+    require_results(trial, operation, after, Expected(equation, *second), limit, only)
     for value, now, then in zip(
         operation.outputs, trial.reread(call), as_tuple(before), strict=True
     ):
@@ -39,4 +40,4 @@ def require_independent_calls(
             trial.same(what, now, then, " ".join(value.shape))
     # The same arrays with other values: a result remembered by address is now wrong.
     again = trial.call(operation, *first, reuse_buffers=True)
-    require_results(trial, operation, again, expected, limit)
+    require_results(trial, operation, again, expected, limit, only)

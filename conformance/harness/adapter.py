@@ -39,6 +39,7 @@ class Adapter:
 
     def __init__(self, plan: Plan, connect: Callable[[Plan], Connection] = WorkerProcess) -> None:
         self.plan = plan
+        self.restarts = 0
         self._connect = connect
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
         try:
@@ -59,6 +60,10 @@ class Adapter:
             named = ", ".join(f"{name!r}{suggestion(name, known)}" for name in unknown)
             raise CannotGrade(f"{plan.target} names an unknown operation: {named}")
 
+    @property
+    def alive(self) -> bool:
+        return self._connection.alive
+
     def ask(self, subject: str, action: str, **arguments: Any) -> Any:
         """Have the worker's `Host` run `action`. Messages start with `subject`."""
         size = sum(leaf.size for leaf in leaves(arguments) if isinstance(leaf, np.ndarray))
@@ -66,7 +71,8 @@ class Adapter:
         # Inputs smaller than any that overran still get their turn, a few times.
         if overruns and (size >= min(overruns) or len(overruns) >= _OVERRUNS_PER_FUNCTION):
             raise Overran(f"{subject} was not called: it ran out of time or memory earlier")
-        if not self._connection.alive:
+        if not self.alive:
+            self.restarts += 1
             self._start()
         try:
             return self._exchange(subject, action, arguments, self.plan.timeout)
@@ -76,7 +82,7 @@ class Adapter:
 
     def release(self) -> None:
         """Let the worker forget the objects and output of the last case."""
-        if self._connection.alive:
+        if self.alive:
             self._exchange("the adapter", "release", {}, self.plan.timeout)
         self.take_output()
 

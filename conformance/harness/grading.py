@@ -8,9 +8,9 @@ from conformance.harness import casefile
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Check, checks_of
 from conformance.harness.outcomes import Violation
-from conformance.harness.search import Findings, search
+from conformance.harness.search import Failure, Findings, search
 from conformance.report.model import Counterexample, Result, Status
-from spec.architecture import all_clauses
+from spec.architecture import all_clauses, all_operations
 from spec.clause import Clause
 
 _MESSAGE_CHARACTERS = 1_000
@@ -34,10 +34,15 @@ def result_of(clause: Clause, status: Status, message: str = "", **details: Any)
         section=clause.section,
         basis=clause.basis,
         operations=clause.operations,
+        depth=min(map(_depth, clause.operations)),
         scored=clause.subject == "implementation",
         message=_encodable(message),
         **details,
     )
+
+
+def _depth(operation: str) -> int:
+    return max((1 + _depth(whole) for whole in all_operations()[operation].part_of), default=0)
 
 
 def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
@@ -56,35 +61,41 @@ def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
     return None
 
 
-def grade_check(adapter: Adapter, check: Check) -> Graded:
-    plan = adapter.plan
-    known_reason = plan.known_reason(check.clause)
+def failure_result(clause: Clause, failure: Failure, known: str = "", **details: Any) -> Result:
+    """`known` is the reason given in the user's known failures, if they name the clause."""
+    cause = failure.cause
+    status: Status = "fail" if isinstance(cause, Violation) else "error"
+    return result_of(
+        clause,
+        "known_failure" if known else status,
+        f"{known} ({cause})" if known else str(cause),
+        output=_encodable(failure.output[-_OUTPUT_CHARACTERS:]),
+        counterexample=Counterexample(
+            inputs=casefile.describe(failure.case), difference=getattr(cause, "difference", None)
+        ),
+        **details,
+    )
+
+
+def grade_check(adapter: Adapter, check: Check, shrink_seconds: float) -> Graded:
+    plan, clause = adapter.plan, all_clauses()[check.clause]
+    known = plan.known_reason(clause.id) or ""
     started = time.monotonic()
-    findings = search(adapter, check, 0 if known_reason else plan.shrink_seconds)
-    status, message = _judge(findings)
-    if known_reason and status in ("fail", "error"):
-        status, message = "known_failure", f"{known_reason} ({message})"
+    findings = search(adapter, check, 0 if known else shrink_seconds)
     details: dict[str, Any] = {
         "cases": findings.cases,
         "declined": len(findings.declines),
         "margins": tuple(findings.margins.values()),
         "seconds": round(time.monotonic() - started, 3),
     }
-    saved_case = b""
-    if failure := findings.failure:
-        details["output"] = _encodable(failure.output[-_OUTPUT_CHARACTERS:])
-        details["counterexample"] = Counterexample(
-            inputs=casefile.describe(failure.case),
-            difference=getattr(failure.cause, "difference", None),
-        )
-        if not known_reason:
-            saved_case = casefile.encode(check.clause, plan.dtype, failure.case)
-    return Graded(result_of(all_clauses()[check.clause], status, message, **details), saved_case)
+    if findings.failure is None:
+        return Graded(result_of(clause, *_judge(findings), **details))
+    saved_case = b"" if known else casefile.encode(clause.id, plan.dtype, findings.failure.case)
+    return Graded(failure_result(clause, findings.failure, known, **details), saved_case)
 
 
 def _judge(findings: Findings) -> tuple[Status, str]:
-    if failure := findings.failure:
-        return "fail" if isinstance(failure.cause, Violation) else "error", str(failure.cause)
+    """The status of a check that no case broke."""
     if declines := findings.declines:
         # The declined cases may be just those that it would get wrong.
         drawn = findings.cases + len(declines)

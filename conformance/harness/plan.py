@@ -22,7 +22,6 @@ class Plan(Frozen):
     seed: int = 0
     timeout: float = 120.0
     max_memory_gib: float | None = None  # None: half of the machine's
-    shrink_seconds: float = 10.0
     known_failures: dict[str, str] = Field(default_factory=dict)  # pattern -> reason
     jobs: int = 1
     gateways: tuple[str, ...] = ()

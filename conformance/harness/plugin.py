@@ -26,6 +26,11 @@ def _plan(config: pytest.Config) -> Plan:
     return Plan.model_validate_json(config.getoption("--seqconform-plan"))
 
 
+def _shrink_seconds(earlier_failures: int) -> float:
+    """One fault tends to fail many clauses, and the first few counterexamples tell the story."""
+    return 10.0 if earlier_failures < 4 else 1.5
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     plan, clauses = _plan(config), all_clauses()
     items[:] = [
@@ -49,7 +54,7 @@ def grade(adapter: Adapter, request: pytest.FixtureRequest) -> Callable[[Check],
     def run(check: Check) -> None:
         if skipped := not_graded(adapter, all_clauses()[check.clause]):
             pytest.skip(skipped.message)
-        graded = grade_check(adapter, check)
+        graded = grade_check(adapter, check, _shrink_seconds(request.session.testsfailed))
         # Properties reach the controller from any host.
         request.node.user_properties += [
             ("result", graded.result.model_dump_json()),

@@ -21,6 +21,7 @@ from spec.architecture import all_clauses
 
 _EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
 _EXTRA_CASES = 60  # how long to go on drawing for a situation that has not come up
+_RESTARTS_TO_SHRINK = 8  # each costs an import of the adapter
 _SOMETHING_JUDGED = "an expectation that is not all zero"
 
 
@@ -50,7 +51,7 @@ class _Finished(BaseException):
 
 
 class _Failed(Exception):
-    """Hypothesis sees every failure as this one, so it shrinks to the smallest of any kind."""
+    """Hypothesis sees every failure as this one, whichever comparison raised it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,13 +92,15 @@ def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
         if findings.failure is None:
             findings.keep_margins(trial)
         if isinstance(outcome, Failure):
-            overran = isinstance(outcome.cause, Overran)
-            if findings.failure is None or not overran:
+            # Shrinking stops by the clock, so it must never turn a fail into an error or back.
+            if type(outcome.cause) is type((findings.failure or outcome).cause):
                 findings.failure = outcome
-            shrink_until = min(shrink_until, time.monotonic() + (0 if overran else shrink_seconds))
+            crashing = not adapter.alive and adapter.restarts >= _RESTARTS_TO_SHRINK
+            seconds = 0 if crashing or isinstance(outcome.cause, Overran) else shrink_seconds
+            shrink_until = min(shrink_until, time.monotonic() + seconds)
         if time.monotonic() >= shrink_until:
             raise _Finished
-        if isinstance(outcome, Failure):
+        if outcome is not None and outcome is findings.failure:
             raise _Failed
         if findings.failure is not None:
             return

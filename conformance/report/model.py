@@ -58,6 +58,7 @@ class Result(Frozen):
     section: str
     basis: Basis
     operations: tuple[str, ...]
+    depth: int = Field(default=0, description="How deep inside larger operations its own lie.")
     scored: bool = Field(description="False for a clause about the document itself.")
     selected: bool = Field(default=True, description="False if the run's options left it out.")
     message: str = ""
@@ -135,6 +136,11 @@ class Report(Frozen):
     def offered_specs(self) -> list[str]:
         offered = {name.partition(".")[0] for name in self.implementation.operations}
         return [spec for spec in self.specs if spec in offered]
+
+    @property
+    def failures(self) -> list[Result]:
+        """The smallest parts come first: a fault in one explains the failures of what holds it."""
+        return sorted((each for each in self.results if each.broke), key=lambda each: -each.depth)
 
     def tally(self, spec: str | None = None, level: Level = "reading") -> Tally:
         """Judge one spec, or all those offered, against the document or the full reading."""

@@ -29,7 +29,7 @@ class PrizmaConfig(Frozen):
 
     vocab: int = Field(default=64, ge=1, description="Number of token ids.")
     d_model: int = Field(default=64, ge=2, description="Width of the residual stream.")
-    n_layers: int = Field(default=2, ge=1, description="Number of blocks.")
+    n_layers: int = Field(default=2, ge=1, le=1024, description="Number of blocks.")
     n_heads: int = Field(default=2, ge=1, description="Heads per block, each of even width.")
     chunk: int = Field(default=64, ge=1, description="Tokens per chunk; it changes no result.")
     window: int = Field(default=16, ge=1, description="Tokens a query attends to, itself included.")
@@ -66,7 +66,7 @@ class PrizmaConfig(Frozen):
         default=False, description="Compute the window in bands; it changes no result."
     )
     decoupled_gate: bool = Field(default=False, description="Give erasing a gate of its own.")
-    n_delta: int = Field(default=1, ge=1, description="Writes per token (DeltaProduct).")
+    n_delta: int = Field(default=1, ge=1, le=64, description="Writes per token (DeltaProduct).")
     surprise_gate: bool = Field(default=False, description="Scale each write by its surprise.")
     surprise_mode: SurpriseMode = Field(default="norm", description="How surprise is measured.")
 

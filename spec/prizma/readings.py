@@ -5,7 +5,7 @@ from spec.clause import Erratum, Reading
 CONSTANT_STEP = Reading(
     point='`step` with surprise_mode="constant"',
     choice="It uses the constant gain, as `forward` does.",
-    reason="The source leaves this mode out of `step` on purpose, so a match is our demand, not its.",
+    reason="The source leaves this mode out of `step` on purpose, so the demand is ours.",
 )
 MISSPELT_OPTIONS = Reading(
     point="A misspelt precision_gate or write_mode, or window=0",

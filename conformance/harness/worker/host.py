@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import traceback
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .conversion import Converter, Malformed, is_tensor
-from .footprint import footprint
+from .footprint import allocated, footprint
 from .loading import UnusableAdapter, claim_device, describe, import_adapter
 from .wire import Handle, leaves, map_leaves
 
@@ -57,6 +59,11 @@ class Host:
 
     def footprint(self, handles: list[Handle]) -> int:
         return footprint([self._objects[handle.number] for handle in handles])
+
+    def allocated(self, owner: Handle, name: str, arguments: list[Any]) -> int:
+        method = getattr(self._objects[owner.number], name)
+        given = self._given(arguments, reuse_buffers=False)
+        return allocated(lambda: method(*given), self._converter.torch)
 
     def call(
         self,
@@ -186,3 +193,14 @@ class Host:
                 return Handle(number)
         self._objects.append(value)
         return Handle(len(self._objects) - 1)
+
+
+def describe_error(error: BaseException) -> dict[str, Any]:
+    """The reply for an exception, with only the adapter's own frames in its traceback."""
+    details = traceback.TracebackException.from_exception(error)
+    details.stack[:] = [
+        frame
+        for frame in details.stack
+        if Path(frame.filename).parent != Path(__file__).parent and "<frozen" not in frame.filename
+    ]
+    return {"raised": f"{type(error).__name__}: {error}", "traceback": "".join(details.format())}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import importlib.machinery
 import importlib.metadata
 import importlib.util
 import platform
@@ -12,6 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_OUR_PACKAGES = ("spec", "conformance", "impls")
+_OUR_ROOT = Path(__file__).resolve().parents[3]
 
 
 class UnusableAdapter(Exception):
@@ -24,7 +28,7 @@ def import_adapter(target: str, directory: str | None) -> Any:
     if not colon or not attribute.replace("-", "_").isidentifier():
         location, attribute = target, ""
     if directory is not None:
-        sys.path.insert(0, directory)
+        _search_first(Path(directory))
     if location.endswith(".py") or "/" in location:
         module = _import_file(Path(directory or "", location), location)
     else:
@@ -32,6 +36,22 @@ def import_adapter(target: str, directory: str | None) -> Any:
     if attribute and not hasattr(module, attribute):
         raise UnusableAdapter(f"{location} has no attribute {attribute!r}")
     return getattr(module, attribute) if attribute else module
+
+
+def _search_first(folder: Path) -> None:
+    """Let the user's packages win over ours, even one that is loaded or has no __init__.py."""
+    sys.path.insert(0, str(folder))
+    for name in _OUR_PACKAGES:
+        found = importlib.machinery.PathFinder.find_spec(name, [str(folder)])
+        if found is None or folder.resolve() == _OUR_ROOT:
+            continue
+        if found.loader is None and not any((folder / name).rglob("*.py")):
+            continue  # a folder of documents
+        for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+            del sys.modules[loaded]
+        if found.loader is None:
+            found.submodule_search_locations = [str(folder / name)]
+            sys.modules[name] = importlib.util.module_from_spec(found)
 
 
 def _import_module(name: str) -> Any:
@@ -52,7 +72,7 @@ def _import_file(path: Path, given: str) -> Any:
     spec = importlib.util.spec_from_file_location("_seqconform_adapter", path)
     if spec is None or spec.loader is None:
         raise UnusableAdapter(f"{given} is not a Python file")
-    sys.path.insert(0, str(path.parent))
+    _search_first(path.parent)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

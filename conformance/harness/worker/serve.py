@@ -7,12 +7,9 @@ import faulthandler
 import os
 import signal
 import sys
-import traceback
-from pathlib import Path
-from typing import Any
 
 from . import wire
-from .host import Host
+from .host import Host, describe_error
 
 _PR_SET_PDEATHSIG = 1
 
@@ -36,15 +33,5 @@ def serve() -> None:
         try:
             reply = host.answer(request)
         except BaseException as error:  # sys.exit() in an adapter is its failure, not ours
-            reply = _describe(error)
+            reply = describe_error(error)
         wire.send(replies, reply)
-
-
-def _describe(error: BaseException) -> dict[str, Any]:
-    details = traceback.TracebackException.from_exception(error)
-    details.stack[:] = [
-        frame
-        for frame in details.stack
-        if Path(frame.filename).parent != Path(__file__).parent and "<frozen" not in frame.filename
-    ]
-    return {"raised": f"{type(error).__name__}: {error}", "traceback": "".join(details.format())}

@@ -1,0 +1,65 @@
+"""seqconform clauses"""
+
+import itertools
+import textwrap
+from typing import Annotated
+
+import typer
+
+from conformance.commands import options
+from conformance.harness.plan import Plan
+from conformance.report.model import Level
+from conformance.report.terminal import say
+from spec.architecture import all_clauses, all_operations
+from spec.clause import Clause
+from spec.operation import Signature
+
+_BASIS = {
+    "stated": "the document says it",
+    "derived": "it follows from what the document says",
+    "reading": "the document leaves it open, and this is our choice",
+}
+
+
+def clauses(
+    patterns: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATTERN]...", help="A clause id, its leading parts, or a glob."),
+    ] = None,
+    spec: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="List this architecture only.")
+    ] = None,
+    level: Annotated[Level, typer.Option(help="document leaves out the readings.")] = "reading",
+) -> None:
+    """List the clauses, or explain one."""
+    options.require_clauses(patterns or ())
+    specs = tuple(options.architecture(name).name for name in spec or ())
+    plan = Plan(target="", specs=specs, clauses=tuple(patterns or ()), level=level)
+    chosen = list(filter(plan.selects, all_clauses().values()))
+    if len(chosen) == 1:
+        return _explain(chosen[0])
+    width = max((len(clause.id) for clause in chosen), default=0)
+    for operations, group in itertools.groupby(chosen, lambda clause: clause.operations):
+        say(f"With {' and '.join(operations)}", "bold")
+        for clause in group:
+            say(f"  {clause.id:{width}}  {clause.basis:7}  {clause.text}")
+    say(f"\n{len(chosen)} clauses. `seqconform clauses ID` explains one.")
+
+
+def _explain(clause: Clause) -> None:
+    say(clause.id, "bold")
+    say(textwrap.fill(clause.text, 100))
+    say(f"\nBasis: {clause.basis}; {_BASIS[clause.basis]}\nSection: {clause.section}")
+    if clause.reason:
+        say(textwrap.fill(f"Reason: {clause.reason}", 100))
+    if not clause.needs_weights:
+        say("A model that cannot load our weights is graded on it too.")
+    for name in clause.operations:
+        operation = all_operations()[name]
+        for signature in (operation, *operation.methods):
+            _show_signature(signature)
+
+
+def _show_signature(signature: Signature) -> None:
+    say(f"\n{signature.call_text}", "bold")
+    say(textwrap.indent("\n".join(signature.manual(96)), "  "))

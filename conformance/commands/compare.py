@@ -1,0 +1,65 @@
+"""seqconform compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from tabulate import tabulate
+
+from conformance.files import write_atomically
+from conformance.harness.outcomes import CannotGrade
+from conformance.report import pages, wording
+from conformance.report.model import Result
+from conformance.report.store import read_report
+from conformance.report.terminal import say
+
+
+def compare(
+    reports: Annotated[
+        list[Path],
+        typer.Argument(metavar="REPORT...", help="Reports or their folders, the baseline first."),
+    ],
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write them all as one HTML page.")
+    ] = None,
+) -> None:
+    """Set reports side by side, and show what regressed from the first.
+
+    Exit status: 1 if a clause has stopped passing or has started to fail, otherwise 0.
+    """
+    if len(reports) < 2:
+        raise CannotGrade("compare needs at least two reports")
+    names = [str(path.parent if path.name == "report.json" else path) for path in reports]
+    if len(set(names)) < len(names):
+        names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
+    loaded = dict(zip(names, map(read_report, reports), strict=True))
+    for name, report in loaded.items():
+        say(f"{name}: {report.implementation.name}, {wording.settings(report)}", "bold")
+        for spec, _, reading in wording.verdict_rows(report):
+            say(f"  {spec}: {reading}")
+
+    rows = []
+    for cells in pages.matrix(list(loaded.values())):
+        statuses = [wording.STATUS[each.status] if each else "not run" for each in cells]
+        if len(set(statuses)) > 1:
+            clause = next(each.clause for each in cells if each)
+            rows.append([clause, *statuses, _change(cells[0], cells[1:])])
+    regressed = sum(row[-1] == "regressed" for row in rows)
+    if rows:
+        rows.sort(key=lambda row: row[-1] != "regressed")
+        say("\n" + tabulate(rows, ["clause", *map(wording.printable, names), "change"]))
+    say(
+        f"\nClauses that differ: {len(rows)}. Regressed: {regressed}.", "red" if regressed else None
+    )
+    if html:
+        write_atomically(html, pages.render_html(loaded))
+    raise typer.Exit(1 if regressed else 0)
+
+
+def _change(baseline: Result | None, later: list[Result | None]) -> str:
+    """No longer offering a clause that passed is a regression too."""
+    passed, broke = bool(baseline and baseline.status == "pass"), bool(baseline and baseline.broke)
+    passes = [bool(each and each.status == "pass") for each in later]
+    if (passed and not all(passes)) or (not broke and any(each and each.broke for each in later)):
+        return "regressed"
+    return "improved" if any(passes) else ""

@@ -1,0 +1,49 @@
+"""seqconform replay"""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conformance.commands import options
+from conformance.harness import casefile
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import checks_of
+from conformance.harness.grading import failure_result, not_graded
+from conformance.harness.in_process import InProcess
+from conformance.harness.outcomes import CannotGrade, Declined
+from conformance.harness.plan import Plan
+from conformance.harness.process import WorkerProcess
+from conformance.harness.search import run_case
+from conformance.report import terminal, wording
+from spec.architecture import all_clauses
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A case from a report's cases/.")],
+    impl: options.Impl,
+    python: options.Python = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Run one saved case in this process, so that breakpoint() and debuggers work.
+
+    With --python it runs in a worker instead. Exit status: 0 if the case passes, 1 if not.
+    """
+    header, case = casefile.load(file)
+    clause = all_clauses().get(header.clause)
+    if clause is None:
+        raise CannotGrade(f"{file} is a case of {header.clause}, which this version does not have")
+    check = checks_of(clause.spec)[clause.id]
+    plan = Plan(target=impl, python=python, dtype=header.dtype, device=device)
+    with contextlib.closing(Adapter(plan, WorkerProcess if python else InProcess)) as adapter:
+        if skipped := not_graded(adapter, clause):
+            raise CannotGrade(f"cannot replay {clause.id}: {skipped.message}")
+        trial, outcome = run_case(adapter, check, case)
+    if isinstance(outcome, Declined):
+        raise CannotGrade(f"{impl} declined the case: {outcome}")
+    if outcome:
+        terminal.show_failure(failure_result(clause, outcome))
+        raise typer.Exit(1)
+    margin = wording.margin(max(trial.margins, key=lambda each: each.used, default=None))
+    terminal.say(f"{clause.id} holds on this case{margin and f' (error {margin})'}", "green")

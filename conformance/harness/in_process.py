@@ -1,0 +1,26 @@
+"""Hosts an adapter in this very process, where a debugger can reach it. Nothing is isolated."""
+
+from typing import Any
+
+from conformance.harness.plan import Plan
+from conformance.harness.worker import wire
+from conformance.harness.worker.host import Host, describe_error
+
+
+class InProcess:
+    alive = True
+
+    def __init__(self, plan: Plan) -> None:
+        self._host = Host()
+
+    def exchange(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        try:
+            return self._host.answer(wire.join(*wire.split(request)))
+        except (Exception, SystemExit) as error:
+            return describe_error(error)
+
+    def take_output(self) -> str:
+        return ""  # it has already reached the terminal
+
+    def close(self) -> None:
+        self._host.release()

@@ -1,0 +1,97 @@
+"""One run, from loading the adapter to the files of its report."""
+
+import contextlib
+import os
+import platform
+import shlex
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from conformance.files import write_atomically
+from conformance.harness.adapter import Adapter
+from conformance.harness.grading import Graded, not_graded, result_of
+from conformance.harness.known_failures import stale_entries
+from conformance.harness.session import run_checks
+from conformance.report.model import Report, Result, Run
+from conformance.report.store import write_report
+from spec.architecture import all_clauses
+
+_SAVE_EVERY_SECONDS = 10.0
+_GRADER_PACKAGES = ("seqconform", "numpy", "hypothesis")
+
+
+class Grading:
+    """Until the last clause is graded, what lies in `out` is a report marked incomplete."""
+
+    def __init__(self, adapter: Adapter, out: Path) -> None:
+        self._adapter, self._plan = adapter, adapter.plan
+        self._shown_out, self._out = out, out.absolute()  # the checks run in another folder
+        self._started, self._clock = datetime.now(UTC), time.monotonic()
+        self._versions = {name: version(name) for name in _GRADER_PACKAGES}
+        self._problems: list[str] = []
+        self._results: dict[str, Result] = {}
+        self.pending: list[str] = []
+        for clause in filter(self._plan.covers, all_clauses().values()):
+            skipped = not_graded(adapter, clause)
+            self._results[clause.id] = skipped or result_of(clause, "error", "the run ended first")
+            if skipped is None:
+                self.pending.append(clause.id)
+
+    def run(self, on_result: Callable[[Result], None]) -> Report:
+        def record(graded: Graded) -> None:
+            result = self._with_reproduction(graded)
+            self._results[result.clause] = result
+            self.pending.remove(result.clause)
+            on_result(result)
+            if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
+                self._save()
+
+        self._save()
+        with contextlib.closing(self._adapter), contextlib.suppress(KeyboardInterrupt):
+            if self.pending:
+                self._problems += run_checks(self._adapter, list(self.pending), record)
+        self._problems += stale_entries(self._plan.known_failures, list(self._results.values()))
+        return self._save()
+
+    def _save(self) -> Report:
+        plan = self._plan
+        report = Report(
+            implementation=self._adapter.implementation,
+            run=Run(
+                started=self._started.isoformat(timespec="seconds"),
+                seconds=round(time.monotonic() - self._clock, 1),
+                **plan.model_dump(include={"seed", "profile", "level", "dtype", "device"}),
+                machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+                versions=self._versions,
+            ),
+            complete=not self.pending,
+            problems=tuple(self._problems),
+            results=tuple(self._results.values()),
+        )
+        write_report(report, self._out)
+        self._saved_at = time.monotonic()
+        return report
+
+    def _with_reproduction(self, graded: Graded) -> Result:
+        result, plan = graded.result, self._plan
+        if not result.broke:
+            return result
+        rerun = ["grade", plan.target, "--clause", result.clause, "--seed", str(plan.seed)]
+        rerun += self._flags("python", "device", "dtype", "profile", "timeout")
+        commands = [[*rerun, "--out", str(self._shown_out / "rerun")]]
+        example = result.counterexample
+        if example and graded.saved_case:
+            file = f"cases/{result.clause}.safetensors"
+            write_atomically(self._out / file, graded.saved_case)
+            example = example.model_copy(update={"file": file})
+            replay = ["replay", str(self._shown_out / file), plan.target]
+            commands.insert(0, replay + self._flags("python", "device"))
+        reproduce = tuple(shlex.join(["seqconform", *command]) for command in commands)
+        return result.model_copy(update={"counterexample": example, "reproduce": reproduce})
+
+    def _flags(self, *names: str) -> list[str]:
+        chosen = self._plan.model_dump(include=set(names), exclude_defaults=True)
+        return [word for name, value in chosen.items() for word in (f"--{name}", str(value))]

@@ -1,0 +1,1 @@
+"""The checks of Prizma-Seq's clauses."""

@@ -1,0 +1,13 @@
+"""How far a right implementation may be from the equations. docs/tolerances.md has the evidence."""
+
+from conformance.harness.comparator import Bound, Limit
+
+SCAN = Limit("prizma.scan", 1_200, bfloat16=24)
+SCAN_GRADIENT = Limit("prizma.scan-gradient", 1_200)
+FEATURES = Limit("prizma.features", 200)
+WINDOW = Limit("prizma.window", 400, bfloat16=8)
+CONV = Limit("prizma.conv", 200)
+PART_GRADIENT = Limit("prizma.part-gradient", 400)
+MODEL = Limit("prizma.model", 1_200)
+MODEL_GRADIENT = Limit("prizma.model-gradient", 2_000)
+STEP = Bound("prizma.step", 1e-4)

@@ -1,0 +1,107 @@
+"""The model, fed a few tokens at a time."""
+
+from hypothesis import strategies as st
+
+from conformance.common import language_model
+from conformance.common.drawing import lengths, rarely, splits
+from conformance.common.language_model import AXES
+from conformance.harness.check import Case, check
+from conformance.harness.trial import Trial
+from conformance.prizma.limits import MODEL, STEP
+from conformance.prizma.model_cases import Options, build, model_cases
+from spec.tensor import Array, Weights
+
+# The options for which the source's own `step` is right. The others have clauses of their own.
+_HONOURED = {
+    "write_mode": "delta",
+    "use_workspace": True,
+    "use_window": True,
+    "surprise_mode": "norm",
+}
+_ABLATIONS = ({"write_mode": "additive"}, {"use_workspace": False}, {"use_window": False})
+_MOSTLY_SHORT = rarely(16).flatmap(lambda long: lengths(300, 257) if long else lengths(33, 3))
+_GROWTH_SLACK_BYTES = 256
+
+
+def require_steps_match(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    model = build(trial, options, weights)
+    whole = model.forward(tokens)
+    trial.close("against `forward`, a stepped logit", model.steps(tokens)[0], whole, STEP, AXES)
+
+
+test_step = check("prizma.model.step", model_cases(_MOSTLY_SHORT, **_HONOURED), examples=48)(
+    require_steps_match
+)
+test_step_ablations = check(
+    "prizma.model.step-ablations",
+    st.one_of([model_cases(lengths(17, 3), surprise_mode="norm", **each) for each in _ABLATIONS]),
+    examples=24,
+)(require_steps_match)
+test_step_constant_surprise = check(
+    "prizma.model.step-constant-surprise",
+    model_cases(
+        lengths(17, 3), **_HONOURED | {"surprise_mode": "constant"}, surprise_gate=True, n_delta=1
+    ),
+    examples=8,
+)(require_steps_match)
+
+
+@st.composite
+def split_cases(draw: st.DrawFn) -> Case:
+    case = draw(model_cases(lengths(300, 2), surprise_mode="norm"))
+    return case | {"pieces": draw(splits(case["tokens"].shape[1]))}
+
+
+@check("prizma.model.split", split_cases(), examples=46)
+def test_split(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, pieces: list[int]
+) -> None:
+    model = build(trial, options, weights)
+    joined = language_model.in_pieces(model, tokens, pieces)
+    trial.close("against `forward`, a logit", joined, model.forward(tokens), STEP, AXES)
+
+
+@check("prizma.model.requests", model_cases(lengths(9, 2)), examples=8)
+def test_requests(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
+) -> None:
+    model = build(trial, options, weights)
+    language_model.require_independent_requests(trial, model, tokens, others, MODEL)
+
+
+@check("prizma.model.state-reuse", model_cases(lengths(9, 4)), examples=8)
+def test_state_reuse(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
+) -> None:
+    model = build(trial, options, weights)
+    language_model.require_reusable_state(trial, model, tokens, others, MODEL)
+
+
+@check(
+    "prizma.model.state-bounded",
+    # Without positions, since a table of them that grows with use is no part of the state.
+    model_cases(
+        st.just(128), n_layers=1, window=(1, 3, 8), chunk=(4, 8), rope=False, learned_pos=False
+    ),
+    examples=4,
+)
+def test_state_bounded(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    model = build(trial, options, weights)
+    state, sizes = model.init_state(len(tokens)), []
+    for start in range(0, 128, 4):
+        _, state = model.steps(tokens[:, start : start + 4], state)
+        if start < 32 or start >= 112:  # a buffer that is emptied now and then is still bounded
+            sizes.append(model.footprint(state))
+    growth = min(sizes[8:]) - max(sizes[:8])
+    trial.require(
+        growth <= _GROWTH_SLACK_BYTES, f"from 32 steps to 128 it grew by {growth:,} bytes"
+    )
+    if model.has("extend"):
+        short, long = (
+            model.extend(tokens[:, :n], model.init_state(len(tokens)))[1] for n in (32, 128)
+        )
+        growth = model.footprint(long) - model.footprint(short)
+        trial.require(
+            growth <= _GROWTH_SLACK_BYTES,
+            f"the state of a 128-token prompt holds {growth:,} bytes more than that of 32 tokens",
+        )

@@ -1,0 +1,175 @@
+"""The whole model, scoring whole rows."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import lengths, normal
+from conformance.common.gradients import require_gradients
+from conformance.common.language_model import AXES, require_causal, require_independent_rows
+from conformance.common.oracle import Expected
+from conformance.common.purity import require_inputs_unchanged
+from conformance.harness.check import check
+from conformance.harness.trial import Trial
+from conformance.prizma.limits import MODEL, MODEL_GRADIENT
+from conformance.prizma.model_cases import Options, build, model_cases, parse
+from spec.prizma.equations import logits
+from spec.prizma.weights import parameter_count, weight_layout
+from spec.tensor import Array, Weights, parameters
+
+_GRADIENT_GROUPS = 8
+
+
+def expected_logits(options: Options, weights: Weights, tokens: Array) -> Expected:
+    return Expected(functools.partial(logits, parse(options)), weights, tokens)
+
+
+@check(
+    "prizma.model.output",
+    model_cases(st.one_of(lengths(33), lengths(33, 5), lengths(1030, 63))),
+    examples=120,
+)
+def test_output(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    found = build(trial, options, weights).forward(tokens)
+    expected = expected_logits(options, weights, tokens)
+    trial.close("a logit", found, expected.results[0], MODEL, AXES, expected.floor())
+
+
+@check(
+    "prizma.model.gradients",
+    model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8)),
+    examples=40,
+)
+def test_gradients(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, seed: int
+) -> None:
+    config, rng = parse(options), np.random.default_rng(seed)
+    cotangents = [normal(rng, (*tokens.shape, config.vocab))]
+    found = build(trial, options, weights).gradients("forward", tokens, cotangents=cotangents)
+    names = list(parameters(weight_layout(config)))
+    if "tok.weight" not in found and "head.weight" in found:  # one tensor, under either name
+        found["tok.weight"] = found["head.weight"]
+
+    def at_point(point: Weights) -> Array:
+        return logits(config, {**weights, **point}, tokens)
+
+    # Tensors whose gradients are of like size move together, so that none hides behind another.
+    sizes = {n: np.linalg.norm(found.get(n, 0)) * np.std(weights[n]) for n in names}
+    groups = [
+        list(each)
+        for each in np.array_split(sorted(names, key=sizes.__getitem__), _GRADIENT_GROUPS)
+    ]
+    at = {name: weights[name] for name in names}
+    require_gradients(trial, found, at_point, at, cotangents, MODEL_GRADIENT, rng, groups)
+
+
+@check("prizma.model.causal", model_cases(lengths(129, 2)), examples=20)
+def test_causal(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array, seed: int
+) -> None:
+    shared = 1 + seed % (tokens.shape[1] - 1)
+    altered = np.concatenate([tokens[:, :shared], others[:, shared:]], axis=1)
+    require_causal(trial, build(trial, options, weights), tokens, altered, MODEL)
+
+
+@check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12)
+def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    require_independent_rows(trial, build(trial, options, weights), tokens, MODEL)
+
+
+@check("prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8)
+def test_inputs_unchanged(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    model = build(trial, options, weights)
+    model.forward(tokens)
+    _, state = model.steps(tokens[:, :2])
+    if model.has("extend"):
+        model.extend(tokens[:, 2:], state)
+    require_inputs_unchanged(trial)
+
+
+def _require_no_effect(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, **changes: Any
+) -> None:
+    kept = {name: weights[name] for name in weight_layout(parse(options | changes))}
+    before = build(trial, options, weights).forward(tokens)
+    after = build(trial, options, kept, **changes).forward(tokens)
+    what = f"with {', '.join(f'{name}={value}' for name, value in changes.items())}, a logit"
+    trial.close(what, after, before, MODEL, AXES, expected_logits(options, weights, tokens).floor())
+
+
+@check(
+    "prizma.model.chunk",
+    model_cases(lengths(129, 2), chunk=(1, 2, 5, 16, 32, 128), use_workspace=True),
+    examples=18,
+)
+def test_chunk(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    _require_no_effect(trial, options, weights, tokens, chunk=64)
+
+
+@check(
+    "prizma.model.banded",
+    model_cases(lengths(129, 2), banded_window=False, use_window=True),
+    examples=18,
+)
+def test_banded(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    _require_no_effect(trial, options, weights, tokens, banded_window=True)
+
+
+@check(
+    "prizma.model.product-overrides",
+    model_cases(
+        lengths(17, 3),
+        n_delta=(2, 3),
+        use_workspace=True,
+        feat_map=("quad2", "quad2_lowrank", "rand_linear"),
+        decoupled_gate=True,
+        surprise_gate=True,
+    ),
+    examples=6,
+)
+def test_product_overrides(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    _require_no_effect(
+        trial, options, weights, tokens, feat_map="none", decoupled_gate=False, surprise_gate=False
+    )
+
+
+@check(
+    "prizma.model.window-reach",
+    model_cases(lengths(65, 63), n_layers=1, short_conv=0, use_workspace=False, use_window=True),
+    examples=12,
+)
+def test_window_reach(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array, seed: int
+) -> None:
+    window, model = parse(options).window, build(trial, options, weights)
+    source = seed % (tokens.shape[1] - window)
+    altered = np.where(np.arange(tokens.shape[1]) == source, others, tokens)
+    before, after = model.forward(tokens), model.forward(altered)
+    last, beyond = source + window - 1, np.s_[:, source + window :]
+    what = f"with token {source} changed, a logit from position {last + 1} on"
+    trial.close(what, after[beyond], before[beyond], MODEL, "B later vocab")
+    moved = (after[:, last] != before[:, last]).any()
+    trial.require(moved, f"with window={window}, token {last} does not see token {source}")
+
+
+@check("prizma.model.tied", model_cases(lengths(9)), examples=4)
+def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+    tokens = np.maximum(tokens, 1)  # id 0 is never an input, so its row acts only in the head
+    table = weights["tok.weight"].copy()
+    table[0] = -table[1]
+    model = build(trial, options, {**weights, "tok.weight": table, "head.weight": table})
+    found = model.forward(tokens)
+    what = "with embedding 0 set to minus embedding 1, logit 0"
+    trial.close(what, found[..., 0], -found[..., 1], MODEL, "B T", float(np.std(found)))
+    if model.has("trainable"):
+        listed = {"tok.weight", "head.weight"} & set(model.call("trainable"))
+        trial.require(len(listed) == 1, "trainable() must list the embedding and the head as one")
+
+
+@check("prizma.model.parameters", model_cases(lengths(1)), examples=16)
+def test_parameters(trial: Trial, options: Options, weights: Weights) -> None:
+    found = sum(each.size for each in build(trial, options, weights).call("trainable").values())
+    expected = parameter_count(parse(options))
+    trial.require(found == expected, f"the model trains {found:,} parameters, not {expected:,}")

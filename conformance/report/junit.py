@@ -1,0 +1,37 @@
+"""A report as JUnit XML: a suite per spec and a test case per clause."""
+
+from xml.etree import ElementTree as xml
+
+from conformance.report import wording
+from conformance.report.model import Report
+
+_TAGS = {"fail": "failure", "error": "error", "not_offered": "skipped", "known_failure": "skipped"}
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def render(report: Report) -> str:
+    root = xml.Element("testsuites", name=wording.printable(report.implementation.name))
+    suites = {spec: xml.SubElement(root, "testsuite", name=spec) for spec in report.specs}
+    for result in report.results:
+        case = xml.SubElement(suites[result.spec], "testcase", name=result.clause)
+        case.attrib |= {"classname": result.clause.rpartition(".")[0], "time": str(result.seconds)}
+        if result.status != "pass":
+            message = f"{wording.STATUS[result.status]}: {wording.printable(result.message)}"
+            outcome = xml.SubElement(case, _TAGS[result.status], message=message)
+            if result.broke:
+                outcome.text = "\n".join([result.text, *wording.failure_lines(result)])
+        if result.output:
+            xml.SubElement(case, "system-err").text = wording.printable(result.output)
+
+    # Without this, a run that only skipped would show as green.
+    problems = [*report.problems, *(["Nothing was graded"] if report.exit_status == 2 else [])]
+    if problems:
+        run = xml.SubElement(root, "testsuite", name="run")
+        case = xml.SubElement(run, "testcase", name="run", classname="seqconform")
+        xml.SubElement(case, "error", message=wording.printable("; ".join(problems)))
+    for group in (root, *root):
+        group.set("tests", str(len(group.findall(".//testcase"))))
+        for attribute, tag in _COUNTS.items():
+            group.set(attribute, str(len(group.findall(f".//{tag}"))))
+    xml.indent(root)
+    return xml.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"

@@ -1,0 +1,72 @@
+"""A report as GitHub-flavoured Markdown."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+from conformance.report import wording
+from conformance.report.model import Report, Result
+
+_OUTPUT_CHARACTERS = 2_000
+# What could start emphasis, a link, a cell, a heading, mathematics, a mention or a bare URL.
+_MARKUP = re.compile(r"[\\`*\[\]|#~$@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+
+
+def escape(text: str) -> str:
+    one_line = " ".join(wording.printable(text).split())
+    return html.escape(_MARKUP.sub(r"\\\g<0>", one_line), quote=False)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Cells are Markdown already. Padding is dropped, so one long cell widens no other line."""
+    padded = tabulate(list(rows), headers, tablefmt="github", disable_numparse=True)
+    return re.sub(r"-{4,}(?=\|)", "---", re.sub(r" +\|", " |", padded))
+
+
+def _block(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{wording.printable(text)}\n{fence}"
+
+
+def _failure(result: Result) -> Iterable[str]:
+    yield f"### {wording.STATUS[result.status]} {escape(result.clause)}"
+    yield f"{escape(result.text)} ({result.basis}; {escape(result.section)})"
+    yield _block("\n".join(wording.failure_lines(result)))
+    if result.output.strip():
+        yield "The adapter's last output:"
+        yield _block(result.output[-_OUTPUT_CHARACTERS:].strip())
+
+
+def render(report: Report) -> str:
+    parts = [
+        f"# Conformance of {escape(report.implementation.name)}",
+        table(
+            ("Spec", "Against the document", "Against the full reading"),
+            wording.verdict_rows(report),
+        ),
+        escape(
+            f"Graded with {wording.settings(report)}, in {report.run.seconds:g} s "
+            f"({report.run.machine}). Adapter: {wording.versions(report.implementation.versions)}. "
+            f"Grader: {wording.versions(report.run.versions)}."
+        ),
+        *(f"**Problem:** {escape(problem)}" for problem in report.problems),
+    ]
+    if not report.complete:
+        parts.insert(1, "**Incomplete:** clauses that the run did not reach count as errors.")
+    if failures := [each for each in report.failures if report.complete or each.counterexample]:
+        parts += ["## Failures", escape(wording.lead(report))]
+        parts += [part for result in failures for part in _failure(result)]
+    for spec in report.offered_specs:
+        rows = [
+            (each.clause, each.basis, wording.STATUS[each.status], each.cases or "",
+             wording.margin(each.tightest), escape(each.message))
+            for each in report.results
+            if each.spec == spec
+        ]  # fmt: skip
+        parts += [
+            f"## {spec}",
+            table(("Clause", "Basis", "Status", "Cases", "Error", "Note"), rows),
+        ]
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,0 +1,72 @@
+"""The HTML report and the SVG badge. Both are self-contained, and run no script."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import jinja2
+from markupsafe import Markup
+
+from conformance.report import wording
+from conformance.report.model import Report, Result
+
+_PLOT_DECADES = (-4, 6)  # of error over limit
+_BADGE_COLOURS = {
+    "conforms": "#2e7d32",
+    "conforms in part": "#1565c0",
+    "known failures": "#a15c00",
+    "fails": "#c62828",
+}
+
+
+def _as_text(value: object) -> object:
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return wording.printable(str(value)) if is_text else value
+
+
+def _plot_points(errors: Sequence[float]) -> list[tuple[float, float, bool]]:
+    """Per position: x and y in [0, 1] on a logarithmic scale, and whether it is over the limit."""
+    low, high = _PLOT_DECADES
+    decades = [min(math.log10(max(error, 10.0**low)), high) for error in errors]
+    return [
+        ((position + 0.5) / len(errors), (decade - low) / (high - low), decade > 0)
+        for position, decade in enumerate(decades)
+    ]
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("conformance.report"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {"wording": wording, "plot_points": _plot_points, "decades": _PLOT_DECADES}
+
+
+def matrix(reports: Sequence[Report]) -> list[list[Result | None]]:
+    """A row per clause of the specs that any report offers, with a cell per report."""
+    columns = [{result.clause: result for result in report.results} for report in reports]
+    specs = {spec for report in reports for spec in report.offered_specs or report.specs}
+    clauses = {
+        each.clause: None for report in reports for each in report.results if each.spec in specs
+    }
+    return [[column.get(clause) for column in columns] for clause in clauses]
+
+
+def render_html(reports: Mapping[str, Report]) -> str:
+    rows = matrix(list(reports.values()))
+    return _TEMPLATES.get_template("report.html.jinja").render(reports=reports, rows=rows)
+
+
+def render_badge(report: Report) -> str:
+    tally = report.tally()
+    verdict = "fails" if report.problems and report.complete else tally.verdict
+    label = " ".join(report.offered_specs) or "seqconform"
+    if report.run.dtype != "float32":
+        label += f" {report.run.dtype}"
+    return _TEMPLATES.get_template("badge.svg.jinja").render(
+        label=label,
+        message=f"{verdict}: {tally.passed} pass, {tally.offered} of {tally.total} offered",
+        colour=_BADGE_COLOURS.get(verdict, "#616161"),
+    )

@@ -1,0 +1,35 @@
+"""Writes a report in every format, and reads report.json back."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from conformance.files import MIB, explain, read_text, write_atomically
+from conformance.harness.outcomes import CannotGrade
+from conformance.report import junit, markdown, pages
+from conformance.report.model import Report
+
+_LARGEST_REPORT = 64 * MIB
+
+
+def write_report(report: Report, folder: Path) -> None:
+    files = {
+        "report.json": report.model_dump_json(indent=1) + "\n",
+        "report.md": markdown.render(report),
+        "report.html": pages.render_html({report.implementation.name: report}),
+        "junit.xml": junit.render(report),
+        "badge.svg": pages.render_badge(report),
+    }
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+
+
+def read_report(path: Path) -> Report:
+    """`path` is a report.json or its folder."""
+    file = path / "report.json" if path.is_dir() else path
+    try:
+        return Report.model_validate_json(read_text(file, _LARGEST_REPORT))
+    except ValidationError as error:
+        if any(problem["loc"] == ("format_version",) for problem in error.errors()):
+            raise CannotGrade(f"{file} was written by a newer seqconform") from None
+        raise CannotGrade(f"{file} is not a report: {explain(error, Report)[0]}") from None

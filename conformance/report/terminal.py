@@ -1,0 +1,84 @@
+"""The progress display and the summary. Everything is printed as text, never as markup."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from textwrap import indent
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from conformance.report import wording
+from conformance.report.model import Report, Result
+
+_OUTPUT_LINES = 12
+_LOG_EVERY_SECONDS = 5.0
+
+
+def say(text: str = "", style: str | None = None, *, error: bool = False) -> None:
+    console = Console(stderr=error, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console.print(wording.printable(text), style=style)
+
+
+@contextlib.contextmanager
+def progress(total: int) -> Iterator[Callable[[Result], None]]:
+    """A bar on a terminal; in a log, a line every few seconds and for each failure."""
+    console = Console(file=sys.stderr)
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+    )
+    live = console.is_interactive
+    bar = Progress(
+        *columns, console=console, transient=True, disable=not live, redirect_stdout=False
+    )
+    task = bar.add_task("", total=total)
+    logged = 0.0
+
+    def advance(result: Result) -> None:
+        nonlocal logged
+        bar.update(task, advance=1, description=result.clause)
+        if result.broke or (not live and time.monotonic() - logged > _LOG_EVERY_SECONDS):
+            logged = time.monotonic()
+            done = f"[{bar.tasks[0].completed:.0f}/{total}]"
+            console.out(done, result.clause, wording.STATUS[result.status], highlight=False)
+
+    with bar if live else contextlib.nullcontext():
+        yield advance
+
+
+def show_failure(result: Result) -> None:
+    say(f"\n{wording.STATUS[result.status]} {result.clause} ({result.basis})", "bold red")
+    say(indent(result.text, "  "), "italic")
+    say(indent("\n".join(wording.failure_lines(result)), "  "))
+    if output := result.output.strip().splitlines()[-_OUTPUT_LINES:]:
+        say("  the adapter's last output:")
+        say(indent("\n".join(line[:300] for line in output), "    "), "dim")
+
+
+def show(report: Report) -> None:
+    for result in report.failures:
+        if report.complete or result.counterexample:
+            show_failure(result)
+    noted = [each for each in report.results if each.declined or each.status == "known_failure"]
+    if noted := [each for each in noted if not each.broke]:
+        say()
+    for result in noted:
+        say(f"{wording.STATUS[result.status]}: {result.clause}: {result.message}", "yellow")
+
+    say(
+        f"\n{report.implementation.name}: {wording.settings(report)}, {report.run.seconds:g} s",
+        "bold",
+    )
+    for spec, document, reading in wording.verdict_rows(report):
+        style = "green" if report.tally(spec).verdict.startswith("conforms") else "red"
+        say(f"  {spec}\n    document      {document}\n    full reading  {reading}", style)
+    if not report.complete:
+        say("The run was cut short. Clauses that it did not reach count as errors.", "red")
+    for problem in report.problems:
+        say(problem, "red")
+    if lead := wording.lead(report):
+        say(lead)

@@ -1,0 +1,92 @@
+"""The phrases that every renderer shares."""
+
+from conformance.report.model import Margin, Report, Result, Tally
+
+STATUS = {
+    "pass": "pass",
+    "fail": "FAIL",
+    "error": "ERROR",
+    "not_offered": "not offered",
+    "known_failure": "known failure",
+}
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey and XML cannot hold."""
+    return "".join(
+        each if each.isprintable() or each in "\n\t" else each.encode("unicode_escape").decode()
+        for each in text
+    )
+
+
+def counts(tally: Tally) -> str:
+    """Passes are out of all clauses, offered or not, so that declining cannot raise the score."""
+    others = {
+        "failed": tally.failed,
+        "in error": tally.errors,
+        "known to fail": tally.known_failures,
+        "not offered": tally.not_offered,
+    }
+    parts = [f"{count} {what}" for what, count in others.items() if count]
+    declined = f" ({tally.declined_cases} cases declined)" if tally.declined_cases else ""
+    return ", ".join([f"{tally.passed} of {tally.total} pass", *parts]) + declined
+
+
+def verdict(tally: Tally) -> str:
+    return f"{tally.verdict}: {counts(tally)}"
+
+
+def verdict_rows(report: Report) -> list[tuple[str, str, str]]:
+    """Per spec: its name, the verdict against the document, and that against the full reading."""
+    return [
+        (spec, verdict(report.tally(spec, "document")), verdict(report.tally(spec)))
+        for spec in report.offered_specs or report.specs
+    ]
+
+
+def margin(found: Margin | None) -> str:
+    if found is None:
+        return ""
+    if found.unit == "absolute":
+        return f"{found.error:.2g} of {found.allowed:g}"
+    return f"{found.error:.3g} of {found.allowed:g} eps"
+
+
+def settings(report: Report) -> str:
+    run = report.run
+    level = ", readings left out" if run.level == "document" else ""
+    return f"seed {run.seed}, {run.profile} profile, {run.dtype} on {run.device}{level}"
+
+
+def versions(named: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in named.items())
+
+
+def lead(report: Report) -> str:
+    """Where to start, when there is more than one failure."""
+    failures = report.failures
+    if len(failures) < 2 or not report.complete:
+        return ""
+    first = failures[0]
+    if first.depth > failures[-1].depth:
+        return f"Start with {first.clause}: {first.operations[0]} is the smallest part that fails."
+    return f"Start with {first.clause}."
+
+
+def failure_lines(result: Result) -> list[str]:
+    """What went wrong, on which input, where, and how to see it again."""
+    lines = [result.message]
+    example = result.counterexample
+    if example and (difference := example.difference):
+        place = "" if difference.where == "[]" else f" at {difference.where}"
+        lines.append(
+            f"first difference{place}: expected {difference.expected}, got {difference.actual} "
+            f"({difference.wrong_values} of {difference.total_values} values are wrong)"
+        )
+    if example and example.inputs:
+        width = max(map(len, example.inputs))
+        lines.append("smallest input found:")
+        lines += [f"  {name:{width}}  {text}" for name, text in example.inputs.items()]
+    if result.reproduce:
+        lines += ["reproduce:", *(f"  {command}" for command in result.reproduce)]
+    return [printable(line) for line in lines]

@@ -1,0 +1,124 @@
+"""python -m evidence mutants | variants | limits"""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from conformance.files import write_atomically
+from conformance.report.model import Dtype, Profile
+from evidence import limits as measuring
+from evidence import mutants as hunting
+from evidence import records as keeping
+from evidence.grading import in_parallel
+from evidence.variants import grade_right, right_plans
+from impls.catalog import entries
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+Only = Annotated[str, typer.Option(help="A glob of names, such as 'prizma_*'.")]
+Seeds = Annotated[int, typer.Option(min=1, help="How many seeds.")]
+Jobs = Annotated[int, typer.Option(min=1)]
+
+
+def _finish(problems: list[str], success: str) -> None:
+    print("\n".join(problems) or success)
+    raise typer.Exit(1 if problems else 0)
+
+
+@app.command()
+def mutants(
+    only: Only = "*",
+    seeds: Seeds = 1,
+    first_seed: int = 0,
+    full: Annotated[
+        bool, typer.Option(help="Fill the matrix: every clause on every mutant.")
+    ] = False,
+    jobs: Jobs = 1,
+    out: Path = Path("reports/mutants"),
+) -> None:
+    """Fail if a mutant survives, or (with no --only) if no mutant fails some clause."""
+    names = [name for name in entries(hunting.PACKAGE) if fnmatchcase(name, only)]
+    if not names:
+        raise typer.BadParameter(f"no mutant matches {only!r}")
+    tasks = [hunting.Hunt(name, first_seed + n, full) for n in range(seeds) for name in names]
+    records, problems = [], []
+    for record in keeping.kept(in_parallel(hunting.hunt, tasks, jobs), out / "records.jsonl"):
+        records.append(record)
+        caught = [each.clause for each in record.results if hunting.catches(each)]
+        missed = [
+            each for each in entries(hunting.PACKAGE)[record.name].breaks if each not in caught
+        ]
+        if not hunting.is_caught(record):
+            problems.append(f"SURVIVED: {record.name} on seed {record.seed}")
+        seconds = sum(each.seconds for each in record.results)
+        note = f"; not by {', '.join(missed)}" if missed else ""
+        print(
+            f"{record.name}, seed {record.seed}, {seconds:.1f} s: caught by {len(caught)}{note}",
+            flush=True,
+        )
+    write_atomically(out / "matrix.csv", hunting.matrix(records))
+    write_atomically(out / "README.md", hunting.summary(records))
+    if only in ("*", *(f"{name.partition('_')[0]}_*" for name in names)):
+        idle = [clause for clause, failing in hunting.failed_by(records).items() if not failing]
+        problems += [f"NO MUTANT FAILS: {clause}" for clause in idle]
+    _finish(problems, f"All {len(names)} mutants were caught on each seed. The matrix is in {out}.")
+
+
+@app.command()
+def variants(
+    only: Only = "*",
+    seeds: Seeds = 50,
+    first_seed: int = 0,
+    profile: Profile = "standard",
+    dtype: Dtype = "float32",
+    clause: Annotated[list[str] | None, typer.Option(help="As for seqconform grade.")] = None,
+    jobs: Jobs = 1,
+    out: Path = Path("reports/variants"),
+) -> None:
+    """Fail if a right implementation fails: the variants, SPEC_reference or SPEC_compiled."""
+    tasks = [
+        (
+            name,
+            plan.model_copy(
+                update={
+                    "seed": first_seed + n,
+                    "profile": profile,
+                    "dtype": dtype,
+                    "clauses": tuple(clause or ()),
+                }
+            ),
+        )
+        for n in range(seeds)
+        for name, plan in right_plans(dtype).items()
+        if fnmatchcase(name, only)
+    ]
+    if not tasks:
+        raise typer.BadParameter(f"no right implementation matches {only!r}")
+    file = out / f"{profile}-{dtype}-from-{first_seed}.jsonl"
+    problems = []
+    for record in keeping.kept(in_parallel(grade_right, tasks, jobs), file):
+        run = f"{record.name}, seed {record.seed}"
+        problems += [f"FALSE ALARM: {run}: {each.clause}: {each.message}" for each in record.broken]
+        seconds = sum(each.seconds for each in record.results)
+        print(
+            f"{run}, {seconds:.1f} s: {len(record.broken)} of {len(record.results)} clauses fail",
+            flush=True,
+        )
+    _finish(problems, f"No false alarm in {len(tasks)} runs.")
+
+
+@app.command()
+def limits(reports: Path = Path("reports")) -> None:
+    """Print each limit's room, from what `mutants` and `variants` have recorded."""
+    right, wrong = (
+        keeping.read(reports.glob(f"{each}/*.jsonl")) for each in ("variants", "mutants")
+    )
+    if not right or not wrong:
+        raise typer.BadParameter(f"{reports} lacks records: run `mutants` and `variants` first")
+    print(measuring.rooms(right, wrong))
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,54 @@
+"""Grades many trusted adapters in few processes, with the very cases of `seqconform grade`."""
+
+import multiprocessing
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import TypeVar
+
+from hypothesis.configuration import set_hypothesis_home_dir
+from threadpoolctl import threadpool_limits
+
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import checks_of
+from conformance.harness.grading import grade_check, not_graded
+from conformance.harness.in_process import InProcess
+from conformance.harness.plan import Plan
+from conformance.report.model import Result
+from spec.architecture import all_clauses
+
+Task = TypeVar("Task")
+Outcome = TypeVar("Outcome")
+
+
+def grade(plan: Plan, clauses: Iterable[str]) -> Iterator[Result]:
+    """Each of `clauses` that the adapter offers, without shrinking.
+
+    A clause's cases depend only on the seed and its id, so what fails here fails a whole run.
+    """
+    adapter = Adapter(plan, InProcess)
+    for clause in (all_clauses()[each] for each in clauses):
+        if clause.subject == "implementation" and not_graded(adapter, clause) is None:
+            yield grade_check(adapter, checks_of(clause.spec)[clause.id], shrink_seconds=0).result
+    adapter.close()
+
+
+def _start_job(scratch: str) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    threadpool_limits(limits=1)
+    set_hypothesis_home_dir(scratch)
+    warnings.simplefilter("ignore")
+
+
+def in_parallel(
+    function: Callable[[Task], Outcome], tasks: Iterable[Task], jobs: int
+) -> Iterator[Outcome]:
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as scratch:
+        pool = ProcessPoolExecutor(jobs, context, _start_job, (scratch,))
+        try:
+            yield from pool.map(function, tasks)
+        finally:
+            pool.shutdown(cancel_futures=True)

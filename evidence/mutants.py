@@ -1,0 +1,104 @@
+"""Does the suite catch every wrong implementation, and can every clause fail?"""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from conformance.harness.plan import Plan
+from conformance.report.markdown import escape, table
+from conformance.report.model import Result
+from evidence.grading import grade
+from evidence.records import Record
+from impls.catalog import entries
+from spec.architecture import all_clauses
+
+PACKAGE = "impls.mutants"
+
+
+@dataclass(frozen=True)
+class Hunt:
+    mutant: str
+    seed: int
+    full: bool
+
+
+def fails(result: Result) -> bool:
+    """An error counts only with a case that caused it: "undecided" has caught nothing."""
+    return result.broke and result.counterexample is not None
+
+
+def catches(result: Result) -> bool:
+    """A mutant that dodges a clause by declining cases is caught if it earns no pass."""
+    return fails(result) or result.declined > 0
+
+
+def hunt(task: Hunt) -> Record:
+    """Run the clauses that the mutant aims at; then the others, all or until one catches it."""
+    mutant = entries(PACKAGE)[task.mutant]
+    plan = Plan(target=f"{PACKAGE}:{task.mutant}", seed=task.seed)
+    results = list(grade(plan, mutant.breaks))
+    if task.full or not any(map(catches, results)):
+        for result in grade(plan, [each for each in all_clauses() if each not in mutant.breaks]):
+            results.append(result)
+            if fails(result) and not task.full:
+                break
+    return Record(name=task.mutant, seed=task.seed, results=tuple(results))
+
+
+def is_caught(record: Record) -> bool:
+    aimed = [each for each in record.results if each.clause in entries(PACKAGE)[record.name].breaks]
+    return any(map(fails, record.results)) or (bool(aimed) and all(map(catches, aimed)))
+
+
+def failed_by(records: Sequence[Record]) -> dict[str, list[str]]:
+    """For each clause about an implementation, in the records' specs, the mutants that fail it."""
+    specs = {entries(PACKAGE)[record.name].spec for record in records}
+    found: dict[str, dict[str, None]] = {
+        clause.id: {}
+        for clause in all_clauses().values()
+        if clause.subject == "implementation" and clause.spec in specs
+    }
+    for record in records:
+        for result in filter(fails, record.results):
+            found[result.clause][record.name] = None
+    return {clause: list(names) for clause, names in found.items()}
+
+
+def matrix(records: Sequence[Record]) -> str:
+    """CSV. A cell says on how many seeds it was caught, and is empty if the pair never ran."""
+    cells: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    for record in records:
+        for result in record.results:
+            cells[result.clause, record.name].append(catches(result))
+    names = list(dict.fromkeys(record.name for record in records))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["clause", *names])
+    for clause in failed_by(records):
+        row = [cells[clause, name] for name in names]
+        writer.writerow([clause, *(f"{sum(cell)} of {len(cell)}" if cell else "" for cell in row)])
+    return text.getvalue()
+
+
+def summary(records: Sequence[Record]) -> str:
+    seeds = sorted({record.seed for record in records})
+    caught: dict[str, list[bool]] = defaultdict(list)
+    for record in records:
+        caught[record.name].append(is_caught(record))
+    by_mutant = [
+        (name, escape(entries(PACKAGE)[name].description), f"{sum(runs)} of {len(runs)}")
+        for name, runs in caught.items()
+    ]
+    by_clause = [
+        (clause, ", ".join(names) or "NONE") for clause, names in failed_by(records).items()
+    ]
+    parts = (
+        "# Mutants",
+        f"{len(caught)} mutants on seeds {seeds}. matrix.csv has a cell per clause and mutant.",
+        table(("Mutant", "Fault", "Seeds caught"), by_mutant),
+        "## Clauses",
+        table(("Clause", "Failed by"), by_clause),
+    )
+    return "\n\n".join(parts) + "\n"

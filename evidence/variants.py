@@ -1,0 +1,32 @@
+"""Does the suite pass every right implementation?"""
+
+from conformance.harness.adapter import BUILT_IN
+from conformance.harness.plan import Plan
+from conformance.report.model import Dtype
+from evidence.grading import grade
+from evidence.records import Record
+from impls.catalog import entries
+from spec.architecture import all_clauses, architectures
+
+PACKAGE = "impls.variants"
+
+
+def right_plans(dtype: Dtype) -> dict[str, Plan]:
+    built_in = {
+        f"{spec}_{name}": Plan(target=name, specs=(spec,))
+        for spec in architectures()
+        for name in BUILT_IN
+    }
+    return built_in | {
+        name: Plan(target=f"{PACKAGE}:{name}")
+        for name, variant in entries(PACKAGE).items()
+        if dtype == "float32" or variant.FRAMEWORK == "torch"
+    }
+
+
+def grade_right(task: tuple[str, Plan]) -> Record:
+    name, plan = task
+    results = tuple(grade(plan, all_clauses()))
+    return Record(
+        name=name, seed=plan.seed, profile=plan.profile, dtype=plan.dtype, results=results
+    )
