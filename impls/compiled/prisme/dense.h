@@ -33,7 +33,7 @@ class Inputs {
   }
 
  private:
-  static constexpr Index FEW_ROWS = LANES / 2;
+  static constexpr Index FEW_ROWS = 3;
   static constexpr Index STRIPE = 48;       // outputs: whole tiles and whole vectors
   static constexpr Index BLOCK_ROWS = 256;  // share one pass over the weights
 
@@ -46,25 +46,23 @@ class Inputs {
     });
   }
 
+  // One row after another: a single prefetched stream reads memory faster than several do.
   static Vec dots(const Matrix& block, const Real* x) {
-    constexpr Index AT_ONCE = std::min<Index>(4, LANES), AHEAD = 8192 / sizeof(Real);
-    Vec totals[LANES];
-    for (Index first = 0; first < LANES; first += AT_ONCE) {
-      const Real* row[AT_ONCE];
-      UNROLLED for (int r = 0; r < AT_ONCE; ++r)
-        row[r] = block.data + std::min(first + r, block.rows - 1) * block.row_stride;
-      const Real* ahead = row[0] + AT_ONCE * block.row_stride + AHEAD;
-      Vec total[AT_ONCE] = {};
+    constexpr Index AHEAD = 6144 / sizeof(Real);
+    Vec totals[LANES] = {};
+    for (Index r = 0; r < block.rows; ++r) {
+      const Real* row = block.data + r * block.row_stride;
+      Vec even = {}, odd = {};
       Index k = 0;
-      for (; k + LANES <= block.depth; k += LANES) UNROLLED
-        for (int r = 0; r < AT_ONCE; ++r) {
-          __builtin_prefetch(ahead + k * AT_ONCE + r * LANES, 0, 2);
-          total[r] += load(row[r] + k) * load(x + k);
-        }
-      if (const Index left = block.depth - k) UNROLLED
-        for (int r = 0; r < AT_ONCE; ++r) total[r] += load(row[r] + k, left) * load(x + k, left);
-      UNROLLED for (int r = 0; r < AT_ONCE; ++r)
-        totals[first + r] = total[r];
+      for (; k + 2 * LANES <= block.depth; k += 2 * LANES) {
+        __builtin_prefetch(row + k + AHEAD);
+        __builtin_prefetch(row + k + AHEAD + LANES);
+        even += load(row + k) * load(x + k);
+        odd += load(row + k + LANES) * load(x + k + LANES);
+      }
+      for (; k < block.depth; k += LANES)
+        even += load(row + k, block.depth - k) * load(x + k, block.depth - k);
+      totals[r] = even + odd;
     }
     return sums(totals);
   }

@@ -3,18 +3,20 @@
 import torch
 from torch import Tensor
 
+from impls.compiled.cuda_prisme import GraphedPrismeLM
+from impls.compiled.cuda_prisme import GraphedPrismeLM
 from impls.compiled.prisme.backbone import Backbone
 from impls.compiled.prisme.cache import grown
 from impls.compiled.prisme.kernels import Kernel, costs, fusable
 from impls.compiled.prisme.parts import Bank, Controller, Editor, Readout
 from impls.reference.prisme.layers import Cache
-from impls.reference.prisme.model import PrismeLM, Trace
+from impls.reference.prisme.model import Trace
 from spec.prisme.config import BUDGET_CAP
 
 _WORKSPACE = Kernel("workspace", "", "bank.", "editor.", "controller.", "readout.")
 
 
-class CompiledPrismeLM(PrismeLM):
+class CompiledPrismeLM(GraphedPrismeLM):
     """With gradients off on the CPU, a call is three kernels: layers, workspace and head.
 
     Those read the weights directly, so hooks on submodules do not run. With gradients on, the
