@@ -1,0 +1,1 @@
+"""Right implementations of PRISME that round differently."""
