@@ -10,16 +10,19 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from impls import compiled
+from impls import reference as eager
 from impls.compiled import cuda, cuda_prisme, cuda_prizma
 from impls.compiled.cuda_prisme import GraphedPrismeLM
 from impls.compiled.cuda_prizma import GraphedPrizmaLM
 from impls.compiled.cuda_thretnet import GraphedThRetNetLM
 from impls.reference.prisme.model import PrismeLM
-from impls.reference.prizma import PrizmaLM
+from impls.reference.prizma import Kernels, PrizmaLM
 from impls.reference.thretnet.model import ThRetNetLM
 from spec.prisme.actions import STOP
 
 aten = torch.ops.aten
+TRITON_TWIN = cuda_prizma._twin_type
 PRIZMA = {"vocab": 11, "d_model": 12, "n_heads": 3, "window": 3, "gated": True}
 PRISME = {"vocab": 11, "d_model": 8, "n_layers": 2, "n_heads": 4, "n_kv_heads": 2, "head_dim": 2}
 PRISME |= {"d_ff": 7, "workspace_width": 6, "workspace_heads": 2, "workspace_ff": 5}
@@ -158,6 +161,45 @@ def test_thretnet_decodes_rows_in_different_regions(device, captures):
         assert_close(
             graphed.step_live(last, ours[1], live), reference.step_live(last, theirs[1], live)
         )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config"),
+    [
+        ("prizma", PRIZMA | {"feat_map": "quad2"}),
+        ("prizma", PRIZMA | {"surprise_gate": True}),
+        ("prizma", PRIZMA | {"n_delta": 2}),
+        ("prisme", PRISME | {"max_budget": 2, "cost_weight": 0.0}),
+        ("thretnet", {"vocab": 12, "eor": 11}),
+    ],
+)
+def test_compiled_takes_the_gpu_route(architecture, config, device, captures, monkeypatch):
+    pytest.importorskip("triton")
+    from impls.compiled.prizma.gpu import kernels
+
+    builders = (each.OPERATIONS[f"{architecture}.model"] for each in (compiled, eager))
+    noise = 0.02 if architecture == "thretnet" else 0.3
+    ours, reference = pair(*(build.__self__ for build in builders), config, device, noise)
+    scans, scan = [], kernels.fused_scan
+    if device == "cpu":
+        monkeypatch.setattr(cuda_prizma, "_twin_type", TRITON_TWIN)
+        # The native kernels refuse a tensor that denies being on the CPU.
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+
+        def scan(*tensors, error_gated=False):
+            return (Kernels().error_gated_scan if error_gated else Kernels().scan)(*tensors)
+
+    monkeypatch.setattr(kernels, "fused_scan", lambda *a, **k: scans.append(None) or scan(*a, **k))
+    tokens = draw(device, 2, 4)
+    assert_close(ours(tokens), reference(tokens))
+    assert bool(scans) == (architecture == "prizma")
+    with torch.no_grad():
+        states = [model.extend(tokens, model.init_state(2))[1] for model in (ours, reference)]
+    assert_close(
+        decode(ours, tokens[:, :2], states[0])[0], decode(reference, tokens[:, :2], states[1])[0]
+    )
+    assert captures
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Times `compiled` beside its peers. Run `python -m benchmarks`; see docs/performance.md."""

@@ -1,0 +1,29 @@
+"""Every case and claim, by the name that `--only` matches."""
+
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks import cold, prisme, prizma, scaling, scans, thretnet
+from benchmarks.case import Case, Setup
+from benchmarks.results import Claim
+from benchmarks.timing import Stopwatch
+
+CASES: dict[str, Callable[[Setup], Case]] = {
+    "prizma.scan": scans.delta,
+    "prizma.scan-backward": partial(scans.delta, trains=True),
+    "prizma.scan-surprise": scans.surprise,
+    "prizma.scan-product": scans.product,
+    "prizma.forward": prizma.rows,
+    "prizma.train": partial(prizma.rows, trains=True),
+    "prizma.decode": prizma.decode,
+    "prisme.prefill": prisme.prefill,
+    "prisme.decode": prisme.decode,
+    "prisme.workspace": prisme.workspace,
+    "thretnet.forward": thretnet.row,
+    "thretnet.decode": thretnet.decode,
+}
+CLAIMS: dict[str, Callable[[str, Setup, Stopwatch], list[Claim]]] = {
+    "prizma.scaling": scaling.of_prizma,
+    "thretnet.scaling": scaling.of_thretnet,
+    **{f"{architecture}.cold": cold.cold_start for architecture in cold.CONFIGS},
+}

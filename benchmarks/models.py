@@ -1,0 +1,134 @@
+"""What the cases of all three language models share."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from benchmarks.case import REFERENCE, SUBJECT, Case, Contender, Prepare, Setup, Target, ready
+from benchmarks.floors import DenseLayers, products_floor, reading_floor, with_gradients
+
+Models = Mapping[str, Mapping[str, Any]]  # by contender, and then by setting
+DEFAULT = "default"
+GPU_DECODE_TARGET = Target(5, (REFERENCE,))
+
+
+def operation(implementation: str, name: str) -> Callable[..., Any]:
+    architecture = name.split(".")[0]
+    adapter = importlib.import_module(f"impls.{implementation}.{architecture}.adapter")
+    return adapter.OPERATIONS[name]
+
+
+def draw_weights(architecture: str, config: Mapping[str, Any], setup: Setup) -> dict[str, Tensor]:
+    """Initial weights, with noise where they are all zero, so that no path is silent."""
+    weights = operation(REFERENCE, f"{architecture}.init")(config, 0)
+    for tensor in weights.values():
+        if tensor.is_floating_point() and not tensor.any():
+            tensor.normal_(std=0.02)
+    return {name: tensor.to(setup.device) for name, tensor in weights.items()}
+
+
+def build_pair(
+    architecture: str, config: Mapping[str, Any], weights: Mapping[str, Tensor]
+) -> dict[str, dict[str, Any]]:
+    return {
+        who: {DEFAULT: operation(who, f"{architecture}.model")(config, weights)}
+        for who in (SUBJECT, REFERENCE)
+    }
+
+
+def _contenders(models: Models, call: Callable[[Any], Prepare]) -> list[Contender]:
+    return [
+        Contender(who, {setting: call(model) for setting, model in settings.items()})
+        for who, settings in models.items()
+    ]
+
+
+def _any_reference(models: Models) -> Any:
+    return next(iter(models[REFERENCE].values()))
+
+
+def forward(model: Any, tokens: Tensor) -> Prepare:
+    return ready(lambda: {"logits": model.forward(tokens)})
+
+
+def prefill(model: Any, tokens: Tensor) -> Prepare:
+    return ready(lambda: {"logits": model.extend(tokens, model.init_state(len(tokens)))[0]})
+
+
+def train(model: Any, tokens: Tensor) -> Prepare:
+    """Forward, loss, backward and AdamW. At a rate of 0, every call sees the same weights."""
+    parameters = model.trainable()
+    optimizer = torch.optim.AdamW(parameters.values(), lr=0.0, fused=True)
+    following = tokens.roll(-1, dims=1).flatten()
+
+    def step() -> dict[str, Tensor]:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model.forward(tokens).flatten(0, 1), following)
+        loss.backward()
+        optimizer.step()
+        gradients = {name: it.grad for name, it in parameters.items() if it.grad is not None}
+        return {"loss": loss.detach(), **gradients}
+
+    return ready(step)
+
+
+def decode(model: Any, prompt: Tensor, tokens: Tensor) -> Prepare:
+    """Steps through `tokens` after an untimed prompt, which each call needs afresh."""
+
+    def steps(pieces: Tensor, state: Any) -> tuple[Tensor, Any]:
+        for token in pieces.split(1, dim=1):
+            logits, state = model.step(token, state)
+        return logits, state
+
+    def prepare() -> Callable[[], dict[str, Tensor]]:
+        _, state = getattr(model, "extend", steps)(prompt, model.init_state(len(prompt)))
+        return lambda: {"last logits": steps(tokens, state)[0]}
+
+    return prepare
+
+
+def row_case(
+    title: str,
+    call: Callable[[Any, Tensor], Prepare],
+    models: Models,
+    tokens: Tensor,
+    target: Target,
+    setup: Setup,
+) -> Case:
+    """A case of `forward`, `prefill` or `train`. Its target is for the CPU."""
+    trains = call is train
+    with torch.no_grad(), DenseLayers() as dense:
+        _any_reference(models).forward(tokens)
+    return Case(
+        title,
+        _contenders(models, lambda model: call(model, tokens)),
+        products_floor(with_gradients(dense.products) if trains else dense.products, setup),
+        None if setup.on_gpu else target,
+        trains=trains,
+    )
+
+
+def decode_case(
+    title: str, models: Models, prompt: Tensor, tokens: Tensor, target: Target, setup: Setup
+) -> Case:
+    with torch.no_grad():
+        one_step = decode(_any_reference(models), prompt, tokens[:, :1])()
+        with DenseLayers() as dense:
+            one_step()
+    steps = tokens.shape[1]
+    return Case(
+        title,
+        _contenders(models, lambda model: decode(model, prompt, tokens)),
+        reading_floor(sum(dense.weights.values()), steps, setup),
+        GPU_DECODE_TARGET if setup.on_gpu else target,
+        steps=steps,
+    )
+
+
+def draw_tokens(vocab: int, batch: int, length: int, setup: Setup) -> Tensor:
+    """Ids from 1, since 0 is ThRetNet's EOR."""
+    return torch.randint(1, vocab, (batch, length), device=setup.device)

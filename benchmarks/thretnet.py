@@ -1,0 +1,35 @@
+"""ThRetNet's cases."""
+
+from torch import Tensor
+
+from benchmarks import models
+from benchmarks.case import REFERENCE, Case, Setup, Target
+from spec.thretnet.config import ThRetNetConfig
+
+CONFIG = ThRetNetConfig(vocab=256).model_dump()
+LENGTH, PROMPT, STEPS = 512, 4, 16
+
+
+def draw_row(length: int, setup: Setup) -> Tensor:
+    """A quarter is prompt, a half reasoning and a quarter finalization."""
+    tokens = models.draw_tokens(CONFIG["vocab"], 1, length, setup)
+    tokens[0, [length // 4, 3 * length // 4]] = CONFIG["eor"]
+    return tokens
+
+
+def _models(setup: Setup) -> models.Models:
+    return models.build_pair("thretnet", CONFIG, models.draw_weights("thretnet", CONFIG, setup))
+
+
+def row(setup: Setup) -> Case:
+    tokens, target = draw_row(setup.length(LENGTH), setup), Target(3, (REFERENCE,))
+    title = f"ThRetNet: forward, a row of {tokens.shape[1]}"
+    return models.row_case(title, models.forward, _models(setup), tokens, target, setup)
+
+
+def decode(setup: Setup) -> Case:
+    tokens = models.draw_tokens(CONFIG["vocab"], 1, PROMPT + setup.length(STEPS), setup)
+    tokens[0, PROMPT - 1] = CONFIG["eor"]
+    title, target = "ThRetNet: decode in the reasoning region, B1", Target(5, (REFERENCE,))
+    prompt, steps = tokens[:, :PROMPT], tokens[:, PROMPT:]
+    return models.decode_case(title, _models(setup), prompt, steps, target, setup)
