@@ -61,6 +61,8 @@ INLINE Vec load(const Real* from, Index left) {
 }
 
 INLINE void store(Real* to, Vec x, Index left) {
+  // A load has to wait for a masked store to the same place, but not for a plain one.
+  if (__builtin_expect(left >= LANES, 1)) return store(to, x);
   __builtin_ia32_storeups512_mask((float*)to, (Words)x, (1 << words_in(left)) - 1);
 }
 #else
@@ -83,6 +85,15 @@ INLINE void store(Real* to, Vec x, Index left) {
   for (Index i = 0; i < left; ++i) to[i] = lanes[i];
 }
 #endif
+
+// For a vector that is used several times, which GCC would otherwise load again for each use.
+INLINE Vec load_once(const Real* from) {
+  Vec x = load(from);
+#if defined(__AVX__)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
 
 // Think of a and b as the rows of 2 x 2 blocks, each entry STEP lanes wide: this transposes them.
 template <int STEP, size_t... I>

@@ -21,6 +21,10 @@ def row_count(x: Tensor) -> int:
     return math.prod(x.shape[:-1])
 
 
+def group_count(x: Tensor) -> int:
+    return (row_count(x) + ROWS_PER_SUM - 1) // ROWS_PER_SUM
+
+
 def _require_shape(name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> None:
     if tensor is not None and tensor.shape != shape:
         raise ValueError(f"{name} has shape {list(tensor.shape)}, not {list(shape)}")
@@ -63,7 +67,7 @@ def _rms_norm_backward(
     d_outputs: list[Tensor], x: Tensor, gain: Tensor | None, eps: float
 ) -> list[Tensor]:
     rows, width = row_count(x), x.shape[-1]
-    d_x, d_gain = torch.empty_like(x), x.new_zeros(-(-rows // ROWS_PER_SUM), width)
+    d_x, d_gain = torch.empty_like(x), x.new_zeros(group_count(x), width)
     LIBRARY.call(
         "rms_norm_backward", *d_outputs, x, gain, d_x, d_gain, rows, width, ROWS_PER_SUM, eps
     )

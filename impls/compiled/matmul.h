@@ -148,14 +148,17 @@ inline void streamed(Matrix a, Matrix b, Destination out, Index rows, Index inne
         const Real* ahead = column[0] + 2 * GROUP * b.column_step;
         Vec total[GROUP] = {};
         Index k = 0;
-        for (; k + LANES <= inner; k += LANES) UNROLLED
-          for (int c = 0; c < GROUP; ++c) {
+        for (; k + LANES <= inner; k += LANES) {
+          const Vec piece = load_once(x + k);
+          UNROLLED for (int c = 0; c < GROUP; ++c) {
             __builtin_prefetch(ahead + k * GROUP + c * LANES);
-            total[c] += load(x + k) * load(column[c] + k);
+            total[c] += piece * load(column[c] + k);
           }
-        if (k < inner) UNROLLED
-          for (int c = 0; c < GROUP; ++c)
+        }
+        if (k < inner) {
+          UNROLLED for (int c = 0; c < GROUP; ++c)
             total[c] += load(x + k, inner - k) * load(column[c] + k, inner - k);
+        }
         UNROLLED for (int c = 0; c < GROUP; ++c)
           totals[group + c] = total[c];
       }

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from impls.compiled.checks import check_shapes
+from impls.compiled.layers import ROWS_PER_SUM, group_count
 from impls.compiled.operators import Operator
 from impls.compiled.prizma.library import OPERATIONS_LIBRARY
 
@@ -17,18 +18,13 @@ def _forward(inputs: Tensor, taps: Tensor, bias: Tensor) -> list[Tensor]:
 
 def _backward(d_outputs: list[Tensor], inputs: Tensor, taps: Tensor, bias: Tensor) -> list[Tensor]:
     (d_out,), (count, width) = d_outputs, taps.shape
-    d_inputs, d_weights = torch.zeros_like(inputs), taps.new_zeros(d_out.shape[0], count + 1, width)
+    d_inputs = torch.empty_like(inputs)
+    d_weights = taps.new_zeros(group_count(d_out), count + 1, width)
     OPERATIONS_LIBRARY.call(
         "conv_backward",
         d_out,
-        inputs,
-        taps,
-        bias,
-        d_inputs,
-        d_weights,
-        *d_out.shape[:2],
-        count,
-        width,
+        *(inputs, taps, bias, torch.empty_like(d_out), d_inputs, d_weights),
+        *(*d_out.shape[:2], count, width, ROWS_PER_SUM),
     )
     return [d_inputs, d_weights[:, :-1].sum(0), d_weights[:, -1].sum(0)]
 

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from impls.compiled.checks import needs_gradient
+from impls.compiled.cuda_prizma import GraphedPrizmaLM
 from impls.compiled.layers import use_native_layers
 from impls.compiled.prizma.features import unit
 from impls.compiled.prizma.fused import FusedBlock
 from impls.compiled.prizma.kernels import CompiledKernels
-from impls.reference.prizma import BlockState, Kernels, PrizmaBlock, PrizmaConfig, PrizmaLM
+from impls.reference.prizma import BlockState, Kernels, PrizmaBlock, PrizmaConfig
 from impls.reference.prizma.features import Rotation, rotate
 
 ROWS_PER_THREAD = 512  # in one fused call: more would push its activations out of the cache
@@ -58,7 +59,7 @@ class CompiledBlock(PrizmaBlock):
         return unit(q), unit(k), v.contiguous()
 
 
-class CompiledPrizmaLM(PrizmaLM):
+class CompiledPrizmaLM(GraphedPrizmaLM):
     """A `PrizmaLM` in every respect but speed: the two share checkpoints and states."""
 
     kernels_type = CompiledKernels

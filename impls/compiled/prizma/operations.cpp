@@ -73,28 +73,33 @@ KERNEL conv_forward(Index threads, const Real* inputs, const Real* taps, const R
   });
 }
 
-// d_inputs and d_weights [batch, count + 1, width] start at zero. The last row is for the bias.
+// d_totals is room for the gradient before the activation, shaped like d_out. d_weights
+// [groups, count + 1, width] starts at zero, and sums the taps' and the bias's over `group` rows.
 KERNEL conv_backward(Index threads, const Real* d_out, const Real* inputs, const Real* taps,
-                     const Real* bias, Real* d_inputs, Real* d_weights, Index batch, Index length,
-                     Index count, Index width) {
-  constexpr Index CHANNELS = 4 * LANES;
-  const Index groups = ceil_div(width, CHANNELS), cost = length * (3 * count + 8) * CHANNELS;
-  return parallel_for(threads, batch * groups, cost, [&](Index first, Index end) {
-    for (Index item = first; item < end; ++item) {
-      const Index b = item / groups, start = item % groups * CHANNELS;
-      Real* totals = d_weights + b * (count + 1) * width;
-      for (Index row = b * length; row < (b + 1) * length; ++row)
-        for (Index i = start; i < std::min(start + CHANNELS, width); i += LANES) {
-          const Index oldest = (row + b * (count - 1)) * width, left = width - i;
-          const auto add = [&](Real* to, Vec x) { store(to, load(to, left) + x, left); };
-          const Vec d = load(d_out + row * width + i, left) *
-                        silu_slope(convolve(inputs + oldest, taps, bias, count, width, i));
-          for (Index at = i; at < count * width; at += width) {
-            add(totals + at, d * load(inputs + oldest + at, left));
-            add(d_inputs + oldest + at, d * load(taps + at, left));
+                     const Real* bias, Real* d_totals, Real* d_inputs, Real* d_weights, Index batch,
+                     Index length, Index count, Index width, Index group) {
+  const Index rows = batch * length, padded = length + count - 1;
+  parallel_for(
+      threads, ceil_div(rows, group), group * (2 * count + 8) * width, [&](Index first, Index end) {
+        for (Index row = first * group; row < std::min(end * group, rows); ++row) {
+          const Real* oldest = inputs + (row + row / length * (count - 1)) * width;
+          Real *d = d_totals + row * width, *total = d_weights + row / group * (count + 1) * width;
+          for (Index i = 0; i < width; i += LANES) {
+            const Vec slope = silu_slope(convolve(oldest, taps, bias, count, width, i));
+            store(d + i, slope * load(d_out + row * width + i, width - i), width - i);
           }
-          add(totals + count * width + i, d);
+          for (Index tap = 0; tap < count; ++tap)
+            add_product(total + tap * width, d, oldest + tap * width, width);
+          add_scaled(total + count * width, 1, d, width);
         }
+      });
+  return parallel_for(threads, batch * padded, count * width, [&](Index first, Index end) {
+    for (Index row = first; row < end; ++row) {
+      const Index b = row / padded, t = row % padded;
+      std::fill_n(d_inputs + row * width, width, 0);
+      for (Index tap = std::max<Index>(t - length + 1, 0); tap <= std::min(t, count - 1); ++tap)
+        add_product(d_inputs + row * width, taps + tap * width,
+                    d_totals + (b * length + t - tap) * width, width);
     }
   });
 }

@@ -19,7 +19,13 @@ inline void dots(const Real* x, const Real* rows, Index step, Index count, Index
   for (Index first = 0; first < count; first += LANES, rows += LANES * step) {
     Vec totals[LANES] = {};
     const Index last = count - first - 1;
-    for (Index j = 0; j < size; j += LANES) {
+    Index j = 0;
+    for (; last >= LANES - 1 && j + LANES <= size; j += LANES) {
+      const Vec piece = load_once(x + j);
+      UNROLLED for (int i = 0; i < LANES; ++i)
+        totals[i] += piece * load(rows + i * step + j);
+    }
+    for (; j < size; j += LANES) {  // at the edges; spare lanes repeat the last row
       const Vec piece = load(x + j, size - j);
       const Real* row = rows + j;
       UNROLLED for (int i = 0; i < LANES; ++i) {
@@ -50,6 +56,12 @@ inline void mix(const Real* weights, const Real* rows, Index count, Index size, 
 
 inline void scale(const Real* x, Real factor, Real* out, Index size) {
   for (Index i = 0; i < size; i += LANES) store(out + i, factor * load(x + i, size - i), size - i);
+}
+
+// to += a * b
+inline void add_product(Real* to, const Real* a, const Real* b, Index size) {
+  for (Index i = 0, left = size; left > 0; i += LANES, left -= LANES)
+    store(to + i, load(to + i, left) + load(a + i, left) * load(b + i, left), left);
 }
 
 inline void unit(const Real* x, Real* out, Index size, Real eps) {

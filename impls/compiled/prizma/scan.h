@@ -52,8 +52,10 @@ inline void transpose_scaled(const Real* from, Index from_step, Real* to, Index 
   for (Index i = 0; i < rows; i += LANES)
     for (Index j = 0; j < columns; j += LANES) {
       Vec square[LANES];
+      const bool whole = i + LANES <= rows && j + LANES <= columns;
       UNROLLED for (int n = 0; n < LANES; ++n) {
-        square[n] = load(from + (i + n) * from_step + j, i + n < rows ? columns - j : 0);
+        const Real* row = from + (i + n) * from_step + j;
+        square[n] = whole ? load(row) : load(row, i + n < rows ? columns - j : 0);
       }
       transpose(square);
       UNROLLED for (int n = 0; n < LANES; ++n) {
@@ -145,7 +147,7 @@ class Memory {
         const Real key = WRITE ? k[i] : 0, query = READ ? next_q[i] : 0;
         const Real probe = PREDICT ? next_k[i] : 0;
         UNROLLED for (int j = 0; j < VECTORS; ++j) {
-          Vec cell = load(row + j * LANES);
+          Vec cell = load_once(row + j * LANES);
           if (WRITE) store(row + j * LANES, cell += key * u[j]);
           if (READ) by_query[j] += query * cell;
           if (PREDICT) by_key[j] += probe * cell;

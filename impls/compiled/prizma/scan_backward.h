@@ -149,7 +149,8 @@ class ScanBackward {
         const Real update = u[i], d_read = d_out[i], d_prediction = d_p[i];
         const Real d_undecayed = alpha * d_prediction;
         UNROLLED for (int j = 0; j < VECTORS; ++j) {
-          const Vec cell = load(before + at + j * LANES), d_after = load(d_cells + at + j * LANES);
+          const Vec cell = load_once(before + at + j * LANES),
+                    d_after = load_once(d_cells + at + j * LANES);
           const Vec d_decayed = d_after + d_prediction * key[j];
           d_key[j] += update * d_after;
           d_key[j] += d_undecayed * cell;
