@@ -1,0 +1,1 @@
+"""The checks of ThRetNet v1.3, one for each clause."""

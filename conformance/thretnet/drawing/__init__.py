@@ -1,0 +1,1 @@
+"""Inputs and weights on which every path through ThRetNet matters."""

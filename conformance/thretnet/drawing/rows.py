@@ -1,0 +1,106 @@
+"""Configs, and rows of tokens whose EORs fall in every kind of place."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import seeds
+from conformance.harness.check import Case
+from conformance.thretnet.drawing.arguments import Recipe
+from spec.tensor import Array
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.equations.model import regions
+from spec.thretnet.regions import Region
+
+LAYOUTS = ("complete", "empty prompt", "adjacent EORs", "no EOR", "one EOR", "ends at an EOR")
+OPTIONS = (
+    ("reasoning", "rescaled"),
+    ("finalization", "at_init"),
+    ("finalization", "rescaled"),
+    ("reasoning", "at_init"),
+)
+# Vocabulary, classes and the id of EOR.
+_TASKS = st.sampled_from(((23, 13, 5), (17, 12, 0), (70, 19, 69)))
+
+
+@st.composite
+def configs(draw: st.DrawFn, options: Sequence[tuple[str, str]] = OPTIONS) -> dict[str, Any]:
+    (vocab, classes, eor), (second_eor, lift_norm) = draw(_TASKS), draw(st.sampled_from(options))
+    fields = {"vocab": vocab, "classes": classes, "eor": eor}
+    fields_of_options = {"second_eor": second_eor, "lift_norm": lift_norm}
+    return ThRetNetConfig.model_validate(fields | fields_of_options).model_dump()
+
+
+def words(rng: np.random.Generator, config: Mapping[str, Any], *shape: int) -> Array:
+    """Any tokens but EOR."""
+    return (config["eor"] + rng.integers(1, config["vocab"], shape)) % config["vocab"]
+
+
+def with_eors(config: Mapping[str, Any], tokens: Array, places: Sequence[Sequence[int]]) -> Array:
+    """A row for each entry of `places`: `tokens`, which has no EOR, with EORs put there."""
+    placed = np.broadcast_to(tokens, (len(places), tokens.shape[-1])).copy()
+    for row, columns in zip(placed, places, strict=True):
+        row[list(columns)] = config["eor"]
+    return placed
+
+
+def rows(
+    rng: np.random.Generator, config: Mapping[str, Any], layouts: Sequence[str], length: int
+) -> Array:
+    """From 8 tokens on, a complete row has two or more in each region besides the second EOR."""
+
+    def eors(layout: str) -> set[int]:
+        first = int(rng.integers(length // 4, length * 3 // 8 + 1))
+        second = int(rng.integers(length * 5 // 8, max(length * 3 // 4, length * 5 // 8 + 1)))
+        return {
+            "complete": {first, second},
+            "empty prompt": {0, second // 2},
+            "adjacent EORs": {length // 8, min(length // 8 + 1, length - 1)},
+            "no EOR": set[int](),
+            "one EOR": {second},
+            "ends at an EOR": {second, length - 1},
+        }[layout]
+
+    tokens = words(rng, config, len(layouts), length)
+    return with_eors(config, tokens, [sorted(eors(layout)) for layout in layouts])
+
+
+def region_masks(config: Mapping[str, Any], tokens: Array) -> dict[Region, Array]:
+    """Where each region is, leaving out the second EOR, whose region the document leaves open."""
+    early, late = (
+        regions(ThRetNetConfig.model_validate({**config, "second_eor": each}), tokens)
+        for each in ("finalization", "reasoning")
+    )
+    return {region: (early == region) & (late == region) for region in Region}
+
+
+@st.composite
+def region_arguments(draw: st.DrawFn) -> Recipe:
+    config, length = draw(configs()), draw(st.sampled_from((8, 1, 2, 3, 33, 300)))
+    return lambda rng: {
+        "config": config,
+        "tokens": rows(rng, config, rng.permutation(LAYOUTS).tolist(), length),
+    }
+
+
+class Batch(NamedTuple):
+    layouts: Sequence[str] = ("complete",)
+    length: int = 8
+    faint: bool = False  # whether its model has faint weights
+
+
+@st.composite
+def model_cases(
+    draw: st.DrawFn,
+    *batches: Batch,
+    options: Sequence[tuple[str, str]] = OPTIONS,
+    **extras: st.SearchStrategy[Any],
+) -> Case:
+    """A `config`, the `seed` of its weights, and the `tokens` of one of `batches`."""
+    config, seed = draw(configs(options)), draw(seeds)
+    layouts, length, faint = draw(st.sampled_from(batches or [Batch()]))
+    tokens = rows(np.random.default_rng([seed, 1]), config, layouts, length)
+    drawn = {name: draw(strategy) for name, strategy in extras.items()}
+    return {"config": config, "seed": seed, "faint": faint, "tokens": tokens, **drawn}

@@ -1,0 +1,24 @@
+"""Every limit on a ThRetNet result. docs/thretnet.md has the measurements behind them."""
+
+from conformance.harness.comparator import Limit
+
+MAP = Limit("thretnet.map", 200, bfloat16=16)
+ROTATION = Limit("thretnet.rotation", 600, bfloat16=16)
+RETENTION = Limit("thretnet.retention", 1000, bfloat16=16)
+SELECTION = Limit("thretnet.selection", 400, bfloat16=16)
+GRADIENT = Limit("thretnet.gradient", 400)
+CELL = Limit("thretnet.cell", 400)
+MODEL = Limit("thretnet.model", 400)
+MODEL_GRADIENT = Limit("thretnet.model-gradient", 1000)
+
+# A float32 angle is off by about an epsilon of itself, so rotated results are allowed their limit
+# once more for each span of this many positions.
+CLOCK_SPAN = 128
+
+# A result has moved if it changed by this share of its RMS, far more than rounding explains.
+MOVED = 1e-3
+# What moves the oracle's result by this share must move that of any faithful reading.
+CLEARLY_MOVED = 0.1
+
+# How many standard errors a moment of an initial draw may be from that of a normal distribution.
+STANDARD_ERRORS = 7

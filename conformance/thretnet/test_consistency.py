@@ -1,0 +1,112 @@
+"""The model against itself: however it is called, a row gets the same logits."""
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common import language_model
+from conformance.common.language_model import AXES
+from conformance.common.purity import require_inputs_unchanged
+from conformance.harness.check import check
+from conformance.harness.outcomes import Declined
+from conformance.harness.trial import Model, Trial
+from conformance.thretnet import limits
+from conformance.thretnet.drawing.rows import LAYOUTS, Batch, model_cases, words
+from conformance.thretnet.drawing.weights import model_weights
+from spec.tensor import Array
+
+UNEVEN = model_cases(Batch(LAYOUTS[:4]))
+BRIEF = model_cases(Batch(("empty prompt",), 4))  # it still reaches finalization
+
+
+def _model(trial: Trial, config: dict[str, Any], seed: int) -> Model:
+    return trial.model(config, model_weights(config, seed))
+
+
+def _others(config: dict[str, Any], seed: int, tokens: Array) -> Array:
+    """Other words, with the EORs one place later."""
+    fresh = words(np.random.default_rng(seed), config, *tokens.shape)
+    return np.where(np.roll(tokens, 1, axis=1) == config["eor"], config["eor"], fresh)
+
+
+@check("thretnet.model.prefill", UNEVEN, examples=1)
+def test_prefill(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+    logits, _ = model.call("prefill", tokens)
+    trial.close("against `forward`, a logit", logits, model.forward(tokens), limits.MODEL, AXES)
+
+
+@check("thretnet.model.cuts", UNEVEN, examples=1)
+def test_cuts(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+    schedules = list(filter(model.has, ("forward_by_cuts", "forward_by_regions")))
+    if not schedules:
+        raise Declined("the model has neither forward_by_cuts nor forward_by_regions")
+    expected = model.forward(tokens)
+    for method in schedules:
+        what = f"against `forward`, a logit of `{method}`"
+        trial.close(what, model.call(method, tokens), expected, limits.MODEL, AXES)
+
+
+@check(
+    "thretnet.model.extend",
+    model_cases(Batch(LAYOUTS[:2]), pieces=st.sampled_from(([2, 1, 3, 2], [1, 3, 4], [4, 2, 2]))),
+    examples=1,
+)
+def test_extend(
+    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, pieces: list[int]
+) -> None:
+    model = _model(trial, config, seed)
+    found, (expected, _) = language_model.in_pieces(model, tokens, pieces), model.steps(tokens)
+    trial.close("against single steps, a logit", found, expected, limits.MODEL, AXES)
+
+
+@check(
+    "thretnet.model.causal",
+    model_cases(Batch(("complete", "adjacent EORs", "no EOR"), 12)),
+    examples=1,
+)
+def test_causal(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    """The rows are in different regions at the change, and gain or lose EORs after it."""
+    shared, rng = tokens.shape[1] // 2, np.random.default_rng(seed)
+    altered = np.concatenate([tokens[:, :shared], words(rng, config, *tokens[:, shared:].shape)], 1)
+    without_eor = ~(tokens == config["eor"]).any(axis=1)
+    altered[without_eor, shared] = config["eor"]
+    language_model.require_causal(trial, _model(trial, config, seed), tokens, altered, limits.MODEL)
+
+
+@check(
+    "thretnet.model.batch", model_cases(Batch(("complete", "adjacent EORs", "no EOR"))), examples=1
+)
+def test_batch(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+    language_model.require_independent_rows(trial, model, tokens, limits.MODEL, steps=4)
+
+
+@check("thretnet.model.requests", BRIEF, examples=1)
+def test_requests(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model, others = _model(trial, config, seed), _others(config, seed, tokens)
+    language_model.require_independent_requests(trial, model, tokens, others, limits.MODEL)
+
+
+@check("thretnet.model.state-reuse", BRIEF, examples=1)
+def test_state_reuse(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    others = words(np.random.default_rng(seed), config, *tokens.shape)
+    model = _model(trial, config, seed)
+    language_model.require_reusable_state(trial, model, tokens, others, limits.MODEL)
+
+
+@check("thretnet.model.inputs-unchanged", BRIEF, examples=1)
+def test_inputs_unchanged(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+    for method in filter(
+        model.has, ("forward", "prefill", "forward_by_cuts", "forward_by_regions")
+    ):
+        model.call(method, tokens)
+    _, state = model.steps(tokens[:, :2])
+    if model.has("extend"):
+        model.extend(tokens[:, 2:], state)
+    if model.has("generate"):
+        model.call("generate", tokens, 1)
+    require_inputs_unchanged(trial)

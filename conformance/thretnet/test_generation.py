@@ -1,0 +1,104 @@
+"""Generation, and the final EOR that is never consumed."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.language_model import AXES
+from conformance.harness.check import check
+from conformance.harness.comparator import rms
+from conformance.harness.trial import Trial
+from conformance.thretnet import limits
+from conformance.thretnet.drawing.rows import Batch, model_cases, with_eors, words
+from conformance.thretnet.drawing.weights import model_weights
+from spec.tensor import Array
+from spec.thretnet.banks import PHASES
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.equations.model import consume
+from spec.thretnet.regions import MAX_CONSUMED_EORS
+
+BY_EOR_COUNT = Batch(("no EOR", "one EOR", "complete"), 5)
+FINISHED_EARLY = "a row that finished while another went on"
+
+
+def _towards_eor(config: dict[str, Any], seed: int, phases: Sequence[str]) -> dict[str, Array]:
+    """Weights with which these phases always predict EOR, and the other logits still vary."""
+    weights = model_weights(config, seed)
+    push = weights["embedding.weight"][config["eor"]] / rms(weights["embedding.weight"])
+    return weights | {f"vocab_out.{phase}.offset": push for phase in phases}
+
+
+@check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT), examples=1)
+def test_final_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    """A state shows what it has consumed in the logits of one more token."""
+    model, eor = trial.model(config, _towards_eor(config, seed, PHASES)), config["eor"]
+    probe = words(np.random.default_rng(seed), config, 1, 1)
+    for row in np.split(tokens, len(tokens)):
+        to_consume = [eor] * (MAX_CONSUMED_EORS - int((row == eor).sum()))
+        generated, state = model.call("generate", row, 5)
+        trial.require(
+            generated == [[*to_consume, eor]],
+            f"after {row[0].tolist()}, a model that always predicts EOR generated {generated}",
+        )
+        _, prefilled = model.call("generate", row, 0)
+        expected, _ = model.steps(np.array([[*to_consume, probe.item()]]), prefilled)
+        what = "against a state that has not consumed the final EOR, the next token's logit"
+        trial.close(what, model.step(probe, state)[0], expected[:, -1:], limits.MODEL, AXES)
+
+
+@check(
+    "thretnet.model.generate",
+    model_cases(BY_EOR_COUNT, pushed=st.sampled_from((PHASES[1:], PHASES))),
+    examples=2,
+    needs=(FINISHED_EARLY,),
+)
+def test_generate(
+    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, pushed: Sequence[str]
+) -> None:
+    """The oracle follows the tokens that were generated, so a near tie cannot part the two."""
+    weights, parsed = _towards_eor(config, seed, pushed), ThRetNetConfig(**config)
+    model, limit = trial.model(config, weights), 2 if len(pushed) == len(PHASES) else 4
+    nothing, _ = model.call("generate", tokens, 0)
+    trial.require(nothing == [[]] * len(tokens), f"with a limit of 0 it generated {nothing}")
+    generated, state = model.call("generate", tokens, limit)
+    trial.require(len(generated) == len(tokens), f"it generated {generated}: not a list per row")
+    probes = words(np.random.default_rng(seed), config, len(tokens), 1)
+    probed, _ = model.step(probes, state)
+    for row, new, probe, found in zip(tokens.tolist(), generated, probes, probed, strict=True):
+        eors = (row + new).count(parsed.eor)
+        finished = eors == MAX_CONSUMED_EORS + 1 and new[-1] == parsed.eor
+        trial.require(
+            len(new) <= limit if finished else len(new) == limit and eors <= MAX_CONSUMED_EORS,
+            f"after {row}, with a limit of {limit}, it generated {new}",
+        )
+        head, prefilled = consume(parsed, weights, "parallel", row)
+        consumed = [*(new[:-1] if finished else new), *probe]
+        tail, _ = consume(parsed, weights, "recurrent", consumed, prefilled)
+        logits = np.concatenate([head[-1:], tail])[: len(new)]
+        chosen, what = logits[np.arange(len(new)), new], "against the largest, an emitted logit"
+        trial.close(what, chosen, logits.max(-1), limits.MODEL, "T", rms(logits))
+        what = "from the returned state, the next token's logit"
+        trial.close(what, found, tail[-1:], limits.MODEL)
+        trial.saw(FINISHED_EARLY, len(new) < max(map(len, generated)))
+
+
+@check("thretnet.model.third-eor", model_cases(Batch(("no EOR",), 4)), examples=1)
+def test_third_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    """Only the second row has one, as its last token."""
+    model = trial.model(config, model_weights(config, seed))
+    rows = with_eors(config, tokens, [[], [0, 1, 3]])
+    whole = ("forward", "prefill", "forward_by_cuts", "forward_by_regions")
+    for method in filter(model.has, whole):
+        trial.refuses(f"a third EOR in `{method}`", partial(model.call, method, rows), "EOR")
+    if model.has("generate"):
+        trial.refuses("a third EOR in `generate`", partial(model.call, "generate", rows, 1), "EOR")
+    for method in filter(model.has, ("step", "extend")):
+        if method == "extend" and model.has("prefill"):
+            _, state = model.call("prefill", rows[:, :-1])
+        else:
+            _, state = model.steps(rows[:, :-1])
+        attempt = partial(model.call, method, rows[:, -1:], state)
+        trial.refuses(f"a third EOR in `{method}`", attempt, "EOR")

@@ -1,0 +1,132 @@
+"""The model's three observations, its gradients and its generation against the equations."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from conformance.common.drawing import normal
+from conformance.common.gradients import require_gradients
+from conformance.common.language_model import AXES
+from conformance.harness.check import check
+from conformance.harness.trial import Model, Trial
+from conformance.harness.worker.wire import Handle
+from conformance.thretnet import limits
+from conformance.thretnet.drawing.rows import LAYOUTS, OPTIONS, Batch, model_cases
+from conformance.thretnet.drawing.weights import model_weights, replaced, zeroed
+from conformance.thretnet.judging import holding_detached, require_moved
+from spec.tensor import Array, Weights
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.equations.model import observe
+from spec.thretnet.geometry import WIDTH
+
+LONG = 270  # past the integers that bfloat16 holds, with regions of more than 64 tokens
+STEPS = 7  # the most single steps that a row is given
+
+
+def _require_observation(
+    trial: Trial, found: Array, config: dict[str, Any], weights: Weights, tokens: Array, prefix: int
+) -> None:
+    expected = observe(ThRetNetConfig(**config), weights, tokens, prefix)
+    trial.close("a logit", found, expected, limits.MODEL, AXES)
+
+
+def _continued(model: Model, tokens: Array, state: Handle) -> Array:
+    """Step through the last tokens, and through the others too if the model has no `extend`."""
+    bulk = tokens.shape[1] - STEPS
+    if bulk <= 0 or not model.has("extend"):
+        return model.steps(tokens, state)[0]
+    head, state = model.extend(tokens[:, :bulk], state)
+    return np.concatenate([head, model.steps(tokens[:, bulk:], state)[0]], axis=1)
+
+
+@check(
+    "thretnet.model.parallel",
+    model_cases(
+        Batch(LAYOUTS),
+        Batch(LAYOUTS[1:4], 1),
+        Batch(("complete", "one EOR"), 19, faint=True),
+        Batch(length=LONG),
+    ),
+    examples=4,
+)
+def test_parallel(
+    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, faint: bool
+) -> None:
+    weights = model_weights(config, seed, faint=faint)
+    found = trial.model(config, weights).forward(tokens)
+    _require_observation(trial, found, config, weights, tokens, tokens.shape[1])
+
+
+@check(
+    "thretnet.model.recurrent",
+    model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(length=75)),
+    examples=3,
+)
+def test_recurrent(
+    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, faint: bool
+) -> None:
+    weights = model_weights(config, seed, faint=faint)
+    model = trial.model(config, weights)
+    found = _continued(model, tokens, model.init_state(len(tokens)))
+    _require_observation(trial, found, config, weights, tokens, 0)
+
+
+@check(
+    "thretnet.model.cached",
+    model_cases(Batch(LAYOUTS[:4], 7), Batch(length=100), options=OPTIONS[:2]),
+    examples=2,
+)
+def test_cached(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    """The short rows are in different regions when the prefill ends, and move on after it."""
+    weights, prefix = model_weights(config, seed), tokens.shape[1] - 4
+    model = trial.model(config, weights)
+    head, state = model.call("prefill", tokens[:, :prefix])
+    found = np.concatenate([head, model.steps(tokens[:, prefix:], state)[0]], axis=1)
+    _require_observation(trial, found, config, weights, tokens, prefix)
+
+
+@check("thretnet.model.gradient", model_cases(Batch(LAYOUTS[:2])), examples=1)
+def test_gradient(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    weights, rng = model_weights(config, seed), np.random.default_rng(seed)
+    cotangents = [normal(rng, (*tokens.shape, config["vocab"]))]
+    found = trial.model(config, weights).gradients("forward", tokens, cotangents=cotangents)
+    held = holding_detached(observe)
+
+    def equation(point: Weights) -> Array:
+        return held(ThRetNetConfig(**config), point, tokens, tokens.shape[1])
+
+    del weights["head.weight"]
+    groups = [list(weights)]
+    require_gradients(
+        trial, found, equation, weights, cotangents, limits.MODEL_GRADIENT, rng, groups
+    )
+
+
+def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
+    """Make every read so large that the head norm's epsilon is below float32's rounding.
+
+    Each query is a multiple of its own token's key, so a bank's first read cannot cancel.
+    """
+    loud = replaced(weights, lambda n: "memory_norm" in n, lambda a: a * 2**16 / np.abs(a).max())
+    loud = replaced(loud, lambda n: ".read." in n, lambda _: np.eye(WIDTH) * 2.0**-32)
+    return zeroed(loud, ".key", "meta_query")
+
+
+@check("thretnet.model.distinct-forms", model_cases(), examples=1)
+def test_distinct_forms(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    weights, prefix = model_weights(config, seed), tokens.shape[1] // 2
+    for epsilon_matters in (True, False):
+        model = trial.model(config, weights if epsilon_matters else _far_above_epsilon(weights))
+        forms = {"parallel": model.forward(tokens), "recurrent": model.steps(tokens)[0]}
+        if model.has("prefill"):
+            _, state = model.call("prefill", tokens[:, :prefix])
+            forms["cached"] = model.steps(tokens[:, prefix:], state)[0]
+        later = {name: logits[:, prefix - tokens.shape[1] :] for name, logits in forms.items()}
+        for one, other in itertools.combinations(later, 2):
+            if epsilon_matters:
+                alike = f"the {one} and {other} logits are alike where epsilon matters"
+                require_moved(trial, later[one], later[other], alike)
+            else:
+                what = f"against the {other} one where epsilon does not matter, a {one} logit"
+                trial.close(what, later[one], later[other], limits.MODEL, AXES)

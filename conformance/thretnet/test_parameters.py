@@ -1,0 +1,129 @@
+"""What trains, in which precision, and from which loss."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import normal
+from conformance.common.language_model import AXES
+from conformance.harness.check import check
+from conformance.harness.trial import Model, Trial
+from conformance.thretnet import limits
+from conformance.thretnet.drawing.rows import model_cases, region_masks
+from conformance.thretnet.drawing.weights import model_weights
+from conformance.thretnet.judging import has_moved, owner, require_gradient, require_moved
+from spec.tensor import Array, layout_problems, parameters
+from spec.thretnet.banks import READ_GROUPINGS
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.geometry import LAYERS, MIN_CLASSES
+from spec.thretnet.regions import Region
+from spec.thretnet.weights import weight_layout
+
+ROW = model_cases()
+OTHER_GEOMETRY = {
+    "layers": 12,
+    "width": 128,
+    "heads": 4,
+    "key_width": 64,
+    "value_width": 32,
+    "mlp_width": 1024,
+    "banks": 5,
+    "classes": MIN_CLASSES - 1,
+}
+# A relative change that is at most an eighth of the spacing of float16 and TF32.
+NUDGE = 2.0**-14
+
+
+def _gradients(
+    model: Model, tokens: Array, seed: int, where: Array | float = 1
+) -> dict[str, Array]:
+    """Of a loss on the logits that `where` marks."""
+    cotangent = normal(np.random.default_rng(seed), (*tokens.shape, model.sizes["vocab"]))
+    return model.gradients("forward", tokens, cotangents=[cotangent * where])
+
+
+@check("thretnet.model.detached-read", ROW, examples=1)
+def test_detached_read(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model = trial.model(config, model_weights(config, seed))
+    final = region_masks(config, tokens)[Region.FINALIZATION]
+    found = _gradients(model, tokens, seed, final[..., None])
+    for name, gradient in found.items():
+        if owner(name) == "reasoning":
+            trial.require(not gradient.any(), f"a loss on finalization gives {name} a gradient")
+    for layer, name in itertools.product(range(LAYERS), ("read.finalization.R", "write.P_F.key")):
+        require_gradient(trial, found, f"layers.{layer}.{name}", "finalization")
+
+
+@check("thretnet.model.independent-heads", ROW, examples=1)
+def test_independent_heads(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    weights = model_weights(config, seed)
+    by_layer = [
+        [f"layers.{layer}.read.{phase}.{bank}" for phase, bank in READ_GROUPINGS]
+        for layer in range(LAYERS)
+    ]
+    weights |= {name: weights[heads[0]] for heads in by_layer for name in heads}
+    found = _gradients(trial.model(config, weights), tokens, seed)
+    for heads in by_layer:
+        for name in heads:
+            require_gradient(trial, found, name, "every region")
+        for one, other in itertools.combinations(heads, 2):
+            require_moved(trial, found[one], found[other], f"{one} has the gradient of {other}")
+
+
+@check("thretnet.model.tied", ROW, examples=1)
+def test_tied(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    weights = model_weights(config, seed)
+    used, absent = int(tokens[0, -1]), int(np.setdiff1d(range(config["vocab"]), tokens)[0])
+    weights["embedding.weight"][absent] = -2 * weights["embedding.weight"][used]
+    model = trial.model(config, weights)
+    logits = model.forward(tokens)
+    what = "for a token whose embedding is −2 times another's, the logit"
+    floor = float(logits.std())
+    trial.close(what, logits[..., absent], -2 * logits[..., used], limits.MODEL, "B T", floor)
+
+    # The loss is on one token's logit, and that token is not among the inputs.
+    found = _gradients(model, tokens, seed, np.arange(config["vocab"]) == absent)
+    trial.require("head.weight" not in found, "head.weight trains apart from the embedding")
+    require_gradient(trial, found, "embedding.weight", "the logits")
+    trial.require(found["embedding.weight"][absent].any(), "the decoder does not train it")
+    trial.require(found["embedding.weight"][used].any(), "the lookup does not train it")
+
+
+@check("thretnet.model.fixed-bases", ROW, examples=1)
+def test_fixed_bases(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model = trial.model(config, model_weights(config, seed))
+    shapes = {name: tensor.shape for name, tensor in model.call("trainable").items()}
+    layout = parameters(weight_layout(ThRetNetConfig(**config)))
+    problems = layout_problems(layout, shapes)
+    trial.require(not problems, f"what trains is not the checkpoint: {'; '.join(problems[:3])}")
+    found = _gradients(model, tokens, seed)
+    for name in layout:
+        if not name.endswith(".bias") and "final_norm" not in name:  # the document names neither
+            require_gradient(trial, found, name, "every region")
+
+
+@check("thretnet.model.float32", ROW, examples=1)
+def test_float32(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    """Over so small a change the logits lie on a line; coarser rounding anywhere makes a stair."""
+    weights = model_weights(config, seed)
+    observed = []
+    for factor in (1 - NUDGE, 1, 1 + NUDGE):
+        model = trial.model(config, {name: array * factor for name, array in weights.items()})
+        observed.append(np.concatenate([model.forward(tokens), model.steps(tokens[:, :1])[0]], 1))
+    below, middle, above = observed
+    what = "against the mean of those for slightly smaller and larger weights, a logit"
+    trial.close(what, middle, (below + above) / 2, limits.MODEL, AXES)
+    trial.require(has_moved(above, below, NUDGE / 2), "the logits ignore a small change of weights")
+
+
+@check(
+    "thretnet.model.geometry",
+    model_cases(field=st.sampled_from(tuple(OTHER_GEOMETRY))),
+    examples=len(OTHER_GEOMETRY),
+)
+def test_geometry(trial: Trial, config: dict[str, Any], seed: int, field: str) -> None:
+    changed = config | {field: OTHER_GEOMETRY[field]}
+    weights = model_weights(changed, seed)
+    trial.refuses(f"{field}={changed[field]}", lambda: trial.model(changed, weights), field)

@@ -1,0 +1,102 @@
+"""What each phase owns, and the clock, shown by silencing and changing weights.
+
+The prompt's logits and the second EOR's are left out: whose they are is a reading.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.language_model import AXES
+from conformance.harness.check import check, check_each
+from conformance.harness.trial import Trial
+from conformance.thretnet import limits
+from conformance.thretnet.drawing.rows import Batch, model_cases, region_masks, with_eors
+from conformance.thretnet.drawing.weights import (
+    in_layer,
+    model_weights,
+    shuffled,
+    silenced,
+    zeroed,
+)
+from conformance.thretnet.judging import owner, require_moved
+from spec.maths import under
+from spec.tensor import Array
+from spec.thretnet.geometry import LAYERS
+from spec.thretnet.regions import Region
+
+WORDS = model_cases(Batch(("no EOR",), 6))
+READ_OF_R = "read.finalization.R"  # with this head at zero, finalization cannot see reasoning
+
+
+@check_each(
+    {
+        "thretnet.model.phase-weights": model_cases(parts=st.just(["class_table", "vocab_"])),
+        "thretnet.model.visibility": model_cases(parts=st.just([".read.", ".write."])),
+    },
+    examples=1,
+)
+def test_ownership(
+    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, parts: list[str]
+) -> None:
+    """Change the tensors of one phase that have one of `parts` in their names."""
+    weights, masks = model_weights(config, seed), region_masks(config, tokens)
+    where = {"reasoning": masks[Region.REASONING], "finalization": masks[Region.FINALIZATION]}
+    cut_off = zeroed(weights, READ_OF_R)
+    before = trial.model(config, cut_off).forward(tokens)
+    for phase, other in itertools.permutations(where):
+        owned = {n for n in weights if owner(n) == phase and any(part in n for part in parts)}
+        base = cut_off if phase == "reasoning" else weights
+        after = trial.model(config, shuffled(base, owned.__contains__)).forward(tokens)
+        what = f"after a change to the weights of {phase}, a logit of {other}"
+        trial.close(what, after[where[other]], before[where[other]], limits.MODEL)
+        mine = where[phase]
+        require_moved(trial, after[mine], before[mine], f"{phase} ignores its own weights")
+
+
+@check("thretnet.model.clock", WORDS, examples=1)
+def test_clock(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    weights, length = model_weights(config, seed), tokens.shape[1]
+    # Without memory, a logit depends on its token, its phase and the clock alone.
+    model = trial.model(config, silenced(weights, "memory_out"))
+    rows = with_eors(config, np.full(length, tokens[0, 0]), [[0, 3], [1, 3], [0, 1]])
+    for form, logits in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
+        what = f"when its region begins elsewhere, a logit of `{form}`"
+        trial.close(what, logits[1, 2], logits[0, 2], limits.MODEL)
+        trial.close(what, logits[2, 4:], logits[0, 4:], limits.MODEL)
+        require_moved(trial, logits[0, 5], logits[0, 4], f"`{form}` has no clock")
+
+    # Without class vectors and the read of R, only the clock tells how long reasoning took.
+    model = trial.model(config, zeroed(weights, "class_table", READ_OF_R))
+    rows = with_eors(config, tokens, [[2, 3], [2, 4]])
+    rows[0, 4] = rows[1, 5]
+    for form, logits in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
+        stopped = f"in `{form}`, the layers' clock does not run on through reasoning"
+        require_moved(trial, logits[1, 5], logits[0, 4], stopped)
+
+
+@check("thretnet.model.phase-directions", WORDS, examples=1)
+def test_phase_directions(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    weights = silenced(model_weights(config, seed), "memory_out")
+    alike = {n: weights.get(n.replace("finalization", "reasoning"), w) for n, w in weights.items()}
+    logits = trial.model(config, alike).forward(with_eors(config, tokens, [[1], [0, 1]]))
+    require_moved(trial, logits[1, 2:], logits[0, 2:], "with equal weights the phases are alike")
+
+
+@check(
+    "thretnet.model.class-phase-once",
+    model_cases(depth=st.sampled_from(range(LAYERS - 1, 0, -1))),
+    examples=1,
+)
+def test_class_phase_once(
+    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, depth: int
+) -> None:
+    weights = model_weights(config, seed)
+    layer, quiet = under("layers.0.", weights), silenced(weights, "memory_out", "mlp_out")
+    first, deeper = (
+        trial.model(config, quiet | in_layer(each, layer)).forward(tokens) for each in (0, depth)
+    )
+    what = f"with the only active layer moved from 0 to {depth}, a logit"
+    trial.close(what, deeper, first, limits.MODEL, AXES)
