@@ -1,0 +1,1 @@
+"""Right implementations of ThRetNet whose rounding differs from the reference's."""
