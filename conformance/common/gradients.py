@@ -1,13 +1,14 @@
 """Holds gradients to central differences of the equations."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from conformance.common.drawing import normal
-from conformance.common.oracle import Expected, as_tuple, widened
-from conformance.harness.comparator import Limit, rms
+from conformance.common.oracle import Expected, as_tuple, jittered, widened
+from conformance.harness.comparator import EPSILON, Limit, rms
 from conformance.harness.trial import Trial
 from spec.operation import Operation
 from spec.tensor import Array, Weights
@@ -15,6 +16,7 @@ from spec.tensor import Array, Weights
 _STEP = 1e-6  # of each row's RMS
 # A gradient whose terms cancel is judged against this share of the size of the loss's own terms.
 _CANCELLATION = 0.1
+_ORDINARY_SENSITIVITY = 4
 
 
 def _row_sizes(array: Array) -> Array:
@@ -23,6 +25,12 @@ def _row_sizes(array: Array) -> Array:
         return np.asarray(rms(array) or 1.0)
     sizes = np.sqrt(np.mean(array**2, axis=-1, keepdims=True))
     return np.where(sizes > 0, sizes, rms(array) or 1.0)
+
+
+def _rounding_size(slope: Callable[[Weights], Array], at: Weights, exact: Array) -> float:
+    """How far rounding the inputs moves the slope, in epsilons: see `Expected.floor`."""
+    moves = [slope(jittered(at, seed)) - exact for seed in range(3)]
+    return rms(np.array(moves)) / EPSILON["float32"] / _ORDINARY_SENSITIVITY
 
 
 def require_gradients(
@@ -47,9 +55,9 @@ def require_gradients(
         pairs = zip(as_tuple(equation(point)), cotangents, strict=False)
         return np.concatenate([(x * weight).ravel() for x, weight in pairs if weight is not None])
 
-    def slope(direction: Weights) -> Array:
+    def slope(point: Weights, direction: Weights) -> Array:
         ahead, behind = (
-            terms({**at, **{name: at[name] + step * d for name, d in direction.items()}})
+            terms({**point, **{name: point[name] + step * d for name, d in direction.items()}})
             for step in (_STEP, -_STEP)
         )
         return np.asarray((ahead - behind).sum() / (2 * _STEP))
@@ -69,7 +77,10 @@ def require_gradients(
         size = max(float(np.linalg.norm(norms)), least)
         named = ", ".join(group) if len(group) < 4 else f"{group[0]} and {len(group) - 1} others"
         what = f"the gradient of {named}, along a random direction,"
-        trial.close(what, np.asarray(claimed), slope(direction), limit, floor=size)
+        along = functools.partial(slope, direction=direction)
+        expected = along(at)
+        floor = functools.partial(_rounding_size, along, at, expected)
+        trial.close(what, np.asarray(claimed), expected, limit, floor=floor, least=size)
 
 
 def require_operation_gradients(

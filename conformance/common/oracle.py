@@ -29,6 +29,18 @@ def widened(arguments: Any) -> Any:
     return map_leaves(lambda x: x.astype(np.float64) if is_float_array(x) else x, arguments)
 
 
+def jittered(arguments: Any, seed: int) -> Any:
+    """In float64, with each float off by up to one float32 epsilon."""
+    rng = np.random.default_rng(seed)
+
+    def jitter(x: Any) -> Any:
+        return (
+            x * (1 + EPSILON["float32"] * rng.uniform(-1, 1, x.shape)) if is_float_array(x) else x
+        )
+
+    return map_leaves(jitter, arguments)
+
+
 class Expected:
     """`equation(*arguments)` in float64, evaluated when first needed."""
 
@@ -56,14 +68,7 @@ class Expected:
 
     @functools.cached_property
     def _jittered(self) -> tuple[Array, ...]:
-        rng = np.random.default_rng(0)
-
-        def jitter(x: Any) -> Any:
-            if not is_float_array(x):
-                return x
-            return x * (1 + EPSILON["float32"] * rng.uniform(-1, 1, x.shape))
-
-        return as_tuple(self._equation(*map_leaves(jitter, self._arguments)))
+        return as_tuple(self._equation(*jittered(self._arguments, seed=0)))
 
 
 def require_results(

@@ -71,19 +71,22 @@ class Trial:
         limit: Limit | Bound,
         axes: str = "",
         floor: float | Callable[[], float] = 0.0,
+        least: float = 0.0,
     ) -> None:
         """Require agreement within `limit`.
 
         `axes` names the axes, as in "B H T V", for the report. Give `floor`, the size of the
         terms, where they may cancel and leave an expected value smaller than their rounding.
-        A function is called only if the error comes near the limit without it.
+        A function is called only if the error comes near the limit with the floor `least`.
         """
         actual, expected = np.asarray(actual), np.asarray(expected)
         dtype = self._adapter.plan.dtype
-        least = 0.0 if callable(floor) else floor
+        least = least if callable(floor) else max(least, floor)
         margin, violation = measure(what, actual, expected, limit, dtype, axes, least)
         if callable(floor) and margin.used > _WORTH_A_FLOOR:
-            margin, violation = measure(what, actual, expected, limit, dtype, axes, floor())
+            margin, violation = measure(
+                what, actual, expected, limit, dtype, axes, max(least, floor())
+            )
         self.margins.append(margin)
         if violation:
             raise violation

@@ -5,7 +5,9 @@ from conformance.harness.comparator import Bound, Limit
 SCAN = Limit("prizma.scan", 1_200, bfloat16=24)
 SCAN_GRADIENT = Limit("prizma.scan-gradient", 1_200)
 FEATURES = Limit("prizma.features", 200)
-WINDOW = Limit("prizma.window", 400, bfloat16=8)
+WINDOW = Limit("prizma.window", 200, bfloat16=8)
+# A score near 100 is itself rounded by dozens of epsilons, which the softmax passes on.
+LARGE_SCORES = Limit("prizma.window-large-scores", 2_000, bfloat16=128)
 CONV = Limit("prizma.conv", 200)
 PART_GRADIENT = Limit("prizma.part-gradient", 400)
 MODEL = Limit("prizma.model", 1_200)

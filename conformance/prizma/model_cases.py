@@ -110,6 +110,7 @@ def draw_weights(
 @st.composite
 def model_cases(
     draw: st.DrawFn,
+    /,
     length: st.SearchStrategy[int] = lengths(65),  # noqa: B008 (strategies are immutable)
     batches: tuple[int, ...] = (1, 2, 3),
     **fixed: Any,

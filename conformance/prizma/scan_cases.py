@@ -84,7 +84,8 @@ def scan_cases(
         "queries": draw(st.sampled_from((1.0, 1.0, 1e-3, 30.0))),
         "state": draw(st.sampled_from(("empty", "filled", "filled", "filled"))),
     }
-    tokens = writes = (batch, heads, length)
+    tokens = (batch, heads, length)
+    writes: tuple[int, ...] = tokens
     if operation is operations.PRODUCT_SCAN:
         writes = (*tokens, draw(st.sampled_from((1, 2, 2, 3, 4))))
     rng = draw(generators)

@@ -12,13 +12,17 @@ from conformance.prizma.model_cases import Options, build, model_cases
 from spec.tensor import Array, Weights
 
 # The options for which the source's own `step` is right. The others have clauses of their own.
-_HONOURED = {
+_HONOURED: Options = {
     "write_mode": "delta",
     "use_workspace": True,
     "use_window": True,
     "surprise_mode": "norm",
 }
-_ABLATIONS = ({"write_mode": "additive"}, {"use_workspace": False}, {"use_window": False})
+_ABLATIONS: tuple[Options, ...] = (
+    {"write_mode": "additive"},
+    {"use_workspace": False},
+    {"use_window": False},
+)
 _MOSTLY_SHORT = rarely(16).flatmap(lambda long: lengths(300, 257) if long else lengths(33, 3))
 _GROWTH_SLACK_BYTES = 256
 

@@ -19,7 +19,7 @@ _SMALL = {"vocab": 19, "d_model": 8, "n_heads": 1, "n_layers": 1, "short_conv": 
 
 
 @st.composite
-def one_write(draw: st.DrawFn, **options: Any) -> Case:
+def one_write(draw: st.DrawFn, /, **options: Any) -> Case:
     """A model in which token 1 reads what token 0 wrote, and the MLP is silent.
 
     Before the final norm, the stream at token 1 is then a straight line in the write's strength.

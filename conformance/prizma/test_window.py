@@ -11,10 +11,11 @@ from conformance.common.oracle import require_oracle
 from conformance.common.purity import require_independent_calls, require_inputs_unchanged
 from conformance.harness.check import Case, check
 from conformance.harness.trial import Trial
-from conformance.prizma.limits import PART_GRADIENT, WINDOW
+from conformance.prizma.limits import LARGE_SCORES, PART_GRADIENT, WINDOW
 from spec.prizma.equations import window_attention
 from spec.prizma.operations import WINDOW_ATTENTION
 
+_LARGE = "offset by 100"
 _WINDOWS = (1, 2, 3, 5, 8, 16, 17, 64, 100)
 
 
@@ -25,14 +26,14 @@ def window_cases(draw: st.DrawFn, longest: int = 1030) -> Case:
     length = draw(st.one_of(lengths(longest), edges))
     batch, heads = draw(st.sampled_from(((1, 1), (2, 3), (3, 1))))
     shape = (batch, heads, length, draw(st.sampled_from((2, 5, 8, 16, 34, 64))))
-    scores = draw(st.sampled_from(("of unit keys", "normal", "normal", "offset by 100")))
+    scores = draw(st.sampled_from(("of unit keys", "normal", "normal", _LARGE)))
     size, rng = draw(st.sampled_from((1.0, 1e-4, 1e5))), draw(generators)
 
     def fill() -> dict[str, Any]:
         q, k = normal(rng, shape), normal(rng, shape)
         if scores == "of unit keys":
             q, k = unit_rows(q), unit_rows(k)
-        elif scores == "offset by 100":  # e^100 is past float32, so the maximum must be taken out
+        elif scores == _LARGE:  # e^100 is past float32, so the maximum must be taken out
             k[..., 0] = 8
             q[..., 0] = rng.choice((-12.5, 12.5), shape[:3]) * shape[3] ** 0.5
         return {"q": q, "k": k, "v": normal(rng, shape, size), "window": window}
@@ -41,14 +42,16 @@ def window_cases(draw: st.DrawFn, longest: int = 1030) -> Case:
 
 
 @check("prizma.window.output", window_cases(), examples=54, bfloat16=True)
-def test_output(trial: Trial, inputs: dict[str, Any]) -> None:
-    require_oracle(trial, WINDOW_ATTENTION, window_attention, list(inputs.values()), WINDOW)
+def test_output(trial: Trial, inputs: dict[str, Any], scores: str) -> None:
+    limit = LARGE_SCORES if scores == _LARGE else WINDOW
+    require_oracle(trial, WINDOW_ATTENTION, window_attention, list(inputs.values()), limit)
 
 
 @check("prizma.window.gradients", window_cases(longest=129), examples=18)
-def test_gradients(trial: Trial, inputs: dict[str, Any], seed: int) -> None:
+def test_gradients(trial: Trial, inputs: dict[str, Any], scores: str, seed: int) -> None:
+    limit = LARGE_SCORES if scores == _LARGE else PART_GRADIENT
     require_operation_gradients(
-        trial, WINDOW_ATTENTION, window_attention, list(inputs.values()), PART_GRADIENT, seed
+        trial, WINDOW_ATTENTION, window_attention, list(inputs.values()), limit, seed
     )
 
 
@@ -83,6 +86,9 @@ def test_inputs_unchanged(trial: Trial, inputs: dict[str, Any]) -> None:
 
 
 @check("prizma.window.independent-calls", window_cases(longest=33), examples=6, bfloat16=True)
-def test_independent_calls(trial: Trial, inputs: dict[str, Any], others: dict[str, Any]) -> None:
+def test_independent_calls(
+    trial: Trial, inputs: dict[str, Any], others: dict[str, Any], scores: str
+) -> None:
+    limit = LARGE_SCORES if scores == _LARGE else WINDOW
     first, second = list(inputs.values()), list(others.values())
-    require_independent_calls(trial, WINDOW_ATTENTION, window_attention, first, second, WINDOW)
+    require_independent_calls(trial, WINDOW_ATTENTION, window_attention, first, second, limit)

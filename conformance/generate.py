@@ -1,0 +1,109 @@
+"""The files that are generated from the contracts: JSON Schemas and reference pages."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from conformance.harness.casefile import CaseFile
+from conformance.harness.check import checks_of
+from conformance.harness.known_failures import KnownFailures
+from conformance.report.markdown import table
+from conformance.report.model import Report
+from spec.architecture import Architecture, architectures
+from spec.clause import Clause
+from spec.operation import Operation
+
+_NOTICE = "Generated from `spec/` by `nox -s generate`."
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def _schemas() -> dict[str, str]:
+    models: dict[str, type[BaseModel]] = {
+        **{f"{name}-config": each.config for name, each in architectures().items()},
+        "clause": Clause,
+        "operation": Operation,
+        "report": Report,
+        "known-failures": KnownFailures,
+        "case": CaseFile,
+    }
+    return {
+        f"spec/schemas/{name}.json": json.dumps(
+            {"$schema": _DIALECT, **model.model_json_schema()}, indent=2, ensure_ascii=False
+        )
+        for name, model in models.items()
+    }
+
+
+def _row(*cells: str) -> list[str]:
+    return [cell.replace("|", "\\|") for cell in cells]
+
+
+def _clauses(architecture: Architecture) -> Iterator[str]:
+    checks = checks_of(architecture.name)
+    for operations, clauses in itertools.groupby(architecture.clauses, lambda c: c.operations):
+        rows = []
+        for clause in clauses:
+            marks = " ᵂ" * (not clause.needs_weights) + " ᴮ" * checks[clause.id].bfloat16
+            rows.append(_row(f"`{clause.id}`{marks}", clause.basis, clause.text, clause.section))
+        yield f"### With {' and '.join(f'`{name}`' for name in operations)}"
+        yield table(("Clause", "Basis", "Requirement", "Section"), rows)
+
+
+def _operations(architecture: Architecture) -> Iterator[str]:
+    for operation in architecture.operations:
+        yield f"### {operation.name}"
+        for signature in (operation, *operation.methods):
+            optional = "  (optional)" if getattr(signature, "optional", False) else ""
+            yield "\n".join(
+                ["```text", signature.call_text + optional, "", *signature.manual(96), "```"]
+            )
+
+
+def _readings(architecture: Architecture) -> Iterator[str]:
+    rows = [_row(each.point, each.choice, each.reason) for each in architecture.readings]
+    yield from ("### Readings", table(("Open point", "Our choice", "Reason"), rows))
+    if rows := [_row(each.where, each.problem, each.ruling) for each in architecture.errata]:
+        yield from ("### Errata", table(("Where", "Problem", "Ruling"), rows))
+
+
+_PAGES = {
+    "clauses": (
+        "Clauses",
+        "A clause is `stated` if the document says it, `derived` if it follows from the document, "
+        "and a `reading` if it is [our choice](readings.md).\n\n"
+        "ᵂ A model that cannot load our weights is graded on it too. "
+        "ᴮ It is graded under `--dtype bfloat16`.",
+        _clauses,
+    ),
+    "operations": (
+        "Operations",
+        "These are the keys of an [adapter](adapters.md)'s `OPERATIONS`. Arguments are positional. "
+        "B counts rows, H heads and T tokens; a lower-case size is a field of the config.",
+        _operations,
+    ),
+    "readings": (
+        "Readings and errata",
+        "A reading is our choice where a document is silent, and counts only in the verdict against "
+        "the full reading. An erratum is our ruling where a document contradicts itself.",
+        _readings,
+    ),
+}
+
+
+def generated_files() -> dict[str, str]:
+    """Each file's content, by its path in the repository."""
+    files = _schemas()
+    for name, (title, introduction, section) in _PAGES.items():
+        parts = [f"# {title}", _NOTICE, introduction]
+        for architecture in architectures().values():
+            parts += [f"## {architecture.title}", *section(architecture)]
+        files[f"docs/{name}.md"] = "\n\n".join(parts)
+    return {path: f"{text}\n" for path, text in files.items()}
+
+
+if __name__ == "__main__":
+    for path, text in generated_files().items():
+        Path(path).write_text(text, encoding="utf-8")

@@ -1,0 +1,187 @@
+"""Every task of the project. They share one environment, .nox/env, pinned by constraints.txt."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["lint", "tests", "conformance"]
+
+ROOT = Path(__file__).parent.resolve()
+ENVIRONMENT = ROOT / ".nox" / "env"
+JOBS = ("--jobs", str(min(os.cpu_count() or 1, 8)))
+# Only one module of each is graded, and it needs none of the package's many dependencies.
+WITHOUT_DEPENDENCIES = ("torchscale", "fla-core")
+THIRD_PARTY = {
+    "transformers-chunked": "transformers_gated_delta",
+    "transformers-recurrent": "transformers_gated_delta:recurrent",
+    "transformers-llama": "transformers_llama",
+    "torchscale": "torchscale_retention",
+    "fla-core": "fla_retention",
+}
+
+
+def prepare(session: nox.Session) -> None:
+    """Put the shared environment on the PATH, installing it if what defines it has changed."""
+    definition = b"".join(
+        (ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")
+    )
+    wanted = hashlib.sha256(definition + repr((ROOT, sys.version, WITHOUT_DEPENDENCIES)).encode())
+    stamp = ENVIRONMENT / wanted.hexdigest()
+    if not stamp.exists():
+        session.run(sys.executable, "-m", "venv", "--clear", ENVIRONMENT)
+        install = (ENVIRONMENT / "bin" / "pip", "install", "--quiet", "-c", "constraints.txt")
+        session.run(*install, "--editable", ".[dev,third-party]")
+        session.run(*install, "--no-deps", *WITHOUT_DEPENDENCIES)
+        stamp.touch()
+    session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def run(session: nox.Session, tool: str, *arguments: str | Path) -> None:
+    session.run(ENVIRONMENT / "bin" / tool, *arguments)
+
+
+def grade_all(session: nox.Session, gradings: dict[str, list[str]]) -> None:
+    """Grade each and write the scoreboard, even if one fails."""
+    failed = []
+    for name, arguments in gradings.items():
+        try:
+            run(session, "seqconform", "grade", "--out", f"reports/{name}", *arguments)
+        except nox.command.CommandFailed:
+            failed.append(name)
+    run(session, "python", "-m", "conformance.report.scoreboard", "reports")
+    if failed:
+        session.error(f"did not conform: {', '.join(failed)}")
+
+
+@nox.session
+def conformance(session: nox.Session) -> None:
+    """Grade reference and compiled. Arguments after -- go to `seqconform grade`."""
+    prepare(session)
+    grade_all(
+        session, {name: [name, *JOBS, *session.posargs] for name in ("reference", "compiled")}
+    )
+
+
+@nox.session
+def third_party(session: nox.Session) -> None:
+    """Grade the public libraries, and after `-- PATH` a checkout of the Prizma authors' code."""
+    prepare(session)
+    adapters = dict(THIRD_PARTY)
+    if session.posargs:
+        session.env["PRIZMA_CHECKOUT"] = str(Path(session.invoked_from, session.posargs[0]))
+        adapters["prizma-authors"] = "prizma_authors"
+    gradings = {}
+    for name, adapter in adapters.items():
+        known = Path("impls/third_party/known", f"{adapter.replace(':', '_')}.toml")
+        gradings[name] = [f"impls.third_party.{adapter}"]
+        gradings[name] += ["--known-failures", str(known)] if known.exists() else []
+    grade_all(session, gradings)
+
+
+@nox.session
+def triton(session: nox.Session) -> None:
+    """Grade the GPU scan on the CPU, in Triton's interpreter."""
+    prepare(session)
+    session.env["TRITON_INTERPRET"] = "1"
+    adapter, out = "impls.compiled.prizma.gpu.adapter", "reports/gpu/triton-interpreted"
+    run(
+        session,
+        "seqconform",
+        "grade",
+        adapter,
+        "--profile",
+        "quick",
+        *JOBS,
+        "--out",
+        out,
+        *session.posargs,
+    )
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the project's own tests."""
+    prepare(session)
+    session.env["OMP_NUM_THREADS"] = "1"
+    run(session, "pytest", *(session.posargs or ["-q", "-n", JOBS[1], "--dist", "worksteal"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, mypy and import-linter."""
+    prepare(session)
+    run(session, "ruff", "check")
+    run(session, "ruff", "format", "--check")
+    run(session, "mypy")
+    run(session, "lint-imports")
+
+
+@nox.session
+def mutants(session: nox.Session) -> None:
+    """Check that the suite catches every mutant, and that a mutant fails every clause."""
+    prepare(session)
+    run(session, "python", "-m", "evidence", "mutants", *JOBS, *session.posargs)
+
+
+@nox.session
+def variants(session: nox.Session) -> None:
+    """Check that the suite fails no right implementation, on many seeds. It takes hours."""
+    prepare(session)
+    run(session, "python", "-m", "evidence", "variants", *JOBS, *session.posargs)
+
+
+@nox.session
+def limits(session: nox.Session) -> None:
+    """Print each limit's room, from what the mutants and variants sessions recorded."""
+    prepare(session)
+    run(session, "python", "-m", "evidence", "limits")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time compiled beside its peers."""
+    prepare(session)
+    run(session, "python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def generate(session: nox.Session) -> None:
+    """Rewrite the JSON Schemas and the generated pages of docs/."""
+    prepare(session)
+    run(session, "python", "-m", "conformance.generate")
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Install a wheel, and then this repository's git URL, and use each from outside the checkout."""
+    prepare(session)
+    with tempfile.TemporaryDirectory() as scratch:
+        clone = Path(scratch, "clone")  # a build leaves files in the tree that it runs in
+        session.run("git", "clone", "--quiet", ROOT, clone)
+        run(session, "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, clone)
+        (wheel,) = Path(scratch).glob("*.whl")
+        for requirement in (str(wheel), f"git+{ROOT.as_uri()}"):
+            _use_installed(session, requirement, Path(tempfile.mkdtemp(dir=scratch)))
+
+
+def _use_installed(session: nox.Session, requirement: str, folder: Path) -> None:
+    session.run(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+    (packages,) = folder.glob("env/lib/*/site-packages")
+    python, command = folder / "env/bin/python", folder / "env/bin/seqconform"
+    run(session, "pip", "--python", python, "install", "--quiet", "--no-deps", requirement)
+    # The dependencies, gigabytes of them, are borrowed. The checkout is not on that path.
+    (packages / "borrowed.pth").write_text(str(ENVIRONMENT / packages.relative_to(folder / "env")))
+    tracked = session.run(
+        "git", "ls-tree", "-r", "--name-only", "HEAD", "spec", "conformance", "impls", silent=True
+    )
+    if missing := [name for name in (tracked or "").split() if not (packages / name).exists()]:
+        session.error(f"{requirement} lacks {', '.join(missing)}")
+    with session.chdir(folder):
+        session.run(command, "init", "prizma.model")
+        session.run(command, "grade", "reference", "--profile=quick", "--clause=*.model.causal")
+        session.run(command, "grade", "compiled", "--clause=prizma.delta-scan.output")
