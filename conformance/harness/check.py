@@ -28,6 +28,7 @@ class Check:
     examples: int
     needs: frozenset[str]
     bfloat16: bool
+    simplest: bool = True
 
     def run(self, trial: Trial, case: Case) -> None:
         """Pass the entries that the property names. The others only describe the case."""
@@ -36,25 +37,39 @@ class Check:
 
 
 def check(
-    clause: str, cases: Cases, *, examples: int, needs: Iterable[str] = (), bfloat16: bool = False
+    clause: str,
+    cases: Cases,
+    *,
+    examples: int,
+    needs: Iterable[str] = (),
+    bfloat16: bool = False,
+    simplest: bool = True,
 ) -> Callable[[Property], Property]:
     """Make `property(trial, **case)` the check of `clause`.
 
     The standard profile runs the simplest case and `examples` drawn ones, and goes on drawing
     until the property has recorded each of `needs` with `trial.saw`. With `bfloat16`, it also
-    runs in that dtype, for which its limits must have a value.
+    runs in that dtype, for which its limits must have a value. A check whose cases are
+    costly may leave out the `simplest`, which is the same for every seed.
     """
-    return check_each({clause: cases}, examples=examples, needs=needs, bfloat16=bfloat16)
+    return check_each(
+        {clause: cases}, examples=examples, needs=needs, bfloat16=bfloat16, simplest=simplest
+    )
 
 
 def check_each(
-    cases: Mapping[str, Cases], *, examples: int, needs: Iterable[str] = (), bfloat16: bool = False
+    cases: Mapping[str, Cases],
+    *,
+    examples: int,
+    needs: Iterable[str] = (),
+    bfloat16: bool = False,
+    simplest: bool = True,
 ) -> Callable[[Property], Property]:
     """Like `check`, for one property that serves several clauses, each with its own cases."""
 
     def make_test(holds: Property) -> Property:
         checks = [
-            Check(clause, strategy, holds, examples, frozenset(needs), bfloat16)
+            Check(clause, strategy, holds, examples, frozenset(needs), bfloat16, simplest)
             for clause, strategy in cases.items()
         ]
 

@@ -81,12 +81,16 @@ def run_case(adapter: Adapter, check: Check, case: Case) -> tuple[Trial, Failure
 
 def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
     plan = adapter.plan
-    wanted = 1 + math.ceil(check.examples * _EFFORT[plan.profile])
+    wanted = check.simplest + math.ceil(check.examples * _EFFORT[plan.profile])
     findings = Findings(missing={*check.needs, _SOMETHING_JUDGED})
     shrink_until = math.inf
+    skip = not check.simplest  # hypothesis always begins with the simplest case
 
     def examine(drawn: _Drawn) -> None:
-        nonlocal shrink_until
+        nonlocal shrink_until, skip
+        if skip:
+            skip = False
+            return
         case = map_leaves(_to_bfloat16, drawn.case) if plan.dtype == "bfloat16" else drawn.case
         trial, outcome = run_case(adapter, check, case)
         if findings.failure is None:
