@@ -60,3 +60,6 @@ class Case:
     target: Target | None
     steps: int = 1  # a decoding case is reported per token
     trains: bool = False
+    # Over the RMS of `reference`'s outputs. It only shows that all did the same job: the suite's
+    # limits are the strict ones.
+    largest_error: float = 1e-3

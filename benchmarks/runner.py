@@ -10,9 +10,6 @@ from benchmarks.case import FLOOR, REFERENCE, SUBJECT, Case, Outputs, Target
 from benchmarks.results import CaseResult, Spread, Timing, Verdict
 from benchmarks.timing import Stopwatch
 
-# This only shows that the contenders did the same job. The suite's limits are the strict ones.
-AGREEMENT = 1e-3
-
 
 def relative_error(actual: Tensor | None, expected: Tensor) -> float:
     """The largest error over the RMS of `expected`. Infinite if it is absent, misshapen or NaN."""
@@ -54,10 +51,11 @@ def run_case(name: str, case: Case, watch: Stopwatch) -> CaseResult:
         )
         for who, entry in entries.items()
     }
+    limit = case.largest_error
     disagreements = tuple(
-        f"{name}: {who}'s {output} is off by {error:.3g} of its RMS; the limit is {AGREEMENT:g}"
+        f"{name}: {who}'s {output} is off by {error:.3g} of its RMS; the limit is {limit:g}"
         for who, (error, output) in errors.items()
-        if error > AGREEMENT
+        if error > limit
     )
     peer, verdict = _judge(case.target, timings)
     return CaseResult(

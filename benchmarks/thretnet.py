@@ -1,5 +1,7 @@
 """ThRetNet's cases."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from benchmarks import models
@@ -8,6 +10,9 @@ from spec.thretnet.config import ThRetNetConfig
 
 CONFIG = ThRetNetConfig(vocab=256).model_dump()
 LENGTH, PROMPT, STEPS = 512, 4, 16
+# The head norm magnifies rounding at a bank's first tokens, where a read can be near 0. Against
+# float64, the reference was off by up to 2e-3 of the RMS there, and `compiled` by 5e-3.
+LARGEST_ERROR = 2e-2
 
 
 def draw_row(length: int, setup: Setup) -> Tensor:
@@ -24,7 +29,8 @@ def _models(setup: Setup) -> models.Models:
 def row(setup: Setup) -> Case:
     tokens, target = draw_row(setup.length(LENGTH), setup), Target(3, (REFERENCE,))
     title = f"ThRetNet: forward, a row of {tokens.shape[1]}"
-    return models.row_case(title, models.forward, _models(setup), tokens, target, setup)
+    case = models.row_case(title, models.forward, _models(setup), tokens, target, setup)
+    return replace(case, largest_error=LARGEST_ERROR)
 
 
 def decode(setup: Setup) -> Case:
@@ -32,4 +38,5 @@ def decode(setup: Setup) -> Case:
     tokens[0, PROMPT - 1] = CONFIG["eor"]
     title, target = "ThRetNet: decode in the reasoning region, B1", Target(5, (REFERENCE,))
     prompt, steps = tokens[:, :PROMPT], tokens[:, PROMPT:]
-    return models.decode_case(title, _models(setup), prompt, steps, target, setup)
+    case = models.decode_case(title, _models(setup), prompt, steps, target, setup)
+    return replace(case, largest_error=LARGEST_ERROR)
