@@ -2,13 +2,14 @@
 
 from conformance.harness.comparator import Bound, Limit
 
-BACKBONE = Limit("prisme.backbone", 1000)
+FORMULA = Limit("prisme.formula", 32)  # a few operations, mostly on the implementation's results
 PROJECTION = Limit("prisme.projection", 200)
-READOUT = Limit("prisme.readout", 300)
-EDIT = Limit("prisme.edit", 300)
-CONTROLLER = Limit("prisme.controller", 300)
-FORMULA = Limit("prisme.formula", 100)  # a few operations on the implementation's own results
-MODEL = Limit("prisme.model", 1500)
-VALUES = Limit("prisme.values", 1500)  # Q inside the model; twice this is a near-tie
-GRADIENT = Limit("prisme.gradient", 1500)
+CONTROLLER = Limit("prisme.controller", 200)
+EDIT = Limit("prisme.edit", 400)
+READOUT = Limit("prisme.readout", 400)
+BACKBONE = Limit("prisme.backbone", 800)
+SHARP = Limit("prisme.sharp", 5000)  # scores near 100, whose rounding is as much larger
+MODEL = Limit("prisme.model", 700)
+VALUES = Limit("prisme.values", 400)  # Q inside the model; twice this is a near-tie
+GRADIENT = Limit("prisme.gradient", 600)
 CACHE = Bound("prisme.cache", 1e-4)

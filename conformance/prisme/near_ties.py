@@ -48,7 +48,7 @@ class Oracle:
     def value_size(self) -> float:
         """The size of the terms of Q, which the draw makes cancel."""
         bias = abs(float(self.weights["controller.heads.bias"][0]))
-        return max(1.0, bias, rms(self.greedy.values[np.isfinite(self.greedy.values)]))
+        return max(1.0, bias, rms(self.greedy.chosen_values[self.greedy.actions != STOP]))
 
     def rivals(self, result: Run) -> Array:
         """[B,T,8,25]: the actions not taken whose Q is within rounding of the best."""

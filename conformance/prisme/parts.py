@@ -14,6 +14,7 @@ from conformance.harness.comparator import Limit
 from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import map_leaves
 from conformance.prisme import limits
+from conformance.prisme.cases.weights import scaled
 from spec.operation import Operation
 from spec.prisme import operations
 from spec.prisme.config import PrismeConfig
@@ -23,6 +24,7 @@ from spec.tensor import Weights
 
 Inputs: TypeAlias = dict[str, Any]
 
+_SHARPEST = 40.0  # such scores overflow a softmax that does not subtract its maximum
 SLOT_AXES = "B T slot w"
 
 
@@ -49,6 +51,11 @@ class Part:
     def require_equations(self, trial: Trial, inputs: Inputs, only: Collection[str] = ()) -> None:
         arguments = self.arguments(inputs)
         require_oracle(trial, self.operation, self.equation, arguments, self.limit, only)
+
+    def require_sharp_attention(self, trial: Trial, inputs: Inputs) -> None:
+        """The same case with scores so large that each softmax is all but an argmax."""
+        sharp = inputs | {"weights": scaled(inputs["weights"], _SHARPEST, "*q_proj*")}
+        require_oracle(trial, self.operation, self.equation, self.arguments(sharp), limits.SHARP)
 
     def require_gradients(self, trial: Trial, inputs: Inputs, seed: int) -> None:
         """In each weight and float argument."""
@@ -83,7 +90,9 @@ class Part:
             other["actions"] = rng.permuted(inputs["actions"])
         other["config"] = inputs["config"] | {"eta_max": 0.5, "risk_weight": 0.6}
         first, second = self.arguments(inputs), self.arguments(other)
-        require_independent_calls(trial, self.operation, self.equation, first, second, self.limit)
+        require_independent_calls(
+            trial, self.operation, self.equation, first, second, self.limit, self.neutral
+        )
 
 
 BACKBONE = Part(operations.BACKBONE, backbone, limits.BACKBONE)

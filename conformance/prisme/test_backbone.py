@@ -11,7 +11,7 @@ from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
 from conformance.prisme import limits
 from conformance.prisme.cases.configs import GROUPED, STATED_HEADS
-from conformance.prisme.cases.parts import SHARPNESS, backbone_cases, with_bad_tokens
+from conformance.prisme.cases.parts import backbone_cases, with_bad_tokens
 from conformance.prisme.cases.weights import BRANCHES, matching
 from conformance.prisme.parts import BACKBONE, Inputs
 
@@ -36,7 +36,6 @@ def test_one_feature(trial: Trial, inputs: Inputs) -> None:
         ),
         "prisme.backbone.equations": backbone_cases(
             length=st.sampled_from((2, 1, 8, 17, 31, 64, 129, 257, 530, 4)),
-            sharpness=SHARPNESS,
         ),
     },
     examples=10,

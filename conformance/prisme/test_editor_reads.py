@@ -6,7 +6,7 @@ from conformance.common.drawing import normal
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
 from conformance.prisme import limits
-from conformance.prisme.cases.parts import SHARPNESS, edit_cases
+from conformance.prisme.cases.parts import edit_cases
 from conformance.prisme.cases.weights import BRANCHES
 from conformance.prisme.parts import EDIT, SLOT_AXES, Inputs
 from spec.prisme.actions import STOP
@@ -20,7 +20,7 @@ _EDITS, _PAIRS = range(STOP), range(SLOTS, STOP)
 @check_each(
     {
         "prisme.editor.blocks": edit_cases(neutral=True, actions=_EDITS),
-        "prisme.editor.equations": edit_cases(sharpness=SHARPNESS),
+        "prisme.editor.equations": edit_cases(),
     },
     examples=16,
 )
@@ -88,7 +88,7 @@ def test_own_slots(trial: Trial, inputs: Inputs, seed: int) -> None:
 
 @check("prisme.editor.snapshot", edit_cases(actions=_PAIRS, sharpness=(1.0,)), examples=7)
 def test_snapshot(trial: Trial, inputs: Inputs) -> None:
-    sizeless = inputs["weights"]["editor.ctx_proj.weight"] * np.float32([1, 1, 0])
+    sizeless = inputs["weights"]["editor.ctx_proj.weight"] * np.array([1, 1, 0], np.float32)
     inputs = inputs | {"weights": inputs["weights"] | {"editor.ctx_proj.weight": sizeless}}
     paired, expected = EDIT.call(trial, inputs), inputs["slots"]
     for member in (0, 1):

@@ -1,4 +1,4 @@
-"""What every part operation owes: right gradients, and no memory or side effect."""
+"""What every part operation owes: right gradients, a stable softmax, and no side effect."""
 
 from hypothesis import strategies as st
 
@@ -40,6 +40,14 @@ def _clauses(name: str, cases: dict[str, Cases]) -> dict[str, Cases]:
 @check_each(_clauses("gradient", _DIFFERENTIABLE), examples=4)
 def test_gradient(trial: Trial, inputs: Inputs, seed: int) -> None:
     PARTS[trial.operation.name].require_gradients(trial, inputs, seed)
+
+
+@check_each(
+    _clauses("large-scores", {part: _NEUTRAL[part] for part in ("backbone", "editor", "readout")}),
+    examples=3,
+)
+def test_large_scores(trial: Trial, inputs: Inputs) -> None:
+    PARTS[trial.operation.name].require_sharp_attention(trial, inputs)
 
 
 @check_each(_clauses("inputs-unchanged", _NEUTRAL), examples=3)

@@ -6,7 +6,7 @@ from conformance.harness.check import check
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.prisme import limits
-from conformance.prisme.cases.parts import SHARPNESS, readout_cases
+from conformance.prisme.cases.parts import readout_cases
 from conformance.prisme.parts import READOUT, Inputs
 
 AXES = "B T d"
@@ -18,7 +18,7 @@ def _term_size(inputs: Inputs) -> float:
     return rms(weight) * weight.shape[1] ** 0.5 * rms(inputs["final"]) / 2
 
 
-@check("prisme.readout.formula", readout_cases(sharpness=SHARPNESS), examples=16)
+@check("prisme.readout.formula", readout_cases(), examples=16)
 def test_formula(trial: Trial, inputs: Inputs) -> None:
     expected = READOUT.expected(inputs)
 

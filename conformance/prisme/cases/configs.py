@@ -43,7 +43,7 @@ def configs(
         workspace_ff=workspace_ff,
         max_budget=draw(st.sampled_from(budgets)),
         eta_max=draw(st.sampled_from((1.0, 0.25, 0.7))),
-        clip=draw(st.sampled_from((1.0, 2.2, 0.6, 50.0))),
+        clip=draw(st.sampled_from((1.0, 2.2, 0.6, 8.0))),
         cost_weight=0.0 if neutral else draw(st.sampled_from((0.1, 0.0, 0.7))),
         risk_weight=draw(st.sampled_from((0.0, 0.3, 1.1))),
     )

@@ -13,6 +13,8 @@ from conformance.prisme.cases.configs import changed, configs
 from conformance.prisme.cases.parts import draw_tokens
 from conformance.prisme.cases.steering import add_drift, balance
 from conformance.prisme.cases.weights import NEUTRAL_SCALE, draw_weights, silenced
+from spec.prisme.actions import action_cost
+from spec.prisme.config import PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
 from spec.prisme.equations.workspace import bank
 
@@ -20,12 +22,25 @@ Config: TypeAlias = dict[str, Any]
 
 SHAPES = ((1, 2), (2, 5), (3, 9), (1, 17), (2, 33))  # (B, T)
 FALLING, RISING = -2.0, 3.0  # positions stop one after another; stopped ones are tempted to resume
-_LONG_ROW, _LONG_ROW_BUDGET = 60, 2  # a long row's edits are dear, and teach no more than a few
+
+
+def _tamed(config: PrismeConfig, length: int, scale: float) -> PrismeConfig:
+    return changed(
+        config,
+        clip=config.clip * scale,
+        # Larger writes amplify rounding from edit to edit.
+        eta_max=min(config.eta_max, 2.2 / config.clip),
+        # Beside a tiny backbone an edit is so dear that its cost would swamp every gain.
+        cost_weight=config.cost_weight / max(1.0, action_cost(config, 1, 0) / 4),
+        # A long row is there for its length, and two edits show that as well as eight.
+        max_budget=min(config.max_budget, 2) if length > 60 else config.max_budget,
+    )
 
 
 @st.composite
 def model_cases(
     draw: st.DrawFn,
+    /,
     *,
     neutral: bool = False,
     shapes: Sequence[tuple[int, int]] = SHAPES,
@@ -33,17 +48,18 @@ def model_cases(
     drifts: Sequence[float] = (FALLING, RISING, FALLING),
     silence: Sequence[str] = (),
     split: bool = False,
+    layers: Sequence[int] = (1, 2),
+    budgets: Sequence[int] = (2, 8, 5),
     **sizes: Any,
 ) -> Case:
     """With `split`, the case also has the `pieces` in which to feed its rows."""
-    config = draw(configs(neutral=neutral, **{"layers": (1, 2), "budgets": (2, 8, 5)} | sizes))
+    config = draw(configs(neutral=neutral, layers=layers, budgets=budgets, **sizes))
     rng, (batch, length) = draw(generators), draw(st.sampled_from(shapes))
     scale = NEUTRAL_SCALE if neutral else draw(st.sampled_from(scales))
-    budget = min(config.max_budget, _LONG_ROW_BUDGET) if length > _LONG_ROW else config.max_budget
-    config = changed(config, clip=config.clip * scale, max_budget=budget)
+    config = _tamed(config, length, scale)
     weights = silenced(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
     tokens = draw_tokens(rng, config.vocab, batch, length)
-    if budget:
+    if config.max_budget:
         if not neutral:
             add_drift(config, weights, draw(st.sampled_from(drifts)))
         exact = widened(weights)

@@ -18,7 +18,6 @@ from spec.prisme.equations.workspace import propose
 from spec.tensor import Array
 
 SCALES = (1.0, 1e-3, 300.0)
-SHARPNESS = (1.0, 3.0, 1.0, 40.0)  # the last overflows a softmax that does not subtract its maximum
 SHAPES = ((1, 1), (2, 3), (3, 5), (1, 17), (2, 9), (5, 1), (1, 70))  # (B, T)
 
 
@@ -48,6 +47,7 @@ def with_bad_tokens(tokens: Array, vocab: int, seed: int) -> Iterator[tuple[int,
 @st.composite
 def backbone_cases(
     draw: st.DrawFn,
+    /,
     *,
     neutral: bool = False,
     length: st.SearchStrategy[int] | None = None,
@@ -75,7 +75,7 @@ def backbone_cases(
 
 
 @st.composite
-def bank_cases(draw: st.DrawFn, *, neutral: bool = False) -> Case:
+def bank_cases(draw: st.DrawFn, /, *, neutral: bool = False) -> Case:
     config, rng = draw(configs(workspaces=WIDE_WORKSPACES)), draw(generators)
     shape = draw(st.sampled_from(SHAPES))
     sizes = rng.choice((NEUTRAL_SCALE, 1e4) if neutral else (0, 1e-4, 1e-3, 1e-2, 1), (*shape, 1))
@@ -86,6 +86,7 @@ def bank_cases(draw: st.DrawFn, *, neutral: bool = False) -> Case:
 @st.composite
 def edit_cases(
     draw: st.DrawFn,
+    /,
     *,
     neutral: bool = False,
     shapes: Sequence[tuple[int, int]] = SHAPES,
@@ -95,10 +96,11 @@ def edit_cases(
     gates: Sequence[float] = (0.0, 2.0),
     silence: Sequence[str] = (),
     actions: Sequence[int] = range(STOP + 1),
+    workspaces: Sequence[tuple[int, int, int]] = WIDE_WORKSPACES,
     **sizes: Any,
 ) -> Case:
     """The actions are dealt evenly. In half the cases the clip is at the median proposed change."""
-    config, rng = draw(configs(**{"workspaces": WIDE_WORKSPACES} | sizes)), draw(generators)
+    config, rng = draw(configs(workspaces=workspaces, **sizes)), draw(generators)
     (batch, length), width = draw(st.sampled_from(shapes)), config.workspace_width
     scale, sharp = _scale(draw, neutral, scales), draw(st.sampled_from(sharpness))
     weights = draw_weights(rng, config, "editor", scale=scale, sharpness=sharp, neutral=neutral)
@@ -122,15 +124,17 @@ def edit_cases(
 @st.composite
 def controller_cases(
     draw: st.DrawFn,
+    /,
     *,
     neutral: bool = False,
     shapes: Sequence[tuple[int, int]] = SHAPES,
     spreads: Sequence[float] = (1.0,),
     state_scales: Sequence[float] = (1.0,),
+    workspaces: Sequence[tuple[int, int, int]] = WIDE_WORKSPACES,
     **sizes: Any,
 ) -> Case:
     """A position's slots differ by one of `spreads`; the input of f has one of `state_scales`."""
-    config = draw(configs(neutral=neutral, **{"workspaces": WIDE_WORKSPACES} | sizes))
+    config = draw(configs(neutral=neutral, workspaces=workspaces, **sizes))
     rng, shape, width = draw(generators), draw(st.sampled_from(shapes)), config.workspace_width
     weights = draw_weights(rng, config, "controller", neutral=neutral)
     weights = scaled(weights, draw(st.sampled_from(state_scales)), "*in_proj*")
@@ -151,12 +155,14 @@ def controller_cases(
 @st.composite
 def readout_cases(
     draw: st.DrawFn,
+    /,
     *,
     shapes: Sequence[tuple[int, int]] = SHAPES,
     sharpness: Sequence[float] = (1.0, 2.0),
+    workspaces: Sequence[tuple[int, int, int]] = WIDE_WORKSPACES,
     **sizes: Any,
 ) -> Case:
-    config, rng = draw(configs(**{"workspaces": WIDE_WORKSPACES} | sizes)), draw(generators)
+    config, rng = draw(configs(workspaces=workspaces, **sizes)), draw(generators)
     shape, width = draw(st.sampled_from(shapes)), config.workspace_width
     scale, sharp = draw(st.sampled_from(SCALES)), draw(st.sampled_from(sharpness))
     initial = normal(rng, (*shape, SLOTS, width), scale)

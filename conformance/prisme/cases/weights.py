@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from conformance.common.drawing import normal
+from conformance.common.drawing import normal, unit_rows
 from spec.prisme.config import PrismeConfig
 from spec.prisme.weights import weight_layout
 from spec.tensor import Array, Weights
 
 # With streams this large, a norm's epsilon of 1e-5 or less is below float32's rounding.
-NEUTRAL_SCALE = 16.0
+NEUTRAL_SCALE = 64.0
 BRANCHES = ("*o_proj*", "*down_proj*")  # with these at zero, a layer or block adds nothing
 
 # The tensors that write to the residual stream or the slots, and those that read them unnormed.
@@ -45,6 +45,8 @@ def _tensor(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> Arra
         return 1 + normal(rng, shape, 0.3)
     if name.endswith("bias") or "size_embed" in name:
         return normal(rng, shape, 0.5)
+    if name == "controller.heads.weight":  # log σ̂ stays moderate, so that σ̂ does not swamp Q
+        return unit_rows(normal(rng, shape)) * np.array([[1], [1], [0.4], [1]], np.float32)
     if name == "readout.out_proj.weight":  # one edit moves one of the 16 slots that r averages
         return normal(rng, shape, 4 * shape[1] ** -0.5)
     return normal(rng, shape, 1.0 if "embed" in name else shape[1] ** -0.5)

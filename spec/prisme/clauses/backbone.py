@@ -1,7 +1,7 @@
 """Clauses on the decoder alone."""
 
 from spec.prisme import readings
-from spec.prisme.clauses.sections import DECODER, part_clauses
+from spec.prisme.clauses.sections import DECODER, large_scores, part_clauses
 from spec.prisme.operations import BACKBONE
 
 CLAUSES = (
@@ -58,5 +58,6 @@ CLAUSES = (
         BACKBONE,
         of=readings.BAD_INPUT,
     ),
+    large_scores(DECODER, BACKBONE, "backbone"),
     *part_clauses(DECODER, BACKBONE, "backbone"),
 )

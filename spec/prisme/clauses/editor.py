@@ -1,7 +1,7 @@
 """Clauses on one edit."""
 
 from spec.prisme import readings
-from spec.prisme.clauses.sections import CATALOG, EDITOR, SOURCE_BANK, part_clauses
+from spec.prisme.clauses.sections import CATALOG, EDITOR, SOURCE_BANK, large_scores, part_clauses
 from spec.prisme.operations import EDIT
 
 CLAUSES = (
@@ -90,5 +90,6 @@ CLAUSES = (
         EDIT,
         of=readings.GRADIENTS,
     ),
+    large_scores(EDITOR, EDIT, "editor"),
     *part_clauses(EDITOR, EDIT, "editor"),
 )

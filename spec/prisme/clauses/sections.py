@@ -16,6 +16,11 @@ CACHE = Section("prisme", "Causal / cache contract")
 ACCOUNTING = Section("prisme", "Parameter accounting")
 
 
+def large_scores(section: Section, operation: Operation, part: str) -> Clause:
+    text = "Attention scores of about 100, whose exponentials overflow, give the right result."
+    return section.derived(f"{part}.large-scores", text, operation)
+
+
 def part_clauses(section: Section, operation: Operation, part: str) -> tuple[Clause, ...]:
     return (
         section.reading(

@@ -1,7 +1,7 @@
 """Clauses on the ways into and out of the workspace: the bank and the readout."""
 
 from spec.prisme import readings
-from spec.prisme.clauses.sections import BYPASS, SOURCE_BANK, part_clauses
+from spec.prisme.clauses.sections import BYPASS, SOURCE_BANK, large_scores, part_clauses
 from spec.prisme.operations import BANK, READOUT
 
 BANK_CLAUSES = (
@@ -34,5 +34,6 @@ READOUT_CLAUSES = (
         "Slots that did not change give no correction, and undoing a change gives its negative.",
         READOUT,
     ),
+    large_scores(BYPASS, READOUT, "readout"),
     *part_clauses(BYPASS, READOUT, "readout"),
 )

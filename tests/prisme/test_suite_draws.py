@@ -1,0 +1,153 @@
+"""PRISME's drawn cases expose every weight, and the neutral ones hide every reading."""
+
+import hypothesis
+import numpy as np
+import pytest
+
+from conformance.common.oracle import as_tuple, widened
+from conformance.harness import sampler
+from conformance.harness.check import checks_of
+from conformance.harness.comparator import EPSILON, rms
+from conformance.prisme import limits
+from conformance.prisme.cases.models import model_cases
+from conformance.prisme.near_ties import Oracle
+from conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
+from spec.prisme.contract import ARCHITECTURE
+from spec.prisme.equations import backbone, layers, workspace
+
+
+def drawn(strategy, count):
+    cases = []
+    settings = hypothesis.settings(
+        backend=sampler.BACKEND,
+        max_examples=count,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    with sampler.seeded("test"):
+        settings(hypothesis.given(strategy)(lambda case: cases.append(case)))()
+    return cases
+
+
+def cases_of(clause, count):
+    return drawn(checks_of("prisme")[f"prisme.{clause}"].cases, count)
+
+
+def oracle_of(case):
+    return Oracle(case["config"], case["weights"], case["tokens"])
+
+
+def distance(found, expected):
+    """In the comparator's units."""
+    return np.abs(found - expected).max() / rms(expected) / EPSILON["float32"]
+
+
+def nudged(weights, name):
+    """Each value of one tensor moves up or down by a tenth of the tensor's RMS."""
+    signs = np.random.default_rng(0).choice([-1, 1], weights[name].shape)
+    return widened(weights) | {name: weights[name] + 0.1 * rms(weights[name]) * signs}
+
+
+def test_every_clause_has_a_check():
+    assert set(checks_of("prisme")) == {clause.id for clause in ARCHITECTURE.clauses}
+
+
+@pytest.mark.parametrize(
+    ("part", "clause"),
+    [
+        (BACKBONE, "backbone.layers"),
+        (BACKBONE, "backbone.equations"),
+        (BANK, "bank.projections"),
+        (EDIT, "editor.blocks"),
+        (EDIT, "editor.equations"),
+        (CONTROLLER, "controller.heads"),
+        (READOUT, "readout.formula"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_weight_of_a_part_moves_its_results(part, clause):
+    moved = {}
+    for inputs in (case["inputs"] for case in cases_of(clause, 5)):
+        before = part.expected(inputs).results
+        for name in inputs["weights"]:
+            if moved.get(name, 0) < 4 * part.limit.float32:
+                after = part.expected(inputs | {"weights": nudged(inputs["weights"], name)}).results
+                moved[name] = max(map(distance, after, before))
+    assert [name for name in moved if moved[name] < 4 * part.limit.float32] == []
+
+
+def test_each_weight_moves_the_model():
+    """With the trace held, the controller's weights show in Q and all others in the logits."""
+    for case in drawn(model_cases(shapes=((2, 5),), budgets=(3,)), 3):
+        oracle = oracle_of(case)
+        before = oracle.greedy
+        for name in oracle.weights:
+            after = oracle.following(before.actions, nudged(oracle.weights, name))
+            if name.startswith("controller."):
+                moved = np.abs(after.chosen_values - before.chosen_values).max()
+                assert moved > limits.VALUES.float32 * EPSILON["float32"] * oracle.value_size, name
+            else:
+                assert distance(after.logits, before.logits) > limits.MODEL.float32, name
+
+
+def test_drawn_models_take_every_action_and_stop_at_every_depth():
+    runs = [oracle_of(case).greedy for case in drawn(model_cases(budgets=(8,)), 20)]
+    assert {action for run in runs for action in run.actions.flat} == set(range(25))
+    assert {depth for run in runs for depth in run.depths.flat} == set(range(9))
+    assert all(len(np.unique(run.depths)) > 1 for run in runs if run.depths.size > 2)
+
+
+def read_otherwise(monkeypatch):
+    """Make the oracle another faithful reading of the document."""
+    ours, our_dense = backbone.rotate, workspace.dense
+
+    def neighbours(x):
+        return ours(np.concatenate([x[..., ::2], x[..., 1::2]], axis=-1))
+
+    def dense(weights, name, x):
+        return our_dense(weights, name, x) * (3 if name == "controller.in_proj" else 1)
+
+    monkeypatch.setattr(backbone, "rotate", neighbours)
+    monkeypatch.setattr(layers, "RMS_EPSILON", 1e-5)
+    monkeypatch.setattr(workspace, "CLIP_EPSILON", 1e-8)
+    monkeypatch.setattr(workspace, "dense", dense)
+    monkeypatch.setattr(
+        workspace, "action_cost", lambda config, size, position: size + 0 * position
+    )
+    monkeypatch.setattr(workspace, "progress", lambda config, step: [step + 1.0, 0.3])
+
+
+def outputs(part, case):
+    if part is None:
+        return oracle_of(case).greedy.logits
+    return as_tuple(part.expected(case["inputs"]).results)[0]
+
+
+@pytest.mark.parametrize(
+    ("part", "stated", "reading"),
+    [
+        (BACKBONE, "backbone.layers", "backbone.rotary-pairs"),
+        (BACKBONE, "backbone.tied", "backbone.norm-epsilon"),
+        (BANK, "bank.projections", "bank.norm-epsilon"),
+        (EDIT, "editor.blocks", "editor.progress"),
+        (EDIT, "editor.clip", "editor.equations"),
+        (CONTROLLER, "controller.action-features", "controller.heads"),
+        (None, "model.correction", "model.equations"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_reading_shows_in_reading_clauses_only(part, stated, reading, monkeypatch):
+    cases = {clause: cases_of(clause, 5) for clause in (stated, reading)}
+    ours = {clause: [outputs(part, case) for case in cases[clause]] for clause in cases}
+    read_otherwise(monkeypatch)
+    apart = {
+        clause: max(
+            distance(outputs(part, case), expected)
+            for case, expected in zip(cases[clause], ours[clause], strict=True)
+            if expected.any()
+        )
+        for clause in cases
+    }
+    assert apart[stated] < 8
+    assert apart[reading] > 10_000
