@@ -22,6 +22,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from impls.compiled.toolchain import build
 
@@ -62,6 +63,11 @@ class Library:
         """
         if _SHAPES_ONLY.get():
             return
+        if forward_ad._current_level >= 0 or torch.jit.is_tracing():  # both would miss the kernel
+            raise NotImplementedError(
+                "native kernels support neither forward-mode derivatives nor torch.jit.trace; "
+                "the reference implementation does"
+            )
         real = first.dtype
         arguments = [_to_c(value, real, kernel) for value in (first, *others)]
         function = getattr(self._loaded.get(real) or self._load(real), kernel)

@@ -22,7 +22,7 @@ INSTALL_HINT = (
 
 
 class BuildError(RuntimeError):
-    """There is no C++ compiler, or it refused a kernel."""
+    """There is no C++ compiler, it refused a kernel, or the cache cannot be written."""
 
 
 def find_compiler() -> str:
@@ -51,13 +51,20 @@ def build(source: Path, *defines: str) -> Path:
     key = hashlib.sha256(repr((command, sorted(macros.splitlines()), texts)).encode()).hexdigest()
 
     library = cache_directory() / f"{source.stem}-{key[:24]}.so"
-    if not library.exists():
+    if library.exists():
+        return library
+    try:
         library.parent.mkdir(parents=True, exist_ok=True)
         # Concurrent builds each rename a whole file into place, so none loads half of one.
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             unfinished = Path(scratch) / library.name
             _run([*command, f"-I{SHARED_HEADERS}", str(source), "-o", str(unfinished)])
             unfinished.replace(library)
+    except OSError as error:
+        raise BuildError(
+            f"Kernels cannot be written to {library.parent} ({error.strerror}). "
+            "Set XDG_CACHE_HOME to a writable folder."
+        ) from error
     return library
 
 

@@ -1,26 +1,30 @@
-"""Runs a whole block in one native call, for when no gradient is wanted."""
+"""Runs every block and the head in one native call, for when no gradient is wanted."""
 
 import math
 import struct
-from typing import Any
+from collections.abc import Collection
+from itertools import chain
+from operator import attrgetter
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from impls.compiled.checks import check_indices
-from impls.compiled.layers import Linear, RMSNorm, SwiGLU
-from impls.compiled.prizma.library import BLOCK_LIBRARY
-from impls.reference.prizma.block import BlockState
+from impls.compiled.prizma.library import MODEL_LIBRARY
+from impls.compiled.weight_table import WeightTable
+from impls.reference.prizma import BlockState, PrizmaLM
 from impls.reference.prizma.features import Rotation
 from spec.prizma.config import L2_EPSILON, RMS_EPSILON, PrizmaConfig
 from spec.prizma.weights import weight_layout
 
-_PLAIN_MODULES = {Linear, RMSNorm, SwiGLU, nn.Conv1d, nn.ModuleList}
+ROWS_PER_THREAD = 512  # in one call: more would push its activations out of the cache
+SHORTEST_PIECE = 32  # tokens: each call loads and stores every memory
 _LONGEST_WINDOW = 2**31
+_FORM = attrgetter("shape", "dtype", "is_cpu")
 
 
-def _weight_names(config: PrizmaConfig) -> list[str | None]:
-    """The fields of `Weights` in heads.h, in order. Names that the config lacks become null."""
+def _block_fields(config: PrizmaConfig) -> list[str | None]:
+    """The fields of `Weights` in layout.h, in order. Names that the config lacks become null."""
     one_write, from_input = config.n_delta == 1, config.precision_gate == "input"
     features = {
         "quad2": (None, "feat_I", "feat_J"),
@@ -40,95 +44,98 @@ def _weight_names(config: PrizmaConfig) -> list[str | None]:
     return names
 
 
-class FusedBlock:
+def _surprise_mode(config: PrizmaConfig) -> str | None:
+    applies = config.surprise_gate and config.n_delta == 1 and config.write_mode == "delta"
+    return config.surprise_mode if applies else None
+
+
+def draws_noise(config: PrizmaConfig) -> bool:
+    """The random controls draw from torch's generator, so they cannot be fused."""
+    return "random" in (_surprise_mode(config), config.precision_gate)
+
+
+class FusedModel:
     """Holds what follows from the config. Weights are looked up at each call, and never copied."""
 
-    def __init__(self, config: PrizmaConfig) -> None:
-        self.config = config
-        additive = config.write_mode == "additive"
-        surprised = config.surprise_gate and config.n_delta == 1 and not additive
-        surprise = config.surprise_mode if surprised else None
-        self.draws_noise = "random" in (surprise, config.precision_gate)
+    def __init__(self, model: PrizmaLM, module_types: Collection[type]) -> None:
+        self.config = config = model.config
+        surprise = _surprise_mode(config)
         ranks = {"quad2_lowrank": config.feature_rank, "rand_linear": config.d_phi}
         self.rank = ranks.get(config.feat_map, config.d_h)
         self.options = struct.pack(
-            "12q4d",
-            *(config.n_heads, config.d_h, config.key_width, self.rank, config.mlp_width),
-            *(config.short_conv, min(config.window, _LONGEST_WINDOW), config.n_delta),
-            *(config.use_workspace, config.use_window, additive, surprise == "norm"),
+            "14q4d",
+            *(config.vocab, config.n_layers, config.n_heads, config.d_h, config.key_width),
+            *(self.rank, config.mlp_width, config.short_conv),
+            *(min(config.window, _LONGEST_WINDOW), config.n_delta),
+            *(config.use_workspace, config.use_window),
+            *(config.write_mode == "additive", surprise == "norm"),
             config.beta_cap,
             1 + math.tanh(1) if surprise == "constant" else 1,
             *(RMS_EPSILON, L2_EPSILON),
         )
-        layout, names = weight_layout(config), _weight_names(config)
-        self.field_count = len(names)
-        self.fields = []
-        for place, name in enumerate(names):
-            if spec := layout.get(f"blocks.0.{name}"):
-                *path, leaf = str(name).split(".")
-                self.fields.append((place, path, leaf, spec.shape, spec.role == "indices"))
-
-    def addresses(self, block: nn.Module, dtype: torch.dtype) -> bytes | None:
-        """The block's `Weights`, or None if its modules have to be called one by one.
-
-        That is so for a gradient, and for what the kernel would overlook: a hook, a replaced or
-        parametrised layer, or a tensor that is not dense, of `dtype` and of the config's shape.
-        """
-        pointers = [0] * self.field_count
-        training = torch.is_grad_enabled()
-        # The private dicts are read because Module.__getattr__ would double the cost of a token.
-        for place, path, leaf, shape, holds_indices in self.fields:
-            module: Any = block
-            for name in path:
-                module = module._modules.get(name)
-                if (
-                    type(module) not in _PLAIN_MODULES
-                    or module._forward_hooks
-                    or module._forward_pre_hooks
-                ):
-                    return None
-            tensor = module._parameters.get(leaf)
-            if tensor is None and (tensor := module._buffers.get(leaf)) is None:
-                return None
-            if (
-                tensor.dtype is not (torch.int64 if holds_indices else dtype)
-                or tensor.shape != shape
-                or not (tensor.is_cpu and tensor.is_contiguous())
-                or (training and tensor.requires_grad)
-            ):
-                return None
-            if holds_indices:
-                check_indices(leaf, tensor, self.rank)
-            pointers[place] = tensor.data_ptr()
-        return struct.pack(f"{len(pointers)}P", *pointers)
+        layout, block = weight_layout(config), _block_fields(config)
+        fields = [f"blocks.{layer}.{name}" for layer in range(config.n_layers) for name in block]
+        fields += ["nf.w", "head.weight"]
+        names = [name for name in fields if name in layout]
+        self.table = WeightTable(model, names, module_types)
+        # struct fills padding with zeros, which makes a null pointer of each absent field.
+        self.pointers = "".join("P" if name in layout else "8x" for name in fields)
+        self.indices = [(i, name) for i, name in enumerate(names) if layout[name].role == "indices"]
+        self.head_shape = (config.n_heads, config.d_h, config.key_width)
 
     def __call__(
-        self, weights: bytes, h: Tensor, state: BlockState, rotation: Rotation | None
-    ) -> tuple[Tensor, BlockState]:
-        config, (batch, length, _) = self.config, h.shape
-        memory, keys, values, history = (tensor.contiguous() for tensor in state)
-        heads, width, past = config.n_heads, config.d_h, keys.shape[2]
-        cosines, sines = rotation or (None, None)
-        found = (h.shape[2], memory.shape, keys.shape, values.shape, history.shape)
-        if found != (
-            config.d_model,
-            (batch, heads, width, config.key_width),
-            *2 * [(batch, heads, past, width)],
-            (batch, max(config.short_conv - 1, 0), config.d_model),
-        ) or any(table.shape != (length, width // 2) for table in rotation or ()):
-            raise ValueError("state or rotation comes from another config, batch or length")
-        kept = min(past + length, config.window - 1)
-        out = torch.empty_like(h)
-        after = BlockState(
-            torch.empty_like(memory) if config.use_workspace else memory,
-            h.new_empty(batch, heads, kept, width) if config.use_window else keys,
-            h.new_empty(batch, heads, kept, width) if config.use_window else values,
-            torch.empty_like(history),
-        )
-        BLOCK_LIBRARY.call(
-            "block_forward",
-            h,
-            *(self.options, weights, cosines, sines, memory, keys, values, history),
-            *(out, *after, batch, length, past, kept),
-        )
-        return out, after
+        self,
+        weights: list[Tensor],
+        h: Tensor,
+        blocks: tuple[BlockState, ...],
+        rotation: Rotation | None,
+    ) -> tuple[Tensor, tuple[BlockState, ...]]:
+        """The logits and the blocks' next states. `weights` is what `table.find` gave."""
+        for place, name in self.indices:
+            check_indices(name, weights[place], self.rank)
+        addresses = struct.pack(self.pointers, *map(Tensor.data_ptr, weights))
+        batch, total, _ = h.shape
+        tables = [0, 0]
+        if rotation is not None:
+            held = [
+                each.to(h).expand(total, self.config.d_h // 2).contiguous() for each in rotation
+            ]
+            tables = [each.data_ptr() for each in held]
+        logits = h.new_empty(batch, total, self.config.vocab)
+        size = max(ROWS_PER_THREAD * torch.get_num_threads() // batch, SHORTEST_PIECE)
+        before = self.checked(blocks, h)
+        for start in range(0, total, size):
+            length, past = min(size, total - start), before[1].shape[2]
+            kept = min(past + length, self.config.window - 1)
+            after = self.successors(before, kept)
+            call = struct.pack("2P6q", *tables, batch, total, start, length, past, kept)
+            pairs = chain.from_iterable(zip(before, after, strict=True))
+            states = struct.pack(f"{2 * len(after)}P", *map(Tensor.data_ptr, pairs))
+            MODEL_LIBRARY.call("model_forward", h, logits, self.options, call, addresses, states)
+            before = after
+        return logits, tuple(map(BlockState, before[::4], before[1::4], before[2::4], before[3::4]))
+
+    def checked(self, blocks: tuple[BlockState, ...], h: Tensor) -> list[Tensor]:
+        """Every block's four tensors in one list, dense and of the shapes that the kernel reads."""
+        config, (heads, width, key_width) = self.config, self.head_shape
+        tensors = list(map(Tensor.contiguous, chain.from_iterable(blocks)))
+        batch, dtype = h.shape[0], h.dtype
+        window = ((batch, heads, tensors[1].shape[2], width), dtype, True)
+        memory = ((batch, heads, width, key_width), dtype, True)
+        history = ((batch, max(config.short_conv - 1, 0), config.d_model), dtype, True)
+        if list(map(_FORM, tensors)) != [memory, window, window, history] * config.n_layers:
+            raise ValueError("state comes from a model with another config, dtype or device")
+        return tensors
+
+    def successors(self, before: list[Tensor], kept: int) -> list[Tensor]:
+        """Room for the next state. A branch that is switched off passes its tensors on."""
+        config, (batch, heads, past, width) = self.config, before[1].shape
+        after = list(map(torch.empty_like, before))
+        if not config.use_workspace:
+            after[::4] = before[::4]
+        for field in (1, 2):
+            if not config.use_window:
+                after[field::4] = before[field::4]
+            elif kept != past:
+                after[field::4] = [x.new_empty(batch, heads, kept, width) for x in before[field::4]]
+        return after

@@ -1,38 +1,14 @@
 // What one head of the fused block does between the projections and the output matrix.
 #pragma once
 
+#include "layout.h"
 #include "matmul.h"
 #include "scan.h"
 #include "window.h"
 
-// fused.py packs these two, field by field.
-struct Options {
-  Index heads, head_width, key_width, rank, mlp_width, taps, window, writes;
-  Index use_workspace, use_window, additive, error_gated;
-  double beta_cap, gain, rms_epsilon, l2_epsilon;  // `gain` scales every write
-};
-
-struct ExtraWrite {
-  const Real *pair, *write, *write_bias;
-};
-
-// Null for what the config leaves out. A write gate without a matrix is its bias alone.
-struct Weights {
-  const Real *norm1, *conv, *conv_bias, *qkv, *fixed_query;
-  const Real *write, *write_bias, *erase, *erase_bias, *decay, *decay_bias;
-  const Real* projection;
-  const Index *first, *second;
-  const Real *read_norm, *gate, *gate_bias, *out, *norm2, *mlp_gate, *mlp_up, *mlp_down;
-  ExtraWrite extra[];
-};
-
-// The rotation [T, D/2], or null, and the state before and after, which holds `past` and `kept`
-// keys.
-struct Call {
-  const Real *cosines, *sines, *memory, *keys, *values;
-  Real *new_memory, *new_keys, *new_values;
-  Index past, kept;
-};
+inline void require(int out_of_memory) {
+  if (out_of_memory) throw std::bad_alloc();
+}
 
 // qkv [rows,H,3,D]   pairs [N-1,rows,H,2,D]   logits: decay, erase [rows,H] and write [N,rows,H]
 struct Projections {
@@ -42,13 +18,14 @@ struct Projections {
 
 class Head {
  public:
-  Head(const Options& options, const Weights& weights, const Call& call, Projections from,
-       Index length)
+  Head(const Options& options, const Weights& weights, const State& state, const Call& call,
+       Projections from)
       : o(options),
         w(weights),
+        state(state),
         call(call),
         from(from),
-        length(length),
+        length(call.length),
         width(o.head_width),
         steps(length * o.writes),
         widens(w.projection || w.first),
@@ -86,6 +63,7 @@ class Head {
  private:
   const Options& o;
   const Weights& w;
+  const State& state;
   const Call& call;
   const Projections from;
   const Index length, width, steps;
@@ -105,7 +83,7 @@ class Head {
 
   const Real* rotated(const Real* x, Index t, Real* out) const {
     if (!call.cosines) return x;
-    for (Index i = 0, at = t * width / 2; i < width; i += 2, ++at) {
+    for (Index i = 0, at = (call.start + t) * width / 2; i < width; i += 2, ++at) {
       out[i] = x[i] * call.cosines[at] - x[i + 1] * call.sines[at];
       out[i + 1] = x[i + 1] * call.cosines[at] + x[i] * call.sines[at];
     }
@@ -125,9 +103,9 @@ class Head {
 
   const Real* features(const Real* x, Real* out) const {
     const Index size = o.key_width;
-    if (w.projection && matmul(1, {x, width, 1}, {w.projection, o.rank, 1},
-                               {w.first ? factors : out, o.rank}, length, width, o.rank))
-      throw std::bad_alloc();
+    if (w.projection)
+      require(matmul(1, {x, width, 1}, {w.projection, o.rank, 1}, {w.first ? factors : out, o.rank},
+                     length, width, o.rank));
     for (Index t = 0; t < length; ++t) {
       if (w.first)
         append_products(x + t * width, (w.projection ? factors : x) + t * o.rank, w.first, w.second,
@@ -169,18 +147,18 @@ class Head {
       in.q = features(in.q, scan_q);
       in.k = features(in.k, scan_k);
     }
-    memory.set(call.memory + cells);
+    memory.set(state.memory + cells);
     memory.run(in, length, recalled);
-    memory.get(call.new_memory + cells, o.key_width);
+    memory.get(state.new_memory + cells, o.key_width);
   }
 
   void attend(Index index) {
     const Index before = call.past * width, after = call.kept * width;
     const Index dropped = before + length * width - after;
-    std::copy_n(call.keys + index * before, before, +keys);
-    std::copy_n(call.values + index * before, before, +values);
+    std::copy_n(state.keys + index * before, before, +keys);
+    std::copy_n(state.values + index * before, before, +values);
     window.forward(queries, keys, values, attended);
-    std::copy_n(keys + dropped, after, call.new_keys + index * after);
-    std::copy_n(values + dropped, after, call.new_values + index * after);
+    std::copy_n(keys + dropped, after, state.new_keys + index * after);
+    std::copy_n(values + dropped, after, state.new_values + index * after);
   }
 };

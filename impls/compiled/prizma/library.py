@@ -5,4 +5,4 @@ from pathlib import Path
 from impls.compiled.native import Library
 
 OPERATIONS_LIBRARY = Library(Path(__file__).with_name("operations.cpp"))
-BLOCK_LIBRARY = Library(Path(__file__).with_name("block.cpp"))
+MODEL_LIBRARY = Library(Path(__file__).with_name("model.cpp"))

@@ -1,72 +1,87 @@
-// One whole block without gradients, for prefill and decoding alike. fused.py calls it.
+// Every block and the head in one call without gradients, for prefill and decoding alike.
 #include "heads.h"
-#include "matmul.h"
 
 namespace {
 
-class Block {
+class Model {
  public:
-  Block(Index threads, const Options& options, const Weights& weights, Index batch, Index length)
+  Model(Index threads, const Options& options, const Call& call)
       : threads(threads),
         o(options),
-        w(weights),
-        batch(batch),
-        length(length),
+        call(call),
+        batch(call.batch),
+        length(call.length),
         rows(batch * length),
         d(o.heads * o.head_width),
         history(std::max<Index>(o.taps - 1, 0)),
         stream(round_up(rows * d, LANES)),
         hidden(round_up(rows * o.mlp_width, LANES)),
-        // The MLP reuses the memory of the projections and gates.
-        scratch(3 * stream + std::max((1 + 2 * o.writes) * stream + (2 + o.writes) * rows * o.heads,
+        scratch(4 * stream + std::max((1 + 2 * o.writes) * stream + (2 + o.writes) * rows * o.heads,
                                       2 * hidden)),
-        normed(scratch),
+        h(scratch),
+        normed(h + stream),
         convolved(normed + stream),
         mixed(convolved + stream),
         wide(mixed + stream) {}
 
-  void run(const Real* h, Real* out, const Call& call, const Real* old_history, Real* new_history) {
-    normalise(h, w.norm1);
-    if (o.taps) convolve(old_history, new_history);
-    const Projections projections = project(o.taps ? convolved : normed);
+  void begin(const Real* embedded) {
+    for (Index b = 0; b < batch; ++b)
+      std::copy_n(embedded + place(b) * d, length * d, h + b * length * d);
+  }
+
+  void block(const Weights& w, const State& state) {
+    normalise(w.norm1);
+    if (o.taps) convolve(w, state.history, state.new_history);
+    const Projections projections = project(w, o.taps ? convolved : normed);
     const Index cost = length * o.head_width * (3 * o.writes * o.key_width + 2 * o.window);
     share(batch * o.heads, cost, [&](Index first, Index last) {
-      Head head(o, w, call, projections, length);
+      Head head(o, w, state, call, projections);
       for (Index i = first; i < last; ++i) head.run(i, mixed);
     });
-    if (w.gate) gate_output();
-    apply(mixed, w.out, out, d, d, nullptr, h);
-    normalise(out, w.norm2);
-    mlp(out);
+    if (w.gate) gate_output(w);
+    apply(mixed, w.out, h, d, d, nullptr, h);
+    normalise(w.norm2);
+    mlp(w);
+  }
+
+  void finish(const Ending& w, Real* logits) {
+    normalise(w.norm);
+    if (length == call.total) return apply(normed, w.head, logits, d, o.vocab);
+    for (Index b = 0; b < batch; ++b)
+      require(linear(threads, normed + b * length * d, w.head, logits + place(b) * o.vocab, length,
+                     d, o.vocab));
   }
 
  private:
   const Index threads;
   const Options& o;
-  const Weights& w;
+  const Call& call;
   const Index batch, length, rows, d, history, stream, hidden;
   const Buffer scratch;
-  Real *const normed, *const convolved, *const mixed, *const wide;
+  // `wide` holds the projections and gates, and later the MLP's hidden layer.
+  Real *const h, *const normed, *const convolved, *const mixed, *const wide;
+
+  // Where this piece of row `b` starts among all the tokens of the request.
+  Index place(Index b) const { return b * call.total + call.start; }
 
   template <typename Body>
   void share(Index items, Index cost, Body body) const {
-    if (parallel_for(threads, items, cost, body)) throw std::bad_alloc();
+    require(parallel_for(threads, items, cost, body));
   }
 
   void apply(const Real* x, const Real* weight, Real* out, Index inputs, Index outputs,
              const Real* bias = nullptr, const Real* residual = nullptr) const {
-    if (linear(threads, x, weight, out, rows, inputs, outputs, bias, residual))
-      throw std::bad_alloc();
+    require(linear(threads, x, weight, out, rows, inputs, outputs, bias, residual));
   }
 
-  void normalise(const Real* x, const Real* gain) {
+  void normalise(const Real* gain) {
     share(rows, 2 * d, [&](Index first, Index last) {
       for (Index at = first * d; at < last * d; at += d)
-        rms_norm(x + at, gain, normed + at, d, o.rms_epsilon);
+        rms_norm(h + at, gain, normed + at, d, o.rms_epsilon);
     });
   }
 
-  void convolve(const Real* old_history, Real* new_history) {
+  void convolve(const Weights& w, const Real* old_history, Real* new_history) {
     // Row `b`'s input at time t, which is negative within its history.
     const auto input = [&](Index b, Index t) {
       return t < 0 ? old_history + ((b + 1) * history + t) * d : normed + (b * length + t) * d;
@@ -89,7 +104,7 @@ class Block {
       gather(b, length - history, history, new_history + b * history * d);
   }
 
-  Projections project(const Real* x) {
+  Projections project(const Weights& w, const Real* x) {
     Real *pairs = wide + 3 * stream, *logits = wide + (1 + 2 * o.writes) * stream;
     const Index gate = rows * o.heads;
     const Projections to{wide, pairs, logits, logits + gate, logits + 2 * gate, rows};
@@ -109,7 +124,7 @@ class Block {
     return to;
   }
 
-  void gate_output() {
+  void gate_output(const Weights& w) {
     apply(normed, w.gate, wide, d, d, w.gate_bias);
     share(stream / LANES, 8 * LANES, [&](Index first, Index last) {
       for (Index i = first * LANES; i < last * LANES; i += LANES)
@@ -117,7 +132,7 @@ class Block {
     });
   }
 
-  void mlp(Real* h) {
+  void mlp(const Weights& w) {
     Real *gate = wide, *up = wide + hidden;
     apply(normed, w.mlp_gate, gate, d, o.mlp_width);
     apply(normed, w.mlp_up, up, d, o.mlp_width);
@@ -131,15 +146,18 @@ class Block {
 
 }  // namespace
 
-KERNEL block_forward(Index threads, const Real* h, const Options& options, const Weights& weights,
-                     const Real* cosines, const Real* sines, const Real* memory, const Real* keys,
-                     const Real* values, const Real* history, Real* out, Real* new_memory,
-                     Real* new_keys, Real* new_values, Real* new_history, Index batch, Index length,
-                     Index past, Index kept) {
-  const Call call{cosines,    sines,    memory,     keys, values,
-                  new_memory, new_keys, new_values, past, kept};
+// embedded [batch, total, d]   logits [batch, total, vocab]. `weights` is each block's Weights with
+// its extra writes, and then the Ending.
+KERNEL model_forward(Index threads, const Real* embedded, Real* logits, const Options& options,
+                     const Call& call, const char* weights, const State* states) {
   try {
-    Block(threads, options, weights, batch, length).run(h, out, call, history, new_history);
+    Model model(threads, options, call);
+    model.begin(embedded);
+    for (Index layer = 0; layer < options.layers; ++layer) {
+      model.block(*reinterpret_cast<const Weights*>(weights), states[layer]);
+      weights += sizeof(Weights) + (options.writes - 1) * sizeof(ExtraWrite);
+    }
+    model.finish(*reinterpret_cast<const Ending*>(weights), logits);
     return 0;
   } catch (const std::bad_alloc&) {
     return 1;
