@@ -74,3 +74,14 @@ def conv_history_gradient_reversed() -> Operations:
 def conv_history_gradient_misses_old_rows() -> Operations:
     """Old rows that survive a short piece get no gradient from the returned history."""
     return _with_history(lambda c: c.run(history=c.history.detach())[1])
+
+
+@entry("prizma.conv.output")
+def conv_silu_overflows() -> Operations:
+    """SiLU is computed as x eˣ / (1 + eˣ), which is NaN above 88."""
+
+    def convolve(c: Call) -> tuple[Tensor, Tensor]:
+        out, history = c.run()
+        return out.where(out.exp().isfinite(), torch.nan), history
+
+    return offer("causal_conv", convolve)

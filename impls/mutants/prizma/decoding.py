@@ -177,3 +177,9 @@ def prefill_keeps_no_conv_history() -> Operations:
         return logits, _in_blocks(after, conv_history=lambda x: x * (tokens.shape[1] == 1))
 
     return model_with(extend=extend)
+
+
+@entry("prizma.model.split")
+def long_extend_forgets_window() -> Operations:
+    """A call of more than 64 tokens is taken for a prefill, and clears the cached values."""
+    return _starts_from(lambda state, new: _in_blocks(state, values=lambda x: x * (new <= 64)))

@@ -4,6 +4,7 @@ import torch
 
 from impls.catalog import Operations, entry
 from impls.mutants.prizma.tools import Call, Scanned, offer, rounded, with_gradient
+from impls.reference.prizma import Kernels
 
 
 @entry("prizma.delta-scan.gradients")
@@ -62,3 +63,41 @@ def key_gradient_in_bfloat16() -> Operations:
 def closed_gate_gets_no_gradient() -> Operations:
     """The backward pass skips tokens whose write gate is 0, so that gate can never open."""
     return offer("delta_scan", lambda c: c.run(beta=c.beta * (c.beta != 0)))
+
+
+@entry("prizma.delta-scan.gradients")
+def backward_inverts_the_write() -> Operations:
+    """The backward pass undoes each write by dividing by 1 − β‖k‖², so an overwrite gives NaN."""
+
+    def scan(c: Call) -> Scanned:
+        kept = (1 - c.beta * c.k.square().sum(-1)).detach()
+        return c.run(beta=with_gradient(c.beta, lambda gradient: gradient * kept / kept))
+
+    return offer("delta_scan", scan)
+
+
+@entry("prizma.delta-scan.gradients")
+def training_path_rounds_state() -> Operations:
+    """With gradients on, another kernel runs, whose returned state is rounded to bfloat16."""
+
+    def scan(c: Call) -> Scanned:
+        out, state = c.run()
+        return out, rounded(state, torch.bfloat16) if state.requires_grad else state
+
+    return offer("delta_scan", scan)
+
+
+@entry("prizma.delta-scan.gradients")
+def backward_reads_shared_workspace() -> Operations:
+    """The backward pass reads the write gates from a workspace that the next call overwrites."""
+    workspace: dict[torch.Size, torch.Tensor] = {}
+
+    def scan(c: Call) -> Scanned:
+        # `data` hides the overwriting from autograd, as a raw pointer does.
+        saved = workspace.setdefault(c.beta.shape, torch.empty_like(c.beta)).data
+        saved.copy_(c.beta.detach())
+        written = (saved[..., None] * c.v) + (c.beta - c.beta.detach())[..., None] * c.v
+        ones = torch.ones_like(c.beta)
+        return Kernels().decoupled_scan(c.q, c.k, written, ones, c.beta, c.alpha, c.state)
+
+    return offer("delta_scan", scan)

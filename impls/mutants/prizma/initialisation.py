@@ -107,3 +107,15 @@ def init_monomials_are_squares() -> Operations:
 def init_low_rank_projection_unscaled() -> Operations:
     """quad2_lowrank's projection lacks its factor d_h^−0.5."""
     return _redrawn("*.feat_P", lambda x: x * len(x) ** 0.5)
+
+
+@entry("prizma.init.values")
+def init_fixed_query_is_zero() -> Operations:
+    """`q_fixed` starts at zero."""
+    return _redrawn("*.q_fixed", torch.zeros_like)
+
+
+@entry("prizma.init.values")
+def init_skips_extra_gates() -> Operations:
+    """The gates of DeltaProduct's extra writes keep torch's default bias."""
+    return _redrawn("*.W_beta_extra.*.bias", lambda x: torch.empty_like(x).uniform_(-0.1, 0.1))

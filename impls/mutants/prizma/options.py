@@ -137,6 +137,12 @@ def random_gate_is_its_mean() -> Operations:
     return _random_gate(lambda block, gate: torch.full_like(gate, block.config.beta_cap / 2))
 
 
+@entry("prizma.model.random-gate")
+def random_gate_once_per_call() -> Operations:
+    """All tokens of a call get the same random write gate."""
+    return _random_gate(lambda _, gate: gate[..., :1].expand_as(gate))
+
+
 @entry("prizma.model.random-surprise")
 def random_surprise_is_constant() -> Operations:
     """The model runs the constant surprise when asked for the random one."""

@@ -48,3 +48,9 @@ def rotary_table_wraps_at_max_len() -> Operations:
         return table and (table[0][rows], table[1][rows])
 
     return model_with(rotation=rotation)
+
+
+@entry("prizma.model.output")
+def rotary_positions_in_float16() -> Operations:
+    """Positions are held in float16, which is exact only up to 2,048."""
+    return _rotary_angles(dtype=torch.float16)

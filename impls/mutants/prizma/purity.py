@@ -63,13 +63,13 @@ def state_overwritten() -> Operations:
 
 
 @entry("prizma.delta-scan.inputs-unchanged")
-def decay_overwritten_and_restored() -> Operations:
-    """The decay is turned into its logarithm in place and back, which moves its last bits."""
+def values_scaled_and_restored() -> Operations:
+    """Values are divided by the decay in place and multiplied back, which moves their last bits."""
 
     def scan(c: Call) -> Scanned:
         results = c.run()
-        if not c.alpha.requires_grad:
-            c.alpha.log2_().mul_(0.6931472).exp_()
+        if not c.v.requires_grad:
+            c.v.div_(c.alpha[..., None]).mul_(c.alpha[..., None])
         return results
 
     return offer("delta_scan", scan)

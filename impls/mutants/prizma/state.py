@@ -13,10 +13,10 @@ from impls.reference.prizma import PrizmaLM, PrizmaState
 
 @entry("prizma.model.requests")
 def position_kept_in_model() -> Operations:
-    """The position lives in the model, so that interleaved requests share it."""
+    """The rotary position lives in the model, so that interleaved requests share it."""
 
     def extend(model: Any, tokens: Tensor, state: PrizmaState) -> Advanced:
-        if state.position:
+        if state.position and not model.config.learned_pos:
             state = state._replace(position=model.position)
         logits, after = PrizmaLM.extend(model, tokens, state)
         model.position = after.position

@@ -108,6 +108,12 @@ def surprise_gets_no_gradient() -> Operations:
     return _with_signal("norm", lambda error: error.detach().norm(dim=-1))
 
 
+@entry("prizma.surprise-scan.gradients")
+def surprise_gradient_nan_at_zero_error() -> Operations:
+    """Surprise is a bare square root, whose gradient is NaN where the prediction is exact."""
+    return _with_signal("norm", lambda error: error.square().sum(-1).sqrt())
+
+
 @entry("prizma.surprise-scan.constant")
 def constant_surprise_rounded() -> Operations:
     """The constant gain is 1.76 instead of 1 + tanh 1."""
@@ -150,6 +156,17 @@ def random_surprise_uniform() -> Operations:
 def random_surprise_shared_by_heads() -> Operations:
     """All heads of a token get the same noise."""
     return _with_noise(lambda shape: torch.randn(shape[0], 1, shape[2]).abs())
+
+
+@entry("prizma.surprise-scan.random")
+def random_surprise_spares_erasing() -> Operations:
+    """The random gain scales what is written and not what is erased."""
+
+    def scan(c: Call) -> Scanned:
+        gain = 1 + torch.randn_like(c.beta).abs().tanh()
+        return _with_gain(c, gain, 1) if c.mode == "random" else c.run()
+
+    return offer("surprise_scan", scan)
 
 
 @entry("prizma.surprise-scan.random")
