@@ -31,3 +31,11 @@ def test_llama_has_the_backbones_count_at_the_first_preset():
     with torch.device("meta"):
         llama = transformers.LlamaForCausalLM(config)
     assert llama.num_parameters() == backbone_count(PRESETS["103M"])
+
+
+@pytest.mark.parametrize("token", [-1, 37])
+def test_llamas_refusal_of_a_token_names_the_field(token):
+    config = small_config(vocab=37)
+    weights = draw_weights(config, dtype=torch.float32)
+    with pytest.raises(ValueError, match="tokens"):
+        transformers_llama.backbone(config.model_dump(), weights, torch.tensor([[token]]))

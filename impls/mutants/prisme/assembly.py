@@ -119,3 +119,14 @@ def via_half(x: Tensor) -> Tensor:
 
 def with_gradient_of(value: Tensor, other: Tensor) -> Tensor:
     return value.detach() + (other - other.detach())
+
+
+def clamped_attend(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, visible: Tensor | None = None
+) -> Tensor:
+    """`attend`, with its scores held within ±80."""
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(-2, -3) for x in (q, k, v))
+    scores = (q @ k.mT * q.shape[-1] ** -0.5).clamp(-80, 80)
+    if visible is not None:
+        scores = scores.masked_fill(~visible, -float("inf"))
+    return (scores.softmax(-1) @ v).transpose(-2, -3).flatten(-2)

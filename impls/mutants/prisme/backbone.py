@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
 from impls.mutants.prisme.assembly import (
+    clamped_attend,
     mutate,
     offer,
     via_half,
@@ -131,7 +132,7 @@ def sees_next_token() -> Operations:
     )
 
 
-@entry("prisme.backbone.causal")
+@entry("prisme.backbone.causal", "prisme.backbone.equations")
 def finite_mask() -> Operations:
     """Later keys are hidden by subtracting 20 from their scores."""
 
@@ -144,6 +145,17 @@ def finite_mask() -> Operations:
             .transpose(1, 2)
             .flatten(2)
         )
+
+    return mutate(Attention, attend=read)
+
+
+@entry("prisme.backbone.large-scores")
+def backbone_scores_clamped() -> Operations:
+    """The backbone's softmax avoids overflow by clamping its scores."""
+
+    def read(self: Attention, q: Tensor, cache: Cache) -> Tensor:
+        keys, values = self.spread(cache.keys), self.spread(cache.values)
+        return clamped_attend(q, keys, values, self.config.n_heads, self.visible(q, cache))
 
     return mutate(Attention, attend=read)
 

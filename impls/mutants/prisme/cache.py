@@ -134,7 +134,7 @@ def cost_from_call_start() -> Operations:
     return offer(_LOCAL_COST)
 
 
-@entry("prisme.cache.step")
+@entry("prisme.cache.step", "prisme.cache.split")
 def cost_from_call_start_untraced() -> Operations:
     """The cost counts positions from the start of the call, in a model that shows no trace."""
     return untraced(_LOCAL_COST)

@@ -79,13 +79,13 @@ def slots_carried_over() -> Operations:
 _RESUMING = changed(PrismeLM, next_actions=lambda self, decision, stopped: decision.actions)
 
 
-@entry("prisme.model.stop-absorbing", "prisme.model.batch")
+@entry("prisme.model.stop-absorbing")
 def stop_not_absorbing() -> Operations:
     """A position that has stopped may edit again, as long as another keeps the loop going."""
     return offer(_RESUMING)
 
 
-@entry("prisme.model.stop-absorbing")
+@entry("prisme.model.correction", "prisme.model.equations")
 def stop_not_absorbing_untraced() -> Operations:
     """A position that has stopped may edit again, in a model that shows no trace."""
     return untraced(_RESUMING)
@@ -184,7 +184,7 @@ def _traced(alter: Callable[[Trace], Trace]) -> Any:
     return changed(PrismeLM, advance=advance)
 
 
-@entry("prisme.model.trace")
+@entry("prisme.model.budget")
 def trace_hides_last_edit() -> Operations:
     """The trace shows STOP in place of the eighth edit."""
     return offer(

@@ -10,6 +10,7 @@ from impls.catalog import Operations, entry
 from impls.mutants.prisme.assembly import (
     Function,
     changed,
+    clamped_attend,
     in_model,
     mutate,
     offer,
@@ -19,7 +20,7 @@ from impls.mutants.prisme.assembly import (
     with_output,
 )
 from impls.reference.prisme import catalog
-from impls.reference.prisme.editor import Editor
+from impls.reference.prisme.editor import Editor, SlotAttention
 from impls.reference.prisme.layers import Cache, causal_mask
 from spec.prisme.config import BUDGET_CAP, SLOTS
 
@@ -165,6 +166,17 @@ def size_of_largest_action() -> Operations:
 def single_head_cross_attention() -> Operations:
     """Attention to the bank has one head."""
     return offer(with_attribute(Editor, "cross_attn", "heads", 1))
+
+
+@entry("prisme.editor.large-scores")
+def slot_scores_clamped() -> Operations:
+    """The softmax over the slots avoids overflow by clamping its scores."""
+
+    def forward(self: SlotAttention, x: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        return self.o_proj(clamped_attend(self.q_proj(x), keys, values, self.heads))
+
+    clamping = changed(SlotAttention, forward=forward)
+    return offer(with_attribute(Editor, "slot_attn", "__class__", clamping))
 
 
 @entry("prisme.editor.equations")

@@ -99,7 +99,7 @@ def half_readout_query() -> Operations:
     return offer(with_output(Readout, "q_proj", via_half))
 
 
-@entry("prisme.readout.formula")
+@entry("prisme.readout.large-scores")
 def unshifted_softmax() -> Operations:
     """The readout's softmax does not subtract its largest score, and so overflows."""
 

@@ -31,6 +31,19 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, value)
 
 
+class _WideModel(PrismeLM):
+    """The parameters keep their dtype, and each call runs on widened copies."""
+
+    def forward(self, tokens: Tensor, state: PrismeState | None = None) -> Any:
+        """With a state, it is the way in for `functional_call`."""
+        return super().forward(tokens) if state is None else super().advance(tokens, state)
+
+    def advance(self, tokens: Tensor, state: PrismeState) -> Any:
+        wide = _cast(self.trainable(), torch.float64)
+        logits, trace, state = torch.func.functional_call(self, wide, (tokens, state))
+        return *_cast((logits, trace), self.bank.norm.weight.dtype), state
+
+
 @entry()
 def float64_inside() -> Operations:
     """Everything is computed in float64, and rounded once at the end."""
@@ -42,19 +55,9 @@ def float64_inside() -> Operations:
 
         return call
 
-    class Wide(PrismeLM):
-        dtype: torch.dtype
-
-        def advance(self, tokens: Tensor, state: PrismeState) -> Any:
-            logits, trace, state = super().advance(tokens, state)
-            return *_cast((logits, trace), self.dtype), state
-
-    def build(config: Any, weights: dict[str, Tensor]) -> Wide:
-        model = Wide.from_weights(config, _cast(weights, torch.float64))
-        model.dtype = next(iter(weights.values())).dtype
-        return model
-
-    return {name: widened(OPERATIONS[name]) for name in _PARTS} | {"prisme.model": build}
+    return {name: widened(OPERATIONS[name]) for name in _PARTS} | {
+        "prisme.model": _WideModel.from_weights
+    }
 
 
 class _SplitSum(Dense):
