@@ -45,13 +45,13 @@ def _require_use_of(
         require_moved(trial, after, before, f"branch {branch} ignores {name}")
 
 
-@check("thretnet.cell.visibility", cell_cases(ONE_FORM_EACH), examples=4)
+@check("thretnet.cell.visibility", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_visibility(trial: Trial, call: dict[str, Any]) -> None:
     arguments, frozen = cell_arguments(call), BRANCHES[call["branch"]].frozen
     _require_use_of(trial, arguments, "banks", arguments["banks"], frozen.__contains__)
 
 
-@check("thretnet.cell.read-heads", cell_cases(ONE_FORM_EACH), examples=4)
+@check("thretnet.cell.read-heads", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_read_heads(trial: Trial, call: dict[str, Any]) -> None:
     """A bank of zeros reads as zero, so the head that reads it is the one that stops mattering."""
     arguments, branch = cell_arguments(call), BRANCHES[call["branch"]]
@@ -62,14 +62,14 @@ def test_read_heads(trial: Trial, call: dict[str, Any]) -> None:
         _require_use_of(trial, arguments | {"banks": banks}, "weights", heads, used.__contains__)
 
 
-@check("thretnet.cell.writers", cell_cases(ONE_FORM_EACH), examples=4)
+@check("thretnet.cell.writers", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_writers(trial: Trial, call: dict[str, Any]) -> None:
     arguments, own = cell_arguments(call), f"write.{call['branch']}."
     writers = [name for name in arguments["weights"] if name.startswith("write.")]
     _require_use_of(trial, arguments, "weights", writers, lambda name: name.startswith(own))
 
 
-@check("thretnet.cell.phase-weights", cell_cases(ONE_FORM_EACH), examples=4)
+@check("thretnet.cell.phase-weights", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_phase_weights(trial: Trial, call: dict[str, Any]) -> None:
     arguments, branch = cell_arguments(call), BRANCHES[call["branch"]]
     # With one bank to select from, the meta query has no say.
@@ -81,7 +81,7 @@ def test_phase_weights(trial: Trial, call: dict[str, Any]) -> None:
     _require_use_of(trial, arguments, "weights", names, lambda name: branch.phase in name)
 
 
-@check("thretnet.cell.own-norm", READERS, examples=4)
+@check("thretnet.cell.own-norm", READERS, examples=4, simplest=False)
 def test_own_norm(trial: Trial, call: dict[str, Any]) -> None:
     """These frozen reads are so large that the head norm's epsilon has no part in them."""
     arguments, rng = cell_arguments(call), np.random.default_rng(call["seed"])
@@ -95,7 +95,7 @@ def test_own_norm(trial: Trial, call: dict[str, Any]) -> None:
     trial.close(what, after, before, limits.CELL, AXES)
 
 
-@check("thretnet.cell.detached-read", READERS, examples=4)
+@check("thretnet.cell.detached-read", READERS, examples=4, simplest=False)
 def test_detached_read(trial: Trial, call: dict[str, Any]) -> None:
     arguments, branch = cell_arguments(call), BRANCHES[call["branch"]]
     cotangent = normal(np.random.default_rng(call["seed"]), arguments["x"].shape)

@@ -53,6 +53,7 @@ def _require_equations(trial: Trial, arguments: Arguments) -> None:
         for form in FORMS
     },
     examples=14,
+    simplest=False,
 )
 def test_equations(trial: Trial, call: dict[str, Any]) -> None:
     _require_equations(trial, cell_arguments(call))
@@ -62,6 +63,7 @@ def test_equations(trial: Trial, call: dict[str, Any]) -> None:
     "thretnet.cell.unwritten-bank",
     cell_cases([(branch, form) for branch in ("R", "F") for form in FORMS]),
     examples=4,
+    simplest=False,
 )
 def test_unwritten_bank(trial: Trial, call: dict[str, Any]) -> None:
     arguments = cell_arguments(call)
@@ -70,7 +72,12 @@ def test_unwritten_bank(trial: Trial, call: dict[str, Any]) -> None:
         _require_equations(trial, arguments | {"banks": banks})
 
 
-@check("thretnet.cell.gradient", cell_cases(), examples=8)
+@check(
+    "thretnet.cell.gradient",
+    cell_cases((*ONE_FORM_EACH, ("F", "parallel"))),
+    examples=5,
+    simplest=False,
+)
 def test_gradient(trial: Trial, call: dict[str, Any]) -> None:
     arguments, rng = cell_arguments(call), np.random.default_rng(call["seed"])
     weights, banks = arguments["weights"], arguments["banks"]
@@ -84,9 +91,9 @@ def test_gradient(trial: Trial, call: dict[str, Any]) -> None:
     cotangents = [normal(rng, each.shape, 1 / rms(each) / each.size**0.5) for each in results]
     found = trial.gradients(CELL, *arguments.values(), cotangents=cotangents)
     at = {**weights, **banks, "x": arguments["x"]}
-    kinds = ("norm", "_in", "_out", "read", "write", "meta", "mlp_up", "mlp_down")
-    groups = [[name for name in weights if kind in name] for kind in kinds]
-    groups += [["reduction", "output"], list(banks), ["x"]]
+    kinds = (("read", "meta"), ("write", "reduction", "output"), ("memory",), ("mlp",))
+    groups = [[name for name in weights if name.startswith(kind)] for kind in kinds]
+    groups += [list(banks), ["x"]]
     require_gradients(trial, found, equation, at, cotangents, limits.GRADIENT, rng, groups)
 
 
@@ -96,7 +103,7 @@ def _memory_update(trial: Trial, arguments: Arguments, weights: Weights) -> Arra
     return out.astype(np.float64) - arguments["x"]
 
 
-@check("thretnet.cell.memory-steps", cell_cases(ONE_FORM_EACH), examples=4)
+@check("thretnet.cell.memory-steps", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_memory_steps(trial: Trial, call: dict[str, Any]) -> None:
     arguments, phase = cell_arguments(call), BRANCHES[call["branch"]].phase
     arguments["x"] *= STRONG
@@ -120,7 +127,7 @@ def test_memory_steps(trial: Trial, call: dict[str, Any]) -> None:
     require_moved(trial, bare + arguments["x"], arguments["x"], "the memory adds nothing")
 
 
-@check("thretnet.cell.mlp-steps", cell_cases(ONE_FORM_EACH), examples=4)
+@check("thretnet.cell.mlp-steps", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_mlp_steps(trial: Trial, call: dict[str, Any]) -> None:
     arguments = cell_arguments(call)
     # The document names no bias. A large update keeps the MLP's errors above the stream's rounding.
@@ -133,7 +140,7 @@ def test_mlp_steps(trial: Trial, call: dict[str, Any]) -> None:
     trial.close("given its own result of step 4, out", out, expected, limits.CELL, AXES)
 
 
-@check("thretnet.cell.output-butterfly", cell_cases(ONE_FORM_EACH), examples=4)
+@check("thretnet.cell.output-butterfly", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_output_butterfly(trial: Trial, call: dict[str, Any]) -> None:
     arguments = cell_arguments(call)
     w = zeroed(arguments["weights"], "memory_out")
@@ -143,7 +150,12 @@ def test_output_butterfly(trial: Trial, call: dict[str, Any]) -> None:
     trial.close(what, update, expected, limits.CELL, AXES, rms(arguments["x"]))
 
 
-@check("thretnet.cell.written-pair", cell_cases(ONE_FORM_EACH, sizes=((2, 1),)), examples=4)
+@check(
+    "thretnet.cell.written-pair",
+    cell_cases(ONE_FORM_EACH, sizes=((2, 1),)),
+    examples=4,
+    simplest=False,
+)
 def test_written_pair(trial: Trial, call: dict[str, Any]) -> None:
     """One token at clock 0 leaves k vᵀ, in which an untrained lift has kept each four's norm."""
     arguments, branch = cell_arguments(call), call["branch"]

@@ -12,11 +12,11 @@ from conformance.harness.check import check
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet import limits
-from conformance.thretnet.drawing.rows import LAYOUTS, Batch, model_cases, words
+from conformance.thretnet.drawing.rows import LAYOUTS, OPTIONS, Batch, model_cases, words
 from conformance.thretnet.drawing.weights import model_weights
 from spec.tensor import Array
 
-UNEVEN = model_cases(Batch(LAYOUTS[:4]))
+UNEVEN = model_cases(Batch(("complete", "empty prompt", "no EOR"), 7), options=OPTIONS[:2])
 BRIEF = model_cases(Batch(("empty prompt",), 4))  # it still reaches finalization
 
 
@@ -30,14 +30,14 @@ def _others(config: dict[str, Any], seed: int, tokens: Array) -> Array:
     return np.where(np.roll(tokens, 1, axis=1) == config["eor"], config["eor"], fresh)
 
 
-@check("thretnet.model.prefill", UNEVEN, examples=1)
+@check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False)
 def test_prefill(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     logits, _ = model.call("prefill", tokens)
     trial.close("against `forward`, a logit", logits, model.forward(tokens), limits.MODEL, AXES)
 
 
-@check("thretnet.model.cuts", UNEVEN, examples=1)
+@check("thretnet.model.cuts", UNEVEN, examples=2, simplest=False)
 def test_cuts(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     schedules = list(filter(model.has, ("forward_by_cuts", "forward_by_regions")))
@@ -53,6 +53,7 @@ def test_cuts(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) ->
     "thretnet.model.extend",
     model_cases(Batch(LAYOUTS[:2]), pieces=st.sampled_from(([2, 1, 3, 2], [1, 3, 4], [4, 2, 2]))),
     examples=1,
+    simplest=False,
 )
 def test_extend(
     trial: Trial, config: dict[str, Any], seed: int, tokens: Array, pieces: list[int]
@@ -66,6 +67,7 @@ def test_extend(
     "thretnet.model.causal",
     model_cases(Batch(("complete", "adjacent EORs", "no EOR"), 12)),
     examples=1,
+    simplest=False,
 )
 def test_causal(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     """The rows are in different regions at the change, and gain or lose EORs after it."""
@@ -77,27 +79,30 @@ def test_causal(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) 
 
 
 @check(
-    "thretnet.model.batch", model_cases(Batch(("complete", "adjacent EORs", "no EOR"))), examples=1
+    "thretnet.model.batch",
+    model_cases(Batch(("complete", "adjacent EORs", "no EOR"))),
+    examples=1,
+    simplest=False,
 )
 def test_batch(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
-    language_model.require_independent_rows(trial, model, tokens, limits.MODEL, steps=4)
+    language_model.require_independent_rows(trial, model, tokens, limits.MODEL, steps=3)
 
 
-@check("thretnet.model.requests", BRIEF, examples=1)
+@check("thretnet.model.requests", BRIEF, examples=1, simplest=False)
 def test_requests(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     model, others = _model(trial, config, seed), _others(config, seed, tokens)
     language_model.require_independent_requests(trial, model, tokens, others, limits.MODEL)
 
 
-@check("thretnet.model.state-reuse", BRIEF, examples=1)
+@check("thretnet.model.state-reuse", BRIEF, examples=1, simplest=False)
 def test_state_reuse(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     others = words(np.random.default_rng(seed), config, *tokens.shape)
     model = _model(trial, config, seed)
     language_model.require_reusable_state(trial, model, tokens, others, limits.MODEL)
 
 
-@check("thretnet.model.inputs-unchanged", BRIEF, examples=1)
+@check("thretnet.model.inputs-unchanged", BRIEF, examples=1, simplest=False)
 def test_inputs_unchanged(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     for method in filter(

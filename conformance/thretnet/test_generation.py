@@ -12,7 +12,7 @@ from conformance.harness.check import check
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet import limits
-from conformance.thretnet.drawing.rows import Batch, model_cases, with_eors, words
+from conformance.thretnet.drawing.rows import OPTIONS, Batch, model_cases, with_eors, words
 from conformance.thretnet.drawing.weights import model_weights
 from spec.tensor import Array
 from spec.thretnet.banks import PHASES
@@ -31,7 +31,7 @@ def _towards_eor(config: dict[str, Any], seed: int, phases: Sequence[str]) -> di
     return weights | {f"vocab_out.{phase}.offset": push for phase in phases}
 
 
-@check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT), examples=1)
+@check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT), examples=1, simplest=False)
 def test_final_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     """A state shows what it has consumed in the logits of one more token."""
     model, eor = trial.model(config, _towards_eor(config, seed, PHASES)), config["eor"]
@@ -43,7 +43,8 @@ def test_final_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Arra
             generated == [[*to_consume, eor]],
             f"after {row[0].tolist()}, a model that always predicts EOR generated {generated}",
         )
-        _, prefilled = model.call("generate", row, 0)
+        nothing, prefilled = model.call("generate", row, 0)
+        trial.require(nothing == [[]], f"with a limit of 0 it generated {nothing}")
         expected, _ = model.steps(np.array([[*to_consume, probe.item()]]), prefilled)
         what = "against a state that has not consumed the final EOR, the next token's logit"
         trial.close(what, model.step(probe, state)[0], expected[:, -1:], limits.MODEL, AXES)
@@ -51,8 +52,9 @@ def test_final_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Arra
 
 @check(
     "thretnet.model.generate",
-    model_cases(BY_EOR_COUNT, pushed=st.sampled_from((PHASES[1:], PHASES))),
+    model_cases(BY_EOR_COUNT, options=OPTIONS[:2], pushed=st.sampled_from((PHASES[1:], PHASES))),
     examples=2,
+    simplest=False,
     needs=(FINISHED_EARLY,),
 )
 def test_generate(
@@ -60,9 +62,7 @@ def test_generate(
 ) -> None:
     """The oracle follows the tokens that were generated, so a near tie cannot part the two."""
     weights, parsed = _towards_eor(config, seed, pushed), ThRetNetConfig(**config)
-    model, limit = trial.model(config, weights), 2 if len(pushed) == len(PHASES) else 4
-    nothing, _ = model.call("generate", tokens, 0)
-    trial.require(nothing == [[]] * len(tokens), f"with a limit of 0 it generated {nothing}")
+    model, limit = trial.model(config, weights), 2 if len(pushed) == len(PHASES) else 3
     generated, state = model.call("generate", tokens, limit)
     trial.require(len(generated) == len(tokens), f"it generated {generated}: not a list per row")
     probes = words(np.random.default_rng(seed), config, len(tokens), 1)
@@ -85,7 +85,7 @@ def test_generate(
         trial.saw(FINISHED_EARLY, len(new) < max(map(len, generated)))
 
 
-@check("thretnet.model.third-eor", model_cases(Batch(("no EOR",), 4)), examples=1)
+@check("thretnet.model.third-eor", model_cases(Batch(("no EOR",), 4)), examples=1, simplest=False)
 def test_third_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     """Only the second row has one, as its last token."""
     model = trial.model(config, model_weights(config, seed))

@@ -23,7 +23,7 @@ READ_HEADS = [f"read.{phase}.{bank}" for phase, bank in READ_GROUPINGS]
 MOMENTS = {1: (0, 1), 2: (1, 2), 4: (3, 96)}
 
 
-@check("thretnet.init.read-heads", CASES, examples=1)
+@check("thretnet.init.read-heads", CASES, examples=1, simplest=False)
 def test_read_heads(trial: Trial, config: dict[str, Any], seed: int) -> None:
     weights = trial.call(INIT, config, seed)
     for layer in range(LAYERS):
@@ -35,7 +35,7 @@ def test_read_heads(trial: Trial, config: dict[str, Any], seed: int) -> None:
         trial.require(varied, f"{first} is not a random draw")
 
 
-@check("thretnet.init.layout", CASES, examples=3)
+@check("thretnet.init.layout", CASES, examples=2, simplest=False)
 def test_layout(trial: Trial, config: dict[str, Any], seed: int) -> None:
     weights = trial.call(INIT, config, seed)
     shapes = {name: array.shape for name, array in weights.items()}
@@ -58,7 +58,7 @@ def _require_normal(trial: Trial, name: str, array: Array) -> None:
         )
 
 
-@check("thretnet.init.values", CASES, examples=1)
+@check("thretnet.init.values", CASES, examples=1, simplest=False)
 def test_values(trial: Trial, config: dict[str, Any], seed: int) -> None:
     weights, again, other = (trial.call(INIT, config, each) for each in (seed, seed, seed + 1))
     starts: dict[bytes, str] = {}

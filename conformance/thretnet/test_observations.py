@@ -49,6 +49,7 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
         Batch(length=LONG),
     ),
     examples=4,
+    simplest=False,
 )
 def test_parallel(
     trial: Trial, config: dict[str, Any], seed: int, tokens: Array, faint: bool
@@ -62,6 +63,7 @@ def test_parallel(
     "thretnet.model.recurrent",
     model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(length=75)),
     examples=3,
+    simplest=False,
 )
 def test_recurrent(
     trial: Trial, config: dict[str, Any], seed: int, tokens: Array, faint: bool
@@ -76,6 +78,7 @@ def test_recurrent(
     "thretnet.model.cached",
     model_cases(Batch(LAYOUTS[:4], 7), Batch(length=100), options=OPTIONS[:2]),
     examples=2,
+    simplest=False,
 )
 def test_cached(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     """The short rows are in different regions when the prefill ends, and move on after it."""
@@ -86,7 +89,7 @@ def test_cached(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) 
     _require_observation(trial, found, config, weights, tokens, prefix)
 
 
-@check("thretnet.model.gradient", model_cases(Batch(LAYOUTS[:2])), examples=1)
+@check("thretnet.model.gradient", model_cases(Batch(LAYOUTS[:2])), examples=1, simplest=False)
 def test_gradient(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     weights, rng = model_weights(config, seed), np.random.default_rng(seed)
     cotangents = [normal(rng, (*tokens.shape, config["vocab"]))]
@@ -113,16 +116,16 @@ def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
     return zeroed(loud, ".key", "meta_query")
 
 
-@check("thretnet.model.distinct-forms", model_cases(), examples=1)
+@check("thretnet.model.distinct-forms", model_cases(), examples=1, simplest=False)
 def test_distinct_forms(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
-    weights, prefix = model_weights(config, seed), tokens.shape[1] // 2
+    weights, prefix = model_weights(config, seed), tokens.shape[1] - 2
     for epsilon_matters in (True, False):
         model = trial.model(config, weights if epsilon_matters else _far_above_epsilon(weights))
         forms = {"parallel": model.forward(tokens), "recurrent": model.steps(tokens)[0]}
         if model.has("prefill"):
             _, state = model.call("prefill", tokens[:, :prefix])
             forms["cached"] = model.steps(tokens[:, prefix:], state)[0]
-        later = {name: logits[:, prefix - tokens.shape[1] :] for name, logits in forms.items()}
+        later = {name: logits[:, -2:] for name, logits in forms.items()}
         for one, other in itertools.combinations(later, 2):
             if epsilon_matters:
                 alike = f"the {one} and {other} logits are alike where epsilon matters"

@@ -44,7 +44,7 @@ def _gradients(
     return model.gradients("forward", tokens, cotangents=[cotangent * where])
 
 
-@check("thretnet.model.detached-read", ROW, examples=1)
+@check("thretnet.model.detached-read", ROW, examples=1, simplest=False)
 def test_detached_read(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     model = trial.model(config, model_weights(config, seed))
     final = region_masks(config, tokens)[Region.FINALIZATION]
@@ -56,7 +56,7 @@ def test_detached_read(trial: Trial, config: dict[str, Any], seed: int, tokens: 
         require_gradient(trial, found, f"layers.{layer}.{name}", "finalization")
 
 
-@check("thretnet.model.independent-heads", ROW, examples=1)
+@check("thretnet.model.independent-heads", ROW, examples=1, simplest=False)
 def test_independent_heads(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     weights = model_weights(config, seed)
     by_layer = [
@@ -72,7 +72,7 @@ def test_independent_heads(trial: Trial, config: dict[str, Any], seed: int, toke
             require_moved(trial, found[one], found[other], f"{one} has the gradient of {other}")
 
 
-@check("thretnet.model.tied", ROW, examples=1)
+@check("thretnet.model.tied", ROW, examples=1, simplest=False)
 def test_tied(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     weights = model_weights(config, seed)
     used, absent = int(tokens[0, -1]), int(np.setdiff1d(range(config["vocab"]), tokens)[0])
@@ -91,7 +91,7 @@ def test_tied(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) ->
     trial.require(found["embedding.weight"][used].any(), "the lookup does not train it")
 
 
-@check("thretnet.model.fixed-bases", ROW, examples=1)
+@check("thretnet.model.fixed-bases", ROW, examples=1, simplest=False)
 def test_fixed_bases(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     model = trial.model(config, model_weights(config, seed))
     shapes = {name: tensor.shape for name, tensor in model.call("trainable").items()}
@@ -104,7 +104,7 @@ def test_fixed_bases(trial: Trial, config: dict[str, Any], seed: int, tokens: Ar
             require_gradient(trial, found, name, "every region")
 
 
-@check("thretnet.model.float32", ROW, examples=1)
+@check("thretnet.model.float32", ROW, examples=1, simplest=False)
 def test_float32(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     """Over so small a change the logits lie on a line; coarser rounding anywhere makes a stair."""
     weights = model_weights(config, seed)
@@ -122,6 +122,7 @@ def test_float32(trial: Trial, config: dict[str, Any], seed: int, tokens: Array)
     "thretnet.model.geometry",
     model_cases(field=st.sampled_from(tuple(OTHER_GEOMETRY))),
     examples=len(OTHER_GEOMETRY),
+    simplest=False,
 )
 def test_geometry(trial: Trial, config: dict[str, Any], seed: int, field: str) -> None:
     changed = config | {field: OTHER_GEOMETRY[field]}

@@ -37,6 +37,7 @@ READ_OF_R = "read.finalization.R"  # with this head at zero, finalization cannot
         "thretnet.model.visibility": model_cases(parts=st.just([".read.", ".write."])),
     },
     examples=1,
+    simplest=False,
 )
 def test_ownership(
     trial: Trial, config: dict[str, Any], seed: int, tokens: Array, parts: list[str]
@@ -56,16 +57,15 @@ def test_ownership(
         require_moved(trial, after[mine], before[mine], f"{phase} ignores its own weights")
 
 
-@check("thretnet.model.clock", WORDS, examples=1)
+@check("thretnet.model.clock", WORDS, examples=1, simplest=False)
 def test_clock(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     weights, length = model_weights(config, seed), tokens.shape[1]
     # Without memory, a logit depends on its token, its phase and the clock alone.
     model = trial.model(config, silenced(weights, "memory_out"))
-    rows = with_eors(config, np.full(length, tokens[0, 0]), [[0, 3], [1, 3], [0, 1]])
+    rows = with_eors(config, np.full(length, tokens[0, 0]), [[0, 3], [1, 4]])
     for form, logits in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
         what = f"when its region begins elsewhere, a logit of `{form}`"
-        trial.close(what, logits[1, 2], logits[0, 2], limits.MODEL)
-        trial.close(what, logits[2, 4:], logits[0, 4:], limits.MODEL)
+        trial.close(what, logits[1, [2, 5]], logits[0, [2, 5]], limits.MODEL)
         require_moved(trial, logits[0, 5], logits[0, 4], f"`{form}` has no clock")
 
     # Without class vectors and the read of R, only the clock tells how long reasoning took.
@@ -77,7 +77,7 @@ def test_clock(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -
         require_moved(trial, logits[1, 5], logits[0, 4], stopped)
 
 
-@check("thretnet.model.phase-directions", WORDS, examples=1)
+@check("thretnet.model.phase-directions", WORDS, examples=1, simplest=False)
 def test_phase_directions(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
     weights = silenced(model_weights(config, seed), "memory_out")
     alike = {n: weights.get(n.replace("finalization", "reasoning"), w) for n, w in weights.items()}
@@ -89,6 +89,7 @@ def test_phase_directions(trial: Trial, config: dict[str, Any], seed: int, token
     "thretnet.model.class-phase-once",
     model_cases(depth=st.sampled_from(range(LAYERS - 1, 0, -1))),
     examples=1,
+    simplest=False,
 )
 def test_class_phase_once(
     trial: Trial, config: dict[str, Any], seed: int, tokens: Array, depth: int

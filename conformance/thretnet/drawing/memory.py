@@ -31,23 +31,24 @@ _LONGEST_IN_A_BATCH = 129
 _READ_SIZES = (1.0, 3e-3, 1e-5, 1e3)  # the second is where the head norm's epsilon bites
 
 
+def sequence_arguments(rng: np.random.Generator, batch: int, length: int, regime: str) -> Arguments:
+    product, value, alike = REGIMES[regime]
+    shape = (batch, HEADS, length)
+    shared = np.sign(normal(rng, (batch, HEADS, 1, KEY_WIDTH))) * alike
+    q, k = (shared + normal(rng, (*shape, KEY_WIDTH), 1 - alike) for _ in range(2))
+    spread = KEY_WIDTH if alike else KEY_WIDTH**0.5
+    return {"q": q * product, "k": k / spread, "v": normal(rng, (*shape, VALUE_WIDTH), value)}
+
+
 @st.composite
 def sequences(
     draw: st.DrawFn,
     length_of: st.SearchStrategy[int] = LENGTHS,
     regimes: Sequence[str] = tuple(REGIMES),
 ) -> Recipe:
-    batch, length = draw(batches), draw(length_of)
-    shape = (batch if length <= _LONGEST_IN_A_BATCH else 1, HEADS, length)
-    product, value, alike = REGIMES[draw(st.sampled_from(regimes))]
-
-    def recipe(rng: np.random.Generator) -> Arguments:
-        shared = np.sign(normal(rng, (*shape[:2], 1, KEY_WIDTH))) * alike
-        q, k = (shared + normal(rng, (*shape, KEY_WIDTH), 1 - alike) for _ in range(2))
-        spread = KEY_WIDTH if alike else KEY_WIDTH**0.5
-        return {"q": q * product, "k": k / spread, "v": normal(rng, (*shape, VALUE_WIDTH), value)}
-
-    return recipe
+    batch, length, regime = draw(batches), draw(length_of), draw(st.sampled_from(regimes))
+    batch = batch if length <= _LONGEST_IN_A_BATCH else 1
+    return lambda rng: sequence_arguments(rng, batch, length, regime)
 
 
 def empty_bank(batch: int) -> Arguments:
