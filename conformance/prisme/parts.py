@@ -55,7 +55,7 @@ class Part:
     def require_sharp_attention(self, trial: Trial, inputs: Inputs) -> None:
         """The same case with scores so large that each softmax is all but an argmax."""
         sharp = inputs | {"weights": scaled(inputs["weights"], _SHARPEST, "*q_proj*")}
-        require_oracle(trial, self.operation, self.equation, self.arguments(sharp), limits.SHARP)
+        require_oracle(trial, self.operation, self.equation, self.arguments(sharp), limits.LARGE)
 
     def require_gradients(self, trial: Trial, inputs: Inputs, seed: int) -> None:
         """In each weight and float argument."""

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import lengths, other_tokens
 from conformance.common.language_model import AXES
+from conformance.common.oracle import require_results
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
 from conformance.prisme import limits
-from conformance.prisme.cases.configs import GROUPED, STATED_HEADS
+from conformance.prisme.cases.configs import GROUPED, STATED_HEADS, UNGROUPED
 from conformance.prisme.cases.parts import backbone_cases, with_bad_tokens
 from conformance.prisme.cases.weights import BRANCHES, matching
 from conformance.prisme.parts import BACKBONE, Inputs
@@ -18,7 +19,14 @@ from conformance.prisme.parts import BACKBONE, Inputs
 
 @check_each(
     {
-        "prisme.backbone.tied": backbone_cases(neutral=True, silence=BRANCHES, layers=(1,)),
+        "prisme.backbone.tied": backbone_cases(
+            neutral=True,
+            silence=BRANCHES,
+            layers=(1,),
+            length=lengths(4),
+            heads=UNGROUPED[:2],
+            vocabs=(13, 300, 33_000),
+        ),
         "prisme.backbone.rotary-pairs": backbone_cases(length=lengths(33, 2), layers=(1,)),
         "prisme.backbone.grouped-heads": backbone_cases(heads=GROUPED, layers=(1,)),
         "prisme.backbone.norm-epsilon": backbone_cases(scales=(1e-3, 1e-4, 1e-2)),
@@ -42,6 +50,16 @@ def test_one_feature(trial: Trial, inputs: Inputs) -> None:
 )
 def test_equations(trial: Trial, inputs: Inputs) -> None:
     BACKBONE.require_equations(trial, inputs)
+
+
+@check(
+    "prisme.backbone.long-rows",
+    backbone_cases(neutral=True, length=st.just(2100), layers=(1,), heads=UNGROUPED[:1]),
+    examples=0,
+)
+def test_long_rows(trial: Trial, inputs: Inputs) -> None:
+    expected = BACKBONE.expected(inputs)
+    require_results(trial, BACKBONE.operation, BACKBONE.call(trial, inputs), expected, limits.LARGE)
 
 
 @check(

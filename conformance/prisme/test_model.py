@@ -108,7 +108,7 @@ def _would_resume(config: PrismeConfig, weights: Weights, tokens: Array) -> bool
 )
 def test_stop_absorbing(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     logits, actions, _ = trial.model(config, weights).call("forward_traced", tokens)
-    stopped = np.cumsum(actions == STOP, axis=-1) > 0
+    stopped = np.cumsum(actions == STOP, axis=-1).astype(bool)
     trial.same("an action after STOP", actions, np.where(stopped, STOP, actions), TRACE_AXES)
     bypass = trial.model(config | {"max_budget": 0}, weights).call("forward_traced", tokens)[0]
     what = "against budget 0, a logit of a position that began with STOP"

@@ -13,6 +13,7 @@ from conformance.harness.trial import Trial
 from conformance.prisme import limits
 from conformance.prisme.cases.models import Config, model_cases
 from conformance.prisme.cases.parts import with_bad_tokens
+from conformance.prisme.cases.weights import scaled
 from conformance.prisme.near_ties import FULL_BUDGET, NO_EDIT, Oracle, despite_near_ties
 from spec.prisme.config import PrismeConfig
 from spec.prisme.weights import weight_layout
@@ -95,6 +96,12 @@ def test_independent_calls(
 
     others = other_tokens(rng, tokens, config["vocab"])
     despite_near_ties(trial, independent, config["vocab"], tokens, others)
+    if trial.loads_weights:
+        before = model.forward(tokens)
+        other = trial.model(config, scaled(weights, 0.5, "*")).forward(tokens)
+        trial.require((other != before).any(), "a model with other weights has the same logits")
+        what = "after another model was built, a logit"
+        trial.close(what, model.forward(tokens), before, limits.MODEL, AXES)
     model.steps(tokens[:, :2])
     if model.has("extend"):
         model.extend(tokens, model.init_state(len(tokens)))

@@ -29,7 +29,9 @@ _DIFFERENTIABLE: dict[str, Cases] = {
     "bank": bank_cases(),
     "editor": edit_cases(shapes=((2, 3), (1, 1), (5, 5)), pasts=(0, 2, 70), workspaces=WORKSPACES),
     "controller": controller_cases(shapes=_SMALL, workspaces=WORKSPACES),
-    "readout": readout_cases(shapes=_SMALL, workspaces=WORKSPACES),
+    "readout": st.sampled_from(((), ("*out_proj*",))).flatmap(  # training starts from U = 0
+        lambda silence: readout_cases(shapes=_SMALL, workspaces=WORKSPACES, silence=silence)
+    ),
 }
 
 

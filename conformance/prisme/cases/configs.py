@@ -24,6 +24,7 @@ def configs(
     neutral: bool = False,
     heads: Sequence[tuple[int, int, int]] = (),
     workspaces: Sequence[tuple[int, int, int]] = WORKSPACES,
+    vocabs: Sequence[int] = (13, 29, 67, 300),
     layers: Sequence[int] = (1, 2, 3),
     budgets: Sequence[int] = BUDGETS,
 ) -> PrismeConfig:
@@ -31,7 +32,7 @@ def configs(
     head_dim, n_heads, n_kv_heads = draw(st.sampled_from(heads))
     width, workspace_heads, workspace_ff = draw(st.sampled_from(workspaces))
     return PrismeConfig(
-        vocab=draw(st.sampled_from((13, 29, 67))),
+        vocab=draw(st.sampled_from(vocabs)),
         d_model=n_heads * head_dim,
         n_layers=draw(st.sampled_from(layers)),
         n_heads=n_heads,

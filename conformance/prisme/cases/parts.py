@@ -159,6 +159,7 @@ def readout_cases(
     *,
     shapes: Sequence[tuple[int, int]] = SHAPES,
     sharpness: Sequence[float] = (1.0, 2.0),
+    silence: Sequence[str] = (),
     workspaces: Sequence[tuple[int, int, int]] = WIDE_WORKSPACES,
     **sizes: Any,
 ) -> Case:
@@ -167,10 +168,11 @@ def readout_cases(
     scale, sharp = draw(st.sampled_from(SCALES)), draw(st.sampled_from(sharpness))
     initial = normal(rng, (*shape, SLOTS, width), scale)
     edited = rng.random((*shape, SLOTS, 1)) < draw(st.sampled_from((1.0, 0.3)))
+    weights = draw_weights(rng, config, "readout", scale=scale, sharpness=sharp)
     return _case(
         draw,
         config,
-        weights=draw_weights(rng, config, "readout", scale=scale, sharpness=sharp),
+        weights=silenced(weights, *silence),
         summary=normal(rng, (*shape, width), scale),
         initial=initial,
         final=initial + edited * normal(rng, initial.shape, scale),

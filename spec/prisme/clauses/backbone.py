@@ -20,6 +20,11 @@ CLAUSES = (
         "Queries and keys are rotated by position with base 10⁴, in heads of 64 channels.",
         BACKBONE,
     ),
+    DECODER.derived(
+        "backbone.long-rows",
+        "Positions stay distinct, and attention reaches the first token, in a row of over 2048.",
+        BACKBONE,
+    ),
     DECODER.stated(
         "backbone.causal",
         "The logits at a position depend on no later token, and not on the length of the row.",
