@@ -158,7 +158,7 @@ def generate(session: nox.Session) -> None:
 
 @nox.session
 def package(session: nox.Session) -> None:
-    """Install a wheel, and then this repository's git URL, and use each from outside the checkout."""
+    """Install a wheel, then this repository's git URL, and use each from outside the checkout."""
     prepare(session)
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")  # a build leaves files in the tree that it runs in

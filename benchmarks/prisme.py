@@ -16,6 +16,7 @@ from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP, EDITOR_BLOCKS, PRESETS
 
 LENGTH, STEPS, MEAN_EDITS = 256, 16, 2
+TIRING = 3  # spreads the positions over every depth from 0 to 8
 
 
 class _Llama:
@@ -83,7 +84,7 @@ def _calibrate(model: Any, hidden: Tensor) -> None:
     """Bring a reference model's controller to a mean of MEAN_EDITS, at a mix of depths."""
     controller, width = model.controller, model.config.workspace_width
     # Untrained, a position stops at once or never. This lowers the predicted gain at each step.
-    controller.in_proj.weight[:, width] = -40 * controller.heads.weight[0]
+    controller.in_proj.weight[:, width] = -TIRING * controller.heads.weight[0]
     low, high = -1.0, 1.0
     for _ in range(16):
         controller.heads.bias[0] = middle = (low + high) / 2

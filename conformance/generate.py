@@ -86,8 +86,8 @@ _PAGES = {
     ),
     "readings": (
         "Readings and errata",
-        "A reading is our choice where a document is silent, and counts only in the verdict against "
-        "the full reading. An erratum is our ruling where a document contradicts itself.",
+        "A reading is our choice where a document is silent, and counts only in the verdict "
+        "against the full reading. An erratum is our ruling where a document contradicts itself.",
         _readings,
     ),
 }

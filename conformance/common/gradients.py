@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.common.drawing import normal
-from conformance.common.oracle import Expected, as_tuple, jittered, widened
+from conformance.common.oracle import Expected, as_tuple, jittered, require_results, widened
 from conformance.harness.comparator import EPSILON, Limit, rms
 from conformance.harness.trial import Trial
 from spec.operation import Operation
@@ -91,19 +91,26 @@ def require_operation_gradients(
     limit: Limit,
     seed: int,
     loss_on: Sequence[str] = (),
+    meanwhile: Sequence[Any] = (),
+    results_limit: Limit | None = None,
 ) -> None:
-    """Check the gradient in each float array argument, for a loss on the named results or all."""
+    """Check the gradient in each float array argument, for a loss on the named results or all.
+
+    With `results_limit`, check the results too: training may take another path than inference.
+    """
+    expected = Expected(equation, *arguments)
     rng = np.random.default_rng(seed)
     given = {value.name: each for value, each in zip(operation.inputs, arguments, strict=True)}
     cotangents = [
         normal(rng, result.shape)
         if value.kind == "float" and value.name in (loss_on or [value.name])
         else None
-        for value, result in zip(
-            operation.outputs, Expected(equation, *arguments).results, strict=True
-        )
+        for value, result in zip(operation.outputs, expected.results, strict=True)
     ]
-    found = trial.gradients(operation, *arguments, cotangents=cotangents)
+    found = trial.gradients(operation, *arguments, cotangents=cotangents, meanwhile=meanwhile)
+    if results_limit:
+        results = tuple(trial.reread(trial.calls - 1))
+        require_results(trial, operation, results, expected, results_limit)
     floats = {value.name: given[value.name] for value in operation.inputs if value.kind == "float"}
     fixed = widened(given)
 

@@ -8,7 +8,7 @@ from conformance.common.drawing import spans
 from conformance.harness.comparator import Bound, Limit
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Model, Trial
-from spec.tensor import Array
+from spec.tensor import Array, Weights
 
 AXES = "B T vocab"
 
@@ -47,6 +47,7 @@ def require_independent_requests(
     for position in range(tokens.shape[1]):
         latest, state = model.step(tokens[:, position, None], state)
         logits[0].append(latest)
+        stepped = trial.calls - 1
         if position == tokens.shape[1] // 2:
             model.forward(others)
             trial.same(
@@ -55,6 +56,8 @@ def require_independent_requests(
         other_state = other_state or model.init_state(len(others))
         latest, other_state = model.step(others[:, position, None], other_state)
         logits[1].append(latest)
+        what = "after another step, the logit that a step returned"
+        trial.same(what, trial.reread(stepped)[0], logits[0][-1], AXES)
     for turns, expected in zip(logits, alone, strict=True):
         what = "against the same request alone, an interleaved logit"
         trial.close(what, np.concatenate(turns, axis=1), expected, limit, AXES)
@@ -93,3 +96,15 @@ def require_reusable_state(
     what = "after another continuation of the same state, a logit"
     trial.close(what, np.concatenate([first, rest], axis=1), straight, limit, AXES)
     trial.close(what, model.steps(tokens[:, half:], saved)[0], straight, limit, AXES)
+
+
+def require_follows_updates(
+    trial: Trial, model: Model, twin: Model, weights: Weights, tokens: Array, limit: Limit
+) -> None:
+    """`twin` was built from `weights`. Once those are written into `model`, the two must agree."""
+    model.forward(tokens)
+    model.steps(tokens)  # whatever it packs or folds is now cached
+    model.update(weights)
+    what = "after an update of the weights in place, a"
+    trial.close(f"{what} logit", model.forward(tokens), twin.forward(tokens), limit, AXES)
+    trial.close(f"{what} stepped logit", model.steps(tokens)[0], twin.steps(tokens)[0], limit, AXES)

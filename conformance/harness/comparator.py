@@ -68,9 +68,13 @@ def measure(
         return margin, None
     if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
         message = f"{what} holds a NaN or an infinity"
+    elif isinstance(limit, Bound):
+        message = f"{what} is off by {margin.error:.3g}; the limit is {allowed:g}"
+    elif not expected.any() and not floor:
+        message = f"{what} should be zero, but reaches {np.abs(actual).max():.3g}"
     else:
-        suffix = "" if isinstance(limit, Bound) else f" {dtype} epsilons"
-        message = f"{what} is off by {margin.error:,.6g}{suffix}; the limit is {allowed:,g}"
+        amount = f"{margin.error:,.0f}" if margin.error < 1e9 else f"{margin.error:.1e}"
+        message = f"{what} is off by {amount} {dtype} epsilons; the limit is {allowed:,g}"
     return margin, Violation(message, _locate(what, actual, expected, errors / allowed, axes))
 
 

@@ -36,6 +36,13 @@ class Trial:
         """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
         return self._call(None, operation, arguments, {}, reuse_buffers)
 
+    def call_on_views(self, operation: Operation, *arguments: Any) -> Any:
+        """Call it on arrays that are not contiguous. To refuse those is to decline the case."""
+        try:
+            return self._call(None, operation, arguments, {}, strided=True)
+        except Raised as error:
+            raise Declined(str(error)) from None
+
     def model(
         self, config: Mapping[str, Any], weights: Weights, operation: Operation | None = None
     ) -> "Model":
@@ -45,10 +52,17 @@ class Trial:
         return Model(self, operation, handle, _sizes_in(config))
 
     def gradients(
-        self, operation: Operation, *arguments: Any, cotangents: Sequence[Array | None]
+        self,
+        operation: Operation,
+        *arguments: Any,
+        cotangents: Sequence[Array | None],
+        meanwhile: Sequence[Any] = (),
     ) -> dict[str, Array]:
-        """Gradients of Σ result · cotangent, by name; a dict of arrays gives its own names."""
-        found = self._gradients(None, operation, arguments, cotangents)
+        """Gradients of Σ result · cotangent, by name; a dict of arrays gives its own names.
+
+        `meanwhile` holds the arguments of a second call, made before the first one's backward pass.
+        """
+        found = self._gradients(None, operation, arguments, cotangents, meanwhile)
         named: dict[str, Array | None] = {}
         for value, gradient in zip(operation.inputs, found, strict=True):
             if value.kind in ("arrays", "float"):
@@ -127,6 +141,7 @@ class Trial:
         arguments: Sequence[Any],
         sizes: Mapping[str, int],
         reuse_buffers: bool = False,
+        strided: bool = False,
     ) -> Any:
         for value, argument in zip(signature.inputs, arguments, strict=True):
             if value.name == "config":
@@ -135,7 +150,9 @@ class Trial:
                 sizes = bind_sizes(value, argument.shape, sizes)  # a misfit here is the check's
         subject = self._subject(owner, signature)
         request = _request(owner, signature, arguments)
-        answer = self._adapter.ask(subject, "call", **request, reuse_buffers=reuse_buffers)
+        answer = self._adapter.ask(
+            subject, "call", **request, reuse_buffers=reuse_buffers, strided=strided
+        )
         self.calls += 1
         self.changed_inputs += [
             f"{subject} changed its input {signature.inputs[position].name}"
@@ -156,13 +173,17 @@ class Trial:
         signature: Signature,
         arguments: Sequence[Any],
         cotangents: Sequence[Array | None],
+        meanwhile: Sequence[Any] = (),
     ) -> Any:
-        return self._adapter.ask(
+        found = self._adapter.ask(
             f"the backward pass of {self._subject(owner, signature)}",
             "gradients",
             **_request(owner, signature, arguments),
             cotangents=map_leaves(_narrow, cotangents),
+            meanwhile=map_leaves(_narrow, meanwhile),
         )
+        self.calls += 1
+        return found
 
     def _subject(self, owner: Handle | None, signature: Signature) -> str:
         return f"{self.clause.spec}.model's {signature.name}" if owner else signature.name
@@ -217,6 +238,12 @@ class Model:
         """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
         self._signature("trainable")
         return self.trial._gradients(self.handle, self._signature(method), arguments, cotangents)
+
+    def update(self, weights: Weights) -> None:
+        """Overwrite the tensors of `trainable()` in place."""
+        self._signature("trainable")
+        narrowed = map_leaves(_narrow, dict(weights))
+        self.trial._adapter.ask(self.operation.name, "update", owner=self.handle, weights=narrowed)
 
     def footprint(self, state: Handle) -> int:
         """Bytes held by the model and a state together."""

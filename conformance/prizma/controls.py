@@ -32,3 +32,12 @@ def require_spread(trial: Trial, what: str, found: Array, like: Array) -> None:
     stray = np.abs(below - (np.arange(len(found)) + 0.5) / len(found)).max()
     got, wanted = (np.percentile(each, [25, 50, 75]).round(3) for each in (found, like))
     trial.require(stray < _STRAY, f"{what} is wrongly spread: quartiles {got}, not {wanted}")
+
+
+def require_unrelated(trial: Trial, what: str, first: Array, second: Array) -> None:
+    """Over most of DRAWS rows, a correlation of a half is more than ten standard errors from 0."""
+    correlation = np.corrcoef(first, second)[0, 1]
+    trial.require(
+        abs(correlation) < 0.5,
+        f"{what} is not drawn for each token: neighbours have a correlation of {correlation:.2f}",
+    )

@@ -1,7 +1,7 @@
 """Configs, and weights under which every path through the model matters."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from conformance.common.drawing import generators, lengths, normal, other_tokens, seeds
 from conformance.harness.check import Case
 from conformance.harness.trial import Model, Trial
+from conformance.prizma.option_pairs import SETTINGS
 from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
 from spec.prizma.weights import feature_buffers, weight_layout
 from spec.tensor import Array, Weights
@@ -18,6 +19,7 @@ Options = dict[str, Any]
 
 # Each option's values, simplest first. One that switches others off is dealt less often.
 _OPTIONS: dict[str, tuple[Any, ...]] = {
+    "vocab": (5, 19),
     "n_layers": (1, 2, 2, 2, 3),
     "short_conv": (0, 4, 4, 1, 2, 5),
     "window": (1, 2, 3, 5, 16, 40),
@@ -92,7 +94,7 @@ def draw_weights(
     for array in named("W_o.weight", "wo.weight"):
         array *= config.d_model**-0.5
     for array in named("W_alpha.bias"):
-        array += 6 if regime == "long memory" else 1
+        array += {"long memory": 6, "short memory": -6}.get(regime, 1)
     for array in named("W_beta.bias", "W_e.bias", "beta_logit"):
         array += {"long memory": -3, "open gates": 4}.get(regime, 0)
     for array in named("W_qkv.weight"):
@@ -113,17 +115,25 @@ def model_cases(
     /,
     length: st.SearchStrategy[int] = lengths(65),  # noqa: B008 (strategies are immutable)
     batches: tuple[int, ...] = (1, 2, 3),
+    among: Sequence[Options] = (),
+    regimes: tuple[str, ...] = _REGIMES,
     **fixed: Any,
 ) -> Case:
-    """`options` lists what differs from the defaults. A tuple in `fixed` gives values to draw."""
+    """`options` lists what differs from the defaults. A tuple in `fixed` gives values to draw.
+
+    With `among`, one of those sets of options replaces the drawn ones.
+    """
     shape = (draw(st.sampled_from(batches)), draw(length))
     options = dict(zip(("d_model", "n_heads"), draw(st.sampled_from(_WIDTHS)), strict=True))
     for name, values in (_OPTIONS | fixed).items():
         options[name] = draw(st.sampled_from(values)) if isinstance(values, tuple) else values
-    options |= {"vocab": draw(st.sampled_from((5, 19)))}
+    if among:
+        for name, value in draw(st.sampled_from(among)).items():
+            # Zero comes up only in shrinking, which can so drop the options that do not matter.
+            options[name] = value if draw(st.integers(0, 2**30)) else SETTINGS[name][0]
     # The table has just enough rows. Without one, max_len limits nothing.
     options |= {"max_len": shape[1] if options["learned_pos"] else 16}
-    config, regime, rng = parse(options), draw(st.sampled_from(_REGIMES)), draw(generators)
+    config, regime, rng = parse(options), draw(st.sampled_from(regimes)), draw(generators)
     tokens = rng.integers(0, config.vocab, shape)
     return {
         "options": config.model_dump(exclude_defaults=True),

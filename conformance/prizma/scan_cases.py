@@ -22,7 +22,7 @@ EQUATIONS: dict[Operation, Callable[..., Any]] = {
 
 # (B, H) and (K, V). Most differ from one another, which exposes a swapped axis as a wrong shape.
 # The equal ones expose it where no shape can, and are the only sizes that some kernels take.
-_ROWS = ((1, 1), (1, 2), (2, 1), (2, 3), (3, 2), (2, 2))
+_ROWS = ((1, 1), (1, 2), (2, 1), (2, 3), (3, 2), (2, 2), (3, 11))
 _WIDTHS = ((2, 1), (1, 2), (4, 5), (7, 4), (8, 8), (16, 16), (17, 9), (12, 33), (32, 16))
 _WIDE = ((64, 64), (137, 32), (24, 130))
 _LONGEST_WIDE = 129
@@ -43,6 +43,7 @@ def _decay(rng: np.random.Generator, shape: tuple[int, ...], regime: str) -> Arr
     return {
         "none": np.ones(shape),
         "slow": 1 - 0.01 * inside,  # a memory that lasts, so that faults in old state show
+        "barely": 1 - 5e-4 * inside,
         "inside": 0.5 + 0.5 * inside,
         "fastest": np.full(shape, 0.5),
         "both ends": np.where(inside < 0.1, 0.5, 1.0),
@@ -73,12 +74,16 @@ def scan_cases(
     """`inputs` holds the arguments by name. With `twice`, `others` holds more of those shapes."""
     length = draw(lengths(longest, shortest))
     batch, heads = draw(st.sampled_from(rows))
-    wide = draw(rarely(5)) and length <= _LONGEST_WIDE
+    if batch * heads > 8:
+        length = min(length, _LONGEST_WIDE // 2 + 1)
+    wide = draw(rarely(5)) and length <= _LONGEST_WIDE and batch * heads <= 8
     key_width, value_width = draw(st.sampled_from(_WIDE if wide else _WIDTHS))
     regime: dict[str, Any] = {
         "keys": draw(st.sampled_from(("random", "repeated", "near-parallel", "short"))),
         "beta": draw(st.sampled_from(("open", "inside", "inside", "nearly shut", "both ends"))),
-        "alpha": draw(st.sampled_from(("none", "slow", "slow", "inside", "fastest", "both ends"))),
+        "alpha": draw(
+            st.sampled_from(("none", "slow", "slow", "barely", "inside", "fastest", "both ends"))
+        ),
         # Values near 0.3 keep the surprise gain off its ceiling.
         "values": draw(st.sampled_from((1.0, 0.3, 0.3, 1e-4, 1e5))),
         "queries": draw(st.sampled_from((1.0, 1.0, 1e-3, 30.0))),

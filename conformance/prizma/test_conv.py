@@ -55,7 +55,9 @@ def test_history(trial: Trial, inputs: Inputs) -> None:
 @check("prizma.conv.gradients", conv_cases(), examples=24, needs=[_SHORT])
 def test_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
     arguments = list(inputs.values())
-    require_operation_gradients(trial, CAUSAL_CONV, causal_conv, arguments, PART_GRADIENT, seed)
+    require_operation_gradients(
+        trial, CAUSAL_CONV, causal_conv, arguments, PART_GRADIENT, seed, results_limit=CONV
+    )
     _note_length(trial, inputs)
 
 

@@ -1,5 +1,6 @@
 """The model, fed a few tokens at a time."""
 
+import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common import language_model
@@ -8,7 +9,9 @@ from conformance.common.language_model import AXES
 from conformance.harness.check import Case, check
 from conformance.harness.trial import Trial
 from conformance.prizma.limits import MODEL, STEP
-from conformance.prizma.model_cases import Options, build, model_cases
+from conformance.prizma.model_cases import Options, build, draw_weights, model_cases, parse
+from conformance.prizma.option_pairs import covering
+from spec.prizma.weights import weight_layout
 from spec.tensor import Array, Weights
 
 # The options for which the source's own `step` is right. The others have clauses of their own.
@@ -23,7 +26,7 @@ _ABLATIONS: tuple[Options, ...] = (
     {"use_workspace": False},
     {"use_window": False},
 )
-_MOSTLY_SHORT = rarely(16).flatmap(lambda long: lengths(300, 257) if long else lengths(33, 3))
+_PAIRS = covering(_HONOURED)
 _GROWTH_SLACK_BYTES = 256
 
 
@@ -33,9 +36,17 @@ def require_steps_match(trial: Trial, options: Options, weights: Weights, tokens
     trial.close("against `forward`, a stepped logit", model.steps(tokens)[0], whole, STEP, AXES)
 
 
-test_step = check("prizma.model.step", model_cases(_MOSTLY_SHORT, **_HONOURED), examples=48)(
-    require_steps_match
-)
+@st.composite
+def step_cases(draw: st.DrawFn) -> Case:
+    if draw(rarely(16)):  # steps are dear, so the few long rows are also those with wide windows
+        return draw(model_cases(lengths(300, 257), n_layers=(1, 2), window=(40, 130), **_HONOURED))
+    return draw(
+        model_cases(lengths(33, 3), **_HONOURED)
+        | model_cases(lengths(17, 7), among=_PAIRS, window=(2, 3, 5), **_HONOURED)
+    )
+
+
+test_step = check("prizma.model.step", step_cases(), examples=48)(require_steps_match)
 test_step_ablations = check(
     "prizma.model.step-ablations",
     st.one_of([model_cases(lengths(17, 3), surprise_mode="norm", **each) for each in _ABLATIONS]),
@@ -71,6 +82,13 @@ def test_requests(
 ) -> None:
     model = build(trial, options, weights)
     language_model.require_independent_requests(trial, model, tokens, others, MODEL)
+    if trial.loads_weights:
+        before = model.forward(tokens)
+        twin = build(trial, options, {**weights, "nf.w": -weights["nf.w"]})
+        what = "in a second model whose last gain is negated, minus a logit"
+        trial.close(what, -twin.forward(tokens), before, MODEL, AXES)
+        what = "once a second model exists, a logit of the first"
+        trial.close(what, model.forward(tokens), before, MODEL, AXES)
 
 
 @check("prizma.model.state-reuse", model_cases(lengths(9, 4)), examples=8)
@@ -109,3 +127,17 @@ def test_state_bounded(trial: Trial, options: Options, weights: Weights, tokens:
             growth <= _GROWTH_SLACK_BYTES,
             f"the state of a 128-token prompt holds {growth:,} bytes more than that of 32 tokens",
         )
+
+
+@check("prizma.model.updates", model_cases(lengths(4, 2)), examples=6)
+def test_updates(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, seed: int
+) -> None:
+    config = parse(options)
+    fresh = draw_weights(config, np.random.default_rng(seed))
+    updated = {
+        name: fresh[name] if tensor.role == "parameter" else weights[name]
+        for name, tensor in weight_layout(config).items()
+    }
+    model, twin = build(trial, options, weights), build(trial, options, updated)
+    language_model.require_follows_updates(trial, model, twin, updated, tokens, MODEL)

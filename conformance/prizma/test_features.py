@@ -55,7 +55,9 @@ def test_output(trial: Trial, inputs: dict[str, Any]) -> None:
 @check("prizma.feature-map.gradients", feature_cases(), examples=24)
 def test_gradients(trial: Trial, inputs: dict[str, Any], seed: int) -> None:
     arguments = list(inputs.values())
-    require_operation_gradients(trial, FEATURE_MAP, feature_map, arguments, PART_GRADIENT, seed)
+    require_operation_gradients(
+        trial, FEATURE_MAP, feature_map, arguments, PART_GRADIENT, seed, results_limit=FEATURES
+    )
 
 
 @check("prizma.feature-map.unit-norm", feature_cases(sizes=(1.0,)), examples=16)

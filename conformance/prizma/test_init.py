@@ -1,6 +1,7 @@
 """The weights of an untrained model."""
 
 import itertools
+import math
 
 import numpy as np
 from hypothesis import strategies as st
@@ -46,6 +47,17 @@ def require_moments(trial: Trial, name: str, values: Array, mean: float, std: fl
     )
 
 
+def require_tails(trial: Trial, name: str, values: Array) -> None:
+    """A uniform or a truncated draw can have the right deviation, but not a normal's tails."""
+    for deviations in (1, 2, 3):
+        expected = values.size * math.erfc(deviations / 2**0.5)
+        found = np.sum(np.abs(values) > deviations * INIT_STD)
+        trial.require(
+            abs(found - expected) < _SIGMAS * (expected**0.5 + 2),
+            f"{name} has {found} values past {deviations}σ, and a normal about {expected:.0f}",
+        )
+
+
 @check("prizma.init.layout", init_cases(), examples=8)
 def test_layout(trial: Trial, options: Options, seed: int) -> None:
     weights, layout = initial(trial, options, seed), weight_layout(parse(options))
@@ -71,10 +83,11 @@ def test_values(trial: Trial, options: Options, seed: int) -> None:
             trial.require((array == constant).all(), f"{name} is not all {constant:g}")
         else:
             require_moments(trial, name, array, 0, INIT_STD)
+            require_tails(trial, name, array)
             normals[name] = array.ravel()
     pooled = np.concatenate(list(normals.values()))
     require_moments(trial, "all matrices together", pooled, 0, INIT_STD)
-    trial.require(np.abs(pooled).max() > 3.5 * INIT_STD, "the matrices lack a normal's tails")
+    require_tails(trial, "all matrices together", pooled)
     for (name, array), (other, twin) in itertools.combinations(normals.items(), 2):
         trial.require((array[:16] != twin[:16]).any(), f"{name} and {other} are the same draw")
 

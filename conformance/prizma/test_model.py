@@ -1,20 +1,23 @@
 """The whole model, scoring whole rows."""
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import lengths, normal
+from conformance.common.drawing import lengths, normal, rarely
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES, require_causal, require_independent_rows
 from conformance.common.oracle import Expected
 from conformance.common.purity import require_inputs_unchanged
 from conformance.harness.check import check
+from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Trial
 from conformance.prizma.limits import MODEL, MODEL_GRADIENT
 from conformance.prizma.model_cases import Options, build, model_cases, parse
+from conformance.prizma.option_pairs import covering
 from spec.prizma.equations import logits
 from spec.prizma.weights import parameter_count, weight_layout
 from spec.tensor import Array, Weights, parameters
@@ -26,21 +29,65 @@ def expected_logits(options: Options, weights: Weights, tokens: Array) -> Expect
     return Expected(functools.partial(logits, parse(options)), weights, tokens)
 
 
-@check(
-    "prizma.model.output",
-    model_cases(st.one_of(lengths(33), lengths(33, 5), lengths(1030, 63))),
-    examples=120,
-)
-def test_output(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+def require_logits(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     found = build(trial, options, weights).forward(tokens)
     expected = expected_logits(options, weights, tokens)
     trial.close("a logit", found, expected.results[0], MODEL, AXES, expected.floor())
 
 
+test_output = check(
+    "prizma.model.output",
+    st.one_of(
+        model_cases(lengths(33)),
+        model_cases(lengths(1030, 63)),
+        model_cases(lengths(33, 7), among=covering({}), window=(2, 3, 5), chunk=(64, 3)),
+    ),
+    examples=99,
+)(require_logits)
+
+
+_SIZES = st.one_of(
+    model_cases(lengths(33, 15), vocab=70_000, d_model=4, n_heads=1, n_layers=1),
+    model_cases(lengths(9, 7), n_layers=11, d_model=16, n_heads=2),
+    model_cases(lengths(33, 15), d_model=256, n_heads=(2, 16), n_layers=1, vocab=300),
+    model_cases(
+        lengths(9, 7),
+        regimes=("open gates",),
+        beta_cap=1.5,
+        use_workspace=True,
+        surprise_gate=False,
+    ),
+    # Heads of width 4 turn by 1 and 0.01 a token, so float32 angles are still honest this late.
+    model_cases(
+        st.just(2100),
+        (1,),
+        regimes=("plain",),
+        d_model=4,
+        n_heads=1,
+        n_layers=1,
+        rope=True,
+        route_readout=True,
+        use_window=True,
+        window=5,
+        chunk=64,
+        surprise_gate=False,
+        n_delta=1,
+    ),
+)
+test_sizes = check("prizma.model.sizes", _SIZES, examples=5)(require_logits)
+
+_SHORT_ROWS = model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8))
+# Across such a chunk the decay is 2^−256, and a form that divides by it overflows.
+_STEEP_DECAY = model_cases(
+    st.just(257), (1,), regimes=("short memory",), d_model=4, n_heads=1, n_layers=1, chunk=256,
+    gated=True, use_workspace=True, write_mode="delta", surprise_gate=False, n_delta=1,
+)  # fmt: skip
+
+
 @check(
     "prizma.model.gradients",
-    model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8)),
-    examples=40,
+    rarely(24).flatmap(lambda rare: _STEEP_DECAY if rare else _SHORT_ROWS),
+    examples=36,
 )
 def test_gradients(
     trial: Trial, options: Options, weights: Weights, tokens: Array, seed: int
@@ -48,6 +95,8 @@ def test_gradients(
     config, rng = parse(options), np.random.default_rng(seed)
     cotangents = [normal(rng, (*tokens.shape, config.vocab))]
     found = build(trial, options, weights).gradients("forward", tokens, cotangents=cotangents)
+    (scored,), expected = trial.reread(trial.calls - 1), expected_logits(options, weights, tokens)
+    trial.close("in training, a logit", scored, expected.results[0], MODEL, AXES, expected.floor())
     names = list(parameters(weight_layout(config)))
     if "tok.weight" not in found and "head.weight" in found:  # one tensor, under either name
         found["tok.weight"] = found["head.weight"]
@@ -166,6 +215,11 @@ def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -
     if model.has("trainable"):
         listed = {"tok.weight", "head.weight"} & set(model.call("trainable"))
         trial.require(len(listed) == 1, "trainable() must list the embedding and the head as one")
+        with contextlib.suppress(Declined):  # the rest of the clause needs no backward pass
+            table = model.gradients("forward", tokens, cotangents=[np.ones_like(found)])[
+                listed.pop()
+            ]
+            trial.require(table[0].any(), "the embedding gets no gradient from its use as the head")
 
 
 @check("prizma.model.parameters", model_cases(lengths(1)), examples=16)

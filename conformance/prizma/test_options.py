@@ -9,7 +9,13 @@ from hypothesis import strategies as st
 from conformance.common.drawing import generators
 from conformance.harness.check import Case, check, check_each
 from conformance.harness.trial import Trial
-from conformance.prizma.controls import DRAWS, require_spread, surprise_draws, uniform_draws
+from conformance.prizma.controls import (
+    DRAWS,
+    require_spread,
+    require_unrelated,
+    surprise_draws,
+    uniform_draws,
+)
 from conformance.prizma.limits import MODEL
 from conformance.prizma.model_cases import Options, build, draw_weights, parse
 from spec.prizma.equations import logits
@@ -24,7 +30,7 @@ def one_write(draw: st.DrawFn, /, **options: Any) -> Case:
 
     Before the final norm, the stream at token 1 is then a straight line in the write's strength.
     """
-    options |= _SMALL | {"beta_cap": draw(st.sampled_from((0.99, 0.4))), "use_window": False}
+    options |= _SMALL | {"beta_cap": draw(st.sampled_from((0.99, 0.4)))}
     weights = draw_weights(parse(options), draw(generators))
     query, key, _ = weights["blocks.0.W_qkv.weight"].reshape(3, -1)
     query[:] = key
@@ -37,7 +43,7 @@ def _require_strengths(
     trial: Trial, options: Options, weights: Weights, least: float, what: str, like: Array
 ) -> None:
     """The write's strength is beta_cap · (least + x), where x is spread on [0, 1] as `like` is."""
-    tokens = np.zeros((DRAWS, 2), np.int64)
+    tokens = np.zeros((DRAWS, 3), np.int64)
 
     def second_logits(x: float) -> Array:
         fixed = {"precision_gate": "uniform", "surprise_gate": False}
@@ -50,11 +56,16 @@ def _require_strengths(
     ends *= (second_logits(0.5) @ np.linalg.pinv(ends))[:, None]
     model = build(trial, options, weights)
     for method, found in (("forward", model.forward(tokens)), ("step", model.steps(tokens)[0])):
-        shares = found[:, 1] @ np.linalg.pinv(ends)
-        trial.close(
-            f"against any gate, a logit of `{method}`", found[:, 1], shares @ ends, MODEL, "B vocab"
-        )
-        require_spread(trial, f"in `{method}`, {what}", shares[:, 1] / shares.sum(axis=1), like)
+        shares = found[:, 1:] @ np.linalg.pinv(ends)
+        fitted = shares[:, 0] @ ends
+        trial.close(f"against any gate, a logit of `{method}`", found[:, 1], fitted, MODEL, "B V")
+        along = shares[..., 1] / shares.sum(axis=-1)
+        require_spread(trial, f"in `{method}`, {what}", along[:, 0], like)
+        # The second write closes its own share of the gap that the first one left.
+        first, both = (options["beta_cap"] * (least + along)).T
+        gap = np.abs(1 - first) > 0.05
+        second = (both - first)[gap] / (1 - first[gap])
+        require_unrelated(trial, f"in `{method}`, {what}", first[gap], second)
 
 
 @check("prizma.model.random-gate", one_write(precision_gate="random"), examples=2)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import seeds, spans, splits
 from conformance.common.gradients import require_operation_gradients
-from conformance.common.oracle import Expected, require_oracle
+from conformance.common.oracle import Expected, require_oracle, require_results
 from conformance.common.purity import require_independent_calls, require_inputs_unchanged
 from conformance.harness.check import Case, Cases, check_each
 from conformance.harness.trial import Trial
@@ -67,7 +67,9 @@ def test_constant_surprise(trial: Trial, inputs: Inputs) -> None:
 
 @st.composite
 def gradient_cases(draw: st.DrawFn, operation: Operation, mode: str = "norm") -> Case:
-    case = draw(scan_cases(operation, longest=300, mode=mode))
+    case = draw(scan_cases(operation, longest=300, mode=mode, twice=True))
+    if not case["inputs"]["state"].any():
+        case["inputs"]["v"][:, :, 0] = 0  # no error at all, where a square root has no slope
     loss_on = draw(st.sampled_from((["out", "state"], ["out"], ["state"])))
     return case | {"loss_on": loss_on, "seed": draw(seeds)}
 
@@ -77,10 +79,12 @@ def gradient_cases(draw: st.DrawFn, operation: Operation, mode: str = "norm") ->
     | {"prizma.surprise-scan.constant-gradients": gradient_cases(SURPRISE_SCAN, "constant")},
     examples=24,
 )
-def test_gradients(trial: Trial, inputs: Inputs, loss_on: list[str], seed: int) -> None:
-    operation, arguments = trial.operation, list(inputs.values())
+def test_gradients(
+    trial: Trial, inputs: Inputs, others: Inputs, loss_on: list[str], seed: int
+) -> None:
+    operation, first, second = trial.operation, list(inputs.values()), list(others.values())
     require_operation_gradients(
-        trial, operation, EQUATIONS[operation], arguments, SCAN_GRADIENT, seed, loss_on
+        trial, operation, EQUATIONS[operation], first, SCAN_GRADIENT, seed, loss_on, second, SCAN
     )
 
 
@@ -122,7 +126,7 @@ def test_causal(trial: Trial, inputs: Inputs, others: Inputs, position: int) -> 
 
 
 @check_each(
-    each_scan("rows", longest=129, rows=((1, 2), (2, 1), (2, 3), (5, 1))), examples=8, bfloat16=True
+    each_scan("rows", longest=129, rows=((1, 2), (2, 1), (2, 3), (5, 2))), examples=8, bfloat16=True
 )
 def test_rows(trial: Trial, inputs: Inputs) -> None:
     batch, heads = inputs["q"].shape[:2]
@@ -158,6 +162,15 @@ def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
     joined = np.concatenate(reads, axis=2)
     trial.close("against one call, out", joined, whole, SCAN, READS, floor(trial, inputs))
     trial.close("against one call, state", state, last, SCAN, MEMORY, floor(trial, inputs, 1))
+
+
+@check_each(
+    each_scan("views", longest=65, shortest=2, rows=((1, 2), (2, 3))), examples=4, bfloat16=True
+)
+def test_views(trial: Trial, inputs: Inputs) -> None:
+    operation, arguments = trial.operation, inputs.values()
+    results = trial.call_on_views(operation, *arguments)
+    require_results(trial, operation, results, Expected(EQUATIONS[operation], *arguments), SCAN)
 
 
 @check_each(each_scan("inputs-unchanged", longest=129), examples=20, bfloat16=True)

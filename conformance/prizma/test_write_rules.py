@@ -86,7 +86,10 @@ def test_random_surprise(trial: Trial, key: Array, values: Array) -> None:
     beta, erase, alpha = (np.full(values.shape[:3], x, np.float32) for x in (0.4, 0.3, 0.9))
     keys = np.broadcast_to(key, (*values.shape[:3], len(key)))
     empty = np.zeros((*values.shape[:2], values.shape[3], len(key)), np.float32)
-    out, state = trial.call(SURPRISE_SCAN, keys, keys, values, beta, erase, alpha, empty, "random")
+    arguments = (keys, keys, values, beta, erase, alpha, empty, "random")
+    out, state = trial.call(SURPRISE_SCAN, *arguments)
+    again, _ = trial.call(SURPRISE_SCAN, *arguments)
+    trial.require((again != out).any(), "two calls get the same gains")
 
     # With one key, each read is the whole memory, so two reads give away the gain between them.
     memory = np.concatenate([out, (state @ key)[:, :, None]], axis=2).astype(float)

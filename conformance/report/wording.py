@@ -49,7 +49,9 @@ def margin(found: Margin | None) -> str:
         return ""
     if found.unit == "absolute":
         return f"{found.error:.2g} of {found.allowed:g}"
-    return f"{found.error:.3g} of {found.allowed:g} eps"
+    if found.error >= 1e9:
+        return f"over 1e9 of {found.allowed:,g} eps"
+    return f"{found.error:,.{int(found.error < 10)}f} of {found.allowed:,g} eps"
 
 
 def settings(report: Report) -> str:
@@ -79,9 +81,10 @@ def failure_lines(result: Result) -> list[str]:
     example = result.counterexample
     if example and (difference := example.difference):
         place = "" if difference.where == "[]" else f" at {difference.where}"
+        share = f" (wrong values: {difference.wrong_values} of {difference.total_values})"
         lines.append(
-            f"first difference{place}: expected {difference.expected}, got {difference.actual} "
-            f"({difference.wrong_values} of {difference.total_values} values are wrong)"
+            f"first difference{place}: expected {difference.expected}, got {difference.actual}"
+            + share * bool(place)
         )
     if example and example.inputs:
         width = max(map(len, example.inputs))

@@ -41,7 +41,7 @@ test_memory = check_each(
         "thretnet.recurrent.equation": cases(memory.continuations()),
         "thretnet.frozen.equation": cases(memory.frozen_reads()),
         "thretnet.head-norm.equation": cases(memory.head_norms()),
-        "thretnet.selection.equation": cases(memory.selections((1.0, 0.1, 4.0, 60.0))),
+        "thretnet.selection.equation": cases(memory.selections((1.0, 0.1, 4.0, 100.0))),
     },
     examples=14,
     bfloat16=True,
@@ -63,7 +63,7 @@ test_memory = check_each(
             "selection": op.SELECT_BANKS,
         }.items()
     },
-    examples=7,
+    examples=10,
 )
 def test_gradient(trial: Trial, arguments: Arguments, seed: int) -> None:
     equation, given = PARTS[trial.operation.name].equation, list(arguments.values())

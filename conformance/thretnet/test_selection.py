@@ -4,6 +4,7 @@ import numpy as np
 
 from conformance.common.drawing import normal
 from conformance.harness.check import check
+from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet import limits
 from conformance.thretnet.drawing.arguments import Arguments, cases
@@ -16,16 +17,22 @@ SEVERAL, HIDDEN = "several visible banks", "a bank that is not visible"
 HIDDEN_AND_SHARP = "a bank that is not visible, among very large scores"
 
 
+def _sharp(arguments: Arguments) -> bool:
+    return rms(arguments["query"]) * rms(head_norm(arguments["reads"])) > 10
+
+
 @check(
     "thretnet.selection.shares",
-    cases(selections((1.0, 0.1))),
-    examples=9,
+    cases(selections((1.0, 0.1, 200.0))),
+    examples=12,
     needs=(SEVERAL, HIDDEN),
     bfloat16=True,
 )
 def test_shares(trial: Trial, arguments: Arguments) -> None:
     visible, (_, shares) = arguments["visible"], trial.call(SELECT_BANKS, *arguments.values())
-    trial.require((shares[visible] > 0).all(), "a visible bank's share is not positive")
+    lowest = shares[visible].min()
+    # Among very large scores, a share may round to zero.
+    trial.require(lowest >= 0 if _sharp(arguments) else lowest > 0, f"a share is {lowest:g}")
     total = (shares * visible).sum(-1)
     trial.close("the sum of the visible shares", total, np.ones_like(total), limits.MAP, "B T")
     trial.saw(SEVERAL, (visible.sum(-1) > 1).any())
@@ -48,7 +55,7 @@ def test_invisible(trial: Trial, arguments: Arguments, seed: int) -> None:
     again, _ = trial.call(SELECT_BANKS, *altered.values())
     what = "after a change to reads that are not visible, the mixture"
     trial.close(what, again, selected, limits.MAP, "B T width")
-    trial.saw(HIDDEN_AND_SHARP if arguments["query"].std() > 100 else HIDDEN, not visible.all())
+    trial.saw(HIDDEN_AND_SHARP if _sharp(arguments) else HIDDEN, not visible.all())
 
 
 @check(

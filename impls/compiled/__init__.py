@@ -1,4 +1,4 @@
-"""The same models with fused kernels and torch.compile."""
+"""The same models on fused native kernels."""
 
 from impls.discovery import collect_operations
 

@@ -5,6 +5,7 @@ So a state stays an immutable value, and any number of requests can share one gr
 """
 
 import contextlib
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -56,12 +57,18 @@ def _current_stream(device: torch.device) -> Hashable:
     return torch.cuda.current_stream(device)
 
 
+@functools.cache
+def _side_stream(current: torch.cuda.Stream) -> torch.cuda.Stream:
+    """Capture needs a stream of its own, and cuBLAS keeps a workspace for each one that it meets."""
+    return torch.cuda.Stream(current.device)
+
+
 def _capture(
     run: Callable[[], Results], device: torch.device
 ) -> tuple[Callable[[], None], Results]:
     """Record `run`; return what replays it, and the tensors that each replay fills."""
     graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
-    side = torch.cuda.Stream(device)
+    side = _side_stream(current)
     with torch.cuda.device(device):
         # Libraries set up each stream at its first use, which they cannot do during a capture.
         side.wait_stream(current)
@@ -164,4 +171,4 @@ class Graphed(nn.Module):
 
     def _apply(self, *arguments: Any, **options: Any) -> Any:
         _GRAPHS.pop(self, None)
-        return super()._apply(*arguments, **options)
+        return super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]

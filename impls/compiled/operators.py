@@ -17,7 +17,7 @@ An int64 tensor is accepted only for a parameter that `indices` names.
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -53,37 +53,65 @@ def _register(name: str, function: Function) -> Any:
     return operator
 
 
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
+    ctx.inputs = [Tensor if isinstance(value, Tensor) else value for value in inputs]
+
+
+def _gradients(
+    backward: Function, ctx: Any, d_outputs: Sequence[Tensor]
+) -> tuple[Tensor | None, ...]:
+    saved = iter(ctx.saved_tensors)
+    inputs = [next(saved) if value is Tensor else value for value in ctx.inputs]
+    gradients = iter(backward([each.contiguous() for each in d_outputs], *inputs))
+    return tuple(next(gradients) if _is_float(value) else None for value in inputs)
+
+
 class Operator:
-    """`torch.ops.seqconform.<name>`. A second derivative raises."""
+    """`torch.ops.seqconform.<name>`. A second derivative raises.
+
+    torch's dispatcher costs more than a small kernel does, so outside torch.compile a call goes
+    around it. `dispatched` goes through it in any case, and so has its name in a profile.
+    """
 
     def __init__(
         self, name: str, forward: Function, backward: Function, indices: tuple[str, ...] = ()
     ) -> None:
-        self._parameters = [
-            (each, each in indices) for each in inspect.signature(forward).parameters
-        ]
-        self._forward = forward
-        self._backward = _register(f"{name}_backward", backward)
+        names = inspect.signature(forward).parameters
+        self._parameters = [(each, each in indices) for each in names]
+        self.forward, self.backward = forward, backward
         self.registered = _register(name, forward)
-        self.registered.register_autograd(self._gradients, setup_context=self._save)
+        self.registered_backward = _register(f"{name}_backward", backward)
+        gradients = functools.partial(_gradients, self.registered_backward)
+        self.registered.register_autograd(gradients, setup_context=_save)
 
-    def __call__(self, *arguments: Any) -> list[Tensor]:
-        prepared = [
-            _prepared(name, value, is_index)
-            for (name, is_index), value in zip(self._parameters, arguments, strict=True)
-        ]
-        tensors = [value for value in prepared if isinstance(value, Tensor)]
-        if needs_gradient(*tensors) or torch.compiler.is_compiling():
-            return self.registered(*prepared)
-        return self._forward(*prepared)  # the dispatcher would cost more than a small kernel
+    def __call__(self, *arguments: Any) -> Sequence[Tensor]:
+        if torch.compiler.is_compiling():
+            return self.dispatched(*arguments)
+        prepared = self._prepare(arguments)
+        if needs_gradient(*(value for value in prepared if isinstance(value, Tensor))):
+            return _Direct.apply(self, *prepared)
+        return self.forward(*prepared)
+
+    def dispatched(self, *arguments: Any) -> Sequence[Tensor]:
+        return self.registered(*self._prepare(arguments))
+
+    def _prepare(self, arguments: Sequence[Any]) -> list[Any]:
+        pairs = zip(self._parameters, arguments, strict=True)
+        return [_prepared(name, value, is_index) for (name, is_index), value in pairs]
+
+
+class _Direct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, operator: Operator, *inputs: Any) -> tuple[Tensor, ...]:
+        ctx.operator = operator
+        outputs = operator.forward(*inputs)
+        _save(ctx, inputs, outputs)
+        return tuple(outputs)
 
     @staticmethod
-    def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-        ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
-        ctx.inputs = [Tensor if isinstance(value, Tensor) else value for value in inputs]
-
-    def _gradients(self, ctx: Any, d_outputs: list[Tensor]) -> tuple[Tensor | None, ...]:
-        saved = iter(ctx.saved_tensors)
-        inputs = [next(saved) if value is Tensor else value for value in ctx.inputs]
-        gradients = iter(self._backward([each.contiguous() for each in d_outputs], *inputs))
-        return tuple(next(gradients) if _is_float(value) else None for value in inputs)
+    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        # Under create_graph the registered operator leaves a node that refuses a second derivative.
+        operator = ctx.operator
+        backward = operator.registered_backward if torch.is_grad_enabled() else operator.backward
+        return None, *_gradients(backward, ctx, d_outputs)

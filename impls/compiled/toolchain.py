@@ -26,7 +26,7 @@ class BuildError(RuntimeError):
 
 
 def find_compiler() -> str:
-    """The compiler that CXX names, or g++. TorchInductor makes the same choice on Linux."""
+    """The compiler that CXX names, or g++."""
     name = os.environ.get("CXX") or "g++"
     compiler = shutil.which(name)
     if compiler is None:

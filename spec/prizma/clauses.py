@@ -18,6 +18,7 @@ _FORWARD = Section("prizma", "PrizmaSeqBlock.forward")
 _LM = Section("prizma", "PrizmaSeqLM")
 _GUARD = Section("prizma", "The self-test in __main__")
 
+_VIEWS = "Transposed views, which is what a block passes, give the results of contiguous arrays."
 _ROWS = "Each row of a batch gets the result that it gets alone."
 
 
@@ -44,6 +45,7 @@ def _scan(operation: Operation, section: Section = _STEP, mode: str = "") -> tup
             "Any split into calls that hand the memory on gives the result of one call.",
             operation,
         ),
+        _FORWARD.derived(f"{part}.views", _VIEWS, operation),
         *section.purity(part, operation),
     )
 
@@ -111,6 +113,13 @@ _PARTS = (
         "Token t sees exactly tokens t − window + 1 to t: none older, and none later.",
         WINDOW_ATTENTION,
     ),
+    _WINDOW.reading(
+        "window.large-scores",
+        "Scores of ±100 neither overflow nor get through the mask.",
+        WINDOW_ATTENTION,
+        of=readings.LARGE_SCORES,
+    ),
+    _FORWARD.derived("window.views", _VIEWS, WINDOW_ATTENTION),
     *_WINDOW.purity("window", WINDOW_ATTENTION),
     _CONV.stated(
         "conv.output", "It is a causal depthwise convolution with bias, then SiLU.", CAUSAL_CONV
@@ -140,7 +149,7 @@ _MODEL = (
     _FORWARD.derived("model.rows", _ROWS, MODEL, needs_weights=False),
     _STEP.derived(
         "model.requests",
-        "Requests share nothing, however they are interleaved.",
+        "Requests share nothing, however they are interleaved, and neither do two models.",
         MODEL,
         needs_weights=False,
     ),
@@ -204,13 +213,25 @@ _MODEL = (
     ),
     _CONFIG.stated(
         "model.random-gate",
-        'With precision_gate="random" the write gate is uniform on [0, beta_cap].',
+        'With precision_gate="random" each token draws its write gate uniformly from [0, beta_cap].',
         MODEL,
     ),
     _CONFIG.derived(
         "model.random-surprise",
-        'With surprise_mode="random" the gain lies in [1, 2], spread as 1 + tanh |N(0,1)|.',
+        'With surprise_mode="random" each token draws its gain as 1 + tanh |N(0,1)|.',
         MODEL,
+    ),
+    _LM.derived(
+        "model.sizes",
+        "The equations hold for a large vocabulary, many blocks, wide heads, late positions and a "
+        "beta_cap above 1.",
+        MODEL,
+    ),
+    _LM.reading(
+        "model.updates",
+        "`forward` and `step` follow changes made in place to the tensors of `trainable()`.",
+        MODEL,
+        of="An optimiser updates them so, and weights packed for speed must not go stale.",
     ),
     _LM.stated("model.tied", "The output head is the embedding table.", MODEL),
     _GUARD.stated(

@@ -27,8 +27,20 @@ FEATURE_BUFFERS = Reading(
     choice="They travel with the weights. New ones need only be fixed and rightly distributed.",
     reason="The source takes them from torch's generator at seed 1234, which a port cannot replay.",
 )
+LARGE_SCORES = Reading(
+    point="Window attention on queries and keys far longer than 1",
+    choice="It is still the exact softmax over the window.",
+    reason="The model passes only unit vectors, but the function that the source calls takes any.",
+)
 
-READINGS = (CONSTANT_STEP, MISSPELT_OPTIONS, STATE_REUSE, SEEDED_INIT, FEATURE_BUFFERS)
+READINGS = (
+    LARGE_SCORES,
+    CONSTANT_STEP,
+    MISSPELT_OPTIONS,
+    STATE_REUSE,
+    SEEDED_INIT,
+    FEATURE_BUFFERS,
+)
 
 ERRATA = (
     Erratum(

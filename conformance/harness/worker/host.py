@@ -72,8 +72,14 @@ class Host:
         arguments: list[Any],
         outputs: list[list[str]],  # [name, kind] of each result
         reuse_buffers: bool,
+        strided: bool,
     ) -> dict[str, Any]:
         given = self._given(arguments, reuse_buffers)
+        if strided:
+            given = [
+                self._converter.strided(each) if isinstance(sent, np.ndarray) else each
+                for sent, each in zip(arguments, given)
+            ]
         before = [leaves(argument) for argument in given]
         torch = self._converter.torch
         with torch.no_grad() if torch else contextlib.nullcontext():
@@ -109,6 +115,7 @@ class Host:
         arguments: list[Any],
         outputs: list[list[str]],
         cotangents: list[Any],  # per result, like it or None
+        meanwhile: list[Any] | None,  # arguments of another call, made before the backward pass
     ) -> Any:
         """Gradients of Σ result · cotangent: in the arguments, or in a model's `trainable()`."""
         torch = self._converter.torch
@@ -125,7 +132,11 @@ class Host:
                     variable.requires_grad_()
         try:
             with torch.enable_grad():
-                self._backpropagate(self._invoke(owner, name, given, outputs), cotangents)
+                results = self._invoke(owner, name, given, outputs)
+                if meanwhile:
+                    others = map_leaves(_differentiable, self._given(meanwhile, False))
+                    self._invoke(owner, name, others, outputs)
+                self._backpropagate(results, cotangents)
         except RuntimeError as error:
             for phrase in _FORWARD_ONLY:
                 if phrase in str(error):
@@ -138,7 +149,19 @@ class Host:
             found = torch.zeros_like(variable) if variable.grad is None else variable.grad
             return self._converter.from_adapter("a gradient", "float", found)
 
+        self._results.append((outputs, results))
         return map_leaves(gradient, variables)
+
+    def update(self, owner: Handle, weights: dict[str, Any]) -> None:
+        """Write new values into a model's `trainable()` tensors, as an optimiser does."""
+        torch = self._converter.torch
+        with torch.no_grad() if torch else contextlib.nullcontext():
+            for name, tensor in self._objects[owner.number].trainable().items():
+                if name not in weights or tuple(tensor.shape) != weights[name].shape:
+                    raise Malformed(
+                        f"trainable() lists {name}, unlike any tensor of the checkpoint"
+                    )
+                self._converter.refill(tensor, weights[name])
 
     def _backpropagate(self, results: list[Any], cotangents: list[Any]) -> None:
         terms = []
@@ -193,6 +216,10 @@ class Host:
                 return Handle(number)
         self._objects.append(value)
         return Handle(len(self._objects) - 1)
+
+
+def _differentiable(leaf: Any) -> Any:
+    return leaf.requires_grad_() if is_tensor(leaf) and leaf.is_floating_point() else leaf
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:

@@ -14,12 +14,12 @@ from spec.thretnet.weights import BUTTERFLY_SHAPE, LIFT_SHAPE, REDUCTION_SHAPE
 _SIZES = st.sampled_from(((1, 1), (2, 3), (1, 17), (3, 11), (5, 13), (2, 1), (1, 257)))
 _FEW = st.sampled_from(((1, 1), (2, 3), (3, 11)))
 _MAGNITUDES = (1.0, 1e-4, 1e3)
-_DELTAS = st.sampled_from((0.15, 0.01, 0.5))
+_DELTAS = st.sampled_from((0.15, 0.01, 0.5, 1e-4, 0.0))  # training starts from the last
 _AT_LIFT_EPSILON = 1e-6
 
-# The first position of a row: past the integers that bfloat16 and float16 hold, and past any table.
-CLOCK_STARTS = (0, 1, 7, 30, 255, 600, 2049, 70_000)
-EARLY_STARTS = CLOCK_STARTS[:4]
+# A row's first position. The late ones pass what bfloat16, float16 and a table of angles hold.
+LATE_STARTS = (255, 600, 2049, 70_000)
+EARLY_STARTS = (0, 1, 7, 30)
 
 
 def positions(rng: np.random.Generator, batch: int, length: int, start: int) -> np.ndarray:
@@ -31,10 +31,10 @@ def positions(rng: np.random.Generator, batch: int, length: int, start: int) -> 
 @st.composite
 def shocks(draw: st.DrawFn, *, few: bool = False) -> Recipe:
     size, magnitude = draw(_FEW if few else _SIZES), draw(st.sampled_from(_MAGNITUDES))
-    spread = draw(st.sampled_from((0.3, 2.0)))  # the wider one makes some factors negative
+    spread = draw(st.sampled_from((0.3, 2.0, 1e-4, 0.0)))  # at 2, some factors are negative
     return lambda rng: {
         "x": normal(rng, (*size, WIDTH), magnitude),
-        "offset": normal(rng, (WIDTH,), magnitude),
+        "offset": normal(rng, (WIDTH,), magnitude * spread),
         "scale": normal(rng, (WIDTH,), spread),
     }
 
@@ -80,7 +80,7 @@ def class_phases(draw: st.DrawFn, *, few: bool = False, blank: bool = False) -> 
     """With `blank`, the last of several tokens has no class scores at all."""
     size, classes = draw(_FEW if few else _SIZES), draw(st.sampled_from((12, 13, 37)))
     magnitude, direction = draw(st.sampled_from(_MAGNITUDES)), draw(st.sampled_from((1, -1)))
-    start = draw(st.sampled_from(EARLY_STARTS if few else CLOCK_STARTS))
+    start = draw(st.sampled_from(EARLY_STARTS if few else EARLY_STARTS + LATE_STARTS))
 
     def recipe(rng: np.random.Generator) -> Arguments:
         x = normal(rng, (*size, WIDTH), magnitude)

@@ -6,9 +6,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import lengths, normal
+from conformance.harness.comparator import rms
 from conformance.thretnet.drawing.arguments import Arguments, Recipe, batches
 from spec.tensor import Array
-from spec.thretnet.equations.memory import GAMMA
+from spec.thretnet.equations.memory import GAMMA, head_norm
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, META_WIDTH, READ_WIDTH, VALUE_WIDTH
 
 # Per regime: the size of a query-key product, the size of a value, and how alike the keys are.
@@ -71,7 +72,7 @@ def continuations(draw: st.DrawFn, length_of: st.SearchStrategy[int] = LENGTHS) 
 
     def recipe(rng: np.random.Generator) -> Arguments:
         arguments = sequence(rng)
-        tokens = written[: len(arguments["q"])]
+        tokens = written[: len(arguments["q"])] * rng.integers(1, 9)
         size = float(arguments["k"].std() * arguments["v"].std())
         state = normal(rng, (len(tokens), HEADS, KEY_WIDTH, VALUE_WIDTH), size)
         state[tokens == 0] = 0
@@ -109,18 +110,20 @@ def head_norms(draw: st.DrawFn) -> Recipe:
 def selections(
     draw: st.DrawFn,
     sharpness: Sequence[float] = (1.0, 0.1, 4.0),
-    magnitudes: Sequence[float] = _READ_SIZES,
 ) -> Recipe:
     """`sharpness` is the size of the meta scores."""
     shape = (draw(batches), draw(lengths(17)), draw(st.sampled_from((3, 2, 1))))
-    magnitude, sharp = draw(st.sampled_from(magnitudes)), draw(st.sampled_from(sharpness))
+    magnitude, sharp = draw(st.sampled_from(_READ_SIZES)), draw(st.sampled_from(sharpness))
 
     def recipe(rng: np.random.Generator) -> Arguments:
         always = rng.integers(shape[2], size=(*shape[:2], 1)) == np.arange(shape[2])
+        reads = _reads(rng, (*shape, HEADS), magnitude)
+        if magnitude == min(_READ_SIZES):
+            reads[:, 1::2, 0] = 0  # a bank that says nothing still has a share
         return {
-            "reads": _reads(rng, (*shape, HEADS), magnitude),
+            "reads": reads,
             "visible": always | (rng.random(shape) < 0.7),
-            "query": normal(rng, (*shape[:2], META_WIDTH), sharp),
+            "query": normal(rng, (*shape[:2], META_WIDTH), sharp / rms(head_norm(reads))),
             "meta_key": normal(rng, (META_WIDTH, READ_WIDTH), READ_WIDTH**-0.5),
         }
 

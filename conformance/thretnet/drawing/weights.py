@@ -17,6 +17,7 @@ class Scales(NamedTuple):
     inner: float  # of the memory's input, and so of keys and values
     score: float  # of a query-key product
     update: float = 1.0  # of what the layer adds to the residual stream
+    hidden: float = 1.0  # of GELU's input
 
 
 # A read has the size inner × score. The head norm turns a read that happens to cancel into one of
@@ -26,10 +27,11 @@ REGIMES = {
     "at epsilon": Scales(2**-8, 2),
     "above epsilon": Scales(2**-5, 1),
     "small scores": Scales(1, 2**-5),
-    "large scores": Scales(2**-12, 2**4),
+    "large scores": Scales(2**-12, 2**4, hidden=32),
     "faint": Scales(2**-8, 2**-7, 2**-7),  # here the layer norms' epsilon matters
+    "at the greatest mass": Scales(2**-8, 2**16),  # for a lone cell, whose frozen banks are full
 }
-_MIXED = tuple(name for name in REGIMES if name != "faint")
+_MIXED = tuple(REGIMES)[:4]
 # The memory is cubic in its input, so 13 layers of updates as large as the stream are chaotic:
 # honest float32 then errs by thousands of epsilons. The embeddings are this many times an update.
 _STREAM = 8
@@ -54,7 +56,7 @@ def _fill(
 
 
 def layer_weights(seed: int, regime: str) -> dict[str, Array]:
-    inner, score, update = REGIMES[regime]
+    inner, score, update, hidden = REGIMES[regime]
     sizes = {
         ".scale": 0.25,
         "memory_norm": 0.25 * inner,
@@ -65,9 +67,9 @@ def layer_weights(seed: int, regime: str) -> dict[str, Array]:
         "read": score / inner**2 / math.sqrt(WIDTH),
         "meta_query": 1 / inner / math.sqrt(WIDTH),
         "meta_key": 1 / math.sqrt(READ_WIDTH),
-        "mlp_up.weight": 1 / math.sqrt(WIDTH),
-        "mlp_up.bias": 0.25,
-        "mlp_down.weight": update / math.sqrt(MLP_WIDTH),
+        "mlp_up.weight": hidden / math.sqrt(WIDTH),
+        "mlp_up.bias": 0.25 * hidden,
+        "mlp_down.weight": update / hidden / math.sqrt(MLP_WIDTH),
         "mlp_down.bias": 0.25 * update,
         "": 0.12,  # the deltas
     }

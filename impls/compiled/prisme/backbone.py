@@ -16,14 +16,14 @@ _HEAD = Kernel("head", "backbone.", "embed_tokens.", "norm.")
 
 class Attention(eager.Attention):
     def attend(self, q: Tensor, cache: Cache) -> Tensor:
-        heads = (
+        queries, keys, values = (
             x.unflatten(-1, (-1, self.config.head_dim)).transpose(1, 2)
             for x in (q, cache.keys, cache.values)
         )
         square = q.shape[1] == cache.length  # is_causal aligns the mask with the first key
         mask = None if square else self.visible(q, cache)
         read = F.scaled_dot_product_attention(
-            *heads, attn_mask=mask, is_causal=square, enable_gqa=True
+            queries, keys, values, attn_mask=mask, is_causal=square, enable_gqa=True
         )
         return read.transpose(1, 2).flatten(2)
 

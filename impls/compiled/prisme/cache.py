@@ -37,7 +37,8 @@ def grown(caches: Sequence[Cache], more: int, like: Tensor) -> tuple[Store, tupl
     store = _claim(caches, length, like) or _copy(caches, length, like)
     store.unclaimed[length] = True
     views = store.rows.narrow(2, 0, length).unbind()
-    return store, tuple(StoredCache(*views[at : at + 2], store) for at in range(0, len(views), 2))
+    pairs = zip(views[::2], views[1::2], strict=True)
+    return store, tuple(StoredCache(keys, values, store) for keys, values in pairs)
 
 
 def _claim(caches: Sequence[Cache], length: int, like: Tensor) -> Store | None:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from impls.compiled.cuda_prisme import GraphedPrismeLM
-from impls.compiled.cuda_prisme import GraphedPrismeLM
 from impls.compiled.prisme.backbone import Backbone
 from impls.compiled.prisme.cache import grown
 from impls.compiled.prisme.kernels import Kernel, costs, fusable

@@ -25,7 +25,7 @@ def _single_write_scan(
 ) -> Scanned:
     erase = None if erase is None else erase[..., None]
     k, v = k.unsqueeze(-2), v.unsqueeze(-2)
-    out, last = SCAN(q, k, v, write[..., None], erase, alpha, state, error_gated)
+    out, last = SCAN.dispatched(q, k, v, write[..., None], erase, alpha, state, error_gated)
     return out.to(v.dtype), last.to(state.dtype)
 
 
@@ -79,7 +79,8 @@ class CompiledKernels(Kernels):
     ) -> Scanned:
         if q.is_cuda:
             return self.on_gpu.product_scan(q, k, v, beta, alpha, state, additive=additive)
-        out, last = SCAN(q, k, v, beta, None if additive else beta, alpha, state, False)
+        erase = None if additive else beta
+        out, last = SCAN.dispatched(q, k, v, beta, erase, alpha, state, False)
         return out.to(v.dtype), last.to(state.dtype)
 
     def feature_map(self, x: Tensor, kind: str, buffers: Mapping[str, Tensor]) -> Tensor:

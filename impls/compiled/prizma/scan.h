@@ -94,6 +94,10 @@ class Memory {
     const bool predicts = in.erase || error_gated || predictions;
     sweep<false, true, true>(nullptr, in.q, in.k);
     for (Index t = 0, step = 0; t < length; ++t) {
+      fetch(in.q + (t + AHEAD) * keys, keys);
+      fetch(in.k + (t + AHEAD) * writes * keys, writes * keys);
+      fetch(in.v + (t + AHEAD) * writes * values, writes * values);
+      if (out) fetch(out + (t + AHEAD) * values, values);
       if (out) scale(read, decay, out + t * values, values);
       if (in.alpha) decay *= in.alpha[t];
       if (!(decay > SMALLEST_DECAY && decay <= 1)) fold_decay();
@@ -112,11 +116,16 @@ class Memory {
 
  private:
   static constexpr double SMALLEST_DECAY = 0x1p-20;  // updates are divided by the decay
+  static constexpr Index AHEAD = 3;  // tokens whose rows are on their way to the cache
   const Index writes, keys, values, padded;
   const bool error_gated;
   const Buffer cells;  // [K, padded V]
   Real *const update, *const read, *const predicted;
   double decay = 1;
+
+  static INLINE void fetch(const Real* row, Index size) {
+    for (Index i = 0; i < size; i += 64 / sizeof(Real)) __builtin_prefetch(row + i);
+  }
 
   void fold_decay() {
     scale(cells, decay, cells, keys * padded);

@@ -183,3 +183,15 @@ def prefill_keeps_no_conv_history() -> Operations:
 def long_extend_forgets_window() -> Operations:
     """A call of more than 64 tokens is taken for a prefill, and clears the cached values."""
     return _starts_from(lambda state, new: _in_blocks(state, values=lambda x: x * (new <= 64)))
+
+
+@entry("prizma.model.updates")
+def step_keeps_packed_weights() -> Operations:
+    """`step` packs the weights at its first call, and never again."""
+
+    def step(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
+        if "packed" not in vars(model):
+            vars(model)["packed"] = copy.deepcopy(model)
+        return PrizmaLM.step(vars(model)["packed"], tokens, state)
+
+    return model_with(step=step)

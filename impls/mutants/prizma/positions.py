@@ -50,7 +50,7 @@ def rotary_table_wraps_at_max_len() -> Operations:
     return model_with(rotation=rotation)
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.sizes")
 def rotary_positions_in_float16() -> Operations:
     """Positions are held in float16, which is exact only up to 2,048."""
     return _rotary_angles(dtype=torch.float16)

@@ -1,7 +1,8 @@
 """Faults in the delta rule itself, and in the conventions around it."""
 
+from typing import Any
+
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
@@ -132,14 +133,15 @@ def decay_indexed_head_first() -> Operations:
     return offer("delta_scan", lambda c: c.run(alpha=c.alpha.transpose(0, 1).reshape_as(c.alpha)))
 
 
-@entry("prizma.delta-scan.output")
+def values_in_storage_order(c: Call) -> Any:
+    stored = c.v.permute(sorted(range(c.v.ndim), key=c.v.stride, reverse=True))
+    return c.run(v=stored.reshape(c.v.shape))
+
+
+@entry("prizma.delta-scan.views")
 def strides_ignored() -> Operations:
     """Values are read in storage order, as by a kernel that assumes contiguous inputs."""
-
-    def in_storage_order(x: Tensor) -> Tensor:
-        return x.permute(sorted(range(x.ndim), key=x.stride, reverse=True)).reshape(x.shape)
-
-    return offer("delta_scan", lambda c: c.run(v=in_storage_order(c.v)))
+    return offer("delta_scan", values_in_storage_order)
 
 
 @entry("prizma.delta-scan.output")

@@ -63,3 +63,9 @@ def other_rules_reuse_state_buffer() -> Operations:
         return out, in_buffer(state)
 
     return _every_rule(reusing)
+
+
+@entry(*_in_each("views"))
+def other_rules_ignore_strides() -> Operations:
+    """Values are read in storage order, as by a kernel that assumes contiguous inputs."""
+    return _every_rule(scan.values_in_storage_order)

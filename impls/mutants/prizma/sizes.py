@@ -78,13 +78,13 @@ def conv_restarts_every_256() -> Operations:
     return offer("causal_conv", convolve)
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.sizes")
 def tokens_stored_in_one_byte() -> Operations:
     """Token ids wrap around at 256."""
     return model_with(embed=lambda model, ids, start: PrizmaLM.embed(model, ids % 256, start))
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.sizes")
 def layers_in_alphabetical_order() -> Operations:
     """Blocks run in the order of their names, so the eleventh comes third."""
 
@@ -107,7 +107,7 @@ def extra_writes_share_a_gate() -> Operations:
     return model_after(change)
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.sizes")
 def gate_cap_at_most_one() -> Operations:
     """A `beta_cap` above 1, which lets a write overshoot, is taken as 1."""
     return model_after(lambda model: reconfigure(model, beta_cap=min(model.config.beta_cap, 1.0)))

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
+from impls.mutants.prizma.scan import values_in_storage_order
 from impls.mutants.prizma.tools import Call, offer, rounded
 
 
@@ -74,7 +75,7 @@ def window_scale_of_padded_width() -> Operations:
     return offer("window_attention", attend)
 
 
-@entry("prizma.window.output")
+@entry("prizma.window.large-scores")
 def window_mask_is_finite() -> Operations:
     """The mask subtracts 50, which a large score overcomes."""
     return _attention(
@@ -82,7 +83,7 @@ def window_mask_is_finite() -> Operations:
     )
 
 
-@entry("prizma.window.output")
+@entry("prizma.window.large-scores")
 def window_softmax_overflows() -> Operations:
     """The softmax does not subtract the largest score."""
     return _attention(lambda *given: F.normalize(_masked(*given).exp(), p=1, dim=-1, eps=0))
@@ -106,3 +107,9 @@ def window_normaliser_gets_no_gradient() -> Operations:
     return _attention(
         lambda *given: (_masked(*given) - _masked(*given).logsumexp(-1, True).detach()).exp()
     )
+
+
+@entry("prizma.window.views")
+def window_ignores_strides() -> Operations:
+    """Values are read in storage order, as by a kernel that assumes contiguous inputs."""
+    return offer("window_attention", values_in_storage_order)

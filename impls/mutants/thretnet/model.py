@@ -176,7 +176,7 @@ def products_in_tf32() -> Operations:
     )
 
 
-@entry("thretnet.model.float32")
+@entry("thretnet.model.parallel")
 def one_matrix_in_half_precision() -> Operations:
     """One layer's MLP keeps its second matrix in float16."""
     return model_after(lambda model: (w := model.layers[6].mlp_down.weight.data).copy_(rounded(w)))
@@ -215,7 +215,7 @@ def padding_written_to_banks() -> Operations:
     )
 
 
-@entry("thretnet.model.batch")
+@entry("thretnet.model.parallel")
 def visibility_of_any_row() -> Operations:
     """A bank is visible in every row if any row has written it."""
 

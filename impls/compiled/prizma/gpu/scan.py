@@ -33,7 +33,7 @@ def fused_scan(
     _check_device(q)
     inputs = [tensor.to(dtype).contiguous() for tensor in given]
     if needs_gradient(*inputs):
-        out, last = _Scan.apply(error_gated, *inputs)
+        out, last = _Scan.apply(error_gated, *inputs)  # type: ignore[no-untyped-call]
     else:
         out, last = _forward(inputs, error_gated, None, q.shape[2])
     return out.to(v.dtype), last.to(state.dtype)
