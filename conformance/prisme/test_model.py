@@ -122,7 +122,7 @@ def _require_model_gradients(
 ) -> dict[str, Array]:
     """A position at a near-tie is left out of the loss, since either choice's gradient is right."""
     greedy, model = oracle.greedy, trial.model(oracle.config, oracle.weights)
-    clear = ~oracle.rivals(greedy).any(axis=(2, 3))
+    clear = np.asarray(~oracle.rivals(greedy).any(axis=(2, 3)))
     cotangents = [normal(rng, greedy.logits.shape) * clear[..., None]]
     found = model.gradients("forward", oracle.tokens, cotangents=cotangents)
 

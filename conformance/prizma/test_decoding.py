@@ -26,6 +26,12 @@ _ABLATIONS: tuple[Options, ...] = (
     {"use_workspace": False},
     {"use_window": False},
 )
+_CONSTANT_SURPRISE: Options = {
+    **_HONOURED,
+    "surprise_mode": "constant",
+    "surprise_gate": True,
+    "n_delta": 1,
+}
 _PAIRS = covering(_HONOURED)
 _GROWTH_SLACK_BYTES = 256
 
@@ -54,9 +60,7 @@ test_step_ablations = check(
 )(require_steps_match)
 test_step_constant_surprise = check(
     "prizma.model.step-constant-surprise",
-    model_cases(
-        lengths(17, 3), **_HONOURED | {"surprise_mode": "constant"}, surprise_gate=True, n_delta=1
-    ),
+    model_cases(lengths(17, 3), **_CONSTANT_SURPRISE),
     examples=8,
 )(require_steps_match)
 

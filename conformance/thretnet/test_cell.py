@@ -13,14 +13,14 @@ from conformance.harness.trial import Trial
 from conformance.thretnet import limits
 from conformance.thretnet.drawing.arguments import Arguments
 from conformance.thretnet.drawing.cells import (
+    EXTREME,
     FORMS,
     MANY,
     ONE_FORM_EACH,
     cell_arguments,
     cell_cases,
 )
-from conformance.thretnet.drawing.maps import CLOCK_STARTS
-from conformance.thretnet.drawing.weights import REGIMES, silenced, zeroed
+from conformance.thretnet.drawing.weights import silenced, zeroed
 from conformance.thretnet.judging import clock_floor, holding_detached, require_moved
 from conformance.thretnet.oracles import cell_equation
 from spec.tensor import Array, Weights
@@ -47,9 +47,7 @@ def _require_equations(trial: Trial, arguments: Arguments) -> None:
 
 @check_each(
     {
-        f"thretnet.cell.{form}": cell_cases(
-            [(branch, form) for branch in BANKS], tuple(REGIMES), MANY, CLOCK_STARTS
-        )
+        f"thretnet.cell.{form}": cell_cases([(branch, form) for branch in BANKS], EXTREME, MANY)
         for form in FORMS
     },
     examples=14,

@@ -47,7 +47,7 @@ def test_third_eor(trial: Trial, arguments: Arguments, seed: int) -> None:
     rng = np.random.default_rng(seed)
     row = tokens[rng.integers(len(tokens))]
     while (row == config["eor"]).sum() < 3:
-        row[rng.choice([-1, rng.integers(len(row))])] = config["eor"]
+        row[rng.choice([-1, int(rng.integers(len(row)))])] = config["eor"]
     trial.refuses("a third EOR", lambda: trial.call(REGIONS, config, tokens), "EOR")
 
 

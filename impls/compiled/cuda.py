@@ -59,7 +59,7 @@ def _current_stream(device: torch.device) -> Hashable:
 
 @functools.cache
 def _side_stream(current: torch.cuda.Stream) -> torch.cuda.Stream:
-    """Capture needs a stream of its own, and cuBLAS keeps a workspace for each one that it meets."""
+    """Capture needs a stream of its own, and cuBLAS keeps a workspace for each one."""
     return torch.cuda.Stream(current.device)
 
 

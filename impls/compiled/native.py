@@ -63,7 +63,7 @@ class Library:
         """
         if _SHAPES_ONLY.get():
             return
-        if forward_ad._current_level >= 0 or torch.jit.is_tracing():  # both would miss the kernel
+        if forward_ad._current_level >= 0 or torch._C._is_tracing():  # both would miss the kernel
             raise NotImplementedError(
                 "native kernels support neither forward-mode derivatives nor torch.jit.trace; "
                 "the reference implementation does"

@@ -90,7 +90,7 @@ class Operator:
             return self.dispatched(*arguments)
         prepared = self._prepare(arguments)
         if needs_gradient(*(value for value in prepared if isinstance(value, Tensor))):
-            return _Direct.apply(self, *prepared)
+            return _Direct.apply(self, *prepared)  # type: ignore[no-untyped-call]
         return self.forward(*prepared)
 
     def dispatched(self, *arguments: Any) -> Sequence[Tensor]:

@@ -213,7 +213,7 @@ _MODEL = (
     ),
     _CONFIG.stated(
         "model.random-gate",
-        'With precision_gate="random" each token draws its write gate uniformly from [0, beta_cap].',
+        'With precision_gate="random" each token draws a gate uniformly from [0, beta_cap].',
         MODEL,
     ),
     _CONFIG.derived(

@@ -94,6 +94,7 @@ class Batch(NamedTuple):
 @st.composite
 def model_cases(
     draw: st.DrawFn,
+    /,
     *batches: Batch,
     options: Sequence[tuple[str, str]] = OPTIONS,
     **extras: st.SearchStrategy[Any],

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,10 +52,15 @@ def only_twelve_classes() -> Operations:
     return _coefficients(lambda a: F.normalize(a * (torch.arange(a.shape[-1]) < 12), dim=-1))
 
 
+def turning_forwards(*arguments: Any) -> tuple[Tensor, Tensor]:
+    forwards: tuple[Any, ...] = (*arguments[:-1], 1)
+    return RIGHT.class_phase(*forwards)
+
+
 @entry("thretnet.class-phase.rotation")
 def direction_ignored() -> Operations:
     """Both phases turn the same way."""
-    return offer("class_phase", lambda *arguments: RIGHT.class_phase(*arguments[:-1], 1))
+    return offer("class_phase", turning_forwards)
 
 
 @entry("thretnet.class-phase.equation")

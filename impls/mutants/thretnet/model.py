@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
+from impls.mutants.thretnet.attention import turning_forwards
 from impls.mutants.thretnet.tools import (
     RIGHT,
     kernels_with,
@@ -113,7 +114,7 @@ def class_phase_in_every_layer() -> Operations:
 @entry("thretnet.model.phase-directions")
 def phases_turn_alike() -> Operations:
     """Finalization's class vectors turn the way reasoning's do."""
-    return kernels_with("model", class_phase=lambda self, *given: RIGHT.class_phase(*given[:-1], 1))
+    return kernels_with("model", class_phase=lambda self, *given: turning_forwards(*given))
 
 
 @entry("thretnet.model.phase-weights")

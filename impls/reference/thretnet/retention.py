@@ -34,7 +34,7 @@ class Bank(NamedTuple):
     """A memory bank. A model's state stacks those of its layers along a first axis."""
 
     state: Tensor  # [B,8,32,48]: the decayed sum of k vᵀ, over the root of the count
-    count: Tensor  # [B,8]: the decayed count of the tokens written
+    count: Tensor  # type: ignore[assignment]  # [B,8]: the decayed count of the tokens written
 
     @classmethod
     def empty(cls, *leading: int, like: Tensor) -> Self:

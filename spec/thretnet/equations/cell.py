@@ -15,7 +15,7 @@ from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
 
 class Bank(NamedTuple):
     state: Array  # [B,8,32,48]
-    count: Array  # [B,8]
+    count: Array  # type: ignore[assignment]  # [B,8]
 
 
 def empty_bank(batch: int) -> Bank:
