@@ -1,0 +1,88 @@
+"""What a grading prints and saves, and replaying a saved failure."""
+
+import json
+import shlex
+
+import jsonschema
+import pytest
+
+from spec.architecture import all_clauses
+from tests.user import OUTPUT, ROOT, STATE, only, scan_adapter
+
+LATE_FAULT = scan_adapter("out[:, :, 5:] *= 1.01")
+
+
+def test_a_right_scan_conforms_in_part_and_every_clause_is_listed(user):
+    ran = user.grade(scan_adapter(), "--spec=prizma", "--profile=quick")
+    assert ran.status == 0
+    assert "conforms in part" in ran.printed
+    assert list(ran.results) == [each for each in all_clauses() if each.startswith("prizma.")]
+    assert ran.statuses(OUTPUT, "prizma.delta-scan.gradients") == ["pass", "not_offered"]
+    jsonschema.validate(ran.report, json.loads((ROOT / "spec/schemas/report.json").read_bytes()))
+    names = {"report.json", "report.md", "report.html", "junit.xml", "badge.svg"}
+    assert {path.name for path in ran.out.iterdir()} == names
+
+
+def test_a_failure_is_explained_and_its_commands_reproduce_it(user):
+    ran = user.grade(LATE_FAULT, "--seed=3", *only(OUTPUT, STATE))
+    assert (ran.status, ran.statuses(OUTPUT, STATE)) == (1, ["fail", "pass"])
+    result = ran.results[OUTPUT]
+    difference = result["counterexample"]["difference"]
+    assert "T=5" in difference["where"]
+    assert len(difference["error_by_position"]) < 10  # shrunk
+    for text in (OUTPUT, *(difference[key] for key in ("where", "expected", "actual"))):
+        assert text in ran.printed
+    assert len(result["reproduce"]) == 2
+    for command in result["reproduce"]:
+        assert command in ran.printed
+        again = user.run(*shlex.split(command)[1:])
+        assert again.status == 1
+        assert f"FAIL {OUTPUT}" in again.printed
+
+    user.write("mended.py", scan_adapter("open('pid', 'w').write(str(os.getpid()))"))
+    process = user.start("replay", ran.out / result["counterexample"]["file"], "mended.py")
+    assert user.finish(process).status == 0
+    assert (user.folder / "pid").read_text() == str(process.pid)  # so a debugger reaches it
+
+
+@pytest.mark.parametrize("content", [None, b"", b"\x80\x04not a case"])
+def test_replay_refuses_what_is_not_a_case(user, content):
+    if content is not None:
+        user.write("case.safetensors", content)
+    ran = user.call("replay", "case.safetensors", "reference")
+    assert ran.status == 2
+    assert "cannot read the case" in ran.printed
+
+
+def test_the_document_level_leaves_out_the_readings(user):
+    readings = [c.id for c in all_clauses().values() if c.basis == "reading"]
+    reading = next(each for each in readings if each.startswith("prizma.delta-scan."))
+    ran = user.grade(scan_adapter(), "--level=document", "--profile=quick", *only(STATE, reading))
+    assert ran.statuses(STATE, reading) == ["pass", "not_offered"]
+
+
+def test_the_report_leads_with_the_smallest_failing_part(user):
+    source = """
+from impls.mutants import prizma_keys_in_float16 as scan, prizma_rotary_positions_in_float16 as model
+FRAMEWORK, OPERATIONS = "torch", {**model.OPERATIONS, **scan.OPERATIONS}
+"""
+    ran = user.grade(source, *only("prizma.model.sizes", OUTPUT))
+    assert ran.printed.index(f"FAIL {OUTPUT}") < ran.printed.index("FAIL prizma.model.sizes")
+    assert "prizma.delta_scan is the smallest part that fails" in ran.printed
+
+
+def test_bfloat16_passes_its_own_rounding_and_fails_a_fault(user):
+    source = """
+import torch
+from impls.reference import OPERATIONS as RIGHT
+
+def scan(q, k, v, beta, alpha, state):
+    assert q.dtype == torch.bfloat16
+    out, _ = RIGHT["prizma.delta_scan"](q, k, v, beta, alpha, state)
+    return out.bfloat16(), state
+
+FRAMEWORK, OPERATIONS = "torch", {"prizma.delta_scan": scan}
+"""
+    gradients = "prizma.delta-scan.gradients"
+    ran = user.grade(source, "--dtype=bfloat16", *only(OUTPUT, STATE, gradients))
+    assert ran.statuses(OUTPUT, STATE, gradients) == ["pass", "fail", "not_offered"]

@@ -1,0 +1,57 @@
+"""The commands that measure the suite can themselves fail."""
+
+import csv
+import dataclasses
+
+import pytest
+from typer.testing import CliRunner
+
+from evidence import __main__ as commands
+from impls import catalog, mutants, variants
+from impls.reference import OPERATIONS
+from spec.architecture import all_clauses
+from tests.user import OUTPUT
+
+WRONG = catalog.entries(mutants.__name__)["prizma_keys_in_float16"]
+
+
+@pytest.fixture
+def evidence(user, monkeypatch):
+    monkeypatch.setattr(commands, "in_parallel", lambda function, tasks, jobs: map(function, tasks))
+    return lambda *words: CliRunner().invoke(commands.app, words, catch_exceptions=False)
+
+
+def plant(monkeypatch, package, entry):
+    monkeypatch.setitem(catalog.entries(package.__name__), entry.name, entry)
+    monkeypatch.setitem(catalog.entries(f"{package.__name__}.{entry.spec}"), entry.name, entry)
+
+
+def test_every_clause_is_aimed_at_by_a_mutant():
+    aimed = {clause for each in catalog.entries(mutants.__name__).values() for clause in each.breaks}
+    assert aimed == {each.id for each in all_clauses().values() if each.subject == "implementation"}
+
+
+def test_a_caught_mutant_and_a_right_variant_give_a_limits_room(evidence, user):
+    assert evidence("mutants", f"--only={WRONG.name}", "--seeds=2").exit_code == 0
+    with (user.folder / "reports/mutants/matrix.csv").open() as file:
+        assert {row["clause"]: row[WRONG.name] for row in csv.DictReader(file)}[OUTPUT] == "2 of 2"
+    right = ("--only=prizma_reference", "--seeds=1", "--profile=quick", f"--clause={OUTPUT}")
+    assert evidence("variants", *right).exit_code == 0
+    row = evidence("limits").output.splitlines()[2]
+    assert row.startswith("| prizma.scan | 1,200 eps |")
+    assert WRONG.name in row
+
+
+def test_a_survivor_fails_the_run(evidence, monkeypatch):
+    right = {"prizma.causal_conv": OPERATIONS["prizma.causal_conv"]}
+    plant(monkeypatch, mutants, dataclasses.replace(WRONG, name="prizma_no", build=lambda: right))
+    result = evidence("mutants", "--only=prizma_no")
+    assert result.exit_code == 1
+    assert "SURVIVED: prizma_no" in result.output
+
+
+def test_a_false_alarm_fails_the_run(evidence, monkeypatch):
+    plant(monkeypatch, variants, WRONG)
+    result = evidence("variants", f"--only={WRONG.name}", "--seeds=1", f"--clause={OUTPUT}")
+    assert result.exit_code == 1
+    assert "FALSE ALARM" in result.output

@@ -1,0 +1,60 @@
+"""A project's list of the clauses that it knows it fails."""
+
+import pytest
+
+from conformance.harness import known_failures
+from conformance.harness.outcomes import CannotGrade
+from tests.user import OUTPUT, STATE, only, scan_adapter
+
+
+def grade_with(user, *entries):
+    lines = [f'"{entry}" = "Off by a percent."' for entry in entries]
+    user.write("known.toml", "\n".join(["[failures]", *lines]))
+    source = scan_adapter("state = 1.01 * state\nopen('calls', 'a').write('x')")
+    return user.grade(source, "--known-failures=known.toml", *only(OUTPUT, STATE))
+
+
+def test_a_known_failure_passes_the_run_and_is_not_shrunk(user):
+    ran = grade_with(user, STATE, "prizma.conv")  # the second is outside this run
+    assert (ran.status, ran.statuses(OUTPUT, STATE)) == (0, ["pass", "known_failure"])
+    assert ran.results[STATE]["message"].startswith("Off by a percent.")
+    held = ran.results[OUTPUT]["cases"] + ran.results[STATE]["cases"]
+    assert len((user.folder / "calls").read_text()) == held + 1
+    assert "known failures" in (ran.out / "badge.svg").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [("prizma.delta-scan", f"now passes: {OUTPUT}"), ("prizma.scan.state", "matches no clause")],
+)
+def test_a_stale_entry_fails_the_run(user, entry, complaint):
+    ran = grade_with(user, STATE, entry)
+    assert ran.status == 1
+    assert complaint in ran.printed
+    assert ">fails" in (ran.out / "badge.svg").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'[failures]\n"{STATE}" = "Später."\n',
+        f'\ufeffformat_version = 1\r\n[failures]\r\n"{STATE}" = " Später. "',
+        f'[failures]\n{STATE} = "Später."\n',
+    ],
+)
+def test_files_as_editors_save_them(user, text):
+    assert known_failures.load(user.write("known.toml", text)) == {STATE: "Später."}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f'[failures]\n"{STATE}" = " "', STATE),
+        (f'[failure]\n"{STATE}" = "x"', "did you mean failures"),
+        ("format_version = 2\n[failures]", "format_version"),
+        ("[failures", "not valid TOML"),
+    ],
+)
+def test_a_mistaken_file_names_the_cause(user, text, cause):
+    with pytest.raises(CannotGrade, match=cause):
+        known_failures.load(user.write("known.toml", text))

@@ -1,0 +1,80 @@
+"""Verdicts, and each format that shows them."""
+
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from conformance.report import junit, markdown, pages, terminal
+from conformance.report.scoreboard import write_scoreboard
+from conformance.report.store import write_report
+from conformance.report.wording import printable
+from spec.architecture import architectures
+from tests.report.samples import MARKUP, report
+from tests.user import OUTPUT, STATE
+
+PRIZMA = [each.id for each in architectures()["prizma"].clauses if each.subject != "document"]
+HOSTILE = report({OUTPUT: "fail", STATE: "known_failure"}, MARKUP, problems=(MARKUP,))
+
+
+@pytest.mark.parametrize(
+    ("statuses", "changes", "verdict", "status"),
+    [
+        (dict.fromkeys(PRIZMA, "pass"), {}, "conforms", 0),
+        (dict.fromkeys(PRIZMA, "pass"), {"complete": False}, "incomplete", 1),
+        ({OUTPUT: "pass"}, {}, "conforms in part", 0),
+        ({OUTPUT: "pass", STATE: "known_failure"}, {}, "known failures", 0),
+        ({OUTPUT: "pass", STATE: "error"}, {}, "fails", 1),
+        ({}, {}, "nothing graded", 2),
+    ],
+)
+def test_the_badge_gives_the_verdict_and_how_much_was_offered(statuses, changes, verdict, status):
+    graded = report(statuses, **changes)
+    assert (graded.tally().verdict, graded.exit_status) == (verdict, status)
+    shown = " ".join(ElementTree.fromstring(pages.render_badge(graded)).itertext())
+    assert f"{verdict}:" in shown
+    assert f"{len(statuses)} of {len(PRIZMA)} offered" in shown
+
+
+def test_a_failed_reading_leaves_the_documents_verdict_alone():
+    graded = report({OUTPUT: "pass", "prizma.model.updates": "fail"})
+    assert graded.tally(level="document").verdict == "conforms in part"
+    assert graded.tally().verdict == "fails"
+
+
+def test_an_adapters_words_stay_text_in_markdown():
+    page = MarkdownIt("commonmark").enable("table").parse(markdown.render(HOSTILE))
+    inline = [child for token in page for child in token.children or ()]
+    assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
+    assert not [token for token in page if token.type == "html_block"]
+    assert [child.content for child in inline].count(printable(MARKUP)) == 2  # the two Note cells
+    assert [printable(MARKUP) in token.content for token in page if token.type == "fence"] == [1, 1]
+
+
+def test_junit_counts_and_keeps_an_adapters_words():
+    root = ElementTree.fromstring(junit.render(HOSTILE))
+    assert (root.get("failures"), root.get("errors")) == ("1", "1")
+    assert root.find(f".//testcase[@name='{OUTPUT}']/system-err").text == printable(MARKUP)
+    assert root.find(".//script") is None
+
+
+def test_an_adapters_words_stay_text_in_the_terminal(capsys):
+    terminal.show(HOSTILE)
+    printed = capsys.readouterr().out
+    assert "[red] ]]> &amp; \\x1b[2J\\x00 \\u202e" in printed
+    assert not {"\x1b", "\x00", "\u202e"} & set(printed)
+
+
+def test_the_scoreboard_rewrites_only_the_rows_that_were_graded(tmp_path):
+    write_report(report({OUTPUT: "pass"}, MARKUP), tmp_path / "library")
+    write_report(report({OUTPUT: "fail"}), tmp_path / "reference")
+    write_scoreboard(tmp_path)
+    *_, ours, theirs = (tmp_path / "README.md").read_text("utf-8").splitlines()
+    assert ours.startswith("| reference | prizma | fails")
+
+    (tmp_path / "library/report.json").unlink()  # as in a fresh clone
+    write_report(report({OUTPUT: "pass"}), tmp_path / "reference")
+    write_scoreboard(tmp_path)
+    *_, ours, kept = (tmp_path / "README.md").read_text("utf-8").splitlines()
+    assert ours.startswith("| reference | prizma | conforms in part")
+    assert kept == theirs

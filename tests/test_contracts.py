@@ -1,0 +1,58 @@
+"""The clauses, their checks, and the files that are generated from them."""
+
+import json
+from collections import Counter
+
+import jsonschema
+import pytest
+
+from conformance.generate import generated_files
+from conformance.harness import check
+from spec.architecture import all_clauses, all_operations, architectures
+from tests.user import ROOT
+
+each_architecture = pytest.mark.parametrize(
+    "architecture", architectures().values(), ids=list(architectures())
+)
+
+
+def validator(name):
+    schema = json.loads((ROOT / f"spec/schemas/{name}.json").read_bytes())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
+
+
+@each_architecture
+def test_clauses_and_checks_match_one_to_one(architecture):
+    tests = check.tests_of(architecture.name).values()
+    checked = Counter(each.clause for test in tests for each in test.checks)
+    assert checked == Counter(clause.id for clause in architecture.clauses)
+    assert set(checked.values()) == {1}
+
+
+@each_architecture
+def test_clauses_cover_exactly_the_operations(architecture):
+    named = {name for clause in architecture.clauses for name in clause.operations}
+    assert named == {operation.name for operation in architecture.operations}
+    assert {whole for each in architecture.operations for whole in each.part_of} <= named
+
+
+@pytest.mark.parametrize(
+    ("name", "records"), [("clause", all_clauses()), ("operation", all_operations())]
+)
+def test_the_contracts_meet_their_schemas(name, records):
+    schema = validator(name)
+    for record in records.values():
+        schema.validate(record.model_dump(mode="json"))
+    assert not schema.is_valid({})
+
+
+@each_architecture
+def test_a_config_schema_refuses_an_unknown_key(architecture):
+    errors = validator(f"{architecture.name}-config").iter_errors({"colour": "red"})
+    assert "additionalProperties" in {error.validator for error in errors}
+
+
+def test_generated_files_are_current():
+    stale = [n for n, text in generated_files().items() if (ROOT / n).read_text("utf-8") != text]
+    assert not stale, "run `nox -s generate`"

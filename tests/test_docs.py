@@ -1,0 +1,48 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from conformance.harness import known_failures
+from tests.user import OUTPUT, ROOT, STATE, only
+
+PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_readmes_adapter_passes_until_its_read_is_moved(user):
+    (source,) = blocks("README.md", "python")
+    assert user.grade(source, "--profile=quick").status == 0
+    read = "        reads.append(state @ q[:, :, t, :, None])\n"
+    late = source.replace(read, "").replace("    return", f"{read}    return")
+    ran = user.grade(late, "--profile=quick", *only(OUTPUT, STATE))
+    assert ran.statuses(OUTPUT, STATE) == ["fail", "pass"]
+
+
+def test_the_guides_adapter_conforms_in_part(user):
+    kernels, adapter = blocks("docs/adapters.md", "python")[:2]
+    user.write("my_kernels.py", kernels)
+    ran = user.grade(adapter)
+    assert ran.status == 0
+    assert "conforms in part" in ran.printed
+
+
+def test_the_known_failures_example_is_valid(user):
+    entries = known_failures.load(user.write("known.toml", blocks("docs/ci.md", "toml")[0]))
+    assert len(entries) == 2
+    assert not known_failures.stale_entries(entries, [])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
