@@ -46,7 +46,7 @@ def mutants(
     records, problems = [], []
     for record in keeping.kept(in_parallel(hunting.hunt, tasks, jobs), out / "records.jsonl"):
         records.append(record)
-        caught = [each.clause for each in record.results if hunting.catches(each)]
+        caught = [each.clause for each in record.results if hunting.catches(record.name, each)]
         missed = [
             each for each in entries(hunting.PACKAGE)[record.name].breaks if each not in caught
         ]

@@ -37,6 +37,7 @@ def grade(plan: Plan, clauses: Iterable[str]) -> Iterator[Result]:
 
 def _start_job(scratch: str) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # torch's profiler would log each start and stop
     threadpool_limits(limits=1)
     set_hypothesis_home_dir(scratch)
     warnings.simplefilter("ignore")

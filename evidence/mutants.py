@@ -29,9 +29,11 @@ def fails(result: Result) -> bool:
     return result.broke and result.counterexample is not None
 
 
-def catches(result: Result) -> bool:
-    """A mutant that dodges a clause by declining cases is caught if it earns no pass."""
-    return fails(result) or result.declined > 0
+def catches(mutant: str, result: Result) -> bool:
+    """A mutant that dodges a clause by declining cases is caught if it earns no pass there."""
+    return fails(result) or (
+        result.declined > 0 and result.clause in entries(PACKAGE)[mutant].breaks
+    )
 
 
 def hunt(task: Hunt) -> Record:
@@ -39,7 +41,7 @@ def hunt(task: Hunt) -> Record:
     mutant = entries(PACKAGE)[task.mutant]
     plan = Plan(target=f"{PACKAGE}:{task.mutant}", seed=task.seed)
     results = list(grade(plan, mutant.breaks))
-    if task.full or not any(map(catches, results)):
+    if task.full or not any(catches(task.mutant, each) for each in results):
         for result in grade(plan, [each for each in all_clauses() if each not in mutant.breaks]):
             results.append(result)
             if fails(result) and not task.full:
@@ -49,7 +51,8 @@ def hunt(task: Hunt) -> Record:
 
 def is_caught(record: Record) -> bool:
     aimed = [each for each in record.results if each.clause in entries(PACKAGE)[record.name].breaks]
-    return any(map(fails, record.results)) or (bool(aimed) and all(map(catches, aimed)))
+    dodged = bool(aimed) and all(catches(record.name, each) for each in aimed)
+    return dodged or any(map(fails, record.results))
 
 
 def failed_by(records: Sequence[Record]) -> dict[str, list[str]]:
@@ -71,7 +74,7 @@ def matrix(records: Sequence[Record]) -> str:
     cells: dict[tuple[str, str], list[bool]] = defaultdict(list)
     for record in records:
         for result in record.results:
-            cells[result.clause, record.name].append(catches(result))
+            cells[result.clause, record.name].append(catches(record.name, result))
     names = list(dict.fromkeys(record.name for record in records))
     text = io.StringIO()
     writer = csv.writer(text)

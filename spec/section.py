@@ -42,6 +42,14 @@ class Section:
             ),
         )
 
+    def updates(self, model: Operation) -> Clause:
+        return self.reading(
+            "model.updates",
+            "`forward` and `step` follow changes made in place to the tensors of `trainable()`.",
+            model,
+            of="An optimiser updates them so, and weights packed for speed must not go stale.",
+        )
+
     def _clause(
         self,
         basis: Basis,

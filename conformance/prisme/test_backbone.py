@@ -11,7 +11,7 @@ from conformance.common.oracle import require_results
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
 from conformance.prisme import limits
-from conformance.prisme.cases.configs import GROUPED, STATED_HEADS, UNGROUPED
+from conformance.prisme.cases.configs import GROUPED, REAL_SIZES, STATED_HEADS, UNGROUPED
 from conformance.prisme.cases.parts import backbone_cases, with_bad_tokens
 from conformance.prisme.cases.weights import BRANCHES, matching
 from conformance.prisme.parts import BACKBONE, Inputs
@@ -49,6 +49,16 @@ def test_one_feature(trial: Trial, inputs: Inputs) -> None:
     examples=10,
 )
 def test_equations(trial: Trial, inputs: Inputs) -> None:
+    BACKBONE.require_equations(trial, inputs)
+
+
+@check(
+    "prisme.backbone.sizes",
+    st.one_of([backbone_cases(length=lengths(9, 7), **each) for each in REAL_SIZES]),
+    examples=len(REAL_SIZES),
+    simplest=False,
+)
+def test_sizes(trial: Trial, inputs: Inputs) -> None:
     BACKBONE.require_equations(trial, inputs)
 
 

@@ -66,12 +66,18 @@ def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array)
     narrow = PrismeConfig(**config | {"workspace_width": 2})
     narrow_weights = draw_weights(np.random.default_rng(0), narrow)
     wide, slim = trial.model(config, weights), trial.model(narrow.model_dump(), narrow_weights)
-    for model in (wide, slim):
-        model.forward(tokens)  # whatever is set up once is set up now
-    extra = wide.allocated("forward", tokens) - slim.allocated("forward", tokens)
     slots = 4 * tokens.size * SLOTS * config["workspace_width"]
-    message = f"`forward` allocates {extra:,} bytes for the workspace; the slots are {slots:,}"
-    trial.require(extra < slots / 4, message)
+
+    def allocated(model: Model, method: str) -> int:
+        rows = tokens.reshape(-1, 1) if method == "step" else tokens
+        states = [[] if method == "forward" else [model.init_state(len(rows))] for _ in range(2)]
+        model.call(method, rows, *states[0])  # whatever is set up once is set up now
+        return model.allocated(method, rows, *states[1])
+
+    for method in filter(wide.has, ("forward", "extend", "step")):
+        extra = allocated(wide, method) - allocated(slim, method)
+        message = f"`{method}` allocates {extra:,} bytes for the workspace; the slots are {slots:,}"
+        trial.require(extra < slots / 4, message)
 
 
 @check(

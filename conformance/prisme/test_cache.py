@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from conformance.common.drawing import other_tokens, spans
+from conformance.common.drawing import normal, other_tokens, rarely, spans
 from conformance.common.language_model import (
     AXES,
     in_pieces,
+    require_follows_updates,
     require_independent_requests,
     require_reusable_state,
 )
@@ -26,13 +27,15 @@ from spec.tensor import Array, Weights
 
 _EDITING = (NO_EDIT, FULL_BUDGET)
 _SHORT = ((1, 2), (2, 5), (3, 9))
+_STEPPED = model_cases(shapes=(*_SHORT, (1, 67)), budgets=(2, 0, 8, 3))
+_OUTGROWS_A_CACHE = model_cases(shapes=((1, 270),), layers=(1,), budgets=(1,), drifts=(0.0,))
 _FEW_STEPS = model_cases(shapes=((2, 4),), layers=(2,), budgets=(2,))
 
 
 @check(
     "prisme.cache.step",
-    model_cases(shapes=(*_SHORT, (1, 67)), budgets=(2, 0, 8, 3)),
-    examples=4,
+    rarely(5).flatmap(lambda rare: _OUTGROWS_A_CACHE if rare else _STEPPED),
+    examples=5,
     needs=_EDITING,
 )
 def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
@@ -138,4 +141,17 @@ def test_reuse(trial: Trial, config: Config, weights: Weights, tokens: Array, se
     model = trial.model(config, weights)
     reusable = partial(require_reusable_state, trial, model, limit=limits.MODEL)
     despite_near_ties(trial, reusable, config["vocab"], tokens, others)
+    Oracle(config, weights, tokens).record_depths(trial)
+
+
+@check("prisme.model.updates", _FEW_STEPS, examples=2, needs=(FULL_BUDGET,))
+def test_updates(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    earlier = {name: x * (1 + normal(rng, x.shape, 0.2)) for name, x in weights.items()}
+    model, twin = trial.model(config, earlier), trial.model(config, weights)
+
+    def follows(rows: Array) -> None:
+        require_follows_updates(trial, model, twin, weights, rows, limits.MODEL)
+
+    despite_near_ties(trial, follows, config["vocab"], tokens)
     Oracle(config, weights, tokens).record_depths(trial)

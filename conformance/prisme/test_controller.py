@@ -52,6 +52,13 @@ def test_target_free(trial: Trial, inputs: Inputs, seed: int) -> None:
 
 @check("prisme.controller.value", controller_cases(), examples=12, needs=("λ and κ both above 0",))
 def test_value(trial: Trial, inputs: Inputs) -> None:
+    bias = inputs["weights"]["controller.heads.bias"]
+    for more_doubt in (0, 8, -8):  # a clamp on log σ̂ shows only far from 0
+        shifted = {"controller.heads.bias": bias + more_doubt * (np.arange(4) == LOG_SIGMA)}
+        _require_value(trial, inputs | {"weights": inputs["weights"] | shifted})
+
+
+def _require_value(trial: Trial, inputs: Inputs) -> None:
     config = PrismeConfig(**inputs["config"])
     heads, costs, values, _ = CONTROLLER.call(trial, inputs)
     expected = action_values(config, heads.astype(float), costs.astype(float))

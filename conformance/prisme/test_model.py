@@ -3,17 +3,18 @@
 from typing import Any
 
 import numpy as np
+from hypothesis import strategies as st
 
-from conformance.common.drawing import normal
+from conformance.common.drawing import normal, rarely
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES
 from conformance.common.oracle import widened
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
 from conformance.prisme import limits
-from conformance.prisme.cases.configs import GROUPED, UNGROUPED, WORKSPACES
+from conformance.prisme.cases.configs import GROUPED, REAL_SIZES, UNGROUPED, WORKSPACES
 from conformance.prisme.cases.models import RISING, SHAPES, Config, model_cases
-from conformance.prisme.cases.weights import matching
+from conformance.prisme.cases.weights import matching, silenced
 from conformance.prisme.near_ties import (
     EARLY_STOP,
     FULL_BUDGET,
@@ -23,12 +24,13 @@ from conformance.prisme.near_ties import (
     Oracle,
 )
 from spec.prisme.actions import STOP
-from spec.prisme.config import PrismeConfig
+from spec.prisme.config import BUDGET_CAP, PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
 from spec.prisme.equations.workspace import GAIN, bank, controller
 from spec.tensor import Array, Weights
 
 _TEMPTED = "a stopped position with a later Q above 0"
+_LAST_EDIT = "an eighth edit"
 _GRADIENT_GROUPS = (
     *("*embed_tokens*", "backbone.*norm*", "backbone.*self_attn*", "backbone.*mlp*"),
     *("bank.[kv]_proj*", "bank.[nzs]*", "editor.c*", "editor.slot*", "editor.mlp*", "editor.gate*"),
@@ -48,17 +50,32 @@ def test_correction(trial: Trial, config: Config, weights: Weights, tokens: Arra
     _require_forward(trial, config, weights, tokens)
 
 
+_USUAL = model_cases(
+    shapes=((1, 1), *SHAPES, (5, 3), (2, 65), (1, 300)),
+    scales=(1.0, 1e-3, 30.0),
+    budgets=(2, 8, 0, 1, 3, 5, 8, 7, 4),
+)
+_STRAGGLERS = model_cases(shapes=((3, 40),), stopping=0.98, drifts=(RISING,), budgets=(3,))
+
+
 @check(
     "prisme.model.equations",
-    model_cases(
-        shapes=((1, 1), *SHAPES, (5, 3), (2, 65), (1, 300)),
-        scales=(1.0, 1e-3, 30.0),
-        budgets=(2, 8, 0, 1, 3, 5, 8, 7, 4),
-    ),
-    examples=9,
+    rarely(10).flatmap(lambda rare: _STRAGGLERS if rare else _USUAL),
+    examples=10,
     needs=(*MIXED, EARLY_STOP),
 )
 def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    _require_forward(trial, config, weights, tokens)
+
+
+@check(
+    "prisme.model.sizes",
+    st.one_of([model_cases(shapes=((1, 7),), budgets=(2,), **each) for each in REAL_SIZES]),
+    examples=len(REAL_SIZES),
+    needs=(FULL_BUDGET,),
+    simplest=False,
+)
+def test_sizes(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     _require_forward(trial, config, weights, tokens)
 
 
@@ -89,6 +106,22 @@ def test_budget(trial: Trial, config: Config, weights: Weights, tokens: Array) -
     if model.has("forward_traced"):
         edits = model.call("forward_traced", tokens)[1] != STOP
         trial.same("whether a step is an edit", edits, oracle.greedy.actions != STOP, TRACE_AXES)
+
+
+@check(
+    "prisme.model.stop-tie",
+    model_cases(neutral=True, shapes=((2, 3),), layers=(1,), budgets=(1, 2)),
+    examples=1,
+)
+def test_stop_tie(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    """With only the gain's bias left, every Q is exactly that bias."""
+    config, weights = config | {"risk_weight": 0.0}, silenced(weights, "controller.heads.*")
+    bypass = trial.model(config | {"max_budget": 0}, weights).forward(tokens)
+    tied = trial.model(config, weights).forward(tokens)
+    trial.close("against budget 0, with every Q at 0, a logit", tied, bypass, limits.MODEL, AXES)
+    weights["controller.heads.bias"][GAIN] = 1e-30
+    barely = trial.model(config, weights).forward(tokens)
+    trial.require((barely != tied).any(), "with every edit's Q just above 0, no edit is made")
 
 
 def _would_resume(config: PrismeConfig, weights: Weights, tokens: Array) -> bool:
@@ -138,14 +171,15 @@ def _require_model_gradients(
 
 @check(
     "prisme.model.gradient",
-    model_cases(shapes=((2, 3), (1, 6)), budgets=(2, 3, 0), **_SMALL),
-    examples=3,
-    needs=(NO_EDIT, FULL_BUDGET),
+    model_cases(shapes=((2, 3), (1, 6)), budgets=(2, 3, 0, BUDGET_CAP), **_SMALL),
+    examples=4,
+    needs=(NO_EDIT, FULL_BUDGET, _LAST_EDIT),
 )
 def test_gradient(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     groups = [matching(weights, [each]) for each in _GRADIENT_GROUPS]
     oracle, rng = Oracle(config, weights, tokens), np.random.default_rng(seed)
     found = _require_model_gradients(trial, oracle, groups, rng)
+    trial.saw(_LAST_EDIT, (oracle.greedy.depths == BUDGET_CAP).any())
     for name in matching(found, ["controller.*"]):
         trial.require(not found[name].any(), f"the logits give {name} a gradient")
 

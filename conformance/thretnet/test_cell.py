@@ -68,6 +68,8 @@ def test_unwritten_bank(trial: Trial, call: dict[str, Any]) -> None:
     for kept in ((), ("R",), ("P_F",)) if call["branch"] == "F" else ((),):
         banks = {name: arguments["banks"][name] for name in kept}
         _require_equations(trial, arguments | {"banks": banks})
+    silent = {name: np.zeros_like(state) for name, state in arguments["banks"].items()}
+    _require_equations(trial, arguments | {"banks": silent})  # written, so they keep their shares
 
 
 @check(

@@ -51,7 +51,7 @@ def test_cuts(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) ->
 
 @check(
     "thretnet.model.extend",
-    model_cases(Batch(LAYOUTS[:2]), pieces=st.sampled_from(([2, 1, 3, 2], [1, 3, 4], [4, 2, 2]))),
+    model_cases(Batch(LAYOUTS[:3]), pieces=st.sampled_from(([3, 1, 2, 2], [1, 3, 4], [4, 2, 2]))),
     examples=1,
     simplest=False,
 )
@@ -100,6 +100,13 @@ def test_state_reuse(trial: Trial, config: dict[str, Any], seed: int, tokens: Ar
     others = words(np.random.default_rng(seed), config, *tokens.shape)
     model = _model(trial, config, seed)
     language_model.require_reusable_state(trial, model, tokens, others, limits.MODEL)
+
+
+@check("thretnet.model.updates", BRIEF, examples=1, simplest=False)
+def test_updates(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+    model, twin = _model(trial, config, seed + 1), _model(trial, config, seed)
+    weights = model_weights(config, seed)
+    language_model.require_follows_updates(trial, model, twin, weights, tokens, limits.MODEL)
 
 
 @check("thretnet.model.inputs-unchanged", BRIEF, examples=1, simplest=False)

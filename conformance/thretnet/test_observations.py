@@ -61,7 +61,7 @@ def test_parallel(
 
 @check(
     "thretnet.model.recurrent",
-    model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(length=75)),
+    model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(LAYOUTS[:2], 90)),
     examples=3,
     simplest=False,
 )

@@ -227,12 +227,7 @@ _MODEL = (
         "beta_cap above 1.",
         MODEL,
     ),
-    _LM.reading(
-        "model.updates",
-        "`forward` and `step` follow changes made in place to the tensors of `trainable()`.",
-        MODEL,
-        of="An optimiser updates them so, and weights packed for speed must not go stale.",
-    ),
+    _LM.updates(MODEL),
     _LM.stated("model.tied", "The output head is the embedding table.", MODEL),
     _GUARD.stated(
         "model.parameters",

@@ -55,15 +55,17 @@ def test_replay_refuses_what_is_not_a_case(user, content):
 
 
 def test_the_document_level_leaves_out_the_readings(user):
-    readings = [c.id for c in all_clauses().values() if c.basis == "reading"]
-    reading = next(each for each in readings if each.startswith("prizma.delta-scan."))
-    ran = user.grade(scan_adapter(), "--level=document", "--profile=quick", *only(STATE, reading))
-    assert ran.statuses(STATE, reading) == ["pass", "not_offered"]
+    clauses = ("prizma.window.output", "prizma.window.large-scores")
+    mutant = "impls.mutants:prizma_window_mask_is_finite"
+    for level, second in (("reading", "fail"), ("document", "not_offered")):
+        ran = user.run("grade", mutant, f"--level={level}", "--out=out", *only(*clauses))
+        assert ran.statuses(*clauses) == ["pass", second]
 
 
 def test_the_report_leads_with_the_smallest_failing_part(user):
     source = """
-from impls.mutants import prizma_keys_in_float16 as scan, prizma_rotary_positions_in_float16 as model
+from impls.mutants import prizma_keys_in_float16 as scan
+from impls.mutants import prizma_rotary_positions_in_float16 as model
 FRAMEWORK, OPERATIONS = "torch", {**model.OPERATIONS, **scan.OPERATIONS}
 """
     ran = user.grade(source, *only("prizma.model.sizes", OUTPUT))

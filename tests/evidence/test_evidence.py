@@ -27,7 +27,9 @@ def plant(monkeypatch, package, entry):
 
 
 def test_every_clause_is_aimed_at_by_a_mutant():
-    aimed = {clause for each in catalog.entries(mutants.__name__).values() for clause in each.breaks}
+    aimed = {
+        clause for each in catalog.entries(mutants.__name__).values() for clause in each.breaks
+    }
     assert aimed == {each.id for each in all_clauses().values() if each.subject == "implementation"}
 
 

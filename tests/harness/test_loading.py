@@ -58,10 +58,10 @@ def test_a_mistaken_command_names_the_cause(user, arguments, cause):
 
 
 def test_a_module_is_found_in_the_current_folder(user):
-    user.write("kernels/adapters.py", scan_adapter())
-    ran = user.run("grade", "kernels.adapters", *QUICK)
+    user.write("mine/adapters.py", scan_adapter())
+    ran = user.run("grade", "mine.adapters", *QUICK)
     assert ran.status == 0
-    assert (user.folder / "reports/kernels.adapters/report.html").exists()
+    assert (user.folder / "reports/mine.adapters/report.html").exists()
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

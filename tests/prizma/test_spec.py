@@ -77,8 +77,7 @@ def test_an_option_without_effect_is_warned_of():
 def test_every_drawn_tensor_moves_the_logits(options, unused):
     config, rng = parse({"vocab": 7, "d_model": 12, **options}), np.random.default_rng(0)
     weights, tokens = draw_weights(config, rng), rng.integers(0, 7, (2, 12))
-    before = logits(config, weights, tokens)
+    before, redrawn = logits(config, weights, tokens), draw_weights(config, rng)
     for name in parameters(weight_layout(config)):
-        nudged = weights[name] * (1 + 0.1 * rng.standard_normal(weights[name].shape))
-        moved = np.abs(logits(config, weights | {name: nudged}, tokens) - before).max()
+        moved = np.abs(logits(config, weights | {name: redrawn[name]}, tokens) - before).max()
         assert (moved > 1e-3 * before.std()) != name.endswith(unused), name

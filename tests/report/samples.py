@@ -21,7 +21,9 @@ def report(statuses, text="mine", **changes):
         status = statuses.get(clause.id, "not_offered")
         if status == "not_offered":
             return result_of(clause, status)
-        margin = Margin(limit="scan", error=12 if status == "pass" else 4800, allowed=1200, unit="eps")
+        margin = Margin(
+            limit="scan", error=12 if status == "pass" else 4800, allowed=1200, unit="eps"
+        )
         if status == "pass":
             return result_of(clause, status, cases=5, margins=(margin,))
         difference = Difference(
@@ -34,7 +36,9 @@ def report(statuses, text="mine", **changes):
             error_by_position=(0, 0.01, 2, 4),
         )
         example = Counterexample(inputs={"q": "[4] 1 2 3 4"}, difference=difference)
-        return result_of(clause, status, text, output=text, counterexample=example, margins=(margin,))
+        return result_of(
+            clause, status, text, output=text, counterexample=example, margins=(margin,)
+        )
 
     versions = {"python": "3.11", "numpy": "2.0", "library": text}
     return Report(

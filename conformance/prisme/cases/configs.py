@@ -13,8 +13,19 @@ GROUPED = ((6, 4, 2), (4, 6, 2), (4, 6, 3), (16, 8, 2))
 STATED_HEADS = ((64, 1, 1), (64, 2, 1), (64, 2, 2))
 # (workspace_width, workspace_heads, workspace_ff)
 WORKSPACES = ((6, 1, 9), (12, 3, 21), (14, 2, 5), (20, 4, 50), (34, 2, 19), (64, 1, 27))
-WIDE_WORKSPACES = (*WORKSPACES, (10, 5, 23), (192, 3, 300))
+WIDE_WORKSPACES = (*WORKSPACES, (10, 5, 23), (192, 3, 300), (130, 1, 17))
 BUDGETS = (1, 2, 3, 4, 5, 6, 7, 8)
+# As arguments of `configs`: the widths of the smallest preset, and more than ten layers.
+REAL_SIZES: tuple[dict[str, Any], ...] = (
+    {"heads": UNGROUPED[:1], "layers": (11,)},
+    {
+        "heads": ((64, 12, 4),),
+        "mlp_widths": (2048,),
+        "workspaces": ((256, 4, 768),),
+        "layers": (1,),
+        "vocabs": (300,),
+    },
+)
 
 
 @st.composite
@@ -25,6 +36,7 @@ def configs(
     heads: Sequence[tuple[int, int, int]] = (),
     workspaces: Sequence[tuple[int, int, int]] = WORKSPACES,
     vocabs: Sequence[int] = (13, 29, 67, 300),
+    mlp_widths: Sequence[int] = (11, 37, 70),
     layers: Sequence[int] = (1, 2, 3),
     budgets: Sequence[int] = BUDGETS,
 ) -> PrismeConfig:
@@ -38,7 +50,7 @@ def configs(
         n_heads=n_heads,
         n_kv_heads=n_kv_heads,
         head_dim=head_dim,
-        d_ff=draw(st.sampled_from((11, 37, 70))),
+        d_ff=draw(st.sampled_from(mlp_widths)),
         workspace_width=width,
         workspace_heads=workspace_heads,
         workspace_ff=workspace_ff,

@@ -48,11 +48,15 @@ def model_cases(
     drifts: Sequence[float] = (FALLING, RISING, FALLING),
     silence: Sequence[str] = (),
     split: bool = False,
+    stopping: float = 0.2,
     layers: Sequence[int] = (1, 2),
     budgets: Sequence[int] = (2, 8, 5),
     **sizes: Any,
 ) -> Case:
-    """With `split`, the case also has the `pieces` in which to feed its rows."""
+    """The share `stopping` of the positions makes no edit.
+
+    With `split`, the case also has the `pieces` in which to feed its rows.
+    """
     config = draw(configs(neutral=neutral, layers=layers, budgets=budgets, **sizes))
     rng, (batch, length) = draw(generators), draw(st.sampled_from(shapes))
     scale = NEUTRAL_SCALE if neutral else draw(st.sampled_from(scales))
@@ -64,6 +68,6 @@ def model_cases(
             add_drift(config, weights, draw(st.sampled_from(drifts)))
         exact = widened(weights)
         _, _, summary, slots = bank(config, exact, residual_stream(config, exact, tokens))
-        balance(config, weights, summary, slots, np.arange(length), 0, stopping=0.2)
+        balance(config, weights, summary, slots, np.arange(length), 0, stopping=stopping)
     case = {"config": config.model_dump(), "weights": weights, "tokens": tokens}
     return case | {"seed": draw(seeds)} | ({"pieces": draw(splits(length))} if split else {})

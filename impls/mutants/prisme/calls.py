@@ -126,6 +126,12 @@ def keys_cached_by_address() -> Operations:
 
 
 @entry("prisme.controller.independent-calls")
+def decision_buffers_reused() -> Operations:
+    """The controller returns the same buffers for every call of one shape."""
+    return wrap("prisme.controller", _reusing_buffers())
+
+
+@entry("prisme.controller.cost")
 def positions_cached_by_shape() -> Operations:
     """The controller keeps its costs for as long as the number of positions stays the same."""
     return wrap("prisme.controller", _remembering(Tensor.numel, index=4))

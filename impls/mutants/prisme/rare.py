@@ -19,6 +19,7 @@ from impls.mutants.prisme.assembly import (
     with_output,
     wrap,
 )
+from impls.mutants.stale import with_first_weights
 from impls.reference.prisme.backbone import Attention, Backbone
 from impls.reference.prisme.controller import Controller, Decision
 from impls.reference.prisme.editor import Editor
@@ -75,7 +76,7 @@ def repeat_means_stop() -> Operations:
     return untraced(changed(PrismeLM, deliberate=deliberate, next_actions=next_actions))
 
 
-@entry("prisme.model.equations")
+@entry("prisme.model.stop-tie")
 def stop_margin_untraced() -> Operations:
     """An edit needs a Q above 0.001."""
     return untraced(
@@ -83,7 +84,7 @@ def stop_margin_untraced() -> Operations:
     )
 
 
-@entry("prisme.model.equations")
+@entry("prisme.model.stop-tie")
 def tie_at_zero_untraced() -> Operations:
     """A plain argmax takes an edit whose Q is exactly 0."""
     return untraced(changed(Controller, choose=lambda self, values: values.argmax(-1)))
@@ -137,6 +138,26 @@ def _rotary_table(size: int) -> Any:
 def rotary_table_of_512() -> Operations:
     """The table of rotations has 512 positions, and wraps around."""
     return offer(_rotary_table(512))
+
+
+@entry("prisme.backbone.long-rows")
+def rotary_table_of_2048() -> Operations:
+    """The table of rotations has 2,048 positions, and wraps around."""
+    return offer(_rotary_table(2048))
+
+
+@entry("prisme.model.sizes")
+def correction_of_512() -> Operations:
+    """In the model, the correction loses its channels from the 513th on."""
+    return in_model(
+        with_output(Readout, "out_proj", lambda x: x * (torch.arange(x.shape[-1]) < 512))
+    )
+
+
+@entry("prisme.model.updates")
+def step_keeps_packed_weights() -> Operations:
+    """`step` packs the weights at its first call, and never again."""
+    return mutate(PrismeLM, step=with_first_weights(PrismeLM.step))
 
 
 @entry("prisme.cache.split")
@@ -233,7 +254,7 @@ def workspace_of_128() -> Operations:
     return mutate(Editor, magnitude=lambda self, change: Editor.magnitude(self, change[..., :128]))
 
 
-@entry("prisme.backbone.equations")
+@entry("prisme.backbone.sizes")
 def hidden_of_512() -> Operations:
     """The SwiGLU drops its hidden units from the 513th on."""
     return offer(
@@ -253,7 +274,7 @@ def byte_tokens() -> Operations:
     )
 
 
-@entry("prisme.backbone.equations")
+@entry("prisme.backbone.sizes")
 def layers_in_text_order() -> Operations:
     """The layers are sorted by name, so that layer 10 runs before layer 2."""
 

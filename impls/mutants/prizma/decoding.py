@@ -8,6 +8,7 @@ from torch import Tensor
 
 from impls.catalog import Operations, entry
 from impls.mutants.prizma.tools import block_with, model_after, model_with, reconfigure, rounded
+from impls.mutants.stale import with_first_weights
 from impls.reference.prizma import BlockState, PrizmaLM, PrizmaState
 
 Advanced = tuple[Tensor, PrizmaState]
@@ -188,10 +189,4 @@ def long_extend_forgets_window() -> Operations:
 @entry("prizma.model.updates")
 def step_keeps_packed_weights() -> Operations:
     """`step` packs the weights at its first call, and never again."""
-
-    def step(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
-        if "packed" not in vars(model):
-            vars(model)["packed"] = copy.deepcopy(model)
-        return PrizmaLM.step(vars(model)["packed"], tokens, state)
-
-    return model_with(step=step)
+    return model_with(step=with_first_weights(PrizmaLM.step))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
+from impls.mutants.stale import with_first_weights
 from impls.mutants.thretnet.tools import RIGHT, kernels_with, model_with, rounded, rows_with
 from impls.reference.thretnet import Bank, Kernels, ThRetNetLM, ThRetNetState
 from impls.reference.thretnet.rows import Rows
@@ -184,3 +185,9 @@ def last_token_not_consumed() -> Operations:
         return ThRetNetLM.generate(self, tokens, limit)[0], short[1]
 
     return model_with(generate=generate)
+
+
+@entry("thretnet.model.updates")
+def step_keeps_folded_weights() -> Operations:
+    """`step` folds the weights at its first call, and never again."""
+    return model_with(step=with_first_weights(ThRetNetLM.step))

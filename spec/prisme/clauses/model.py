@@ -30,6 +30,11 @@ _MODEL = (
         "A position that has chosen STOP makes no more edits, even if one would later have Q > 0.",
         MODEL,
     ),
+    VALUES.stated(
+        "model.stop-tie",
+        "In `forward` too, a largest Q of exactly 0 means STOP, and one just above 0 an edit.",
+        MODEL,
+    ),
     NOTATION.stated(
         "model.budget",
         "A position that never chooses STOP makes exactly `max_budget` edits, and so at most 8.",
@@ -59,6 +64,13 @@ _MODEL = (
         MODEL,
         of=None,
     ),
+    VALUES.reading(
+        "model.sizes",
+        "The equations hold at the widths of the smallest preset, and with more than ten layers.",
+        MODEL,
+        of=None,
+    ),
+    VALUES.updates(MODEL),
     VALUES.reading(
         "model.trace",
         "Each traced action is the best within rounding, has the equations' Q, and leads to the "

@@ -66,6 +66,7 @@ CLAUSES = (
         of=readings.STATE_REUSE,
         needs_weights=False,
     ),
+    BUTTERFLIES.updates(MODEL),
     RETENTION.derived(
         "model.inputs-unchanged",
         "No call changes the tokens or the weights that it was given.",
