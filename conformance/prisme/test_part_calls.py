@@ -45,7 +45,11 @@ def test_gradient(trial: Trial, inputs: Inputs, seed: int) -> None:
 
 
 @check_each(
-    _clauses("large-scores", {part: _NEUTRAL[part] for part in ("backbone", "editor", "readout")}),
+    _clauses(
+        "large-scores",
+        {part: _NEUTRAL[part] for part in ("editor", "readout")}
+        | {"backbone": backbone_cases(neutral=True, length=lengths(33, 7), layers=(1,))},
+    ),
     examples=3,
 )
 def test_large_scores(trial: Trial, inputs: Inputs) -> None:
