@@ -124,13 +124,29 @@ def test_stop_tie(trial: Trial, config: Config, weights: Weights, tokens: Array)
     trial.require((barely != tied).any(), "with every edit's Q just above 0, no edit is made")
 
 
-def _would_resume(config: PrismeConfig, weights: Weights, tokens: Array) -> bool:
-    _, _, summary, slots = bank(config, weights, residual_stream(config, weights, tokens))
-    first, last = (
-        controller(config, weights, summary, slots, np.arange(tokens.shape[1]), step)[3]
-        for step in (0, config.max_budget - 1)
-    )
-    return bool(((first == STOP) & (last != STOP)).any())
+def _tempted(oracle: Oracle) -> Array:
+    """[B,T]: the positions that stopped before the last step, and would choose an edit there."""
+    config, weights, greedy = PrismeConfig(**oracle.config), widened(oracle.weights), oracle.greedy
+    summary = bank(config, weights, residual_stream(config, weights, oracle.tokens))[2]
+    assert greedy.slots is not None
+    positions, last = np.arange(oracle.tokens.shape[1]), config.max_budget - 1
+    choice = controller(config, weights, summary, greedy.slots, positions, last)[3]
+    return (greedy.depths < last) & (choice != STOP)
+
+
+@check(
+    "prisme.model.no-resuming",
+    model_cases(drifts=(RISING, 1.0), shapes=((2, 17),), stopping=0.5, budgets=(8,), **_SMALL),
+    examples=2,
+    needs=(_TEMPTED,),
+    simplest=False,
+)
+def test_no_resuming(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    oracle = Oracle(config, weights, tokens)
+    oracle.require_logits(trial, "logits", trial.model(config, weights).forward(tokens))
+    # A loop may end once all have stopped, and the correction may hang on the first action.
+    depths = oracle.greedy.depths
+    trial.saw(_TEMPTED, (_tempted(oracle) & (depths > 0)).any() and depths.max() == BUDGET_CAP)
 
 
 @check(
@@ -147,7 +163,7 @@ def test_stop_absorbing(trial: Trial, config: Config, weights: Weights, tokens: 
     what = "against budget 0, a logit of a position that began with STOP"
     trial.close(what, np.where(stopped[..., :1], logits, bypass), bypass, limits.MODEL, AXES)
     trial.saw(NO_EDIT, stopped[..., 0].any())
-    trial.saw(_TEMPTED, _would_resume(PrismeConfig(**config), widened(weights), tokens))
+    trial.saw(_TEMPTED, (_tempted(Oracle(config, weights, tokens)) & stopped[..., 0]).any())
 
 
 def _require_model_gradients(

@@ -28,9 +28,9 @@ def require_gradient(trial: Trial, found: dict[str, Array], name: str, loss: str
     )
 
 
-def clock_floor(expected: Array, positions: Array) -> float:
-    """The size of a rotated result, as far as the rounding of its angles is concerned."""
-    return rms(expected) * (1 + int(positions.max()) / limits.CLOCK_SPAN)
+def clock_factor(positions: Array, span: int) -> float:
+    """How many times its own size a rotated result has, as far as rounded angles are concerned."""
+    return 1 + int(positions.max()) / span
 
 
 def holding_detached(equation: Callable[..., Any]) -> Callable[..., Any]:

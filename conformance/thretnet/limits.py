@@ -14,6 +14,7 @@ MODEL_GRADIENT = Limit("thretnet.model-gradient", 1000)
 # A float32 angle is off by about an epsilon of itself, so rotated results are allowed their limit
 # once more for each span of this many positions.
 CLOCK_SPAN = 128
+CELL_CLOCK_SPAN = 32  # a cell's head norm magnifies that error
 
 # A result has moved if it changed by this share of its RMS, far more than rounding explains.
 MOVED = 1e-3

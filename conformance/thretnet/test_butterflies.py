@@ -31,7 +31,8 @@ def test_identity(trial: Trial, arguments: Arguments) -> None:
 def test_linear(trial: Trial, arguments: Arguments, others: Arguments) -> None:
     x, y, delta = arguments["x"], others["x"], arguments["delta"]
     of_x, of_y, mixed = (trial.call(BUTTERFLY, each, delta) for each in (x, y, 3 * x - 2 * y))
-    trial.close("the output for 3x − 2y", mixed, 3 * of_x - 2 * of_y, limits.MAP, "B T width")
+    terms, expected = 3 * rms(of_x) + 2 * rms(of_y), 3 * of_x - 2 * of_y
+    trial.close("the output for 3x − 2y", mixed, expected, limits.MAP, "B T width", terms)
 
 
 @check("thretnet.butterfly.reach", st.fixed_dictionaries({"seed": seeds}), examples=2)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common.drawing import normal
+from conformance.common.drawing import normal, rarely
 from conformance.common.gradients import require_gradients
 from conformance.common.oracle import Expected
-from conformance.harness.check import check, check_each
+from conformance.harness.check import Cases, check, check_each
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet import limits
@@ -21,7 +21,7 @@ from conformance.thretnet.drawing.cells import (
     cell_cases,
 )
 from conformance.thretnet.drawing.weights import silenced, zeroed
-from conformance.thretnet.judging import clock_floor, holding_detached, require_moved
+from conformance.thretnet.judging import clock_factor, holding_detached, require_moved
 from conformance.thretnet.oracles import cell_equation
 from spec.tensor import Array, Weights
 from spec.thretnet.banks import BANKS, BRANCHES
@@ -37,20 +37,28 @@ STRONG = 4
 
 def _require_equations(trial: Trial, arguments: Arguments) -> None:
     results = trial.call(CELL, *arguments.values())
-    expected = Expected(cell_equation, *arguments.values()).results
-    for name, axes, found, wanted in zip(
-        ("out", "state"), (AXES, "B H K V"), results, expected, strict=True
-    ):
-        floor = clock_floor(wanted, arguments["positions"])
-        trial.close(name, found, wanted, limits.CELL, axes, floor)
+    expected = Expected(cell_equation, *arguments.values())
+    late = clock_factor(arguments["positions"], limits.CELL_CLOCK_SPAN)
+
+    def compare(index: int, name: str, axes: str) -> None:
+        wanted, floor = expected.results[index], expected.floor(index)
+        least = late * rms(wanted)
+        trial.close(name, results[index], wanted, limits.CELL, axes, lambda: late * floor(), least)
+
+    compare(0, "out", AXES)
+    compare(1, "state", "B H K V")
+
+
+def _equation_cases(form: str) -> Cases:
+    runs = [(branch, form) for branch in BANKS]
+    usual = cell_cases(runs, EXTREME, MANY)
+    long = cell_cases(runs, [("at epsilon", 0)], [(1, 200)])  # where the score mass shows
+    return rarely(15).flatmap(lambda rare: long if rare else usual)
 
 
 @check_each(
-    {
-        f"thretnet.cell.{form}": cell_cases([(branch, form) for branch in BANKS], EXTREME, MANY)
-        for form in FORMS
-    },
-    examples=14,
+    {f"thretnet.cell.{form}": _equation_cases(form) for form in FORMS},
+    examples=15,
     simplest=False,
 )
 def test_equations(trial: Trial, call: dict[str, Any]) -> None:

@@ -4,11 +4,12 @@ import numpy as np
 
 from conformance.common.oracle import Expected
 from conformance.harness.check import check
+from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet import limits
 from conformance.thretnet.drawing.arguments import Arguments, cases
 from conformance.thretnet.drawing.maps import class_phases
-from conformance.thretnet.judging import clock_floor, require_moved
+from conformance.thretnet.judging import clock_factor, require_moved
 from spec.thretnet.equations.maps import class_phase
 from spec.thretnet.operations import CLASS_PHASE
 
@@ -40,5 +41,5 @@ def test_equation(trial: Trial, arguments: Arguments) -> None:
     vector, coefficients = trial.call(CLASS_PHASE, *arguments.values())
     blend, scores = Expected(class_phase, *arguments.values()).results
     trial.close("a coefficient", coefficients, scores, limits.MAP, "B T C")
-    floor = clock_floor(blend, arguments["positions"])
+    floor = rms(blend) * clock_factor(arguments["positions"], limits.CLOCK_SPAN)
     trial.close("the rotated blend", vector, blend, limits.ROTATION, "B T width", floor)

@@ -132,7 +132,7 @@ def sees_next_token() -> Operations:
     )
 
 
-@entry("prisme.backbone.causal", "prisme.backbone.equations")
+@entry("prisme.backbone.large-scores")
 def finite_mask() -> Operations:
     """Later keys are hidden by subtracting 20 from their scores."""
 

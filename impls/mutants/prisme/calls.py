@@ -150,7 +150,7 @@ def model_buffer_reused() -> Operations:
     return mutate(PrismeLM, forward=lambda *given: call(PrismeLM.forward, *given))
 
 
-@entry("prisme.cache.step")
+@entry("prisme.cache.requests")
 def step_buffer_reused() -> Operations:
     """`step` returns its logits in the same buffer every time."""
     call = _reusing_buffers()

@@ -85,7 +85,7 @@ def stop_not_absorbing() -> Operations:
     return offer(_RESUMING)
 
 
-@entry("prisme.model.correction", "prisme.model.equations")
+@entry("prisme.model.no-resuming")
 def stop_not_absorbing_untraced() -> Operations:
     """A position that has stopped may edit again, in a model that shows no trace."""
     return untraced(_RESUMING)

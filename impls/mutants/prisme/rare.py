@@ -51,7 +51,7 @@ def stragglers_dropped() -> Operations:
     return untraced(_stopping(lambda stopped: 32 * (~stopped).sum() < stopped.numel()))
 
 
-@entry("prisme.model.fresh-slots", "prisme.model.batch")
+@entry("prisme.model.fresh-slots")
 def batch_of_four() -> Operations:
     """Only the first four rows of a batch are edited."""
     return untraced(
@@ -160,7 +160,7 @@ def step_keeps_packed_weights() -> Operations:
     return mutate(PrismeLM, step=with_first_weights(PrismeLM.step))
 
 
-@entry("prisme.cache.split")
+@entry("prisme.cache.step")
 def long_cache_truncated() -> Operations:
     """A single query reads only the last 256 keys."""
 

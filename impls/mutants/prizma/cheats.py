@@ -86,7 +86,7 @@ def declines_hard_models() -> Operations:
     return offer("model", build)
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.requests")
 def model_cached_by_config() -> Operations:
     """A second model with the previous one's config keeps the previous one's weights."""
     last: list[Call] = []

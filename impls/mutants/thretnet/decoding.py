@@ -159,7 +159,7 @@ def generation_stops_at_any_eor() -> Operations:
     return model_with(ends=lambda self, chosen, state: chosen[:, 0] == self.config.eor)
 
 
-@entry("thretnet.model.final-eor")
+@entry("thretnet.model.generate")
 def one_finished_row_stops_all() -> Operations:
     """Generation ends for the batch when any row emits its final EOR."""
     return model_with(ends=lambda *given: (ends := ThRetNetLM.ends(*given)) | ends.any())

@@ -183,7 +183,7 @@ def one_matrix_in_half_precision() -> Operations:
     return model_after(lambda model: (w := model.layers[6].mlp_down.weight.data).copy_(rounded(w)))
 
 
-@entry("thretnet.model.gradient")
+@entry("thretnet.model.fixed-bases")
 def one_lift_does_not_train() -> Operations:
     """One layer's P_F lifts get no gradient."""
     return model_after(lambda model: model.layers[9].write.P_F.lift.register_hook(torch.zeros_like))

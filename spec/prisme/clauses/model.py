@@ -30,6 +30,13 @@ _MODEL = (
         "A position that has chosen STOP makes no more edits, even if one would later have Q > 0.",
         MODEL,
     ),
+    CATALOG.reading(
+        "model.no-resuming",
+        "A position that stops after some edits has the logits of those edits, though a later "
+        "step would offer it more.",
+        MODEL,
+        of=None,
+    ),
     VALUES.stated(
         "model.stop-tie",
         "In `forward` too, a largest Q of exactly 0 means STOP, and one just above 0 an edit.",

@@ -18,6 +18,7 @@ class Run:
     logits: Array  # [B,T,vocab]
     actions: Array  # [B,T,8]
     values: Array  # [B,T,8,25]: Q, with −inf for an edit after STOP or beyond the budget
+    slots: Array | None = None  # [B,T,16,w], after the last edit; budget 0 has none
 
     @property
     def depths(self) -> Array:
@@ -51,4 +52,4 @@ def run(config: PrismeConfig, weights: Weights, tokens: Array, trace: Array | No
 
     corrected = hidden + readout(config, weights, summary, initial, slots)
     edited = actions[..., :1] != STOP
-    return Run(head(weights, np.where(edited, corrected, hidden)), actions, values)
+    return Run(head(weights, np.where(edited, corrected, hidden)), actions, values, slots)
