@@ -1,5 +1,6 @@
-"""python -m evidence mutants | variants | limits"""
+"""python -m evidence mutants | bfloat16-faults | variants | limits"""
 
+import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
@@ -7,13 +8,15 @@ from typing import Annotated
 import typer
 
 from conformance.files import write_atomically
+from conformance.harness.check import checks_of
 from conformance.report.model import Dtype, Profile
 from evidence import limits as measuring
 from evidence import mutants as hunting
 from evidence import records as keeping
-from evidence.grading import in_parallel
+from evidence.grading import in_parallel, start_job
 from evidence.variants import grade_right, right_plans
 from impls.catalog import entries
+from spec.architecture import architectures
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -67,6 +70,25 @@ def mutants(
 
 
 @app.command()
+def bfloat16_faults(jobs: Jobs = 1, out: Path = Path("reports/mutants")) -> None:
+    """List the mutants that bfloat16 hides. Some faults are finer than its rounding."""
+    graded = {
+        clause
+        for spec in architectures()
+        for clause, each in checks_of(spec).items()
+        if each.bfloat16
+    }
+    tasks = [
+        hunting.Hunt(name, 0, False, "bfloat16")
+        for name, mutant in entries(hunting.PACKAGE).items()
+        if graded.intersection(mutant.breaks) and mutant.FRAMEWORK == "torch"
+    ]
+    records = list(keeping.kept(in_parallel(hunting.hunt, tasks, jobs), out / "bfloat16.jsonl"))
+    hidden = [record.name for record in records if not hunting.is_caught(record)]
+    print(*hidden, f"Caught {len(records) - len(hidden)} of {len(records)}.", sep="\n")
+
+
+@app.command()
 def variants(
     only: Only = "*",
     seeds: Seeds = 50,
@@ -117,7 +139,9 @@ def limits(reports: Path = Path("reports")) -> None:
     )
     if not right or not wrong:
         raise typer.BadParameter(f"{reports} lacks records: run `mutants` and `variants` first")
-    print(measuring.rooms(right, wrong))
+    with tempfile.TemporaryDirectory() as scratch:
+        start_job(scratch)
+        print(measuring.rooms(right, wrong))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def grade(plan: Plan, clauses: Iterable[str]) -> Iterator[Result]:
     adapter.close()
 
 
-def _start_job(scratch: str) -> None:
+def start_job(scratch: str) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["KINETO_LOG_LEVEL"] = "6"  # torch's profiler would log each start and stop
     threadpool_limits(limits=1)
@@ -48,7 +48,7 @@ def in_parallel(
 ) -> Iterator[Outcome]:
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch:
-        pool = ProcessPoolExecutor(jobs, context, _start_job, (scratch,))
+        pool = ProcessPoolExecutor(jobs, context, start_job, (scratch,))
         try:
             yield from pool.map(function, tasks)
         finally:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from conformance.harness.plan import Plan
 from conformance.report.markdown import escape, table
-from conformance.report.model import Result
+from conformance.report.model import Dtype, Result
 from evidence.grading import grade
 from evidence.records import Record
 from impls.catalog import entries
@@ -22,6 +22,7 @@ class Hunt:
     mutant: str
     seed: int
     full: bool
+    dtype: Dtype = "float32"
 
 
 def fails(result: Result) -> bool:
@@ -39,14 +40,14 @@ def catches(mutant: str, result: Result) -> bool:
 def hunt(task: Hunt) -> Record:
     """Run the clauses that the mutant aims at; then the others, all or until one catches it."""
     mutant = entries(PACKAGE)[task.mutant]
-    plan = Plan(target=f"{PACKAGE}:{task.mutant}", seed=task.seed)
+    plan = Plan(target=f"{PACKAGE}:{task.mutant}", seed=task.seed, dtype=task.dtype)
     results = list(grade(plan, mutant.breaks))
     if task.full or not any(catches(task.mutant, each) for each in results):
         for result in grade(plan, [each for each in all_clauses() if each not in mutant.breaks]):
             results.append(result)
             if fails(result) and not task.full:
                 break
-    return Record(name=task.mutant, seed=task.seed, results=tuple(results))
+    return Record(name=task.mutant, seed=task.seed, dtype=task.dtype, results=tuple(results))
 
 
 def is_caught(record: Record) -> bool:

@@ -23,6 +23,7 @@ class Entry:
     breaks: tuple[str, ...]  # the clauses that its author means it to fail
     build: Builder
     FRAMEWORK: str
+    bfloat16_only: bool = False  # for a variant whose rounding is right only in that dtype
 
     @property
     def spec(self) -> str:
@@ -33,7 +34,9 @@ class Entry:
         return self.build()
 
 
-def entry(*breaks: str, framework: str = "torch") -> Callable[[Builder], Entry]:
+def entry(
+    *breaks: str, framework: str = "torch", bfloat16_only: bool = False
+) -> Callable[[Builder], Entry]:
     """List a function in `<package>/<spec>/*.py` as `<package>:<spec>_<function's name>`.
 
     Its docstring says in one line how it differs, and it returns the operations that do.
@@ -42,7 +45,9 @@ def entry(*breaks: str, framework: str = "torch") -> Callable[[Builder], Entry]:
     def describe(build: Builder) -> Entry:
         spec = build.__module__.split(".")[2]
         description = inspect.cleandoc(build.__doc__ or "").partition("\n")[0]
-        return Entry(f"{spec}_{build.__name__}", description, breaks, build, framework)
+        return Entry(
+            f"{spec}_{build.__name__}", description, breaks, build, framework, bfloat16_only
+        )
 
     return describe
 

@@ -1,7 +1,8 @@
 """Holds gradients to central differences of the equations."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,15 @@ def _row_sizes(array: Array) -> Array:
     if array.ndim == 0 or array.size == 0:
         return np.asarray(rms(array) or 1.0)
     sizes = np.sqrt(np.mean(array**2, axis=-1, keepdims=True))
-    return np.where(sizes > 0, sizes, rms(array) or 1.0)
+    # At a zero row a norm has a kink, where a difference is off by the step and not by its square.
+    return np.where(sizes > 0, sizes, min(rms(array) or 1.0, 0.1))
 
 
-def _rounding_size(slope: Callable[[Weights], Array], at: Weights, exact: Array) -> float:
+def _rounding_size(
+    slope: Callable[[Weights], Array], at: Weights, exact: Array, seeds: Iterator[int]
+) -> float:
     """How far rounding the inputs moves the slope, in epsilons: see `Expected.floor`."""
-    moves = [slope(jittered(at, seed)) - exact for seed in range(3)]
+    moves = [slope(jittered(at, seed)) - exact for seed in itertools.islice(seeds, 3)]
     return rms(np.array(moves)) / EPSILON["float32"] / _ORDINARY_SENSITIVITY
 
 
@@ -79,7 +83,7 @@ def require_gradients(
         what = f"the gradient of {named}, along a random direction,"
         along = functools.partial(slope, direction=direction)
         expected = along(at)
-        floor = functools.partial(_rounding_size, along, at, expected)
+        floor = functools.partial(_rounding_size, along, at, expected, itertools.count())
         trial.close(what, np.asarray(claimed), expected, limit, floor=floor, least=size)
 
 

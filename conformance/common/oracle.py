@@ -1,6 +1,7 @@
 """Holds an operation's results to those of its equations."""
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -47,6 +48,7 @@ class Expected:
     def __init__(self, equation: Callable[..., Any], *arguments: Any) -> None:
         self._equation = equation
         self._arguments = arguments
+        self._by_seed: dict[int, tuple[Array, ...]] = {}
 
     @functools.cached_property
     def results(self) -> tuple[Array, ...]:
@@ -57,18 +59,21 @@ class Expected:
 
         Where terms cancel or a recurrence amplifies, no float32 program can stay within a few
         epsilons of the result's own size. The equations themselves show such a case: they are
-        evaluated again with every input off by about one epsilon.
+        evaluated again with every input off by about one epsilon, differently at each call.
         """
+        seeds = itertools.count()
 
         def measure() -> float:
-            moved = np.abs(self._jittered[index] - self.results[index]).max(initial=0.0)
+            again = self._jittered(next(seeds))[index]
+            moved = np.abs(again - self.results[index]).max(initial=0.0)
             return float(moved) / EPSILON["float32"] / _ORDINARY_SENSITIVITY
 
         return measure
 
-    @functools.cached_property
-    def _jittered(self) -> tuple[Array, ...]:
-        return as_tuple(self._equation(*jittered(self._arguments, seed=0)))
+    def _jittered(self, seed: int) -> tuple[Array, ...]:
+        if seed not in self._by_seed:
+            self._by_seed[seed] = as_tuple(self._equation(*jittered(self._arguments, seed)))
+        return self._by_seed[seed]
 
 
 def require_results(

@@ -1,5 +1,6 @@
 """What a check uses to call the implementation and to judge its answers."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,11 @@ from spec.clause import Clause
 from spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
 from spec.tensor import Array, Weights
 
-_WORTH_A_FLOOR = 1 / 16  # of the limit. A floor only lowers an error, so this changes no verdict
+# The shares of its limit between which an error is worth each further sample of its floor. A
+# single sample can by chance miss the one direction in which a case is sensitive.
+_WORTH_A_FLOOR = ((1 / 16, math.inf), (1 / 8, 64), (1 / 4, 16), (1 / 4, 16))
+# A bfloat16 limit is only a few epsilons, so it has no slack for a mildly sensitive case.
+_FLOOR_GAIN = {"float32": 1, "bfloat16": 4}
 
 
 class Trial:
@@ -91,16 +96,17 @@ class Trial:
 
         `axes` names the axes, as in "B H T V", for the report. Give `floor`, the size of the
         terms, where they may cancel and leave an expected value smaller than their rounding.
-        A function is called only if the error comes near the limit with the floor `least`.
+        A function samples the floor, and is called only while the error is near the limit or over.
         """
         actual, expected = np.asarray(actual), np.asarray(expected)
         dtype = self._adapter.plan.dtype
         least = least if callable(floor) else max(least, floor)
         margin, violation = measure(what, actual, expected, limit, dtype, axes, least)
-        if callable(floor) and margin.used > _WORTH_A_FLOOR:
-            margin, violation = measure(
-                what, actual, expected, limit, dtype, axes, max(least, floor())
-            )
+        for low, high in _WORTH_A_FLOOR:
+            if not callable(floor) or not low < margin.used < high:
+                break
+            least = max(least, _FLOOR_GAIN[dtype] * floor())
+            margin, violation = measure(what, actual, expected, limit, dtype, axes, least)
         self.margins.append(margin)
         if violation:
             raise violation

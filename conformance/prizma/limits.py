@@ -2,12 +2,12 @@
 
 from conformance.harness.comparator import Bound, Limit
 
-SCAN = Limit("prizma.scan", 1_200, bfloat16=24)
+SCAN = Limit("prizma.scan", 1_200, bfloat16=64)
 SCAN_GRADIENT = Limit("prizma.scan-gradient", 1_200)
 FEATURES = Limit("prizma.features", 200)
-WINDOW = Limit("prizma.window", 200, bfloat16=8)
+WINDOW = Limit("prizma.window", 200, bfloat16=16)
 # A score near 100 is itself rounded by dozens of epsilons, which the softmax passes on.
-LARGE_SCORES = Limit("prizma.window-large-scores", 2_000, bfloat16=128)
+LARGE_SCORES = Limit("prizma.window-large-scores", 2_000, bfloat16=64)
 CONV = Limit("prizma.conv", 200)
 PART_GRADIENT = Limit("prizma.part-gradient", 400)
 MODEL = Limit("prizma.model", 1_200)

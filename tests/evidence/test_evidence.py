@@ -18,6 +18,7 @@ WRONG = catalog.entries(mutants.__name__)["prizma_keys_in_float16"]
 @pytest.fixture
 def evidence(user, monkeypatch):
     monkeypatch.setattr(commands, "in_parallel", lambda function, tasks, jobs: map(function, tasks))
+    monkeypatch.setattr(commands, "start_job", lambda scratch: None)
     return lambda *words: CliRunner().invoke(commands.app, words, catch_exceptions=False)
 
 

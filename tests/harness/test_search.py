@@ -64,3 +64,11 @@ def test_a_situation_that_never_came_up_is_no_pass(graded):
 def test_comparing_only_zeros_is_no_pass(graded):
     result = graded(lambda trial, n: trial.close("x", np.zeros(2), np.zeros(2), Limit("x", 1)))
     assert result.status == "error"
+
+
+def test_one_unlucky_sample_of_a_floor_is_no_false_alarm(graded):
+    def holds(trial, n):
+        samples = iter([0.0, 100.0])
+        trial.close("x", np.array([1 + 1e-6]), np.ones(1), Limit("x", 1), floor=samples.__next__)
+
+    assert graded(holds).status == "pass"

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from conformance.harness.plan import Plan
 from conformance.prizma.model_cases import draw_weights, parse
 from conformance.prizma.option_pairs import SETTINGS, covering, pairs_at_work
+from evidence.grading import grade
 from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
 from spec.prizma.equations import logits
 from spec.prizma.weights import parameter_count, weight_layout
@@ -81,3 +83,11 @@ def test_every_drawn_tensor_moves_the_logits(options, unused):
     for name in parameters(weight_layout(config)):
         moved = np.abs(logits(config, weights | {name: redrawn[name]}, tokens) - before).max()
         assert (moved > 1e-3 * before.std()) != name.endswith(unused), name
+
+
+@pytest.mark.parametrize("seed", [1, 4])  # each draws a zero value among very large ones
+def test_a_right_gradient_passes_at_the_surprise_gates_kink(seed):
+    plan = Plan(target="reference", seed=seed)
+    (result,) = grade(plan, ["prizma.surprise-scan.gradients"])
+    assert result.status == "pass"
+    assert result.tightest.used < 1 / 4

@@ -13,6 +13,7 @@ from impls.reference.prizma.adapter import operations
 from impls.reference.prizma.features import Rotation
 from impls.reference.prizma.kernels import Scanned
 from impls.reference.prizma.scan import token_scan
+from impls.variants.narrow_products import with_narrow_products
 from spec.prizma.config import ROPE_BASE
 
 
@@ -103,3 +104,15 @@ def state_updated_in_place() -> Operations:
         step = extend
 
     return {"prizma.model": Model}
+
+
+@entry(bfloat16_only=True)
+def narrow_products() -> Operations:
+    """Each matrix product takes and gives bfloat16, and so does each operation."""
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+        age = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
+        scores = q.float() @ k.float().mT * q.shape[-1] ** -0.5
+        return scores.masked_fill((age < 0) | (age >= window), -torch.inf).softmax(-1) @ v.float()
+
+    return with_narrow_products({**REFERENCE, "prizma.window_attention": attend})

@@ -12,6 +12,7 @@ from impls.catalog import Operations, entry
 from impls.reference.thretnet import Bank, Kernels, ThRetNetLM
 from impls.reference.thretnet.adapter import operations
 from impls.reference.thretnet.retention import widening
+from impls.variants.narrow_products import with_narrow_products
 from spec.thretnet.geometry import WIDTH
 
 
@@ -103,3 +104,9 @@ for _name in (
 def float64_inside() -> Operations:
     """Every kernel computes in float64, and rounds its result to float32."""
     return _running(_Wide)
+
+
+@entry(bfloat16_only=True)
+def narrow_products() -> Operations:
+    """Each matrix product takes and gives bfloat16, and so does each operation."""
+    return with_narrow_products(_running(Kernels))
