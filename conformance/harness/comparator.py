@@ -1,6 +1,7 @@
 """The one place where numbers are judged."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -108,7 +109,11 @@ def _locate(what: str, actual: Array, expected: Array, excess: Array, axes: str)
         first = wrong[np.argmin(wrong[:, axis])]
         by_position = np.moveaxis(excess, axis, 0).reshape(excess.shape[axis], -1).max(1).tolist()
     index = tuple(int(each) for each in first)
-    labels = [f"{n}={i}" for n, i in zip(names, index, strict=True)] if names else map(str, index)
+    # An axis of fixed size has that size for a name.
+    labels = [
+        f"{n}={i}" if n.isidentifier() else str(i)
+        for n, i in zip_longest(names, index, fillvalue="")
+    ]
     return Difference(
         what=what,
         where=f"[{', '.join(labels)}]",

@@ -17,6 +17,7 @@ leaves the full reports in this folder, with all of them side by side in `index.
 
 Passes are counted out of all of a spec's clauses, so a library that offers one kernel conforms in
 part. Each known failure has a reason in [impls/third_party/known](../impls/third_party/known).
+Where only the full reading has one, the library has made another choice, which is no error.
 """
 _HEADERS = (
     "Implementation",

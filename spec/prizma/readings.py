@@ -64,6 +64,11 @@ ERRATA = (
         ruling="The config is accepted, the option has no effect, and a warning says so.",
     ),
     Erratum(
+        where="gated, with a chunk of 128 or more",
+        problem="Where the decay is near 0.5, the chunked scan's gradients are NaN.",
+        ruling="The chunk size changes nothing, gradients included.",
+    ),
+    Erratum(
         where="A misspelt precision_gate or write_mode; window=0",
         problem="The config is accepted and runs as a different one.",
         ruling="The contract refuses it.",

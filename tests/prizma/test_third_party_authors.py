@@ -88,3 +88,14 @@ def test_their_forward_raises_for_random_surprise():
 )
 def test_their_model_accepts(options):
     assert their_model(**options)(TOKENS).shape == (2, 24, 64)
+
+
+@needs_checkout
+@pytest.mark.parametrize(("chunk", "finite"), [(64, True), (128, False)])
+def test_their_gradients_overflow_in_a_long_chunk(chunk, finite):
+    q, k, v = torch.nn.functional.normalize(torch.ones(3, 1, 1, 256, 2), dim=-1)
+    beta, alpha = torch.full((1, 1, 256), 0.5), torch.full((1, 1, 256), 0.5, requires_grad=True)
+    out, _ = import_authors().delta.chunked_delta(q, k, v, beta, alpha, chunk=chunk)
+    out.sum().backward()
+    assert out.isfinite().all()
+    assert alpha.grad.isfinite().all() == finite

@@ -9,7 +9,7 @@ import torch
 from torch.profiler import profile
 
 from impls.compiled import native, toolchain
-from impls.compiled.thretnet import ThRetNetConfig, ThRetNetLM, cells, kernels
+from impls.compiled.thretnet import CompiledThRetNetLM, ThRetNetConfig, cells, kernels
 from impls.reference import thretnet as eager
 
 CONFIG = ThRetNetConfig(vocab=11, classes=13)
@@ -44,7 +44,7 @@ def reference(weights):
 
 @pytest.fixture
 def model(weights):
-    return ThRetNetLM.from_weights(CONFIG, weights).requires_grad_(False)
+    return CompiledThRetNetLM.from_weights(CONFIG, weights).requires_grad_(False)
 
 
 @pytest.fixture(params=[1, 3])
@@ -75,7 +75,7 @@ def test_ragged_rows_match_the_reference(model, ragged, threads):
 
 def test_gradients_match_the_reference_through_prefill_and_extend(weights):
     tokens, gradients = rows(20, (9, 17), (1, 3)), []
-    for model_type in (ThRetNetLM, eager.ThRetNetLM):
+    for model_type in (CompiledThRetNetLM, eager.ThRetNetLM):
         learner = model_type.from_weights(CONFIG, weights)
         logits, state = learner.prefill(tokens[:, :17])
         (logits.sin().sum() + learner.extend(tokens[:, 17:], state)[0].sin().sum()).backward()
@@ -138,7 +138,7 @@ def test_every_way_of_changing_a_weight_is_seen(model):
         change()
         seen.append(model(tokens))
         assert not torch.allclose(seen[-1], seen[-2])
-    rebuilt = ThRetNetLM.from_weights(CONFIG, model.state_dict()).requires_grad_(False)
+    rebuilt = CompiledThRetNetLM.from_weights(CONFIG, model.state_dict()).requires_grad_(False)
     assert torch.equal(seen[-1], rebuilt(tokens))
 
 

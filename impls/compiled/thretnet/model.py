@@ -45,7 +45,7 @@ class Layer(eager.Layer):
         return x.index_put((span.valid,), packed), Bank(bank.state[0], bank.count[0])
 
 
-class ThRetNetLM(GraphedThRetNetLM):
+class CompiledThRetNetLM(GraphedThRetNetLM):
     """Its parameters, states and checkpoints are those of the reference."""
 
     kernels_type = Kernels

@@ -1,0 +1,68 @@
+"""What users stored with an earlier release still opens whole. Never regenerate these files."""
+
+import json
+
+import pytest
+
+from conformance.harness import known_failures
+from conformance.report.store import read_report
+from conformance.thretnet.drawing.weights import layer_weights, model_weights
+from spec.architecture import all_clauses, all_operations
+from tests.user import ROOT, STATE
+
+STORED = ROOT / "tests/stored"
+CASES = sorted(STORED.glob("case-*.safetensors"))
+
+
+def test_a_report_of_format_1(user):
+    file = STORED / "report-1.json"
+    stored = json.loads(file.read_bytes())
+    assert read_report(file).model_dump(mode="json", exclude_unset=True) == stored
+    assert user.call("compare", file, file, "--html=page.html").status == 0
+
+
+def test_known_failures_of_format_1():
+    assert known_failures.load(STORED / "known-failures-1.toml") == {STATE: "A reason."}
+
+
+@pytest.mark.parametrize("file", CASES, ids=lambda file: file.stem)
+def test_a_case_of_format_1_still_tells_right_from_wrong(user, file):
+    """Each file is named for the mutant that it was found on."""
+    assert user.run("replay", file, "reference").status == 0
+    wrong = user.run("replay", file, f"impls.mutants:{file.stem.removeprefix('case-1-')}")
+    assert wrong.status == 1
+    assert wrong.printed.lstrip().startswith("FAIL")
+
+
+def test_released_names_still_exist():
+    released = set((STORED / "names.txt").read_text("utf-8").split())
+    assert released == {*all_clauses(), *all_operations()}, "add new names; never remove one"
+
+
+def test_a_seed_in_a_thretnet_case_still_names_the_same_weights():
+    config = {"vocab": 17, "classes": 12, "eor": 0}
+    drawn = [
+        layer_weights(0, regime)
+        for regime in (
+            "at epsilon",
+            "above epsilon",
+            "small scores",
+            "large scores",
+            "faint",
+            "at the greatest mass",
+        )
+    ]
+    drawn += [model_weights(config, 0, faint=faint) for faint in (False, True)]
+    first_values = [sum(float(x.flat[0]) for x in weights.values()) for weights in drawn]
+    assert first_values == pytest.approx(
+        [
+            -7440.4427,
+            -56.387622,
+            3.388301,
+            -15232365.0,
+            -32.772246,
+            -243716570.0,
+            78949523.0,
+            31.852465,
+        ]
+    )
