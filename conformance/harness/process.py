@@ -26,7 +26,8 @@ _GIB = 2**30
 class WorkerProcess:
     def __init__(self, plan: Plan) -> None:
         python = plan.python or sys.executable
-        environment = dict(os.environ)
+        # Idle threads that spin would take the oracle's cores, and crawl on a busy machine.
+        environment = {"OMP_WAIT_POLICY": "passive", **os.environ}
         if plan.jobs > 1:
             threads = max(1, (os.cpu_count() or 1) // plan.jobs)
             environment.setdefault("OMP_NUM_THREADS", str(threads))

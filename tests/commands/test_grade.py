@@ -13,7 +13,9 @@ LATE_FAULT = scan_adapter("out[:, :, 5:] *= 1.01")
 
 
 def test_a_right_scan_conforms_in_part_and_every_clause_is_listed(user):
-    ran = user.grade(scan_adapter(), "--spec=prizma", "--profile=quick")
+    source = scan_adapter() + "PACKAGES, VERSIONS = ['rich'], {'mine': 'abc123'}"
+    ran = user.grade(source, "--spec=prizma", "--profile=quick")
+    assert {"python", "numpy", "rich", "mine"} == set(ran.report["implementation"]["versions"])
     assert ran.status == 0
     assert "conforms in part" in ran.printed
     assert list(ran.results) == [each for each in all_clauses() if each.startswith("prizma.")]

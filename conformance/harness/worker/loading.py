@@ -94,6 +94,8 @@ def describe(adapter: Any) -> dict[str, Any]:
         versions["torch"] = str(importlib.import_module("torch").__version__)
     for package in getattr(adapter, "PACKAGES", ()):
         versions[package] = importlib.metadata.version(package)
+    for name, version in getattr(adapter, "VERSIONS", {}).items():
+        versions[str(name)] = str(version)
     return {
         "framework": framework,
         "operations": [str(name) for name in operations],
