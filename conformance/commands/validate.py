@@ -27,7 +27,12 @@ def validate(
     Exit status: 0 if they are valid, 1 if not, 2 if a file cannot be read.
     """
     architecture = options.architecture(arch)
-    fields = json.dumps(read_table(config), default=str)
+    # As in JSON Schema, 64.0 is an integer.
+    table = {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in read_table(config).items()
+    }
+    fields = json.dumps(table, default=str)
     try:
         with warnings.catch_warnings(record=True, action="always") as warned:
             parsed = architecture.config.model_validate_json(fields)

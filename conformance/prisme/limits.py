@@ -1,4 +1,4 @@
-"""Every tolerance of PRISME's checks. docs/prisme.md gives the measurements behind them."""
+"""Every tolerance of PRISME's checks. docs/tolerances.md gives the measurements behind them."""
 
 from conformance.harness.comparator import Bound, Limit
 

@@ -1,4 +1,4 @@
-"""Every limit on a ThRetNet result. docs/thretnet.md has the measurements behind them."""
+"""Every limit on a ThRetNet result. docs/tolerances.md has the measurements behind them."""
 
 from conformance.harness.comparator import Limit
 
@@ -10,6 +10,9 @@ GRADIENT = Limit("thretnet.gradient", 400)
 CELL = Limit("thretnet.cell", 400)
 MODEL = Limit("thretnet.model", 400)
 MODEL_GRADIENT = Limit("thretnet.model-gradient", 1000)
+# With weights that are not ours. Freshly initialised, the model is chaotic: float32 is off by 0.7%
+# on a typical short row, and by more than this 6% on about one row in ten.
+OWN_WEIGHTS = Limit("thretnet.own-weights", 500_000)
 
 # A float32 angle is off by about an epsilon of itself, so rotated results are allowed their limit
 # once more for each span of this many positions.

@@ -26,6 +26,7 @@ def validate(user, checkpoint):
     ("name", "text"),
     [
         ("config.json", "{}"),
+        ("config.json", '{"d_model": 64.0, "beta_cap": 1.0}'),
         ("config.JSON", '\ufeff{\r\n"d_model": 64\r\n}\r\n'),
         ("config.toml", "\ufeff# für später\r\nd_model = 64\r\nfeat_map = 'quad2'"),
     ],

@@ -1,0 +1,42 @@
+"""A model that cannot load our weights is graded on the clauses that need none."""
+
+import pytest
+
+from impls import mutants
+from spec.architecture import all_clauses
+from tests.user import only
+
+ADAPTER = """
+import impls.mutants, impls.reference
+
+def with_own_weights(spec, build):
+    init = impls.reference.OPERATIONS[f"{{spec}}.init"]
+
+    def model(config, weights):
+        assert not weights
+        return build(config, init(config, 0))
+
+    return model
+
+FRAMEWORK, LOADS_WEIGHTS = "torch", False
+OPERATIONS = {{"{spec}.model": with_own_weights("{spec}", {source}.OPERATIONS["{spec}.model"])}}
+"""
+
+
+@pytest.mark.parametrize("spec", ["prisme", "prizma", "thretnet"])
+def test_a_freshly_initialised_model_passes(user, spec):
+    """ThRetNet is then chaotic: another batch size alone can move its logits by several percent."""
+    clauses = (f"{spec}.model.{name}" for name in ("causal", "batch", "rows", "extend"))
+    options = [each for each in only(*clauses) if each.partition("=")[2] in all_clauses()]
+    ran = user.grade(ADAPTER.format(spec=spec, source="impls.reference"), *options)
+    assert ran.status == 0
+    assert ran.statuses(f"{spec}.model.causal") == ["pass"]
+
+
+@pytest.mark.parametrize(
+    "name", ["thretnet_mass_sees_the_future", "thretnet_extend_counts_one_eor"]
+)
+def test_a_fault_still_shows_through_the_chaos(user, name):
+    (clause,) = getattr(mutants, name).breaks
+    source = ADAPTER.format(spec="thretnet", source=f"impls.mutants.{name}")
+    assert user.grade(source, *only(clause)).statuses(clause) == ["fail"]
