@@ -20,13 +20,14 @@ _CANCELLATION = 0.1
 _ORDINARY_SENSITIVITY = 4
 
 
-def _row_sizes(array: Array) -> Array:
+def _row_sizes(array: Array, results_size: float) -> Array:
     """The RMS along the last axis: one step for a whole tensor would be a leap for a faint row."""
-    if array.ndim == 0 or array.size == 0:
-        return np.asarray(rms(array) or 1.0)
-    sizes = np.sqrt(np.mean(array**2, axis=-1, keepdims=True))
-    # At a zero row a norm has a kink, where a difference is off by the step and not by its square.
-    return np.where(sizes > 0, sizes, min(rms(array) or 1.0, 0.1))
+    if array.size == 0:
+        return np.ones(())
+    sizes = np.sqrt(np.mean(array**2, axis=-1, keepdims=True)) if array.ndim else np.abs(array)
+    # A tensor of zeros has no size of its own, and must not outweigh the results. At a zero row a
+    # norm has a kink, where a difference is off by the step and not by its square.
+    return np.where(sizes > 0, sizes, min(rms(array) or results_size or 1.0, 0.1))
 
 
 def _rounding_size(
@@ -66,7 +67,8 @@ def require_gradients(
         )
         return np.asarray((ahead - behind).sum() / (2 * _STEP))
 
-    least = _CANCELLATION * float(np.linalg.norm(terms(at)))
+    unmoved = terms(at)
+    least = _CANCELLATION * float(np.linalg.norm(unmoved))
     for group in groups if groups is not None else ([name] for name in at):
         for name in group:
             trial.require(name in found, f"there is no gradient of {name}")
@@ -74,7 +76,7 @@ def require_gradients(
                 found[name].shape == at[name].shape,
                 f"the gradient of {name} has shape {list(found[name].shape)}",
             )
-        scales = {name: _row_sizes(at[name]) for name in group}
+        scales = {name: _row_sizes(at[name], rms(unmoved)) for name in group}
         direction = {n: scales[n] * rng.standard_normal(at[n].shape) for n in group}
         claimed = sum(float(np.sum(found[name] * direction[name])) for name in group)
         norms = [np.linalg.norm(scales[n] * found[n]) for n in group]

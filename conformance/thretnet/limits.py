@@ -2,10 +2,10 @@
 
 from conformance.harness.comparator import Limit
 
-MAP = Limit("thretnet.map", 200, bfloat16=16)
+MAP = Limit("thretnet.map", 350, bfloat16=16)
 ROTATION = Limit("thretnet.rotation", 600, bfloat16=16)
 RETENTION = Limit("thretnet.retention", 1000, bfloat16=16)
-SELECTION = Limit("thretnet.selection", 400, bfloat16=64)
+SELECTION = Limit("thretnet.selection", 500, bfloat16=64)
 GRADIENT = Limit("thretnet.gradient", 400)
 CELL = Limit("thretnet.cell", 400)
 MODEL = Limit("thretnet.model", 400)

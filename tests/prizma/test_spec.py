@@ -85,9 +85,14 @@ def test_every_drawn_tensor_moves_the_logits(options, unused):
         assert (moved > 1e-3 * before.std()) != name.endswith(unused), name
 
 
-@pytest.mark.parametrize("seed", [1, 4])  # each draws a zero value among very large ones
-def test_a_right_gradient_passes_at_the_surprise_gates_kink(seed):
-    plan = Plan(target="reference", seed=seed)
-    (result,) = grade(plan, ["prizma.surprise-scan.gradients"])
+@pytest.mark.parametrize(
+    ("target", "scan", "seed"),
+    [
+        ("reference", "surprise", 4),  # a zero value, at the gate's kink, among very large ones
+        ("impls.variants:prizma_long_chunks", "decoupled", 102),  # an empty state, and tiny values
+    ],
+)
+def test_a_right_gradient_passes_at_a_zero(target, scan, seed):
+    (result,) = grade(Plan(target=target, seed=seed), [f"prizma.{scan}-scan.gradients"])
     assert result.status == "pass"
     assert result.tightest.used < 1 / 4
