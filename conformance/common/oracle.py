@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,21 @@ def jittered(arguments: Any, seed: int) -> Any:
     return map_leaves(jitter, arguments)
 
 
+@dataclass(frozen=True)
+class WithTerms:
+    """An equation that right implementations rearrange into terms that it does not itself have.
+
+    `terms` takes the same arguments, and gives for each result the largest such term. One that
+    cancels leaves its rounding behind, which no change to the equation's inputs would show.
+    """
+
+    equation: Callable[..., Any]
+    terms: Callable[..., Sequence[float]]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.equation(*arguments)
+
+
 class Expected:
     """`equation(*arguments)` in float64, evaluated when first needed."""
 
@@ -65,8 +81,10 @@ class Expected:
 
         def measure() -> float:
             again = self._jittered(next(seeds))[index]
-            moved = np.abs(again - self.results[index]).max(initial=0.0)
-            return float(moved) / EPSILON["float32"] / _ORDINARY_SENSITIVITY
+            size = float(np.abs(again - self.results[index]).max(initial=0.0)) / EPSILON["float32"]
+            if isinstance(self._equation, WithTerms):
+                size = max(size, self._equation.terms(*self._arguments)[index])
+            return size / _ORDINARY_SENSITIVITY
 
         return measure
 

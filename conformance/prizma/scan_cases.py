@@ -7,17 +7,33 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import generators, lengths, normal, rarely, unit_rows
+from conformance.common.oracle import WithTerms
 from conformance.harness.check import Case
 from spec.operation import Operation
 from spec.prizma import equations, operations
 from spec.tensor import Array
 
+
+def _in_chunks(operation: Operation, equation: Callable[..., Any]) -> WithTerms:
+    """A chunked scan keeps the entering state whole, and subtracts what the chunk erases of it."""
+
+    def terms(*arguments: Any) -> tuple[float, float]:
+        inputs = {value.name: x for value, x in zip(operation.inputs, arguments, strict=True)}
+        kept = inputs["alpha"].prod(axis=2)[..., None, None] * inputs["state"]
+        return 0.0, float(np.abs(kept).max())
+
+    return WithTerms(equation, terms)
+
+
 EQUATIONS: dict[Operation, Callable[..., Any]] = {
-    operations.DELTA_SCAN: equations.delta_scan,
-    operations.ADDITIVE_SCAN: equations.additive_scan,
-    operations.DECOUPLED_SCAN: equations.decoupled_scan,
-    operations.SURPRISE_SCAN: equations.surprise_scan,
-    operations.PRODUCT_SCAN: equations.product_scan,
+    operation: _in_chunks(operation, equation)
+    for operation, equation in (
+        (operations.DELTA_SCAN, equations.delta_scan),
+        (operations.ADDITIVE_SCAN, equations.additive_scan),
+        (operations.DECOUPLED_SCAN, equations.decoupled_scan),
+        (operations.SURPRISE_SCAN, equations.surprise_scan),
+        (operations.PRODUCT_SCAN, equations.product_scan),
+    )
 }
 
 # (B, H) and (K, V). Most differ from one another, which exposes a swapped axis as a wrong shape.

@@ -38,7 +38,6 @@ test_memory = check_each(
         "thretnet.decayed-sum.equation": cases(memory.sequences()),
         "thretnet.parallel.equation": cases(memory.sequences()),
         "thretnet.parallel.mass": cases(memory.sequences(memory.SHORT, memory.ONE_SIGN)),
-        "thretnet.recurrent.equation": cases(memory.continuations()),
         "thretnet.frozen.equation": cases(memory.frozen_reads()),
         "thretnet.head-norm.equation": cases(memory.head_norms()),
         "thretnet.selection.equation": cases(memory.selections((1.0, 0.1, 4.0, 100.0))),
@@ -46,6 +45,13 @@ test_memory = check_each(
     examples=14,
     bfloat16=True,
 )(follows_its_equation)
+
+
+@check("thretnet.recurrent.equation", cases(memory.continuations()), examples=14, bfloat16=True)
+def test_recurrence(trial: Trial, arguments: Arguments) -> None:
+    short = arguments["q"].shape[2] <= limits.LONGEST_SHORT_RECURRENCE
+    limit = limits.RETENTION if short else limits.LONG_RECURRENCE
+    require_oracle(trial, trial.operation, recurrent_retention, list(arguments.values()), limit)
 
 
 @check_each(
