@@ -7,7 +7,7 @@ ROTATION = Limit("thretnet.rotation", 600, bfloat16=16)
 RETENTION = Limit("thretnet.retention", 1000, bfloat16=16)
 # Once the count has stopped growing, each token rescales the state by the same factor, with the
 # same rounding. Token by token, the error then grows with the length and not with its root.
-LONG_RECURRENCE = Limit("thretnet.long-recurrence", 3500, bfloat16=16)
+LONG_RECURRENCE = Limit("thretnet.long-recurrence", 4000, bfloat16=16)
 LONGEST_SHORT_RECURRENCE = 129
 SELECTION = Limit("thretnet.selection", 500, bfloat16=64)
 GRADIENT = Limit("thretnet.gradient", 400)

@@ -1,0 +1,22 @@
+"""Cases in which honest rounding is at its worst still leave their limit four times the room."""
+
+import pytest
+
+from conformance.harness.plan import Plan
+from evidence.grading import grade
+
+
+@pytest.mark.parametrize(
+    ("variant", "dtype", "seed", "clause"),
+    [
+        # One chunk erases a large entering state, and writes little.
+        ("prizma_long_chunks", "float32", 22, "prizma.decoupled-scan.split"),
+        ("prizma_narrow_products", "bfloat16", 42, "prizma.decoupled-scan.final-state"),
+        # 520 single steps on a bank whose count has stopped growing.
+        ("thretnet_rearranged", "float32", 42, "thretnet.recurrent.equation"),
+    ],
+)
+def test_a_right_implementation_has_room(variant, dtype, seed, clause):
+    (result,) = grade(Plan(target=f"impls.variants:{variant}", dtype=dtype, seed=seed), [clause])
+    assert result.status == "pass"
+    assert result.tightest.used < 1 / 4
