@@ -47,12 +47,14 @@ def require_gradients(
     limit: Limit,
     rng: np.random.Generator,
     groups: Iterable[Sequence[str]] | None = None,
+    slack: float = 1.0,
 ) -> None:
     """Compare `found` with the derivative of Σ equation(at) · cotangent.
 
     Each tensor of `at` moves along a random direction of its own, which costs two evaluations.
     Where that is too dear, the tensors of each of `groups` move together. An error in a gradient
     shows in proportion to its norm, so the limit is relative to the gradient's norm.
+    `slack` scales that, for rounding in a detached value, which the equation holds still.
     """
     at = widened(dict(at))
 
@@ -80,7 +82,7 @@ def require_gradients(
         direction = {n: scales[n] * rng.standard_normal(at[n].shape) for n in group}
         claimed = sum(float(np.sum(found[name] * direction[name])) for name in group)
         norms = [np.linalg.norm(scales[n] * found[n]) for n in group]
-        size = max(float(np.linalg.norm(norms)), least)
+        size = slack * max(float(np.linalg.norm(norms)), least)
         named = ", ".join(group) if len(group) < 4 else f"{group[0]} and {len(group) - 1} others"
         what = f"the gradient of {named}, along a random direction,"
         along = functools.partial(slope, direction=direction)
@@ -99,6 +101,7 @@ def require_operation_gradients(
     loss_on: Sequence[str] = (),
     meanwhile: Sequence[Any] = (),
     results_limit: Limit | None = None,
+    slack: float = 1.0,
 ) -> None:
     """Check the gradient in each float array argument, for a loss on the named results or all.
 
@@ -123,4 +126,4 @@ def require_operation_gradients(
     def at_point(point: Weights) -> Any:
         return equation(*{**fixed, **point}.values())
 
-    require_gradients(trial, found, at_point, floats, cotangents, limit, rng)
+    require_gradients(trial, found, at_point, floats, cotangents, limit, rng, slack=slack)

@@ -23,6 +23,10 @@ OWN_WEIGHTS = Limit("thretnet.own-weights", 500_000)
 CLOCK_SPAN = 128
 CELL_CLOCK_SPAN = 32  # a cell's head norm magnifies that error
 
+# Every gradient of a parallel read is divided by its mass. One that is less than a score's terms by
+# more than this factor is rounded so coarsely that the limit grows in proportion.
+ORDINARY_CANCELLATION = 16
+
 # A result has moved if it changed by this share of its RMS, far more than rounding explains.
 MOVED = 1e-3
 # What moves the oracle's result by this share must move that of any faithful reading.

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from conformance.common.oracle import WithTerms
 from conformance.harness.comparator import Limit
 from conformance.thretnet import limits
 from conformance.thretnet.drawing import maps as map_draws
@@ -22,6 +25,22 @@ class Part(NamedTuple):
     small: Recipes  # arguments that are cheap enough to call many times
 
 
+def score_terms_over_mass(q: Array, k: Array) -> Array:
+    """[B,8,t,j]: the size that a score would have if its terms did not cancel, over the mass."""
+    q, k = q.astype(np.float64), k.astype(np.float64)
+    mask = memory.decay_mask(q.shape[2])
+    terms = np.sqrt(q**2 @ (k**2).mT / mask.sum(-1, keepdims=True)) * mask
+    return terms / memory.score_mass(memory.scores(q, k))
+
+
+def _terms_of_a_parallel_read(q: Array, k: Array, v: Array) -> tuple[float]:
+    """A chunked kernel rounds a score twice, for the read and for its mass.
+
+    The equation rounds it once, so where a lone score all but cancels, it divides the error out.
+    """
+    return (float(np.sqrt(score_terms_over_mass(q, k) ** 2 @ v**2).max()),)
+
+
 PARTS = {
     op.SHOCK.name: Part(maps.shock, limits.MAP, map_draws.shocks(few=True)),
     op.BUTTERFLY.name: Part(maps.butterfly, limits.MAP, map_draws.butterflies(few=True)),
@@ -30,7 +49,9 @@ PARTS = {
     op.CLASS_PHASE.name: Part(maps.class_phase, limits.ROTATION, map_draws.class_phases(few=True)),
     op.DECAYED_SUM.name: Part(memory.decayed_sum, limits.RETENTION, memory_draws.sequences(SHORT)),
     op.PARALLEL_RETENTION.name: Part(
-        memory.parallel_retention, limits.RETENTION, memory_draws.sequences(SHORT)
+        WithTerms(memory.parallel_retention, _terms_of_a_parallel_read),
+        limits.RETENTION,
+        memory_draws.sequences(SHORT),
     ),
     op.RECURRENT_RETENTION.name: Part(
         memory.recurrent_retention, limits.RETENTION, memory_draws.continuations(SHORT)

@@ -11,7 +11,7 @@ from conformance.thretnet import limits
 from conformance.thretnet.drawing import maps, memory
 from conformance.thretnet.drawing.arguments import Arguments, cases
 from conformance.thretnet.judging import holding_detached
-from conformance.thretnet.oracles import PARTS
+from conformance.thretnet.oracles import PARTS, score_terms_over_mass
 from spec.maths import in_float64
 from spec.tensor import Array, Weights
 from spec.thretnet import operations as op
@@ -85,7 +85,11 @@ def test_gradient(trial: Trial, arguments: Arguments, seed: int) -> None:
 )
 def test_parallel_gradient(trial: Trial, arguments: Arguments, seed: int) -> None:
     equation, given = holding_detached(parallel_retention), list(arguments.values())
-    require_operation_gradients(trial, trial.operation, equation, given, limits.GRADIENT, seed)
+    cancellation = float(score_terms_over_mass(arguments["q"], arguments["k"]).sum(-1).max())
+    slack = max(1.0, cancellation / limits.ORDINARY_CANCELLATION)
+    require_operation_gradients(
+        trial, trial.operation, equation, given, limits.GRADIENT, seed, slack=slack
+    )
 
 
 @check("thretnet.recurrent.gradient", cases(memory.continuations(memory.SHORT)), examples=7)

@@ -14,6 +14,11 @@ from evidence.grading import grade
         ("prizma_narrow_products", "bfloat16", 42, "prizma.decoupled-scan.final-state"),
         # 520 single steps on a bank whose count has stopped growing.
         ("thretnet_rearranged", "float32", 42, "thretnet.recurrent.equation"),
+        # A first token whose score is a 760th of its terms, and is summed in two orders.
+        ("thretnet_numpy_kernels", "float32", 46, "thretnet.parallel.equation"),
+        # The same kind of score as the detached mass, which divides every gradient.
+        ("thretnet_chunked", "float32", 86, "thretnet.parallel.gradient"),
+        ("thretnet_chunked", "float32", 37, "thretnet.parallel.gradient"),
     ],
 )
 def test_a_right_implementation_has_room(variant, dtype, seed, clause):
