@@ -10,6 +10,7 @@ WINDOW = Limit("prizma.window", 200, bfloat16=16)
 LARGE_SCORES = Limit("prizma.window-large-scores", 2_000, bfloat16=64)
 CONV = Limit("prizma.conv", 200)
 PART_GRADIENT = Limit("prizma.part-gradient", 400)
-MODEL = Limit("prizma.model", 1_200)
+# Rotary angles in float32, as the authors have them, cost up to 650 epsilons by position 1,030.
+MODEL = Limit("prizma.model", 3_000)
 MODEL_GRADIENT = Limit("prizma.model-gradient", 2_000)
 STEP = Bound("prizma.step", 1e-4)

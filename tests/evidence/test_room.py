@@ -12,6 +12,8 @@ from evidence.grading import grade
         # One chunk erases a large entering state, and writes little.
         ("prizma_long_chunks", "float32", 22, "prizma.decoupled-scan.split"),
         ("prizma_narrow_products", "bfloat16", 42, "prizma.decoupled-scan.final-state"),
+        # Rotary angles in float32, on a row of 1,030 tokens.
+        ("prizma_long_chunks", "float32", 29, "prizma.model.output"),
         # 520 single steps on a bank whose count has stopped growing.
         ("thretnet_rearranged", "float32", 42, "thretnet.recurrent.equation"),
         # A first token whose score is a 760th of its terms, and is summed in two orders.
