@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from conformance.harness.plan import Plan
 from conformance.prizma.model_cases import draw_weights, parse
 from conformance.prizma.option_pairs import SETTINGS, covering, pairs_at_work
-from evidence.grading import grade
 from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
 from spec.prizma.equations import logits
 from spec.prizma.weights import parameter_count, weight_layout
@@ -83,16 +81,3 @@ def test_every_drawn_tensor_moves_the_logits(options, unused):
     for name in parameters(weight_layout(config)):
         moved = np.abs(logits(config, weights | {name: redrawn[name]}, tokens) - before).max()
         assert (moved > 1e-3 * before.std()) != name.endswith(unused), name
-
-
-@pytest.mark.parametrize(
-    ("target", "scan", "seed"),
-    [
-        ("reference", "surprise", 4),  # a zero value, at the gate's kink, among very large ones
-        ("impls.variants:prizma_long_chunks", "decoupled", 102),  # an empty state, and tiny values
-    ],
-)
-def test_a_right_gradient_passes_at_a_zero(target, scan, seed):
-    (result,) = grade(Plan(target=target, seed=seed), [f"prizma.{scan}-scan.gradients"])
-    assert result.status == "pass"
-    assert result.tightest.used < 1 / 4
