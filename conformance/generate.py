@@ -46,7 +46,7 @@ def _clauses(architecture: Architecture) -> Iterator[str]:
     for operations, clauses in itertools.groupby(architecture.clauses, lambda c: c.operations):
         rows = []
         for clause in clauses:
-            marks = " ᵂ" * (not clause.needs_weights) + " ᴮ" * checks[clause.id].bfloat16
+            marks = " ᵂ" * (not clause.needs_weights) + " ᶠ" * checks[clause.id].float32_only
             rows.append(_row(f"`{clause.id}`{marks}", clause.basis, clause.text, clause.section))
         yield f"### With {' and '.join(f'`{name}`' for name in operations)}"
         yield table(("Clause", "Basis", "Requirement", "Section"), rows)
@@ -75,7 +75,7 @@ _PAGES = {
         "A clause is `stated` if the document says it, `derived` if it follows from the document, "
         "and a `reading` if it is [our choice](readings.md).\n\n"
         "ᵂ A model that cannot load our weights is graded on it too. "
-        "ᴮ It is graded under `--dtype bfloat16`.",
+        "ᶠ It is graded in float32 only.",
         _clauses,
     ),
     "operations": (

@@ -20,7 +20,7 @@ def right_plans(dtype: Dtype) -> dict[str, Plan]:
     return built_in | {
         name: Plan(target=f"{PACKAGE}:{name}")
         for name, variant in entries(PACKAGE).items()
-        if (not variant.bfloat16_only if dtype == "float32" else variant.FRAMEWORK == "torch")
+        if dtype in variant.dtypes
     }
 
 

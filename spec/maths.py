@@ -1,12 +1,44 @@
-"""Scalar and last-axis functions that the architectures' equations share."""
+"""Scalar and last-axis functions that the architectures' equations share.
+
+The suite also runs the equations on complex arrays, whose imaginary parts carry derivatives, and on
+an array class that rounds. So they use plain NumPy arithmetic on their arguments, and never
+`np.abs`, `np.var` or `np.linalg.norm` on the way to a gradient.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
 
 import numpy as np
 
 from spec.tensor import Array, Weights
 
+# Angles come from integers, so no array class reaches them. The suite sets this to round them.
+ANGLE_ROUNDING: ContextVar[Callable[[Array], Array]] = ContextVar("rounding", default=np.asarray)
+_LARGEST_EXPONENT = 700.0  # e^700 still fits float64
+
+
+def detached(x: Array) -> Array:
+    """Mark a value that backpropagation treats as a constant."""
+    return x.real
+
+
+def rotary_angles(positions: Array, base: float, width: int) -> Array:
+    """[..., width/2]: pair i turns by position · base^(−2i/width)."""
+    rounded = ANGLE_ROUNDING.get()
+    return rounded(positions[..., None] * rounded(base ** (-np.arange(0, width, 2) / width)))
+
+
+def turned(a: Array, b: Array, angles: Array) -> tuple[Array, Array]:
+    cos, sin = np.cos(angles), np.sin(angles)
+    return a * cos - b * sin, a * sin + b * cos
+
+
+def length(x: Array) -> Array:
+    return np.sqrt(np.sum(x * x, axis=-1, keepdims=True))
+
 
 def sigmoid(x: Array) -> Array:
-    return np.exp(-np.logaddexp(0.0, -x))
+    return 1 / (1 + np.exp(np.minimum(-x, _LARGEST_EXPONENT)))
 
 
 def silu(x: Array) -> Array:

@@ -37,7 +37,7 @@ def grade(
     ] = None,
     level: Annotated[Level, Option(help="document leaves out the readings.")] = "reading",
     profile: Annotated[Profile, Option(help="A quarter, one or ten times the cases.")] = "standard",
-    dtype: Annotated[Dtype, Option(help="bfloat16 grades scans and attention only.")] = "float32",
+    dtype: Annotated[Dtype, Option(help="tf32: float32 tensors, TF32 products.")] = "float32",
     device: options.Device = "cpu",
     python: options.Python = None,
     out: Annotated[

@@ -4,10 +4,13 @@ Arrays are filled from a drawn seed, so hypothesis shrinks sizes and regimes, no
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+from conformance.harness.check import Case
+from conformance.harness.precision import within_range
 from spec.tensor import Array
 
 seeds = st.integers(0, 2**31 - 1)
@@ -20,6 +23,17 @@ _LONG = (300, 513, 1030)
 def lengths(longest: int, shortest: int = 1) -> st.SearchStrategy[int]:
     """Lengths at and beside each power of two, and some of several hundred."""
     return st.sampled_from([each for each in _EDGES + _LONG if shortest <= each <= longest])
+
+
+def magnitudes(*scales: float) -> st.SearchStrategy[float]:
+    """One of these scales for an array, or the nearest to it at which the dtype can compute."""
+    return st.sampled_from(scales).map(within_range)
+
+
+@st.composite
+def named(draw: st.DrawFn, /, **strategies: st.SearchStrategy[Any]) -> Case:
+    """Like `st.fixed_dictionaries`, whose order of drawing changes between versions."""
+    return {name: draw(strategy) for name, strategy in strategies.items()}
 
 
 def rarely(one_in: int) -> st.SearchStrategy[bool]:

@@ -1,129 +1,104 @@
-"""Holds gradients to central differences of the equations."""
+"""Holds gradients to the derivatives of the equations.
 
-import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+The equations run on x + i·h·d, for a tiny h. The imaginary part of each result is then h times
+its derivative along d. Unlike a finite difference this subtracts nothing, so it also works when
+every operation is rounded, and shows how far rounding moves the derivative.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from conformance.common.drawing import normal
-from conformance.common.oracle import Expected, as_tuple, jittered, require_results, widened
-from conformance.harness.comparator import EPSILON, Limit, rms
+from conformance.harness import precision
+from conformance.harness.comparator import rms
+from conformance.harness.oracle import Oracle
 from conformance.harness.trial import Trial
-from spec.operation import Operation
+from conformance.harness.worker.wire import leaves
 from spec.tensor import Array, Weights
 
-_STEP = 1e-6  # of each row's RMS
-# A gradient whose terms cancel is judged against this share of the size of the loss's own terms.
-_CANCELLATION = 0.1
-_ORDINARY_SENSITIVITY = 4
+_STEP = 2.0**-30  # h
+_ZERO_ROW = 0.1  # the most that a row of zeros moves, since it has no size of its own
 
 
-def _row_sizes(array: Array, results_size: float) -> Array:
-    """The RMS along the last axis: one step for a whole tensor would be a leap for a faint row."""
-    if array.size == 0:
-        return np.ones(())
-    sizes = np.sqrt(np.mean(array**2, axis=-1, keepdims=True)) if array.ndim else np.abs(array)
-    # A tensor of zeros has no size of its own, and must not outweigh the results. At a zero row a
-    # norm has a kink, where a difference is off by the step and not by its square.
-    return np.where(sizes > 0, sizes, min(rms(array) or results_size or 1.0, 0.1))
+def _row_sizes(array: Array) -> Array:
+    """The RMS along the last axis. Each row moves in proportion to it, so that all rows count."""
+    sizes = np.sqrt(np.sum(np.square(array, dtype=float), -1, keepdims=True) / array.shape[-1])
+    return np.where(sizes > 0, sizes, min(rms(array) or _ZERO_ROW, _ZERO_ROW))
 
 
-def _rounding_size(
-    slope: Callable[[Weights], Array], at: Weights, exact: Array, seeds: Iterator[int]
-) -> float:
-    """How far rounding the inputs moves the slope, in epsilons: see `Expected.floor`."""
-    moves = [slope(jittered(at, seed)) - exact for seed in itertools.islice(seeds, 3)]
-    return rms(np.array(moves)) / EPSILON["float32"] / _ORDINARY_SENSITIVITY
+def along(equation: Callable[[Weights], Any], at: Weights, direction: Weights) -> Oracle:
+    """Per result of `equation(at)`: the result + i · its derivative along `direction`."""
+
+    def moved(point: Weights) -> Any:
+        return equation({n: x + 1j * _STEP * direction.get(n, 0) for n, x in point.items()})
+
+    return Oracle(moved, at).map(lambda ys: [y.real + 1j / _STEP * y.imag for y in leaves(ys)])
+
+
+def _cotangent(rng: np.random.Generator, result: Array) -> Array:
+    """Inverse to the result's size, so that no result hides another in the loss."""
+    scale = float(np.clip(1 / (rms(result) or 1), 2.0**-20, 2.0**20))
+    return normal(rng, result.shape, precision.within_range(scale))
 
 
 def require_gradients(
     trial: Trial,
-    found: Mapping[str, Array],
+    backward: Callable[[list[Array | None]], Mapping[str, Array]],
     equation: Callable[[Weights], Any],
     at: Weights,
-    cotangents: Sequence[Array | None],
-    limit: Limit,
-    rng: np.random.Generator,
-    groups: Iterable[Sequence[str]] | None = None,
-    slack: float = 1.0,
-) -> None:
-    """Compare `found` with the derivative of Σ equation(at) · cotangent.
-
-    Each tensor of `at` moves along a random direction of its own, which costs two evaluations.
-    Where that is too dear, the tensors of each of `groups` move together. An error in a gradient
-    shows in proportion to its norm, so the limit is relative to the gradient's norm.
-    `slack` scales that, for rounding in a detached value, which the equation holds still.
-    """
-    at = widened(dict(at))
-
-    def terms(point: Weights) -> Array:
-        pairs = zip(as_tuple(equation(point)), cotangents, strict=False)
-        return np.concatenate([(x * weight).ravel() for x, weight in pairs if weight is not None])
-
-    def slope(point: Weights, direction: Weights) -> Array:
-        ahead, behind = (
-            terms({**point, **{name: point[name] + step * d for name, d in direction.items()}})
-            for step in (_STEP, -_STEP)
-        )
-        return np.asarray((ahead - behind).sum() / (2 * _STEP))
-
-    unmoved = terms(at)
-    least = _CANCELLATION * float(np.linalg.norm(unmoved))
-    for group in groups if groups is not None else ([name] for name in at):
-        for name in group:
-            trial.require(name in found, f"there is no gradient of {name}")
-            trial.require(
-                found[name].shape == at[name].shape,
-                f"the gradient of {name} has shape {list(found[name].shape)}",
-            )
-        scales = {name: _row_sizes(at[name], rms(unmoved)) for name in group}
-        direction = {n: scales[n] * rng.standard_normal(at[n].shape) for n in group}
-        claimed = sum(float(np.sum(found[name] * direction[name])) for name in group)
-        norms = [np.linalg.norm(scales[n] * found[n]) for n in group]
-        size = slack * max(float(np.linalg.norm(norms)), least)
-        named = ", ".join(group) if len(group) < 4 else f"{group[0]} and {len(group) - 1} others"
-        what = f"the gradient of {named}, along a random direction,"
-        along = functools.partial(slope, direction=direction)
-        expected = along(at)
-        floor = functools.partial(_rounding_size, along, at, expected, itertools.count())
-        trial.close(what, np.asarray(claimed), expected, limit, floor=floor, least=size)
-
-
-def require_operation_gradients(
-    trial: Trial,
-    operation: Operation,
-    equation: Callable[..., Any],
-    arguments: Sequence[Any],
-    limit: Limit,
     seed: int,
-    loss_on: Sequence[str] = (),
-    meanwhile: Sequence[Any] = (),
-    results_limit: Limit | None = None,
-    slack: float = 1.0,
-) -> None:
-    """Check the gradient in each float array argument, for a loss on the named results or all.
+    groups: Iterable[Sequence[str]] | None = None,
+    counted: Sequence[Array | bool] = (True,),
+) -> Mapping[str, Array]:
+    """Compare `backward(cotangents)` with the derivative of Σ equation(at) · cotangent.
 
-    With `results_limit`, check the results too: training may take another path than inference.
+    Each tensor of `at` moves along a random direction of its own. Where that is too dear, the
+    tensors of each of `groups` move together. Per result, `counted` says which values the loss has.
     """
-    expected = Expected(equation, *arguments)
-    rng = np.random.default_rng(seed)
-    given = {value.name: each for value, each in zip(operation.inputs, arguments, strict=True)}
-    cotangents = [
-        normal(rng, result.shape)
-        if value.kind == "float" and value.name in (loss_on or [value.name])
-        else None
-        for value, result in zip(operation.outputs, expected.results, strict=True)
+    rng, sizes = np.random.default_rng(seed), {name: _row_sizes(x) for name, x in at.items()}
+    directions = [
+        {name: sizes[name] * normal(rng, at[name].shape) for name in group}
+        for group in (groups if groups is not None else ([name] for name in at))
     ]
-    found = trial.gradients(operation, *arguments, cotangents=cotangents, meanwhile=meanwhile)
-    if results_limit:
-        results = tuple(trial.reread(trial.calls - 1))
-        require_results(trial, operation, results, expected, results_limit)
-    floats = {value.name: given[value.name] for value in operation.inputs if value.kind == "float"}
-    fixed = widened(given)
+    oracles = [along(equation, at, direction) for direction in directions]
+    cotangents = [
+        _cotangent(rng, result.real) * wanted
+        for result, wanted in zip(oracles[0].exact, counted, strict=True)
+    ]
 
-    def at_point(point: Weights) -> Any:
-        return equation(*{**fixed, **point}.values())
+    def terms(results: list[Array]) -> Array:
+        return np.concatenate([(y * c).ravel() for y, c in zip(results, cotangents, strict=True)])
 
-    require_gradients(trial, found, at_point, floats, cotangents, limit, rng, slack=slack)
+    # As float16 training does, scale the loss down until its gradients are sure to fit.
+    steepest = max(
+        np.linalg.norm(terms(oracle.exact).imag) / min(rms(sizes[name]) or 1 for name in direction)
+        for oracle, direction in zip(oracles, directions, strict=True)
+    )
+    scale = 1 / max(1.0, 8 * float(steepest) / precision.current().largest)
+    cotangents = precision.stored([scale * each for each in cotangents])
+    found = backward([c if np.any(on) else None for c, on in zip(cotangents, counted, strict=True)])
+
+    def sum_like(results: list[Array]) -> Array:
+        """Values whose RMS, and whose RMS error, are those of the sum of the terms.
+
+        The loss's own terms count too: a backward pass rounds them where they have no slope.
+        """
+        both = terms(results).view(float)
+        return both * math.sqrt(both.size)
+
+    for oracle, direction in zip(oracles, directions, strict=True):
+        for name in direction:
+            trial.require(name in found, f"there is no gradient of {name}")
+            shape = found[name].shape
+            trial.require(
+                shape == at[name].shape, f"the gradient of {name} has shape {list(shape)}"
+            )
+        claimed = sum(np.sum(found[name] * moves) for name, moves in direction.items())
+        first, *others = direction
+        named = ", ".join(direction) if len(others) < 3 else f"{first} and {len(others)} others"
+        what = f"the gradient of {named}, along a random direction,"
+        trial.agree(what, np.asarray(claimed), terms(oracle.exact).imag.sum(), oracle.map(sum_like))
+    return found

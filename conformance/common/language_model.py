@@ -1,45 +1,80 @@
 """Properties of any language model. They compare it with itself, so they need no known weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from conformance.common.drawing import spans
-from conformance.harness.comparator import Bound, Limit
-from conformance.harness.outcomes import Declined
+from conformance.harness.comparator import rms
+from conformance.harness.oracle import Oracle
+from conformance.harness.outcomes import Declined, Inexact
 from conformance.harness.trial import Model, Trial
 from spec.tensor import Array, Weights
 
 AXES = "B T vocab"
+Agree: TypeAlias = Callable[[str, Array, Array], None]
+"""`agree(what, actual, expected)` requires two sets of a model's own logits to match."""
 
 
-def require_causal(trial: Trial, model: Model, tokens: Array, altered: Array, limit: Limit) -> None:
+def agreement(trial: Trial, logits: Oracle, stated: float | None = None) -> Agree:
+    """Match within the limit of the oracle's `logits`, or within a bound that the document states.
+
+    A model that keeps its own weights has logits of another size, so its limit is scaled to them.
+    """
+
+    def agree(what: str, actual: Array, expected: Array) -> None:
+        like = logits
+        if not trial.loads_weights:
+            like = logits.map(lambda each: each * (rms(expected) / rms(logits.exact)))
+        trial.agree(what, actual, expected, like, AXES, stated)
+
+    return agree
+
+
+def retrying(
+    trial: Trial,
+    compare: Callable[..., None],
+    attempts: Iterable[Sequence[Array]],
+    may_be_chance: Callable[[Inexact], bool] = lambda inexact: True,
+) -> None:
+    """Run `compare(*tokens)` on each attempt's tokens until it holds. A fault shows on them all."""
+    *earlier, last = attempts
+    for tokens in earlier:
+        measured = len(trial.margins)
+        try:
+            return compare(*tokens)
+        except Inexact as inexact:
+            if not may_be_chance(inexact):
+                raise
+        del trial.margins[measured:]
+    compare(*last)
+
+
+def require_causal(model: Model, tokens: Array, altered: Array, agree: Agree) -> None:
     """`altered` starts as `tokens` does. Neither its later tokens nor their absence may matter."""
     shared = int(np.argmax((tokens != altered).any(axis=0)))
     before, after = model.forward(tokens), model.forward(altered)
     what = f"with tokens changed from position {shared} on, an earlier logit"
-    trial.close(what, after[:, :shared], before[:, :shared], limit, AXES)
+    agree(what, after[:, :shared], before[:, :shared])
     what = f"with the rows cut to {shared} tokens, a logit"
-    trial.close(what, model.forward(tokens[:, :shared]), before[:, :shared], limit, AXES)
-    trial.require((before != after).any(), "the logits do not depend on the tokens")
+    agree(what, model.forward(tokens[:, :shared]), before[:, :shared])
+    model.trial.require((before != after).any(), "the logits do not depend on the tokens")
 
 
-def require_independent_rows(
-    trial: Trial, model: Model, tokens: Array, limit: Limit, steps: int = 4
-) -> None:
+def require_independent_rows(model: Model, tokens: Array, agree: Agree, steps: int = 4) -> None:
     """Each row gets alone what it gets in the batch: in `forward`, and in its first steps."""
     together, stepped = model.forward(tokens), model.steps(tokens[:, :steps])[0]
     rows = np.split(tokens, len(tokens))
     alone = np.concatenate([model.forward(row) for row in rows])
-    trial.close("against each row alone, a logit of the batch", together, alone, limit, AXES)
+    agree("against each row alone, a logit of the batch", together, alone)
     alone = np.concatenate([model.steps(row[:, :steps])[0] for row in rows])
-    trial.close("against each row alone, a stepped logit of the batch", stepped, alone, limit, AXES)
+    agree("against each row alone, a stepped logit of the batch", stepped, alone)
 
 
-def require_independent_requests(
-    trial: Trial, model: Model, tokens: Array, others: Array, limit: Limit
-) -> None:
+def require_independent_requests(model: Model, tokens: Array, others: Array, agree: Agree) -> None:
     """Two requests of one shape take turns, the second a token behind, with `forward` between."""
+    trial = model.trial
     whole, call = model.forward(tokens), trial.calls - 1
     alone = [model.steps(each)[0] for each in (tokens, others)]
     state, other_state = model.init_state(len(tokens)), None
@@ -60,10 +95,10 @@ def require_independent_requests(
         trial.same(what, trial.reread(stepped)[0], logits[0][-1], AXES)
     for turns, expected in zip(logits, alone, strict=True):
         what = "against the same request alone, an interleaved logit"
-        trial.close(what, np.concatenate(turns, axis=1), expected, limit, AXES)
+        agree(what, np.concatenate(turns, axis=1), expected)
     first = model.forward(others)
     again = model.call("forward", tokens, reuse_buffers=True)
-    trial.close("on repeating `forward` after other requests, a logit", again, whole, limit, AXES)
+    agree("on repeating `forward` after other requests, a logit", again, whole)
     trial.require((first != whole).any(), "different requests got the same logits")
 
 
@@ -79,9 +114,7 @@ def in_pieces(model: Model, tokens: Array, pieces: Sequence[int]) -> Array:
     return np.concatenate(logits, axis=1)
 
 
-def require_reusable_state(
-    trial: Trial, model: Model, tokens: Array, others: Array, limit: Limit | Bound
-) -> None:
+def require_reusable_state(model: Model, tokens: Array, others: Array, agree: Agree) -> None:
     """Continue one state with `tokens`, then with `others`, then finish the first and repeat it."""
     half = tokens.shape[1] // 2
     straight = model.steps(tokens)[0][:, half:]
@@ -94,17 +127,17 @@ def require_reusable_state(
         model.extend(others[:, half:], saved)
     rest = model.steps(tokens[:, half + 1 :], branch)[0]
     what = "after another continuation of the same state, a logit"
-    trial.close(what, np.concatenate([first, rest], axis=1), straight, limit, AXES)
-    trial.close(what, model.steps(tokens[:, half:], saved)[0], straight, limit, AXES)
+    agree(what, np.concatenate([first, rest], axis=1), straight)
+    agree(what, model.steps(tokens[:, half:], saved)[0], straight)
 
 
 def require_follows_updates(
-    trial: Trial, model: Model, twin: Model, weights: Weights, tokens: Array, limit: Limit
+    model: Model, twin: Model, weights: Weights, tokens: Array, agree: Agree
 ) -> None:
     """`twin` was built from `weights`. Once those are written into `model`, the two must agree."""
     model.forward(tokens)
     model.steps(tokens)  # whatever it packs or folds is now cached
     model.update(weights)
     what = "after an update of the weights in place, a"
-    trial.close(f"{what} logit", model.forward(tokens), twin.forward(tokens), limit, AXES)
-    trial.close(f"{what} stepped logit", model.steps(tokens)[0], twin.steps(tokens)[0], limit, AXES)
+    agree(f"{what} logit", model.forward(tokens), twin.forward(tokens))
+    agree(f"{what} stepped logit", model.steps(tokens)[0], twin.steps(tokens)[0])

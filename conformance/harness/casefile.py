@@ -23,7 +23,7 @@ _SHOWN_ARRAYS = 8
 class CaseFile(Frozen):
     """The JSON in a saved case's metadata. `{"$array": 3}` stands for the tensor named "3"."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     clause: str
     dtype: Dtype
     case: dict[str, Any]
@@ -47,7 +47,10 @@ def load(path: Path) -> tuple[CaseFile, Case]:
         raise CannotGrade(f"{path} holds tensors, but is not a saved case") from None
     except ValidationError:
         raise CannotGrade(f"{path} is damaged, or was saved by a newer seqconform") from None
-    return header, wire.join(header.case, arrays)
+    case = wire.join(header.case, arrays)
+    if header.format_version == 1 and "arguments" in case:  # which had two names for `inputs`
+        case["inputs"] = case.pop("arguments")
+    return header, case
 
 
 def describe(case: Case) -> dict[str, str]:

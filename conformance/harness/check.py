@@ -27,7 +27,7 @@ class Check:
     holds: Property
     examples: int
     needs: frozenset[str]
-    bfloat16: bool
+    float32_only: bool = False
     simplest: bool = True
 
     def run(self, trial: Trial, case: Case) -> None:
@@ -42,18 +42,22 @@ def check(
     *,
     examples: int,
     needs: Iterable[str] = (),
-    bfloat16: bool = False,
+    float32_only: bool = False,
     simplest: bool = True,
 ) -> Callable[[Property], Property]:
     """Make `property(trial, **case)` the check of `clause`.
 
     The standard profile runs the simplest case and `examples` drawn ones, and goes on drawing
-    until the property has recorded each of `needs` with `trial.saw`. With `bfloat16`, it also
-    runs in that dtype, for which its limits must have a value. A check whose cases are
-    costly may leave out the `simplest`, which is the same for every seed.
+    until the property has recorded each of `needs` with `trial.saw`. `float32_only` is for a
+    property that coarser rounding would itself break. A check whose cases are costly may leave
+    out the `simplest`, which is the same for every seed.
     """
     return check_each(
-        {clause: cases}, examples=examples, needs=needs, bfloat16=bfloat16, simplest=simplest
+        {clause: cases},
+        examples=examples,
+        needs=needs,
+        float32_only=float32_only,
+        simplest=simplest,
     )
 
 
@@ -62,14 +66,14 @@ def check_each(
     *,
     examples: int,
     needs: Iterable[str] = (),
-    bfloat16: bool = False,
+    float32_only: bool = False,
     simplest: bool = True,
 ) -> Callable[[Property], Property]:
     """Like `check`, for one property that serves several clauses, each with its own cases."""
 
     def make_test(holds: Property) -> Property:
         checks = [
-            Check(clause, strategy, holds, examples, frozenset(needs), bfloat16, simplest)
+            Check(clause, strategy, holds, examples, frozenset(needs), float32_only, simplest)
             for clause, strategy in cases.items()
         ]
 

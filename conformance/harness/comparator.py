@@ -1,82 +1,99 @@
-"""The one place where numbers are judged."""
+"""The one place where numbers are judged. docs/tolerances.md explains the rule."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
-from conformance.harness.outcomes import Violation
-from conformance.report.model import Difference, Dtype, Margin
+from conformance.harness import precision
+from conformance.harness.oracle import Oracle
+from conformance.harness.outcomes import Inexact, Violation
+from conformance.report.model import Difference, Margin
+from conformance.report.wording import amount
 from spec.tensor import Array
 
-EPSILON: dict[Dtype, float] = {"float32": 2.0**-23, "bfloat16": 2.0**-7}
+_MEASURES = ("largest", "RMS")
+_SAMPLES = 4  # one rounding of the oracle can by luck miss what a case is sensitive to
+_COMFORTABLE = 1 / 4  # an error within this share of its limit needs no further sample
 _POSITION_AXIS = "T"
-_LARGEST = 1e30  # stands in for an infinite error, which JSON cannot hold
+_HUGE = 1e30  # stands in for an infinite error, which JSON cannot hold
 
 
-@dataclass(frozen=True)
-class Limit:
-    """The largest error allowed, over the RMS of the expected values, in the dtype's epsilons."""
-
-    name: str
-    float32: float
-    bfloat16: float | None = None
-
-
-@dataclass(frozen=True)
-class Bound:
-    """An absolute bound that a document states."""
-
-    name: str
-    absolute: float
+class Judgement(NamedTuple):
+    margin: Margin
+    violation: Violation | None
+    swamped: bool = False  # whether the limit is so wide that all zeros would have passed
 
 
 def rms(array: Array) -> float:
     return float(np.sqrt(np.mean(np.square(array, dtype=np.float64)))) if array.size else 0.0
 
 
+def _sizes(array: Array) -> Array:
+    """One per name in `_MEASURES`."""
+    return np.array([np.abs(array).max(initial=0.0), rms(array)])
+
+
+def _oracle_errors(oracle: Oracle) -> Iterator[Array]:
+    """What the oracle errs at the declared precision. Each sample can only raise it."""
+    declared = precision.current()
+    errors = np.maximum(declared.least_error * _sizes(oracle.exact), declared.underflow)
+    yield errors
+    for sample in range(_SAMPLES):
+        errors = np.fmax(errors, _sizes(oracle.rounded(sample) - oracle.exact))
+        yield errors
+
+
+def limit(oracle: Oracle) -> float:
+    """The largest error that the rule allows in any one of the oracle's values."""
+    *_, errors = _oracle_errors(oracle)
+    return precision.current().multiple * float(errors[0])
+
+
 def measure(
     what: str,
     actual: Array,
     expected: Array,
-    limit: Limit | Bound,
-    dtype: Dtype,
+    oracle: Oracle,
     axes: str = "",
-    floor: float = 0.0,
-) -> tuple[Margin, Violation | None]:
-    """Compare against a limit. `floor` is the least size that the error is relative to."""
+    stated: float | None = None,
+) -> Judgement:
+    """Hold the largest error and the RMS error to a multiple of the oracle's own."""
     _require_same_shape(what, actual, expected)
-    unit: float | Array
-    if isinstance(limit, Bound):
-        unit, allowed = 1.0, limit.absolute
+    declared = precision.current()
+    errors = np.abs(actual.astype(np.float64) - expected)
+    errors = np.where(np.isfinite(errors), errors, np.inf)
+    found = _sizes(errors)
+    if stated is not None and declared.name == "float32":
+        error = min(found[0], _HUGE)
+        margin = Margin(limit="stated", error=error, allowed=stated, unit="absolute")
+        allowed, swamped = stated, False
+        problem = f"is off by {error:.3g}; the limit is {stated:g}"
     else:
-        allowed = getattr(limit, dtype)
-        # Below the smallest normal float32, rounding is absolute and flushing to zero is honest.
-        size: float | Array = max(rms(expected), floor)
-        if dtype == "bfloat16":  # so coarse that a large value's own rounding would fill the limit
-            size = np.maximum(size, np.abs(expected))
-        unit = np.maximum(size * EPSILON[dtype], 2.0**-126)
-    with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.abs(actual.astype(np.float64) - expected) / unit
-    errors = np.where(errors < _LARGEST, errors, _LARGEST)  # NaN too
-    margin = Margin(
-        limit=limit.name,
-        error=float(errors.max(initial=0.0)),
-        allowed=allowed,
-        unit="absolute" if isinstance(limit, Bound) else "eps",
-    )
-    if margin.error <= allowed:
-        return margin, None
-    if not (np.isfinite(actual).all() and np.isfinite(expected).all()):
-        message = f"{what} holds a NaN or an infinity"
-    elif isinstance(limit, Bound):
-        message = f"{what} is off by {margin.error:.3g}; the limit is {allowed:g}"
-    elif not expected.any() and not floor:
-        message = f"{what} should be zero, but reaches {np.abs(actual).max():.3g}"
-    else:
-        amount = f"{margin.error:,.0f}" if margin.error < 1e9 else f"{margin.error:.1e}"
-        message = f"{what} is off by {amount} {dtype} epsilons; the limit is {allowed:,g}"
-    return margin, Violation(message, _locate(what, actual, expected, errors / allowed, axes))
+        # Equal results need no oracle, and it is the dear part.
+        for own in _oracle_errors(oracle) if found.any() else [np.ones(2)]:
+            ratios = np.minimum(found / own, _HUGE)
+            if ratios.max() <= _COMFORTABLE * declared.multiple:
+                break
+        worst = 0 if ratios[0] > declared.multiple else int(ratios.argmax())
+        margin = Margin(
+            limit=_MEASURES[worst], error=ratios[worst], allowed=declared.multiple, unit="oracle"
+        )
+        allowed = declared.multiple * own[worst]
+        swamped = found.any() and 0 < rms(oracle.exact) <= declared.multiple * own[1]
+        problem = (
+            f"is off by {found[worst]:.3g}{' in RMS' * worst}, {amount(margin.error)} times the "
+            f"oracle's own {declared.name} error; the limit is {declared.multiple:g} times"
+        )
+    if margin.error <= margin.allowed:
+        return Judgement(margin, None, bool(swamped))
+    difference = _locate(what, actual, expected, np.minimum(errors / allowed, _HUGE), axes)
+    if np.isinf(found[0]):
+        return Judgement(margin, Violation(f"{what} holds a NaN or an infinity", difference))
+    if stated is None and not (expected.any() or oracle.exact.any()):
+        problem = f"should be zero, but reaches {found[0]:.3g}"
+    return Judgement(margin, Inexact(f"{what} {problem}", difference))
 
 
 def require_same_bits(what: str, actual: Array, expected: Array, axes: str = "") -> None:

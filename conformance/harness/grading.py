@@ -8,13 +8,20 @@ from conformance.harness import casefile
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Check, checks_of
 from conformance.harness.outcomes import Violation
-from conformance.harness.search import Failure, Findings, search
-from conformance.report.model import Counterexample, Result, Status
+from conformance.harness.search import (
+    SOMETHING_JUDGED,
+    Failure,
+    Findings,
+    explained_by_tf32,
+    search,
+)
+from conformance.report.model import Counterexample, Dtype, Result, Status
 from spec.architecture import all_clauses, all_operations
 from spec.clause import Clause
 
 _MESSAGE_CHARACTERS = 1_000
 _OUTPUT_CHARACTERS = 12_000
+_TF32_HINT = ". TF32 products would explain this: if the code means to use them, pass --dtype tf32"
 
 
 @dataclass(frozen=True)
@@ -56,19 +63,21 @@ def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
     builds_a_model = f"{clause.spec}.model" in clause.operations
     if builds_a_model and clause.needs_weights and not implementation.loads_weights:
         return result_of(clause, "not_offered", "the adapter does not load weights")
-    if plan.dtype == "bfloat16" and not checks_of(clause.spec)[clause.id].bfloat16:
-        return result_of(clause, "not_offered", "not graded in bfloat16", selected=False)
+    if plan.dtype != "float32" and checks_of(clause.spec)[clause.id].float32_only:
+        return result_of(clause, "not_offered", "graded in float32 only", selected=False)
     return None
 
 
-def failure_result(clause: Clause, failure: Failure, known: str = "", **details: Any) -> Result:
+def failure_result(
+    clause: Clause, failure: Failure, known: str = "", tf32: bool = False, **details: Any
+) -> Result:
     """`known` is the reason given in the user's known failures, if they name the clause."""
     cause = failure.cause
     status: Status = "fail" if isinstance(cause, Violation) else "error"
     return result_of(
         clause,
         "known_failure" if known else status,
-        f"{known} ({cause})" if known else str(cause),
+        f"{known} ({cause})" if known else f"{cause}{_TF32_HINT * tf32}",
         output=_encodable(failure.output[-_OUTPUT_CHARACTERS:]),
         counterexample=Counterexample(
             inputs=casefile.describe(failure.case), difference=getattr(cause, "difference", None)
@@ -89,19 +98,25 @@ def grade_check(adapter: Adapter, check: Check, shrink_seconds: float) -> Graded
         "seconds": round(time.monotonic() - started, 3),
     }
     if findings.failure is None:
-        return Graded(result_of(clause, *_judge(findings), **details))
+        return Graded(result_of(clause, *_judge(findings, plan.dtype), **details))
     saved_case = b"" if known else casefile.encode(clause.id, plan.dtype, findings.failure.case)
-    return Graded(failure_result(clause, findings.failure, known, **details), saved_case)
+    # A run with no time to shrink a failure has none to explain it.
+    tf32 = shrink_seconds > 0 and not known and explained_by_tf32(adapter, check, findings.failure)
+    return Graded(failure_result(clause, findings.failure, known, tf32, **details), saved_case)
 
 
-def _judge(findings: Findings) -> tuple[Status, str]:
+def _judge(findings: Findings, dtype: Dtype) -> tuple[Status, str]:
     """The status of a check that no case broke."""
     if declines := findings.declines:
         # The declined cases may be just those that it would get wrong.
         drawn = findings.cases + len(declines)
         return "not_offered", f"declined {len(declines)} of {drawn} cases: {declines[0]}"
+    if findings.missing == {SOMETHING_JUDGED} and dtype != "float32":
+        return "not_offered", f"{dtype} is too coarse to tell right from wrong here"
     if findings.missing:
         missing = "; ".join(sorted(findings.missing))
+        if dtype == "float16":
+            return "not_offered", f"within float16's range this never came up: {missing}"
         return "error", f"undecided: in {findings.cases} cases this never came up: {missing}"
     return "pass", ""
 

@@ -22,6 +22,16 @@ class Violation(Exception):
         self.difference = difference
 
 
+class Inexact(Violation):
+    """Its numbers are finite and of the right shape, but further off than the limit allows."""
+
+    difference: Difference
+
+
+class OutOfRange(Exception):
+    """The case or its true result does not fit the dtype, so it is drawn again."""
+
+
 class Broke(Exception):
     """The implementation gave no result: it raised, crashed or had to be stopped."""
 

@@ -7,8 +7,10 @@ and the seed alone decides the order. Hypothesis still does the shrinking.
 """
 
 import contextlib
+import inspect
 import math
 import random
+import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -35,22 +37,22 @@ class DeckProvider(PrimitiveProvider):
         super().__init__(conjecturedata)
         self._random = random.Random(_seed.get())
         self._decks: dict[object, list[int]] = {}
-        self._spans: list[int] = []
         self._visits: Counter[object] = Counter()
 
     @contextlib.contextmanager
     def per_test_case_context_manager(self) -> Iterator[None]:
-        self._spans, self._visits = [], Counter()
+        self._visits = Counter()
         yield
 
-    def span_start(self, label: int, /) -> None:
-        self._spans.append(label)
-
-    def span_end(self, discard: bool, /) -> None:
-        del self._spans[-1:]
-
     def _deal(self, low: int, high: int) -> int:
-        choice = (tuple(self._spans), low, high)
+        # A choice is known by our lines that ask for it. Hypothesis's own names for choices change
+        # between its versions, and the cases of a seed would change with them.
+        callers = tuple(
+            (frame.f_code, line)
+            for frame, line in traceback.walk_stack(inspect.currentframe())
+            if not frame.f_globals.get("__name__", "").startswith("hypothesis")
+        )
+        choice = (callers, low, high)
         self._visits[choice] += 1
         deck = self._decks.setdefault((choice, self._visits[choice]), [])
         if not deck:

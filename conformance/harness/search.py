@@ -10,19 +10,18 @@ import hypothesis
 import numpy as np
 from hypothesis.errors import Flaky
 
-from conformance.harness import sampler
+from conformance.harness import precision, sampler
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Case, Check
-from conformance.harness.outcomes import Broke, Declined, Overran, Violation
+from conformance.harness.outcomes import Broke, Declined, Inexact, OutOfRange, Overran, Violation
 from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import map_leaves
-from conformance.report.model import Margin
+from conformance.report.model import Dtype, Margin
 from spec.architecture import all_clauses
 
 _EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
 _EXTRA_CASES = 60  # how long to go on drawing for a situation that has not come up
 _RESTARTS_TO_SHRINK = 8  # each costs an import of the adapter
-_SOMETHING_JUDGED = "an expectation that is not all zero"
+SOMETHING_JUDGED = "an expected value that is larger than its limit"
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,10 @@ class Failure:
     case: Case
     cause: Violation | Broke
     output: str
+
+    @property
+    def kind(self) -> type[Exception]:
+        return Violation if isinstance(self.cause, Violation) else type(self.cause)
 
 
 @dataclass
@@ -62,16 +65,20 @@ class _Drawn:
         """Spare hypothesis the printing of large arrays."""
 
 
-def run_case(adapter: Adapter, check: Check, case: Case) -> tuple[Trial, Failure | Declined | None]:
+def run_case(
+    adapter: Adapter, check: Check, case: Case, dtype: Dtype | None = None
+) -> tuple[Trial, Failure | Declined | OutOfRange | None]:
     trial = Trial(adapter, all_clauses()[check.clause])
     cause: Violation | Broke
     try:
         adapter.release()
-        with np.errstate(all="ignore"):  # the comparator reports NaNs; warnings would be noise
+        # The comparator reports NaNs, so NumPy's warnings would be noise.
+        with precision.declared(dtype or adapter.plan.dtype), np.errstate(all="ignore"):
+            case = precision.stored(case)
             check.run(trial, case)
         return trial, None
-    except Declined as declined:
-        return trial, declined
+    except (Declined, OutOfRange) as unjudged:
+        return trial, unjudged
     except (Violation, Broke) as error:
         cause = error
     except Exception as error:  # e.g. an index out of range in what the implementation returned
@@ -79,10 +86,13 @@ def run_case(adapter: Adapter, check: Check, case: Case) -> tuple[Trial, Failure
     return trial, Failure(case, cause, adapter.take_output() + getattr(cause, "traceback", ""))
 
 
-def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
+def search(
+    adapter: Adapter, check: Check, shrink_seconds: float, dtype: Dtype | None = None
+) -> Findings:
+    """`dtype` is the precision to judge at, if not the run's own."""
     plan = adapter.plan
     wanted = check.simplest + math.ceil(check.examples * _EFFORT[plan.profile])
-    findings = Findings(missing={*check.needs, _SOMETHING_JUDGED})
+    findings = Findings(missing={*check.needs, SOMETHING_JUDGED})
     shrink_until = math.inf
     skip = not check.simplest  # hypothesis always begins with the simplest case
 
@@ -91,13 +101,12 @@ def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
         if skip:
             skip = False
             return
-        case = map_leaves(_to_bfloat16, drawn.case) if plan.dtype == "bfloat16" else drawn.case
-        trial, outcome = run_case(adapter, check, case)
+        trial, outcome = run_case(adapter, check, drawn.case, dtype)
         if findings.failure is None:
             findings.keep_margins(trial)
         if isinstance(outcome, Failure):
             # Shrinking stops by the clock, so it must never turn a fail into an error or back.
-            if type(outcome.cause) is type((findings.failure or outcome).cause):
+            if outcome.kind is (findings.failure or outcome).kind:
                 findings.failure = outcome
             crashing = not adapter.alive and adapter.restarts >= _RESTARTS_TO_SHRINK
             seconds = 0 if crashing or isinstance(outcome.cause, Overran) else shrink_seconds
@@ -110,8 +119,8 @@ def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
             return
         if outcome is None:
             findings.cases += 1
-            findings.missing -= trial.situations | ({_SOMETHING_JUDGED} if trial.judged else set())
-        else:
+            findings.missing -= trial.situations | ({SOMETHING_JUDGED} if trial.decisive else set())
+        elif isinstance(outcome, Declined):
             findings.declines.append(str(outcome))
         enough = findings.cases + len(findings.declines) >= wanted
         if enough and (findings.declines or not findings.missing):
@@ -133,15 +142,21 @@ def search(adapter: Adapter, check: Check, shrink_seconds: float) -> Findings:
     # A failure that does not repeat (Flaky) is a failure all the same, and is already recorded.
     with (
         sampler.seeded(f"{plan.seed} {check.clause}"),
+        precision.declared(dtype or plan.dtype),
         contextlib.suppress(_Finished, _Failed, Flaky),
     ):
         settings(hypothesis.given(check.cases.map(_Drawn))(examine))()
     return findings
 
 
-def _to_bfloat16(leaf: object) -> object:
-    """Round floats to values that bfloat16 holds, so that the oracle sees what the adapter sees."""
-    if not isinstance(leaf, np.ndarray) or leaf.dtype.kind != "f":
-        return leaf
-    bits = leaf.astype(np.float32).view(np.uint32)
-    return ((bits + np.uint32(0x8000)) & np.uint32(0xFFFF0000)).view(np.float32)
+def explained_by_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
+    """Whether a float32 failure passes at TF32's precision, with the rest of its clause.
+
+    The case alone would mislead: shrinking can make a real fault look as small as rounding.
+    """
+    if adapter.plan.dtype != "float32" or check.float32_only:
+        return False
+    if not isinstance(failure.cause, Inexact) or run_case(adapter, check, failure.case, "tf32")[1]:
+        return False
+    findings = search(adapter, check, 0, "tf32")
+    return findings.failure is None and not findings.missing

@@ -1,31 +1,26 @@
 """What a check uses to call the implementation and to judge its answers."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from conformance.harness import comparator
 from conformance.harness.adapter import Adapter
-from conformance.harness.comparator import Bound, Limit, measure, require_same_bits
+from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Broke, Declined, Raised, Violation
-from conformance.harness.worker.wire import Handle, map_leaves
+from conformance.harness.precision import stored
+from conformance.harness.worker.wire import Handle
 from conformance.report.model import Margin
 from spec.architecture import all_operations
 from spec.clause import Clause
 from spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
 from spec.tensor import Array, Weights
 
-# The shares of its limit between which an error is worth each further sample of its floor. A
-# single sample can by chance miss the one direction in which a case is sensitive.
-_WORTH_A_FLOOR = ((1 / 16, math.inf), (1 / 8, 64), (1 / 4, 16), (1 / 4, 16))
-# A bfloat16 limit is only a few epsilons, so it has no slack for a mildly sensitive case.
-_FLOOR_GAIN = {"float32": 1, "bfloat16": 4}
-
 
 class Trial:
-    """One case of one clause. Float arrays are sent, and come back, as float32."""
+    """One case of one clause. Float arrays go out in the run's dtype and return as float32."""
 
     def __init__(self, adapter: Adapter, clause: Clause) -> None:
         self._adapter = adapter
@@ -33,9 +28,15 @@ class Trial:
         self.operation = all_operations()[clause.operations[0]]
         self.situations: set[str] = set()
         self.margins: list[Margin] = []
-        self.changed_inputs: list[str] = []  # by any call so far
+        self._changed_inputs: list[str] = []  # by any call so far
         self.calls = 0
-        self.judged = False  # whether anything was held to more than an all-zero expectation
+        self._judged = False  # whether anything was held to more than an all-zero expectation
+        self._swamped = False  # whether some limit was as large as the values that it judged
+
+    @property
+    def decisive(self) -> bool:
+        """Whether a wrong implementation could have failed this case."""
+        return self._judged and not self._swamped
 
     def call(self, operation: Operation, *arguments: Any, reuse_buffers: bool = False) -> Any:
         """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
@@ -82,45 +83,44 @@ class Trial:
     def loads_weights(self) -> bool:
         return self._adapter.implementation.loads_weights
 
-    def close(
+    def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
+        """Require the oracle's result. `axes` names the axes for the report, as in "B H T V"."""
+        self.agree(what, actual, oracle.exact, oracle, axes)
+
+    def agree(
         self,
         what: str,
         actual: Array,
         expected: Array,
-        limit: Limit | Bound,
+        oracle: Oracle,
         axes: str = "",
-        floor: float | Callable[[], float] = 0.0,
-        least: float = 0.0,
+        stated: float | None = None,
     ) -> None:
-        """Require agreement within `limit`.
+        """Require `expected`, within the limit of `oracle`: a result that rounds as these two do.
 
-        `axes` names the axes, as in "B H T V", for the report. Give `floor`, the size of the
-        terms, where they may cancel and leave an expected value smaller than their rounding.
-        A function samples the floor, and is called only while the error is near the limit or over.
+        `stated` is an absolute bound that the document gives. It replaces the limit in float32.
         """
         actual, expected = np.asarray(actual), np.asarray(expected)
-        dtype = self._adapter.plan.dtype
-        least = least if callable(floor) else max(least, floor)
-        margin, violation = measure(what, actual, expected, limit, dtype, axes, least)
-        for low, high in _WORTH_A_FLOOR:
-            if not callable(floor) or not low < margin.used < high:
-                break
-            least = max(least, _FLOOR_GAIN[dtype] * floor())
-            margin, violation = measure(what, actual, expected, limit, dtype, axes, least)
-        self.margins.append(margin)
-        if violation:
-            raise violation
-        self.judged |= bool(expected.any())
+        judged = comparator.measure(what, actual, expected, oracle, axes, stated)
+        self.margins.append(judged.margin)
+        if judged.violation:
+            raise judged.violation
+        self._judged |= bool(expected.any())
+        self._swamped |= judged.swamped
 
     def same(self, what: str, actual: Array, expected: Array, axes: str = "") -> None:
         """Require the same bits."""
-        require_same_bits(what, np.asarray(actual), np.asarray(expected), axes)
-        self.judged |= bool(np.any(expected))
+        comparator.require_same_bits(what, np.asarray(actual), np.asarray(expected), axes)
+        self._judged |= bool(np.any(expected))
 
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
             raise Violation(otherwise)
-        self.judged = True
+        self._judged = True
+
+    def require_inputs_unchanged(self) -> None:
+        """No call so far has written to an argument."""
+        self.require(self.calls and not self._changed_inputs, "; ".join(self._changed_inputs[:3]))
 
     def refuses(self, what: str, attempt: Callable[[], object], naming: str = "") -> None:
         """Require that the implementation raises, with `naming` somewhere in its message."""
@@ -160,7 +160,7 @@ class Trial:
             subject, "call", **request, reuse_buffers=reuse_buffers, strided=strided
         )
         self.calls += 1
-        self.changed_inputs += [
+        self._changed_inputs += [
             f"{subject} changed its input {signature.inputs[position].name}"
             for position in answer["changed"]
         ]
@@ -185,8 +185,8 @@ class Trial:
             f"the backward pass of {self._subject(owner, signature)}",
             "gradients",
             **_request(owner, signature, arguments),
-            cotangents=map_leaves(_narrow, cotangents),
-            meanwhile=map_leaves(_narrow, meanwhile),
+            cotangents=stored(cotangents),
+            meanwhile=stored(meanwhile),
         )
         self.calls += 1
         return found
@@ -248,7 +248,7 @@ class Model:
     def update(self, weights: Weights) -> None:
         """Overwrite the tensors of `trainable()` in place."""
         self._signature("trainable")
-        narrowed = map_leaves(_narrow, dict(weights))
+        narrowed = stored(dict(weights))
         self.trial._adapter.ask(self.operation.name, "update", owner=self.handle, weights=narrowed)
 
     def footprint(self, state: Handle) -> int:
@@ -272,14 +272,9 @@ def _request(owner: Handle | None, signature: Signature, arguments: Any) -> dict
     return {
         "owner": owner,
         "name": signature.name,
-        "arguments": map_leaves(_narrow, arguments),
+        "arguments": stored(arguments),
         "outputs": [[value.name, value.kind] for value in signature.outputs],
     }
-
-
-def _narrow(leaf: Any) -> Any:
-    is_float = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
-    return leaf.astype(np.float32, copy=False) if is_float else leaf
 
 
 def _sizes_in(config: Mapping[str, Any]) -> dict[str, int]:

@@ -7,14 +7,13 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import lengths, other_tokens
 from conformance.common.language_model import AXES
-from conformance.common.oracle import require_results
+from conformance.common.part import Inputs
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.configs import GROUPED, REAL_SIZES, STATED_HEADS, UNGROUPED
-from conformance.prisme.cases.parts import backbone_cases, with_bad_tokens
-from conformance.prisme.cases.weights import BRANCHES, matching
-from conformance.prisme.parts import BACKBONE, Inputs
+from conformance.prisme.configs import GROUPED, REAL_SIZES, STATED_HEADS, UNGROUPED
+from conformance.prisme.part_cases import backbone_cases, with_bad_tokens
+from conformance.prisme.parts import BACKBONE
+from conformance.prisme.weights import BRANCHES, matching
 
 
 @check_each(
@@ -34,7 +33,7 @@ from conformance.prisme.parts import BACKBONE, Inputs
     examples=4,
 )
 def test_one_feature(trial: Trial, inputs: Inputs) -> None:
-    BACKBONE.require_equations(trial, inputs)
+    BACKBONE.require_equation(trial, inputs)
 
 
 @check_each(
@@ -49,7 +48,7 @@ def test_one_feature(trial: Trial, inputs: Inputs) -> None:
     examples=10,
 )
 def test_equations(trial: Trial, inputs: Inputs) -> None:
-    BACKBONE.require_equations(trial, inputs)
+    BACKBONE.require_equation(trial, inputs)
 
 
 @check(
@@ -59,7 +58,7 @@ def test_equations(trial: Trial, inputs: Inputs) -> None:
     simplest=False,
 )
 def test_sizes(trial: Trial, inputs: Inputs) -> None:
-    BACKBONE.require_equations(trial, inputs)
+    BACKBONE.require_equation(trial, inputs)
 
 
 @check(
@@ -68,8 +67,7 @@ def test_sizes(trial: Trial, inputs: Inputs) -> None:
     examples=0,
 )
 def test_long_rows(trial: Trial, inputs: Inputs) -> None:
-    expected = BACKBONE.expected(inputs)
-    require_results(trial, BACKBONE.operation, BACKBONE.call(trial, inputs), expected, limits.LARGE)
+    BACKBONE.require_equation(trial, inputs)
 
 
 @check(
@@ -90,11 +88,11 @@ def test_rotary(trial: Trial, inputs: Inputs) -> None:
         pairs = weights[name].reshape(-1, width // 2, 2, weights[name].shape[1])
         weights[name] = pairs.swapaxes(1, 2).reshape(weights[name].shape)
     logits = BACKBONE.call(trial, inputs)
-    expected = min(
-        (BACKBONE.expected(each) for each in (inputs, inputs | {"weights": weights})),
-        key=lambda each: np.abs(logits - each.results[0]).max(),
+    oracle = min(
+        (BACKBONE.oracle(each) for each in (inputs, inputs | {"weights": weights})),
+        key=lambda each: np.abs(logits - each.exact).max(),
     )
-    trial.close("logits", logits, expected.results[0], limits.BACKBONE, AXES, expected.floor())
+    trial.close("logits", logits, oracle, AXES)
 
 
 @check(
@@ -106,18 +104,18 @@ def test_causal(trial: Trial, inputs: Inputs, seed: int) -> None:
     rng, tokens = np.random.default_rng(seed), inputs["tokens"]
     cut, altered = rng.integers(1, tokens.shape[1]), tokens.copy()
     altered[:, cut:] = other_tokens(rng, tokens[:, cut:], inputs["config"]["vocab"])
-    earlier = BACKBONE.call(trial, inputs)[:, :cut]
+    earlier, oracle = BACKBONE.call(trial, inputs)[:, :cut], BACKBONE.oracle(inputs)
     for how, rows in (("changed", altered), ("removed", tokens[:, :cut])):
         logits = BACKBONE.call(trial, inputs, tokens=rows)[:, :cut]
         what = f"with the tokens from position {cut} on {how}, an earlier logit"
-        trial.close(what, logits, earlier, limits.BACKBONE, AXES)
+        trial.agree(what, logits, earlier, oracle, AXES)
 
 
 @check("prisme.backbone.batch", backbone_cases(batches=(2, 3, 5), sharpness=(1.0,)), examples=3)
 def test_batch(trial: Trial, inputs: Inputs) -> None:
     alone = [BACKBONE.call(trial, inputs, tokens=row[None])[0] for row in inputs["tokens"]]
     what = "against each row alone, a logit of the batch"
-    trial.close(what, BACKBONE.call(trial, inputs), np.stack(alone), limits.BACKBONE, AXES)
+    trial.agree(what, BACKBONE.call(trial, inputs), np.stack(alone), BACKBONE.oracle(inputs), AXES)
 
 
 @check("prisme.backbone.bad-token", backbone_cases(layers=(1,)), examples=2)

@@ -4,11 +4,12 @@ import numpy as np
 
 from conformance.common.language_model import AXES
 from conformance.harness.check import check
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Model, Trial
-from conformance.prisme.cases.configs import UNGROUPED
-from conformance.prisme.cases.models import Config, model_cases
-from conformance.prisme.cases.weights import draw_weights, scaled
-from conformance.prisme.near_ties import FULL_BUDGET, NO_EDIT, Oracle
+from conformance.prisme.configs import UNGROUPED, Config
+from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle
+from conformance.prisme.model_cases import model_cases
+from conformance.prisme.weights import draw_weights, scaled
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig
 from spec.tensor import Array, Weights
@@ -44,12 +45,12 @@ def _require_bypass(
 def test_budget_zero(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model = trial.model(config, weights)
     if trial.loads_weights:
-        Oracle(config, weights, tokens).require_logits(trial, "logits", model.forward(tokens))
+        ModelOracle(config, weights, tokens).require_logits(trial, "logits", model.forward(tokens))
     if model.has("forward_traced"):
         actions = model.call("forward_traced", tokens)[1]
         trial.require((actions == STOP).all(), "the trace holds an edit")
     # Whatever reads these overflows, and multiplying its result by zero does not hide that.
-    wild = scaled(weights, -1e30, "bank.*", "editor.*", "controller.*", "readout.*")
+    wild = scaled(weights, within_range(-1e30), "bank.*", "editor.*", "controller.*", "readout.*")
     settings = {"eta_max": 9.0, "clip": 1e3, "cost_weight": 0.01, "risk_weight": 0.0}
     found = _by_every_route(trial.model(config | settings, wild), tokens)
     for what, logits in _by_every_route(model, tokens).items():
@@ -87,7 +88,7 @@ def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array)
     needs=(NO_EDIT, FULL_BUDGET),
 )
 def test_no_edit(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    oracle = Oracle(config, weights, tokens)
+    oracle = ModelOracle(config, weights, tokens)
     clear = ~oracle.rivals(oracle.greedy)[:, :, 0].any(axis=-1)
     _require_bypass(trial, config, weights, tokens, clear & (oracle.greedy.depths == 0))
     oracle.record_depths(trial)
@@ -101,4 +102,4 @@ def test_no_edit(trial: Trial, config: Config, weights: Weights, tokens: Array) 
 )
 def test_zero_output(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     _require_bypass(trial, config, weights, tokens, np.full(tokens.shape, True))
-    Oracle(config, weights, tokens).record_depths(trial)
+    ModelOracle(config, weights, tokens).record_depths(trial)

@@ -1,15 +1,18 @@
 """The values of the actions, and the choice between them."""
 
+from functools import partial
+
 import numpy as np
 
 from conformance.common.drawing import normal
+from conformance.common.part import Inputs
 from conformance.harness.check import check
-from conformance.harness.comparator import rms
+from conformance.harness.oracle import Oracle
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.parts import controller_cases
-from conformance.prisme.cases.weights import scaled, silenced
-from conformance.prisme.parts import CONTROLLER, Inputs
+from conformance.prisme.part_cases import controller_cases
+from conformance.prisme.parts import CONTROLLER
+from conformance.prisme.weights import scaled, silenced
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig
 from spec.prisme.equations.workspace import GAIN, LOG_SIGMA, WRITES, action_values
@@ -21,15 +24,14 @@ _SEVERAL = ((1, 2), (2, 3), (3, 9), (1, 70))
 
 @check("prisme.controller.action-features", controller_cases(neutral=True), examples=8)
 def test_action_features(trial: Trial, inputs: Inputs) -> None:
-    heads, expected = CONTROLLER.call(trial, inputs)[0], CONTROLLER.expected(inputs).results[0]
+    heads, oracle = CONTROLLER.call(trial, inputs)[0], CONTROLLER.oracle(inputs)[0]
     for name, head in (("ĝ", GAIN), ("log σ̂", LOG_SIGMA)):
-        found, wanted = heads[..., head], expected[..., head]
-        trial.close(name, found, wanted, limits.CONTROLLER, _VALUE_AXES, rms(expected))
+        trial.agree(name, heads[..., head], oracle.exact[..., head], oracle, _VALUE_AXES)
 
 
 @check("prisme.controller.heads", controller_cases(state_scales=(1.0, 1e-3, 6.0)), examples=12)
 def test_heads(trial: Trial, inputs: Inputs) -> None:
-    CONTROLLER.require_equations(trial, inputs, only=("heads",))
+    CONTROLLER.require_equation(trial, inputs, only=("heads",))
 
 
 @check(
@@ -44,7 +46,7 @@ def test_target_free(trial: Trial, inputs: Inputs, seed: int) -> None:
     own = [*np.flatnonzero(WRITES[pair]), pair]
     after = CONTROLLER.call(trial, inputs, summary=summary, slots=slots)[0]
     what = f"with all else redrawn, a head of actions {list(map(int, own))} at [B={row}, T={t}]"
-    trial.close(what, after[row, t, own], heads[row, t, own], limits.CONTROLLER, floor=rms(heads))
+    trial.agree(what, after[row, t, own], heads[row, t, own], CONTROLLER.oracle(inputs)[0])
     for name, value in (("summary", summary), ("step", int(not inputs["step"]))):
         after = CONTROLLER.call(trial, inputs | {name: value})[0]
         trial.require((after != heads).any(), f"the heads do not depend on the {name}")
@@ -53,7 +55,7 @@ def test_target_free(trial: Trial, inputs: Inputs, seed: int) -> None:
 @check("prisme.controller.value", controller_cases(), examples=12, needs=("λ and κ both above 0",))
 def test_value(trial: Trial, inputs: Inputs) -> None:
     bias = inputs["weights"]["controller.heads.bias"]
-    for more_doubt in (0, 8, -8):  # a clamp on log σ̂ shows only far from 0
+    for more_doubt in (0, np.log(within_range(3000)), -8):  # a clamp on log σ̂ shows only far from 0
         shifted = {"controller.heads.bias": bias + more_doubt * (np.arange(4) == LOG_SIGMA)}
         _require_value(trial, inputs | {"weights": inputs["weights"] | shifted})
 
@@ -61,11 +63,11 @@ def test_value(trial: Trial, inputs: Inputs) -> None:
 def _require_value(trial: Trial, inputs: Inputs) -> None:
     config = PrismeConfig(**inputs["config"])
     heads, costs, values, _ = CONTROLLER.call(trial, inputs)
-    expected = action_values(config, heads.astype(float), costs.astype(float))
+    oracle = Oracle(partial(action_values, config), heads, costs)
     # σ̂ has a long tail, so each Q is judged against the size of its own terms.
-    terms = 1 + np.abs(expected) + np.abs(heads[..., GAIN]).max(axis=-1, keepdims=True)
+    terms = 1 + np.abs(oracle.exact) + np.abs(heads[..., GAIN]).max(axis=-1, keepdims=True)
     what = "against its own heads and cost, Q over the size of its terms"
-    trial.close(what, values / terms, expected / terms, limits.FORMULA, _VALUE_AXES, floor=1.0)
+    trial.close(what, values / terms, oracle.map(lambda each: each / terms), _VALUE_AXES)
     trial.saw("λ and κ both above 0", config.cost_weight and config.risk_weight)
 
 
@@ -88,7 +90,8 @@ def test_greedy(trial: Trial, inputs: Inputs) -> None:
     values = np.where(np.arange(STOP + 1) == STOP, 0, values)
     taken = np.take_along_axis(values, actions[..., None], axis=-1)[..., 0]
     what = "against the largest Q, the Q of the choice"
-    trial.close(what, taken, values.max(axis=-1), limits.FORMULA, "B T", floor=1.0)
+    best = CONTROLLER.oracle(inputs)[2].map(lambda each: each[..., :STOP].max(axis=-1))
+    trial.agree(what, taken, values.max(axis=-1), best, "B T")
     trial.saw(_STOPPED, (actions == STOP).any())
     trial.saw(_SINGLE, (actions < SLOTS).any())
     trial.saw(_PAIR, ((actions >= SLOTS) & (actions < STOP)).any())
@@ -97,7 +100,8 @@ def test_greedy(trial: Trial, inputs: Inputs) -> None:
 @check("prisme.controller.stop-tie", controller_cases(neutral=True), examples=2)
 def test_stop_tie(trial: Trial, inputs: Inputs) -> None:
     """With only the gain's bias left, σ̂ is 1 and every Q is exactly ĝ − κ."""
-    for gain, risk in ((0.0, 0.0), (0.5, 0.5), (1e-30, 0.0), (-1e-30, 0.0)):
+    tiny = within_range(1e-30)
+    for gain, risk in ((0.0, 0.0), (0.5, 0.5), (tiny, 0.0), (-tiny, 0.0)):
         weights = silenced(inputs["weights"], "controller.heads.*")
         weights["controller.heads.bias"][GAIN] = gain
         config = inputs["config"] | {"risk_weight": risk}
@@ -117,7 +121,7 @@ def test_edit_tie(trial: Trial, inputs: Inputs, seed: int) -> None:
         weights["controller.slot_proj.weight"][0, 0] = 1
         weights["controller.heads.weight"][GAIN, 0] = 1
         weights["controller.size_embed.weight"][1, 0] = pair_bonus
-        CONTROLLER.require_equations(
+        CONTROLLER.require_equation(
             trial, inputs | {"weights": weights, "slots": slots}, ["actions"]
         )
 
@@ -140,10 +144,9 @@ def test_causal_cost(trial: Trial, inputs: Inputs) -> None:
         own = {name: inputs[name][:1, t, None] for name in ("summary", "slots")}
         alone = CONTROLLER.call(trial, inputs | own, positions=positions[t, None])[1][0]
         what = f"against position {positions[t]} alone, its cost"
-        trial.close(what, costs[t], alone, limits.FORMULA, "action")
+        trial.agree(what, costs[t], alone, CONTROLLER.oracle(inputs)[1][t], "action")
 
 
 @check("prisme.controller.cost", controller_cases(), examples=10)
 def test_cost(trial: Trial, inputs: Inputs) -> None:
-    expected = CONTROLLER.expected(inputs).results[1]
-    trial.close("c(a)", CONTROLLER.call(trial, inputs)[1], expected, limits.FORMULA, "T action")
+    CONTROLLER.require_equation(trial, inputs, ["costs"])

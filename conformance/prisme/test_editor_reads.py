@@ -3,12 +3,13 @@
 import numpy as np
 
 from conformance.common.drawing import normal
+from conformance.common.part import Inputs
 from conformance.harness.check import check, check_each
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.parts import edit_cases
-from conformance.prisme.cases.weights import BRANCHES
-from conformance.prisme.parts import EDIT, SLOT_AXES, Inputs
+from conformance.prisme.part_cases import edit_cases
+from conformance.prisme.parts import EDIT, SLOT_AXES
+from conformance.prisme.weights import BRANCHES
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS
 from spec.prisme.equations.workspace import WRITES
@@ -25,12 +26,12 @@ _EDITS, _PAIRS = range(STOP), range(SLOTS, STOP)
     examples=16,
 )
 def test_equations(trial: Trial, inputs: Inputs) -> None:
-    EDIT.require_equations(trial, inputs)
+    EDIT.require_equation(trial, inputs)
 
 
 @check("prisme.editor.progress", edit_cases(silence=BRANCHES, pasts=(0,)), examples=8)
 def test_progress(trial: Trial, inputs: Inputs) -> None:
-    EDIT.require_equations(trial, inputs)
+    EDIT.require_equation(trial, inputs)
 
 
 @check(
@@ -39,7 +40,7 @@ def test_progress(trial: Trial, inputs: Inputs) -> None:
     examples=4,
 )
 def test_context(trial: Trial, inputs: Inputs, seed: int) -> None:
-    EDIT.require_equations(trial, inputs)
+    EDIT.require_equation(trial, inputs)
     # However step and remaining are counted, each differs between the first two edits.
     projection = inputs["weights"]["editor.ctx_proj.weight"]
     for column, name in enumerate(("step", "remaining")):
@@ -62,13 +63,13 @@ def test_causal_bank(trial: Trial, inputs: Inputs, seed: int) -> None:
     # Huge rows get past a mask that only subtracts a large number.
     keys, values = inputs["keys"].copy(), inputs["values"].copy()
     for bank in (keys, values):
-        bank[:, past + cut :] = normal(rng, bank[:, past + cut :].shape, 1e6)
+        bank[:, past + cut :] = normal(rng, bank[:, past + cut :].shape, within_range(1e6))
     after = EDIT.call(trial, inputs, keys=keys, values=values)
     what = f"with the bank changed from position {cut} on, an earlier slot"
-    trial.close(what, after[:, :cut], before[:, :cut], limits.EDIT, SLOT_AXES)
+    trial.agree(what, after[:, :cut], before[:, :cut], EDIT.oracle(inputs), SLOT_AXES)
     for row, t, name in ((past + cut, cut, "its own"), (0, length - 1, "the first")):
         values = inputs["values"].copy()
-        values[:, row] += 1e3
+        values[:, row] += within_range(1e3)
         after = EDIT.call(trial, inputs, values=values)
         trial.require((after != before)[:, t].any(), f"position {t} does not read {name} bank row")
 
@@ -76,14 +77,14 @@ def test_causal_bank(trial: Trial, inputs: Inputs, seed: int) -> None:
 @check("prisme.editor.own-slots", edit_cases(shapes=_SEVERAL, sharpness=(1.0,)), examples=4)
 def test_own_slots(trial: Trial, inputs: Inputs, seed: int) -> None:
     together, (batch, length) = EDIT.call(trial, inputs), inputs["actions"].shape
-    past = inputs["keys"].shape[1] - length
+    past, oracle = inputs["keys"].shape[1] - length, EDIT.oracle(inputs)
     for index in np.random.default_rng(seed).permutation(batch * length)[:4]:
         row, t = divmod(index, length)
         own = {name: inputs[name][row, t][None, None] for name in ("slots", "actions")}
         bank = {name: inputs[name][None, row, : past + t + 1] for name in ("keys", "values")}
         alone = EDIT.call(trial, inputs | own | bank)[0, 0]
         what = f"against position {t} of row {row} alone, a slot"
-        trial.close(what, together[row, t], alone, limits.EDIT, "slot w")
+        trial.agree(what, together[row, t], alone, oracle, "slot w")
 
 
 @check("prisme.editor.snapshot", edit_cases(actions=_PAIRS, sharpness=(1.0,)), examples=7)
@@ -96,7 +97,7 @@ def test_snapshot(trial: Trial, inputs: Inputs) -> None:
         written = EDIT.call(trial, inputs, actions=singles)
         expected = np.where(WRITES[singles][..., None], written, expected)
     what = "against single edits of the same snapshot, a pair's slot"
-    trial.close(what, paired, expected, limits.EDIT, SLOT_AXES)
+    trial.agree(what, paired, expected, EDIT.oracle(inputs), SLOT_AXES)
     trial.require((paired != inputs["slots"]).any(), "the pairs wrote nothing")
 
 
@@ -107,5 +108,7 @@ def test_pair_order(trial: Trial, inputs: Inputs) -> None:
     straight = EDIT.call(trial, inputs)
     exchanged = EDIT.call(trial, inputs, slots=np.take_along_axis(inputs["slots"], exchange, 2))
     what = "with each pair's members exchanged, a slot"
-    trial.close(what, exchanged, np.take_along_axis(straight, exchange, 2), limits.EDIT, SLOT_AXES)
+    trial.agree(
+        what, exchanged, np.take_along_axis(straight, exchange, 2), EDIT.oracle(inputs), SLOT_AXES
+    )
     trial.require((straight != inputs["slots"]).any(), "the pairs wrote nothing")

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from conformance.common.oracle import widened
+from conformance.common.part import Inputs
 from conformance.harness.check import check
-from conformance.harness.comparator import rms
+from conformance.harness.oracle import widened
+from conformance.harness.precision import stored, within_range
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.configs import WORKSPACES
-from conformance.prisme.cases.parts import edit_cases
-from conformance.prisme.cases.weights import BRANCHES, scaled
-from conformance.prisme.parts import EDIT, SLOT_AXES, Inputs
+from conformance.prisme.configs import WORKSPACES
+from conformance.prisme.part_cases import edit_cases
+from conformance.prisme.parts import EDIT, SLOT_AXES
+from conformance.prisme.weights import BRANCHES, scaled
 from spec.prisme.actions import ACTION_NAMES, STOP
 from spec.prisme.config import CLIP_EPSILON, PrismeConfig
 from spec.prisme.equations.workspace import WRITES, propose
@@ -47,6 +47,7 @@ def test_untouched(trial: Trial, inputs: Inputs, seed: int) -> None:
     rng, slots = np.random.default_rng(seed), inputs["slots"].copy()
     odd = rng.random(slots.shape) < 0.25
     slots[odd] = rng.choice([-0.0, 0.0, 1e-41, -1e-30], odd.sum())  # 1e-41 is subnormal
+    slots = stored(slots)
     for actions in (inputs["actions"], np.full_like(inputs["actions"], STOP)):
         after = EDIT.call(trial, inputs, slots=slots, actions=actions)
         kept = np.where(WRITES[actions][..., None], slots, after)
@@ -60,7 +61,7 @@ def test_untouched(trial: Trial, inputs: Inputs, seed: int) -> None:
     needs=(_CLIPPED, _UNCLIPPED),
 )
 def test_clip(trial: Trial, inputs: Inputs) -> None:
-    EDIT.require_equations(trial, inputs)
+    EDIT.require_equation(trial, inputs)
     sizes = _proposed_sizes(inputs) / inputs["config"]["clip"]
     trial.saw(_CLIPPED, (sizes > 1.1).any())
     trial.saw(_UNCLIPPED, (sizes < 0.9).any())
@@ -73,7 +74,7 @@ def test_clip(trial: Trial, inputs: Inputs) -> None:
     needs=(_TINY,),
 )
 def test_clip_epsilon(trial: Trial, inputs: Inputs) -> None:
-    EDIT.require_equations(trial, inputs)
+    EDIT.require_equation(trial, inputs)
     below = inputs["config"]["clip"] < CLIP_EPSILON
     trial.saw(_TINY, below and (_proposed_sizes(inputs) < CLIP_EPSILON / 2).any())
 
@@ -86,9 +87,9 @@ def test_clip_epsilon(trial: Trial, inputs: Inputs) -> None:
     examples=10,
 )
 def test_gate(trial: Trial, inputs: Inputs) -> None:
-    EDIT.require_equations(trial, inputs)
+    EDIT.require_equation(trial, inputs)
     closed = EDIT.call(trial, inputs, config=inputs["config"] | {"eta_max": 0.0})
-    trial.close("at η_max = 0, a slot", closed, inputs["slots"], limits.EDIT, SLOT_AXES)
+    trial.agree("at η_max = 0, a slot", closed, inputs["slots"], EDIT.oracle(inputs), SLOT_AXES)
 
 
 @check(
@@ -98,18 +99,18 @@ def test_gate(trial: Trial, inputs: Inputs) -> None:
     needs=("a write at the bound",),
 )
 def test_bounded(trial: Trial, inputs: Inputs) -> None:
-    bound, size = inputs["config"]["eta_max"] * inputs["config"]["clip"], rms(inputs["slots"])
-    for factor in (1.0, 1e3, 1e9):
+    bound, oracle = inputs["config"]["eta_max"] * inputs["config"]["clip"], EDIT.oracle(inputs)
+    for factor in map(within_range, (1.0, 1e3, 1e9)):
         weights = scaled(inputs["weights"], factor, "*ctx_proj*", *BRANCHES)
         moved = _sizes(EDIT.call(trial, inputs, weights=weights).astype(float) - inputs["slots"])
-        what, floor = "against η_max · c, the RMS of a write", max(size, bound)
-        trial.close(what, moved, np.minimum(moved, bound), limits.FORMULA, "B T slot", floor)
+        what = "against η_max · c, the RMS of a write"
+        trial.agree(what, moved, np.minimum(moved, bound), oracle, "B T slot")
         trial.saw("a write at the bound", moved.max() > 0.99 * bound)
 
 
 @check("prisme.editor.zero-change", edit_cases(silence=_NO_PROPOSAL, pasts=(0,)), examples=4)
 def test_zero_change(trial: Trial, inputs: Inputs) -> None:
-    trial.close("a slot", EDIT.call(trial, inputs), inputs["slots"], limits.FORMULA, SLOT_AXES)
+    trial.agree("a slot", EDIT.call(trial, inputs), inputs["slots"], EDIT.oracle(inputs), SLOT_AXES)
 
 
 @check(

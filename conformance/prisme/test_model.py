@@ -1,28 +1,29 @@
 """The whole model against its equations."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import normal, rarely
+from conformance.common.drawing import rarely
 from conformance.common.gradients import require_gradients
-from conformance.common.language_model import AXES
-from conformance.common.oracle import widened
+from conformance.common.language_model import AXES, agreement
 from conformance.harness.check import check
+from conformance.harness.oracle import widened
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.configs import GROUPED, REAL_SIZES, UNGROUPED, WORKSPACES
-from conformance.prisme.cases.models import RISING, SHAPES, Config, model_cases
-from conformance.prisme.cases.weights import matching, silenced
-from conformance.prisme.near_ties import (
+from conformance.prisme.configs import GROUPED, REAL_SIZES, UNGROUPED, WORKSPACES, Config
+from conformance.prisme.model import (
     EARLY_STOP,
     FULL_BUDGET,
     MIXED,
     NO_EDIT,
     TRACE_AXES,
-    Oracle,
+    ModelOracle,
 )
+from conformance.prisme.model_cases import RISING, SHAPES, model_cases
+from conformance.prisme.weights import matching, silenced
 from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP, PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
@@ -40,7 +41,7 @@ _SMALL: dict[str, Any] = {"heads": (UNGROUPED[0], GROUPED[0]), "workspaces": WOR
 
 
 def _require_forward(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    oracle = Oracle(config, weights, tokens)
+    oracle = ModelOracle(config, weights, tokens)
     oracle.require_logits(trial, "logits", trial.model(config, weights).forward(tokens))
     oracle.record_depths(trial)
 
@@ -86,7 +87,7 @@ def test_sizes(trial: Trial, config: Config, weights: Weights, tokens: Array) ->
     needs=(*MIXED, EARLY_STOP),
 )
 def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    oracle = Oracle(config, weights, tokens)
+    oracle = ModelOracle(config, weights, tokens)
     oracle.require_trace(trial, *trial.model(config, weights).call("forward_traced", tokens))
     oracle.record_depths(trial)
 
@@ -100,7 +101,7 @@ def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) ->
 def test_budget(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     eager = weights["controller.heads.bias"] + 10 * (np.arange(4) == GAIN).astype(np.float32)
     weights = {**weights, "controller.heads.bias": eager}
-    model, oracle = trial.model(config, weights), Oracle(config, weights, tokens)
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
     oracle.require_logits(trial, "logits", model.forward(tokens))
     oracle.record_depths(trial)
     if model.has("forward_traced"):
@@ -118,13 +119,14 @@ def test_stop_tie(trial: Trial, config: Config, weights: Weights, tokens: Array)
     config, weights = config | {"risk_weight": 0.0}, silenced(weights, "controller.heads.*")
     bypass = trial.model(config | {"max_budget": 0}, weights).forward(tokens)
     tied = trial.model(config, weights).forward(tokens)
-    trial.close("against budget 0, with every Q at 0, a logit", tied, bypass, limits.MODEL, AXES)
-    weights["controller.heads.bias"][GAIN] = 1e-30
+    oracle = ModelOracle(config | {"max_budget": 0}, weights, tokens).along()[0]
+    trial.agree("against budget 0, with every Q at 0, a logit", tied, bypass, oracle, AXES)
+    weights["controller.heads.bias"][GAIN] = within_range(1e-30)
     barely = trial.model(config, weights).forward(tokens)
     trial.require((barely != tied).any(), "with every edit's Q just above 0, no edit is made")
 
 
-def _tempted(oracle: Oracle) -> Array:
+def _tempted(oracle: ModelOracle) -> Array:
     """[B,T]: the positions that stopped before the last step, and would choose an edit there."""
     config, weights, greedy = PrismeConfig(**oracle.config), widened(oracle.weights), oracle.greedy
     summary = bank(config, weights, residual_stream(config, weights, oracle.tokens))[2]
@@ -142,7 +144,7 @@ def _tempted(oracle: Oracle) -> Array:
     simplest=False,
 )
 def test_no_resuming(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    oracle = Oracle(config, weights, tokens)
+    oracle = ModelOracle(config, weights, tokens)
     oracle.require_logits(trial, "logits", trial.model(config, weights).forward(tokens))
     # A loop may end once all have stopped, and the correction may hang on the first action.
     depths = oracle.greedy.depths
@@ -161,26 +163,27 @@ def test_stop_absorbing(trial: Trial, config: Config, weights: Weights, tokens: 
     trial.same("an action after STOP", actions, np.where(stopped, STOP, actions), TRACE_AXES)
     bypass = trial.model(config | {"max_budget": 0}, weights).call("forward_traced", tokens)[0]
     what = "against budget 0, a logit of a position that began with STOP"
-    trial.close(what, np.where(stopped[..., :1], logits, bypass), bypass, limits.MODEL, AXES)
+    oracle = ModelOracle(config, weights, tokens)
+    agree = agreement(trial, oracle.along()[0])
+    agree(what, np.where(stopped[..., :1], logits, bypass), bypass)
     trial.saw(NO_EDIT, stopped[..., 0].any())
-    trial.saw(_TEMPTED, (_tempted(Oracle(config, weights, tokens)) & stopped[..., 0]).any())
+    trial.saw(_TEMPTED, (_tempted(oracle) & stopped[..., 0]).any())
 
 
 def _require_model_gradients(
-    trial: Trial, oracle: Oracle, groups: list[list[str]], rng: np.random.Generator
-) -> dict[str, Array]:
+    trial: Trial, oracle: ModelOracle, groups: list[list[str]], seed: int
+) -> Mapping[str, Array]:
     """A position at a near-tie is left out of the loss, since either choice's gradient is right."""
     greedy, model = oracle.greedy, trial.model(oracle.config, oracle.weights)
-    clear = np.asarray(~oracle.rivals(greedy).any(axis=(2, 3)))
-    cotangents = [normal(rng, greedy.logits.shape) * clear[..., None]]
-    found = model.gradients("forward", oracle.tokens, cotangents=cotangents)
+
+    def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
+        return model.gradients("forward", oracle.tokens, cotangents=cotangents)
 
     def logits(weights: Weights) -> Array:
         return oracle.following(greedy.actions, weights).logits
 
-    require_gradients(
-        trial, found, logits, oracle.weights, cotangents, limits.GRADIENT, rng, groups
-    )
+    clear = [~oracle.tied[..., None]]
+    found = require_gradients(trial, backward, logits, oracle.weights, seed, groups, clear)
     oracle.record_depths(trial)
     return found
 
@@ -193,8 +196,8 @@ def _require_model_gradients(
 )
 def test_gradient(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     groups = [matching(weights, [each]) for each in _GRADIENT_GROUPS]
-    oracle, rng = Oracle(config, weights, tokens), np.random.default_rng(seed)
-    found = _require_model_gradients(trial, oracle, groups, rng)
+    oracle = ModelOracle(config, weights, tokens)
+    found = _require_model_gradients(trial, oracle, groups, seed)
     trial.saw(_LAST_EDIT, (oracle.greedy.depths == BUDGET_CAP).any())
     for name in matching(found, ["controller.*"]):
         trial.require(not found[name].any(), f"the logits give {name} a gradient")
@@ -210,5 +213,5 @@ def test_first_gradient(
     trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int
 ) -> None:
     groups = [["readout.out_proj.weight"], matching(weights, ["backbone.*"])]
-    oracle = Oracle(config, weights, tokens)
-    _require_model_gradients(trial, oracle, groups, np.random.default_rng(seed))
+    oracle = ModelOracle(config, weights, tokens)
+    _require_model_gradients(trial, oracle, groups, seed)

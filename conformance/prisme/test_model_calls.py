@@ -7,14 +7,13 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import other_tokens
 from conformance.common.language_model import AXES, require_causal, require_independent_rows
-from conformance.common.purity import require_inputs_unchanged
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.models import Config, model_cases
-from conformance.prisme.cases.parts import with_bad_tokens
-from conformance.prisme.cases.weights import scaled
-from conformance.prisme.near_ties import FULL_BUDGET, NO_EDIT, Oracle, despite_near_ties
+from conformance.prisme.configs import Config
+from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, despite_near_ties
+from conformance.prisme.model_cases import model_cases
+from conformance.prisme.part_cases import with_bad_tokens
+from conformance.prisme.weights import scaled
 from spec.prisme.config import PrismeConfig
 from spec.prisme.weights import weight_layout
 from spec.tensor import Array, Weights
@@ -32,9 +31,10 @@ def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, s
     rng, model = np.random.default_rng(seed), trial.model(config, weights)
     cut, altered = (tokens.shape[1] + rng.integers(2)) // 2, tokens.copy()
     altered[:, cut:] = other_tokens(rng, tokens[:, cut:], config["vocab"])
-    causal = partial(require_causal, trial, model, limit=limits.MODEL)
+    oracle = ModelOracle(config, weights, tokens)
+    causal = partial(require_causal, model, agree=oracle.agreement(trial))
     despite_near_ties(trial, causal, config["vocab"], tokens, altered)
-    Oracle(config, weights, tokens).record_depths(trial)
+    oracle.record_depths(trial)
 
 
 @check(
@@ -45,9 +45,10 @@ def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, s
 )
 def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model = trial.model(config, weights)
-    independent = partial(require_independent_rows, trial, model, limit=limits.MODEL, steps=2)
+    oracle = ModelOracle(config, weights, tokens)
+    independent = partial(require_independent_rows, model, agree=oracle.agreement(trial), steps=2)
     despite_near_ties(trial, independent, config["vocab"], tokens)
-    Oracle(config, weights, tokens).record_depths(trial)
+    oracle.record_depths(trial)
 
 
 @check(
@@ -62,20 +63,19 @@ def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) ->
     needs=(FULL_BUDGET,),
 )
 def test_fresh_slots(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    model = trial.model(config, weights)
+    # No token comes twice, or one near-tie would show at several positions.
+    distinct = (tokens[0, 0] + np.arange(tokens.size).reshape(tokens.shape)) % config["vocab"]
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, distinct)
+    agree = oracle.agreement(trial)
 
     def context_free(rows: Array) -> None:
         alone = model.forward(rows.reshape(-1, 1)).reshape(*rows.shape, -1)
         what = "against its token alone, a logit"
-        trial.close(what, model.forward(rows), alone, limits.MODEL, AXES)
-        trial.close(
-            f"{what} of a step", model.steps(rows[:, :3])[0], alone[:, :3], limits.MODEL, AXES
-        )
+        agree(what, model.forward(rows), alone)
+        agree(f"{what} of a step", model.steps(rows[:, :3])[0], alone[:, :3])
 
-    # No token comes twice, or one near-tie would show at several positions.
-    distinct = (tokens[0, 0] + np.arange(tokens.size).reshape(tokens.shape)) % config["vocab"]
     despite_near_ties(trial, context_free, config["vocab"], distinct)
-    Oracle(config, weights, distinct).record_depths(trial)
+    oracle.record_depths(trial)
 
 
 @check("prisme.model.independent-calls", _TINY, examples=1)
@@ -83,15 +83,14 @@ def test_independent_calls(
     trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int
 ) -> None:
     model, rng = trial.model(config, weights), np.random.default_rng(seed)
+    agree = ModelOracle(config, weights, tokens).agreement(trial)
 
     def independent(first: Array, second: Array) -> None:
         call, before = trial.calls, model.forward(first)
         after = model.call("forward", second, reuse_buffers=True)
         trial.same("after a second call, a logit of the first", trial.reread(call)[0], before, AXES)
         fresh = trial.model(config, weights).forward(second)
-        trial.close(
-            "against a new model's, a second call's logit", after, fresh, limits.MODEL, AXES
-        )
+        agree("against a new model's, a second call's logit", after, fresh)
         trial.require((after != before).any(), "different tokens got the same logits")
 
     others = other_tokens(rng, tokens, config["vocab"])
@@ -101,11 +100,11 @@ def test_independent_calls(
         other = trial.model(config, scaled(weights, 0.5, "*")).forward(tokens)
         trial.require((other != before).any(), "a model with other weights has the same logits")
         what = "after another model was built, a logit"
-        trial.close(what, model.forward(tokens), before, limits.MODEL, AXES)
+        agree(what, model.forward(tokens), before)
     model.steps(tokens[:, :2])
     if model.has("extend"):
         model.extend(tokens, model.init_state(len(tokens)))
-    require_inputs_unchanged(trial)
+    trial.require_inputs_unchanged()
 
 
 @check("prisme.model.bad-token", _TINY, examples=1)

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 
 from conformance.common import language_model
 from conformance.common.drawing import lengths, rarely, splits
-from conformance.common.language_model import AXES
 from conformance.harness.check import Case, check
 from conformance.harness.trial import Trial
-from conformance.prizma.limits import MODEL, STEP
-from conformance.prizma.model_cases import Options, build, draw_weights, model_cases, parse
-from conformance.prizma.option_pairs import covering
+from conformance.prizma.configs import Options, covering, parse
+from conformance.prizma.model import agreement, build
+from conformance.prizma.model_cases import model_cases
+from conformance.prizma.weights import draw_weights
 from spec.prizma.weights import weight_layout
 from spec.tensor import Array, Weights
 
@@ -33,13 +33,14 @@ _CONSTANT_SURPRISE: Options = {
     "n_delta": 1,
 }
 _PAIRS = covering(_HONOURED)
-_GROWTH_SLACK_BYTES = 256
+_STATED_BOUND = 1e-4
+_SPARE_BYTES = 256  # what counters and the like may add to a state
 
 
 def require_steps_match(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     model = build(trial, options, weights)
-    whole = model.forward(tokens)
-    trial.close("against `forward`, a stepped logit", model.steps(tokens)[0], whole, STEP, AXES)
+    whole, agree = model.forward(tokens), agreement(trial, options, weights, tokens, _STATED_BOUND)
+    agree("against `forward`, a stepped logit", model.steps(tokens)[0], whole)
 
 
 @st.composite
@@ -77,30 +78,31 @@ def test_split(
 ) -> None:
     model = build(trial, options, weights)
     joined = language_model.in_pieces(model, tokens, pieces)
-    trial.close("against `forward`, a logit", joined, model.forward(tokens), STEP, AXES)
+    agree = agreement(trial, options, weights, tokens, _STATED_BOUND)
+    agree("against `forward`, a logit", joined, model.forward(tokens))
 
 
 @check("prizma.model.requests", model_cases(lengths(9, 2)), examples=8)
 def test_requests(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
 ) -> None:
-    model = build(trial, options, weights)
-    language_model.require_independent_requests(trial, model, tokens, others, MODEL)
+    model, agree = build(trial, options, weights), agreement(trial, options, weights, tokens)
+    language_model.require_independent_requests(model, tokens, others, agree)
     if trial.loads_weights:
         before = model.forward(tokens)
         twin = build(trial, options, {**weights, "nf.w": -weights["nf.w"]})
         what = "in a second model whose last gain is negated, minus a logit"
-        trial.close(what, -twin.forward(tokens), before, MODEL, AXES)
+        agree(what, -twin.forward(tokens), before)
         what = "once a second model exists, a logit of the first"
-        trial.close(what, model.forward(tokens), before, MODEL, AXES)
+        agree(what, model.forward(tokens), before)
 
 
 @check("prizma.model.state-reuse", model_cases(lengths(9, 4)), examples=8)
 def test_state_reuse(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
 ) -> None:
-    model = build(trial, options, weights)
-    language_model.require_reusable_state(trial, model, tokens, others, MODEL)
+    model, agree = build(trial, options, weights), agreement(trial, options, weights, tokens)
+    language_model.require_reusable_state(model, tokens, others, agree)
 
 
 @check(
@@ -119,16 +121,14 @@ def test_state_bounded(trial: Trial, options: Options, weights: Weights, tokens:
         if start < 32 or start >= 112:  # a buffer that is emptied now and then is still bounded
             sizes.append(model.footprint(state))
     growth = min(sizes[8:]) - max(sizes[:8])
-    trial.require(
-        growth <= _GROWTH_SLACK_BYTES, f"from 32 steps to 128 it grew by {growth:,} bytes"
-    )
+    trial.require(growth <= _SPARE_BYTES, f"from 32 steps to 128 it grew by {growth:,} bytes")
     if model.has("extend"):
         short, long = (
             model.extend(tokens[:, :n], model.init_state(len(tokens)))[1] for n in (32, 128)
         )
         growth = model.footprint(long) - model.footprint(short)
         trial.require(
-            growth <= _GROWTH_SLACK_BYTES,
+            growth <= _SPARE_BYTES,
             f"the state of a 128-token prompt holds {growth:,} bytes more than that of 32 tokens",
         )
 
@@ -144,4 +144,5 @@ def test_updates(
         for name, tensor in weight_layout(config).items()
     }
     model, twin = build(trial, options, weights), build(trial, options, updated)
-    language_model.require_follows_updates(trial, model, twin, updated, tokens, MODEL)
+    agree = agreement(trial, options, updated, tokens)
+    language_model.require_follows_updates(model, twin, updated, tokens, agree)

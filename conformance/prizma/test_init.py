@@ -1,22 +1,19 @@
 """The weights of an untrained model."""
 
-import itertools
-import math
-
 import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import seeds
+from conformance.common.statistics import require_moments, require_normal_weights
 from conformance.harness.check import Case, check
 from conformance.harness.trial import Trial
-from conformance.prizma.model_cases import Options, parse
+from conformance.prizma.configs import Options, parse
 from spec.maths import under
 from spec.prizma.config import INIT_STD
 from spec.prizma.operations import INIT
 from spec.prizma.weights import feature_buffers, weight_layout
 from spec.tensor import Array, layout_problems, parameters
 
-_SIGMAS = 7  # a right draw strays this far about once in 10¹¹ comparisons
 _MAPS = ("quad2", "quad2_lowrank", "rand_linear")
 
 
@@ -36,26 +33,6 @@ def initial(trial: Trial, options: Options, seed: int) -> dict[str, Array]:
     problems = layout_problems(weight_layout(config), {n: x.shape for n, x in weights.items()})
     trial.require(not problems, "; ".join(problems))
     return {"tok.weight": weights.get("head.weight"), **weights}
-
-
-def require_moments(trial: Trial, name: str, values: Array, mean: float, std: float) -> None:
-    found_mean, found_std = values.mean(dtype=float), values.std(dtype=float)
-    slack = _SIGMAS * std / values.size**0.5
-    trial.require(
-        abs(found_mean - mean) < slack and abs(found_std - std) < slack / 2**0.5,
-        f"{name} is spread as {found_mean:.4g} ± {found_std:.4g}, not {mean:.4g} ± {std:.4g}",
-    )
-
-
-def require_tails(trial: Trial, name: str, values: Array) -> None:
-    """A uniform or a truncated draw can have the right deviation, but not a normal's tails."""
-    for deviations in (1, 2, 3):
-        expected = values.size * math.erfc(deviations / 2**0.5)
-        found = np.sum(np.abs(values) > deviations * INIT_STD)
-        trial.require(
-            abs(found - expected) < _SIGMAS * (expected**0.5 + 2),
-            f"{name} has {found} values past {deviations}σ, and a normal about {expected:.0f}",
-        )
 
 
 @check("prizma.init.layout", init_cases(), examples=8)
@@ -82,14 +59,8 @@ def test_values(trial: Trial, options: Options, seed: int) -> None:
             constant = float(name.endswith(".w"))
             trial.require((array == constant).all(), f"{name} is not all {constant:g}")
         else:
-            require_moments(trial, name, array, 0, INIT_STD)
-            require_tails(trial, name, array)
-            normals[name] = array.ravel()
-    pooled = np.concatenate(list(normals.values()))
-    require_moments(trial, "all matrices together", pooled, 0, INIT_STD)
-    require_tails(trial, "all matrices together", pooled)
-    for (name, array), (other, twin) in itertools.combinations(normals.items(), 2):
-        trial.require((array[:16] != twin[:16]).any(), f"{name} and {other} are the same draw")
+            normals[name] = array
+    require_normal_weights(trial, normals, INIT_STD)
 
 
 @check("prizma.init.feature-buffers", init_cases(_MAPS), examples=3, needs=_MAPS)

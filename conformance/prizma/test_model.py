@@ -1,38 +1,31 @@
 """The whole model, scoring whole rows."""
 
 import contextlib
-import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import lengths, normal, rarely
+from conformance.common.drawing import lengths, rarely
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES, require_causal, require_independent_rows
-from conformance.common.oracle import Expected
-from conformance.common.purity import require_inputs_unchanged
 from conformance.harness.check import check
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Trial
-from conformance.prizma.limits import MODEL, MODEL_GRADIENT
-from conformance.prizma.model_cases import Options, build, model_cases, parse
-from conformance.prizma.option_pairs import covering
-from spec.prizma.equations import logits
+from conformance.prizma.configs import Options, covering, parse
+from conformance.prizma.model import agreement, build, logits
+from conformance.prizma.model_cases import model_cases
+from spec.prizma import equations
 from spec.prizma.weights import parameter_count, weight_layout
 from spec.tensor import Array, Weights, parameters
 
 _GRADIENT_GROUPS = 8
 
 
-def expected_logits(options: Options, weights: Weights, tokens: Array) -> Expected:
-    return Expected(functools.partial(logits, parse(options)), weights, tokens)
-
-
 def require_logits(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     found = build(trial, options, weights).forward(tokens)
-    expected = expected_logits(options, weights, tokens)
-    trial.close("a logit", found, expected.results[0], MODEL, AXES, expected.floor())
+    trial.close("a logit", found, logits(options, weights, tokens), AXES)
 
 
 test_output = check(
@@ -92,26 +85,24 @@ _STEEP_DECAY = model_cases(
 def test_gradients(
     trial: Trial, options: Options, weights: Weights, tokens: Array, seed: int
 ) -> None:
-    config, rng = parse(options), np.random.default_rng(seed)
-    cotangents = [normal(rng, (*tokens.shape, config.vocab))]
-    found = build(trial, options, weights).gradients("forward", tokens, cotangents=cotangents)
-    (scored,), expected = trial.reread(trial.calls - 1), expected_logits(options, weights, tokens)
-    trial.close("in training, a logit", scored, expected.results[0], MODEL, AXES, expected.floor())
-    names = list(parameters(weight_layout(config)))
-    if "tok.weight" not in found and "head.weight" in found:  # one tensor, under either name
-        found["tok.weight"] = found["head.weight"]
+    config, model = parse(options), build(trial, options, weights)
 
-    def at_point(point: Weights) -> Array:
-        return logits(config, {**weights, **point}, tokens)
+    def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
+        found = model.gradients("forward", tokens, cotangents=cotangents)
+        (scored,) = trial.reread(trial.calls - 1)
+        trial.close("in training, a logit", scored, logits(options, weights, tokens), AXES)
+        if "tok.weight" not in found and "head.weight" in found:  # one tensor, under either name
+            found["tok.weight"] = found["head.weight"]
+        return found
 
-    # Tensors whose gradients are of like size move together, so that none hides behind another.
-    sizes = {n: np.linalg.norm(found.get(n, 0)) * np.std(weights[n]) for n in names}
-    groups = [
-        list(each)
-        for each in np.array_split(sorted(names, key=sizes.__getitem__), _GRADIENT_GROUPS)
-    ]
-    at = {name: weights[name] for name in names}
-    require_gradients(trial, found, at_point, at, cotangents, MODEL_GRADIENT, rng, groups)
+    def equation(point: Weights) -> Array:
+        return equations.logits(config, {**weights, **point}, tokens)
+
+    at = {name: weights[name] for name in parameters(weight_layout(config))}
+    # Neighbours in this order have like gradients, so none hides behind another of its group.
+    names = sorted(at, key=lambda name: name.split(".")[2:] or [name])
+    groups = [each.tolist() for each in np.array_split(names, _GRADIENT_GROUPS)]
+    require_gradients(trial, backward, equation, at, seed, groups)
 
 
 @check("prizma.model.causal", model_cases(lengths(129, 2)), examples=20)
@@ -120,12 +111,14 @@ def test_causal(
 ) -> None:
     shared = 1 + seed % (tokens.shape[1] - 1)
     altered = np.concatenate([tokens[:, :shared], others[:, shared:]], axis=1)
-    require_causal(trial, build(trial, options, weights), tokens, altered, MODEL)
+    agree = agreement(trial, options, weights, tokens)
+    require_causal(build(trial, options, weights), tokens, altered, agree)
 
 
 @check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12)
 def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    require_independent_rows(trial, build(trial, options, weights), tokens, MODEL)
+    agree = agreement(trial, options, weights, tokens)
+    require_independent_rows(build(trial, options, weights), tokens, agree)
 
 
 @check("prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8)
@@ -135,7 +128,7 @@ def test_inputs_unchanged(trial: Trial, options: Options, weights: Weights, toke
     _, state = model.steps(tokens[:, :2])
     if model.has("extend"):
         model.extend(tokens[:, 2:], state)
-    require_inputs_unchanged(trial)
+    trial.require_inputs_unchanged()
 
 
 def _require_no_effect(
@@ -145,7 +138,7 @@ def _require_no_effect(
     before = build(trial, options, weights).forward(tokens)
     after = build(trial, options, kept, **changes).forward(tokens)
     what = f"with {', '.join(f'{name}={value}' for name, value in changes.items())}, a logit"
-    trial.close(what, after, before, MODEL, AXES, expected_logits(options, weights, tokens).floor())
+    agreement(trial, options, weights, tokens)(what, after, before)
 
 
 @check(
@@ -196,9 +189,10 @@ def test_window_reach(
     source = seed % (tokens.shape[1] - window)
     altered = np.where(np.arange(tokens.shape[1]) == source, others, tokens)
     before, after = model.forward(tokens), model.forward(altered)
-    last, beyond = source + window - 1, np.s_[:, source + window :]
+    last = source + window - 1
+    beyond = np.arange(tokens.shape[1])[:, None] > last
     what = f"with token {source} changed, a logit from position {last + 1} on"
-    trial.close(what, after[beyond], before[beyond], MODEL, "B later vocab")
+    agreement(trial, options, weights, tokens)(what, np.where(beyond, after, before), before)
     moved = (after[:, last] != before[:, last]).any()
     trial.require(moved, f"with window={window}, token {last} does not see token {source}")
 
@@ -208,10 +202,11 @@ def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -
     tokens = np.maximum(tokens, 1)  # id 0 is never an input, so its row acts only in the head
     table = weights["tok.weight"].copy()
     table[0] = -table[1]
-    model = build(trial, options, {**weights, "tok.weight": table, "head.weight": table})
+    weights = {**weights, "tok.weight": table, "head.weight": table}
+    model = build(trial, options, weights)
     found = model.forward(tokens)
     what = "with embedding 0 set to minus embedding 1, logit 0"
-    trial.close(what, found[..., 0], -found[..., 1], MODEL, "B T", float(np.std(found)))
+    trial.agree(what, found[..., 0], -found[..., 1], logits(options, weights, tokens), "B T")
     if model.has("trainable"):
         listed = {"tok.weight", "head.weight"} & set(model.call("trainable"))
         trial.require(len(listed) == 1, "trainable() must list the embedding and the head as one")

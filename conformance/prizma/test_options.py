@@ -7,18 +7,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import generators
+from conformance.common.statistics import DRAWS, require_spread, require_unrelated
 from conformance.harness.check import Case, check, check_each
+from conformance.harness.oracle import Oracle
 from conformance.harness.trial import Trial
-from conformance.prizma.controls import (
-    DRAWS,
-    require_spread,
-    require_unrelated,
-    surprise_draws,
-    uniform_draws,
-)
-from conformance.prizma.limits import MODEL
-from conformance.prizma.model_cases import Options, build, draw_weights, parse
-from spec.prizma.equations import logits
+from conformance.prizma.configs import Options, parse
+from conformance.prizma.model import build, logits
+from conformance.prizma.part_cases import surprise_draws
+from conformance.prizma.weights import draw_weights
 from spec.tensor import Array, Weights
 
 _SMALL = {"vocab": 19, "d_model": 8, "n_heads": 1, "n_layers": 1, "short_conv": 0}
@@ -45,20 +41,20 @@ def _require_strengths(
     """The write's strength is beta_cap · (least + x), where x is spread on [0, 1] as `like` is."""
     tokens = np.zeros((DRAWS, 3), np.int64)
 
-    def second_logits(x: float) -> Array:
+    def second_logits(x: float) -> Oracle:
         fixed = {"precision_gate": "uniform", "surprise_gate": False}
-        config = parse(options | fixed | {"beta_cap": options["beta_cap"] * (least + x)})
-        return logits(config, weights, tokens[:1])[0, 1]
+        strength = {"beta_cap": options["beta_cap"] * (least + x)}
+        return logits(options | fixed | strength, weights, tokens[:1])[0, 1]
 
     # The final norm only rescales, so all results lie in the plane of the two ends. The middle
     # tells how each end was rescaled.
-    ends = np.stack([second_logits(0), second_logits(1)])
-    ends *= (second_logits(0.5) @ np.linalg.pinv(ends))[:, None]
+    ends, middle = np.stack([second_logits(x).exact for x in (0, 1)]), second_logits(0.5)
+    ends *= (middle.exact @ np.linalg.pinv(ends))[:, None]
     model = build(trial, options, weights)
     for method, found in (("forward", model.forward(tokens)), ("step", model.steps(tokens)[0])):
         shares = found[:, 1:] @ np.linalg.pinv(ends)
         fitted = shares[:, 0] @ ends
-        trial.close(f"against any gate, a logit of `{method}`", found[:, 1], fitted, MODEL, "B V")
+        trial.agree(f"against any gate, a logit of `{method}`", found[:, 1], fitted, middle, "B V")
         along = shares[..., 1] / shares.sum(axis=-1)
         require_spread(trial, f"in `{method}`, {what}", along[:, 0], like)
         # The second write closes its own share of the gap that the first one left.
@@ -68,15 +64,18 @@ def _require_strengths(
         require_unrelated(trial, f"in `{method}`, {what}", first[gap], second)
 
 
-@check("prizma.model.random-gate", one_write(precision_gate="random"), examples=2)
+@check(
+    "prizma.model.random-gate", one_write(precision_gate="random"), examples=2, float32_only=True
+)
 def test_random_gate(trial: Trial, options: Options, weights: Weights) -> None:
-    _require_strengths(trial, options, weights, 0, "β / beta_cap", uniform_draws())
+    _require_strengths(trial, options, weights, 0, "β / beta_cap", (np.arange(2**14) + 0.5) / 2**14)
 
 
 @check(
     "prizma.model.random-surprise",
     one_write(precision_gate="uniform", surprise_gate=True, surprise_mode="random"),
     examples=2,
+    float32_only=True,
 )
 def test_random_surprise(trial: Trial, options: Options, weights: Weights) -> None:
     _require_strengths(trial, options, weights, 1, "the gain less 1", surprise_draws())

@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import generators, lengths, normal, unit_rows
-from conformance.common.oracle import widened
+from conformance.common.statistics import require_spread
 from conformance.harness.check import Case, check
 from conformance.harness.comparator import rms
+from conformance.harness.oracle import Oracle, widened
 from conformance.harness.trial import Trial
-from conformance.prizma.controls import require_spread, surprise_draws
-from conformance.prizma.limits import SCAN
-from conformance.prizma.scan_cases import scan_cases
+from conformance.prizma.part_cases import scan_cases, surprise_draws
+from conformance.prizma.parts import SCANS
 from spec.prizma.equations import free_energy
 from spec.prizma.operations import DELTA_SCAN, SURPRISE_SCAN
 from spec.tensor import Array
@@ -31,7 +31,8 @@ def test_free_energy(trial: Trial, inputs: dict[str, Array]) -> None:
         change = free_energy(rows + move, keys, targets) - free_energy(rows - move, keys, targets)
         slope[..., column] = change.reshape(value.shape) / (2 * step)
     descended = decayed - wide["beta"][..., None] * slope
-    trial.close("against S − β ∇F, state", state, descended, SCAN, "B H V K", rms(decayed))
+    oracle = SCANS[DELTA_SCAN].oracle(inputs)[1]
+    trial.agree("against S − β ∇F, state", state, descended, oracle, "B H V K")
 
 
 @st.composite
@@ -45,15 +46,18 @@ def orthogonal_writes(draw: st.DrawFn) -> Case:
     return {"keys": keys, "slots": slots, "values": normal(rng, (length, max(3, width // 2)))}
 
 
-def _recalled(trial: Trial, keys: Array, slots: Array, values: Array) -> Array:
+def _require_recall(
+    trial: Trial, keys: Array, slots: Array, values: Array, expected: Array, what: str
+) -> None:
     """Make the writes at β = α = 1, then read each key while writing nothing."""
     queries = np.concatenate([keys[slots], keys])
     padded = np.concatenate([values, np.zeros_like(values, shape=(len(keys), values.shape[1]))])
     beta = (np.arange(len(queries)) < len(slots)).astype(np.float32)
     empty = np.zeros_like(values, shape=(values.shape[1], len(keys)))
-    arguments = (queries, queries, padded, beta, np.ones_like(beta), empty)
-    out, _ = trial.call(trial.operation, *(each[None, None] for each in arguments))
-    return out[0, 0, len(slots) :]
+    arguments = [x[None, None] for x in (queries, queries, padded, beta, np.ones_like(beta), empty)]
+    out, _ = trial.call(trial.operation, *arguments)
+    oracle, reads = Oracle(SCANS[trial.operation].equation, *arguments), np.s_[0, 0, len(slots) :]
+    trial.agree(f"against {what}, a read", out[reads], expected, oracle[0][reads], "key V")
 
 
 @check("prizma.delta-scan.overwrite", orthogonal_writes(), examples=10)
@@ -61,18 +65,14 @@ def test_overwrite(trial: Trial, keys: Array, slots: Array, values: Array) -> No
     latest = np.zeros((len(keys), values.shape[1]))
     for slot, value in zip(slots, values, strict=True):
         latest[slot] = value
-    recalled = _recalled(trial, keys, slots, values)
-    trial.close(
-        "against the last value written, a read", recalled, latest, SCAN, "key V", rms(values)
-    )
+    _require_recall(trial, keys, slots, values, latest, "the last value written")
 
 
 @check("prizma.additive-scan.accumulate", orthogonal_writes(), examples=10)
 def test_accumulate(trial: Trial, keys: Array, slots: Array, values: Array) -> None:
     sums = np.zeros((len(keys), values.shape[1]))
     np.add.at(sums, slots, values)
-    recalled = _recalled(trial, keys, slots, values)
-    trial.close("against the sum of the writes, a read", recalled, sums, SCAN, "key V", rms(values))
+    _require_recall(trial, keys, slots, values, sums, "the sum of the writes")
 
 
 @st.composite
@@ -81,7 +81,7 @@ def repeated_writes(draw: st.DrawFn) -> Case:
     return {"key": unit_rows(normal(rng, [4])), "values": normal(rng, (4, 4, 129, 8))}
 
 
-@check("prizma.surprise-scan.random", repeated_writes(), examples=2)
+@check("prizma.surprise-scan.random", repeated_writes(), examples=2, float32_only=True)
 def test_random_surprise(trial: Trial, key: Array, values: Array) -> None:
     beta, erase, alpha = (np.full(values.shape[:3], x, np.float32) for x in (0.4, 0.3, 0.9))
     keys = np.broadcast_to(key, (*values.shape[:3], len(key)))
@@ -97,9 +97,9 @@ def test_random_surprise(trial: Trial, key: Array, values: Array) -> None:
     write = beta[..., None] * values - erase[..., None] * decayed
     gain = np.sum((memory[:, :, 1:] - decayed) * write, axis=-1) / np.sum(write**2, axis=-1)
     scaled = decayed + gain[..., None] * write
-    trial.close(
-        "against a write of any gain, the memory", memory[:, :, 1:], scaled, SCAN, "B H T V"
-    )
+    oracle = Oracle(SCANS[SURPRISE_SCAN].equation, *arguments[:-1], "constant")[0]
+    what = "against a write of any gain, the memory"
+    trial.agree(what, memory[:, :, 1:], scaled, oracle, "B H T V")
     require_spread(trial, "the gain less 1", gain - 1, surprise_draws())
     for axis, name in enumerate(("rows", "heads", "tokens")):
         alike = np.mean(np.abs(np.diff(gain, axis=axis)) < 1e-4)

@@ -11,7 +11,7 @@ from spec.clause import Basis, Frozen
 Status = Literal["pass", "fail", "error", "not_offered", "known_failure"]
 Profile = Literal["quick", "standard", "deep"]
 Level = Literal["document", "reading"]
-Dtype = Literal["float32", "bfloat16"]
+Dtype = Literal["float32", "tf32", "float16", "bfloat16"]
 Verdict = Literal[
     "conforms", "conforms in part", "known failures", "fails", "nothing graded", "incomplete"
 ]
@@ -23,7 +23,9 @@ class Margin(Frozen):
     limit: str
     error: float
     allowed: float
-    unit: Literal["eps", "absolute"]
+    unit: Literal["oracle", "absolute", "eps"] = Field(
+        description="oracle: multiples of the oracle's own error. Only older reports have eps."
+    )
 
     @property
     def used(self) -> float:

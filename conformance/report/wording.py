@@ -49,9 +49,12 @@ def margin(found: Margin | None) -> str:
         return ""
     if found.unit == "absolute":
         return f"{found.error:.2g} of {found.allowed:g}"
-    if found.error >= 1e9:
-        return f"over 1e9 of {found.allowed:,g} eps"
-    return f"{found.error:,.{int(found.error < 10)}f} of {found.allowed:,g} eps"
+    unit = " eps" if found.unit == "eps" else "× the oracle's"
+    return f"{amount(found.error)} of {found.allowed:,g}{unit}"
+
+
+def amount(multiple: float) -> str:
+    return "over 1e9" if multiple >= 1e9 else f"{multiple:,.{int(multiple < 10)}f}"
 
 
 def settings(report: Report) -> str:

@@ -6,100 +6,109 @@ from typing import Any
 import numpy as np
 
 from conformance.common.drawing import normal
+from conformance.common.effects import require_gradient, require_moved
+from conformance.common.part import Inputs
 from conformance.harness.check import check
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.arguments import Arguments
-from conformance.thretnet.drawing.cells import FORMS, ONE_FORM_EACH, cell_arguments, cell_cases
-from conformance.thretnet.drawing.weights import shuffled
-from conformance.thretnet.judging import require_gradient, require_moved
+from conformance.thretnet.part_cases import (
+    FORMS,
+    ONE_FORM_EACH,
+    cell_cases,
+    cell_inputs,
+)
+from conformance.thretnet.parts import (
+    CELL,
+)
+from conformance.thretnet.weights import (
+    shuffled,
+)
 from spec.tensor import Array
 from spec.thretnet.banks import BRANCHES
 from spec.thretnet.geometry import HEADS
-from spec.thretnet.operations import CELL
 
 AXES = "B T width"
 READERS = cell_cases([(branch, form) for branch in ("F", "R") for form in FORMS])
 
 
-def _out(trial: Trial, arguments: Arguments, **changes: Any) -> Array:
-    return trial.call(CELL, *(arguments | changes).values())[0]
+def _out(trial: Trial, inputs: Inputs, **changes: Any) -> Array:
+    return CELL.call(trial, inputs | changes)[0]
 
 
 def _require_use_of(
     trial: Trial,
-    arguments: Arguments,
+    inputs: Inputs,
     holder: str,
     names: Iterable[str],
     used: Callable[[str], bool],
 ) -> None:
     """Among `names` in the dict `holder`, each used tensor matters and no other does."""
-    tensors, branch, names = arguments[holder], arguments["branch"], list(names)
-    before = _out(trial, arguments)
+    tensors, branch, names = inputs[holder], inputs["branch"], list(names)
+    before = _out(trial, inputs)
     unused = [name for name in names if not used(name)]
-    after = _out(trial, arguments, **{holder: shuffled(tensors, unused.__contains__)})
+    after = _out(trial, inputs, **{holder: shuffled(tensors, unused.__contains__)})
     what = f"after a change to {', '.join(unused)}, branch {branch}'s output"
-    trial.close(what, after, before, limits.CELL, AXES)
+    trial.agree(what, after, before, CELL.oracle(inputs)[0], AXES)
     for name in filter(used, names):
-        after = _out(trial, arguments, **{holder: shuffled(tensors, name.__eq__)})
+        after = _out(trial, inputs, **{holder: shuffled(tensors, name.__eq__)})
         require_moved(trial, after, before, f"branch {branch} ignores {name}")
 
 
 @check("thretnet.cell.visibility", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_visibility(trial: Trial, call: dict[str, Any]) -> None:
-    arguments, frozen = cell_arguments(call), BRANCHES[call["branch"]].frozen
-    _require_use_of(trial, arguments, "banks", arguments["banks"], frozen.__contains__)
+    inputs, frozen = cell_inputs(call), BRANCHES[call["branch"]].frozen
+    _require_use_of(trial, inputs, "banks", inputs["banks"], frozen.__contains__)
 
 
 @check("thretnet.cell.read-heads", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_read_heads(trial: Trial, call: dict[str, Any]) -> None:
     """A bank of zeros reads as zero, so the head that reads it is the one that stops mattering."""
-    arguments, branch = cell_arguments(call), BRANCHES[call["branch"]]
-    heads = [name for name in arguments["weights"] if name.startswith("read.")]
+    inputs, branch = cell_inputs(call), BRANCHES[call["branch"]]
+    heads = [name for name in inputs["weights"] if name.startswith("read.")]
     for blank in branch.frozen or (None,):
-        banks = {name: bank * (name != blank) for name, bank in arguments["banks"].items()}
+        banks = {name: bank * (name != blank) for name, bank in inputs["banks"].items()}
         used = {f"read.{branch.phase}.{b}" for b in (call["branch"], *branch.frozen) if b != blank}
-        _require_use_of(trial, arguments | {"banks": banks}, "weights", heads, used.__contains__)
+        _require_use_of(trial, inputs | {"banks": banks}, "weights", heads, used.__contains__)
 
 
 @check("thretnet.cell.writers", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_writers(trial: Trial, call: dict[str, Any]) -> None:
-    arguments, own = cell_arguments(call), f"write.{call['branch']}."
-    writers = [name for name in arguments["weights"] if name.startswith("write.")]
-    _require_use_of(trial, arguments, "weights", writers, lambda name: name.startswith(own))
+    inputs, own = cell_inputs(call), f"write.{call['branch']}."
+    writers = [name for name in inputs["weights"] if name.startswith("write.")]
+    _require_use_of(trial, inputs, "weights", writers, lambda name: name.startswith(own))
 
 
 @check("thretnet.cell.phase-weights", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_phase_weights(trial: Trial, call: dict[str, Any]) -> None:
-    arguments, branch = cell_arguments(call), BRANCHES[call["branch"]]
+    inputs, branch = cell_inputs(call), BRANCHES[call["branch"]]
     # With one bank to select from, the meta query has no say.
     names = [
         name
-        for name in arguments["weights"]
+        for name in inputs["weights"]
         if name.endswith((".offset", ".scale")) or (name.startswith("meta_query") and branch.frozen)
     ]
-    _require_use_of(trial, arguments, "weights", names, lambda name: branch.phase in name)
+    _require_use_of(trial, inputs, "weights", names, lambda name: branch.phase in name)
 
 
 @check("thretnet.cell.own-norm", READERS, examples=4, simplest=False)
 def test_own_norm(trial: Trial, call: dict[str, Any]) -> None:
     """These frozen reads are so large that the head norm's epsilon has no part in them."""
-    arguments, rng = cell_arguments(call), np.random.default_rng(call["seed"])
-    loud = {name: bank * 2**14 for name, bank in arguments["banks"].items()}
+    inputs, rng = cell_inputs(call), np.random.default_rng(call["seed"])
+    loud = {name: bank * within_range(2**7) ** 2 for name, bank in inputs["banks"].items()}
     uneven = {
         name: bank * 2.0 ** rng.integers(5, size=(len(bank), HEADS, 1, 1))
         for name, bank in loud.items()
     }
-    before, after = (_out(trial, arguments, banks=banks) for banks in (loud, uneven))
+    before, after = (_out(trial, inputs, banks=banks) for banks in (loud, uneven))
     what = "with each head of each frozen bank scaled by a factor of its own, the output"
-    trial.close(what, after, before, limits.CELL, AXES)
+    trial.agree(what, after, before, CELL.oracle(inputs, banks=loud)[0], AXES)
 
 
 @check("thretnet.cell.detached-read", READERS, examples=4, simplest=False)
 def test_detached_read(trial: Trial, call: dict[str, Any]) -> None:
-    arguments, branch = cell_arguments(call), BRANCHES[call["branch"]]
-    cotangent = normal(np.random.default_rng(call["seed"]), arguments["x"].shape)
-    found = trial.gradients(CELL, *arguments.values(), cotangents=[cotangent, None])
+    inputs, branch = cell_inputs(call), BRANCHES[call["branch"]]
+    cotangent = normal(np.random.default_rng(call["seed"]), inputs["x"].shape)
+    found = trial.gradients(CELL.operation, *CELL.arguments(inputs), cotangents=[cotangent, None])
     loss = f"branch {call['branch']}"
     for bank in branch.frozen:
         require_gradient(trial, found, f"read.{branch.phase}.{bank}", loss)

@@ -2,44 +2,42 @@
 
 import numpy as np
 
-from conformance.common.oracle import Expected
+from conformance.common.effects import require_moved
+from conformance.common.part import Inputs
 from conformance.harness.check import check
-from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.arguments import Arguments, cases
-from conformance.thretnet.drawing.maps import class_phases
-from conformance.thretnet.judging import clock_factor, require_moved
-from spec.thretnet.equations.maps import class_phase
-from spec.thretnet.operations import CLASS_PHASE
+from conformance.thretnet.part_cases import (
+    cases,
+    class_phases,
+)
+from conformance.thretnet.parts import (
+    CLASS_PHASE,
+)
+from spec.maths import length
 
 
-@check("thretnet.class-phase.unit", cases(class_phases()), examples=7, bfloat16=True)
-def test_unit(trial: Trial, arguments: Arguments) -> None:
-    _, coefficients = trial.call(CLASS_PHASE, *arguments.values())
-    length = np.linalg.norm(coefficients, axis=-1)
-    trial.close("the coefficients' length", length, np.ones_like(length), limits.MAP, "B T")
+@check("thretnet.class-phase.unit", cases(class_phases()), examples=7)
+def test_unit(trial: Trial, inputs: Inputs) -> None:
+    _, coefficients = CLASS_PHASE.call(trial, inputs)
+    oracle = CLASS_PHASE.oracle(inputs)[1].map(length)
+    trial.close("the coefficients' length", length(coefficients), oracle, "B T 1")
 
 
 @check("thretnet.class-phase.rotation", cases(class_phases(few=True)), examples=8)
-def test_rotation(trial: Trial, arguments: Arguments) -> None:
-    later = arguments | {"positions": arguments["positions"] + 5}
+def test_rotation(trial: Trial, inputs: Inputs) -> None:
+    later = inputs | {"positions": inputs["positions"] + 5}
     opposite = later | {"direction": -later["direction"]}
     vectors = []
-    for each in (arguments, later, opposite):
-        vector, coefficients = trial.call(CLASS_PHASE, *each.values())
+    for each in (inputs, later, opposite):
+        vector, coefficients = CLASS_PHASE.call(trial, each)
         blend = coefficients.astype(np.float64) @ each["table"]
-        length, expected = (np.linalg.norm(x, axis=-1) for x in (vector, blend))
-        trial.close("the rotated blend's length", length, expected, limits.MAP, "B T")
+        oracle = CLASS_PHASE.oracle(each)[0].map(length)
+        trial.agree("the rotated blend's length", length(vector), length(blend), oracle, "B T 1")
         vectors.append(vector)
     require_moved(trial, vectors[1], vectors[0], "the blend does not turn with the clock")
     require_moved(trial, vectors[2], vectors[1], "the blend does not turn with the direction")
 
 
-@check("thretnet.class-phase.equation", cases(class_phases(blank=True)), examples=16, bfloat16=True)
-def test_equation(trial: Trial, arguments: Arguments) -> None:
-    vector, coefficients = trial.call(CLASS_PHASE, *arguments.values())
-    blend, scores = Expected(class_phase, *arguments.values()).results
-    trial.close("a coefficient", coefficients, scores, limits.MAP, "B T C")
-    floor = rms(blend) * clock_factor(arguments["positions"], limits.CLOCK_SPAN)
-    trial.close("the rotated blend", vector, blend, limits.ROTATION, "B T width", floor)
+@check("thretnet.class-phase.equation", cases(class_phases(blank=True)), examples=16)
+def test_equation(trial: Trial, inputs: Inputs) -> None:
+    CLASS_PHASE.require_equation(trial, inputs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -11,20 +10,27 @@ from conformance.common.language_model import AXES
 from conformance.harness.check import check
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.rows import OPTIONS, Batch, model_cases, with_eors, words
-from conformance.thretnet.drawing.weights import model_weights
+from conformance.thretnet.configs import OPTIONS, Config
+from conformance.thretnet.model import logits
+from conformance.thretnet.model_cases import (
+    Batch,
+    model_cases,
+    with_eors,
+    words,
+)
+from conformance.thretnet.weights import (
+    model_weights,
+)
 from spec.tensor import Array
 from spec.thretnet.banks import PHASES
 from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations.model import consume
 from spec.thretnet.regions import MAX_CONSUMED_EORS
 
 BY_EOR_COUNT = Batch(("no EOR", "one EOR", "complete"), 5)
 FINISHED_EARLY = "a row that finished while another went on"
 
 
-def _towards_eor(config: dict[str, Any], seed: int, phases: Sequence[str]) -> dict[str, Array]:
+def _towards_eor(config: Config, seed: int, phases: Sequence[str]) -> dict[str, Array]:
     """Weights with which these phases always predict EOR, and the other logits still vary."""
     weights = model_weights(config, seed)
     push = weights["embedding.weight"][config["eor"]] / rms(weights["embedding.weight"])
@@ -32,9 +38,10 @@ def _towards_eor(config: dict[str, Any], seed: int, phases: Sequence[str]) -> di
 
 
 @check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT), examples=1, simplest=False)
-def test_final_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_final_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """A state shows what it has consumed in the logits of one more token."""
-    model, eor = trial.model(config, _towards_eor(config, seed, PHASES)), config["eor"]
+    weights, eor = _towards_eor(config, seed, PHASES), config["eor"]
+    model = trial.model(config, weights)
     probe = words(np.random.default_rng(seed), config, 1, 1)
     for row in np.split(tokens, len(tokens)):
         to_consume = [eor] * (MAX_CONSUMED_EORS - int((row == eor).sum()))
@@ -47,7 +54,8 @@ def test_final_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Arra
         trial.require(nothing == [[]], f"with a limit of 0 it generated {nothing}")
         expected, _ = model.steps(np.array([[*to_consume, probe.item()]]), prefilled)
         what = "against a state that has not consumed the final EOR, the next token's logit"
-        trial.close(what, model.step(probe, state)[0], expected[:, -1:], limits.MODEL, AXES)
+        oracle = logits(config, weights, row)
+        trial.agree(what, model.step(probe, state)[0], expected[:, -1:], oracle, AXES)
 
 
 @check(
@@ -58,7 +66,7 @@ def test_final_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Arra
     needs=(FINISHED_EARLY,),
 )
 def test_generate(
-    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, pushed: Sequence[str]
+    trial: Trial, config: Config, seed: int, tokens: Array, pushed: Sequence[str]
 ) -> None:
     """The oracle follows the tokens that were generated, so a near tie cannot part the two."""
     weights, parsed = _towards_eor(config, seed, pushed), ThRetNetConfig(**config)
@@ -74,19 +82,18 @@ def test_generate(
             len(new) <= limit if finished else len(new) == limit and eors <= MAX_CONSUMED_EORS,
             f"after {row}, with a limit of {limit}, it generated {new}",
         )
-        head, prefilled = consume(parsed, weights, "parallel", row)
-        consumed = [*(new[:-1] if finished else new), *probe]
-        tail, _ = consume(parsed, weights, "recurrent", consumed, prefilled)
-        logits = np.concatenate([head[-1:], tail])[: len(new)]
-        chosen, what = logits[np.arange(len(new)), new], "against the largest, an emitted logit"
-        trial.close(what, chosen, logits.max(-1), limits.MODEL, "T", rms(logits))
+        consumed = np.array([[*row, *(new[:-1] if finished else new), *probe]])
+        oracle = logits(config, weights, consumed, len(row))[0]
+        emitted = oracle.exact[len(row) - 1 :][: len(new)]
+        chosen, what = emitted[np.arange(len(new)), new], "against the largest, an emitted logit"
+        trial.agree(what, chosen, emitted.max(-1), oracle, "T")
         what = "from the returned state, the next token's logit"
-        trial.close(what, found, tail[-1:], limits.MODEL)
+        trial.agree(what, found, oracle.exact[-1:], oracle)
         trial.saw(FINISHED_EARLY, len(new) < max(map(len, generated)))
 
 
 @check("thretnet.model.third-eor", model_cases(Batch(("no EOR",), 4)), examples=1, simplest=False)
-def test_third_eor(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_third_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """Only the second row has one, as its last token."""
     model = trial.model(config, model_weights(config, seed))
     rows = with_eors(config, tokens, [[], [0, 1, 3]])

@@ -1,19 +1,25 @@
 """What trains, in which precision, and from which loss."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import normal
+from conformance.common.effects import has_moved, require_gradient, require_moved
 from conformance.common.language_model import AXES
 from conformance.harness.check import check
 from conformance.harness.trial import Model, Trial
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.rows import model_cases, region_masks
-from conformance.thretnet.drawing.weights import model_weights
-from conformance.thretnet.judging import has_moved, owner, require_gradient, require_moved
+from conformance.thretnet.configs import Config
+from conformance.thretnet.model import logits
+from conformance.thretnet.model_cases import (
+    model_cases,
+    region_masks,
+)
+from conformance.thretnet.weights import (
+    model_weights,
+    owner,
+)
 from spec.tensor import Array, layout_problems, parameters
 from spec.thretnet.banks import READ_GROUPINGS
 from spec.thretnet.config import ThRetNetConfig
@@ -45,7 +51,7 @@ def _gradients(
 
 
 @check("thretnet.model.detached-read", ROW, examples=1, simplest=False)
-def test_detached_read(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_detached_read(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = trial.model(config, model_weights(config, seed))
     final = region_masks(config, tokens)[Region.FINALIZATION]
     found = _gradients(model, tokens, seed, final[..., None])
@@ -57,7 +63,7 @@ def test_detached_read(trial: Trial, config: dict[str, Any], seed: int, tokens: 
 
 
 @check("thretnet.model.independent-heads", ROW, examples=1, simplest=False)
-def test_independent_heads(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_independent_heads(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights = model_weights(config, seed)
     by_layer = [
         [f"layers.{layer}.read.{phase}.{bank}" for phase, bank in READ_GROUPINGS]
@@ -73,15 +79,14 @@ def test_independent_heads(trial: Trial, config: dict[str, Any], seed: int, toke
 
 
 @check("thretnet.model.tied", ROW, examples=1, simplest=False)
-def test_tied(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_tied(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights = model_weights(config, seed)
     used, absent = int(tokens[0, -1]), int(np.setdiff1d(range(config["vocab"]), tokens)[0])
     weights["embedding.weight"][absent] = -2 * weights["embedding.weight"][used]
     model = trial.model(config, weights)
-    logits = model.forward(tokens)
+    scored, oracle = model.forward(tokens), logits(config, weights, tokens)
     what = "for a token whose embedding is −2 times another's, the logit"
-    floor = float(logits.std())
-    trial.close(what, logits[..., absent], -2 * logits[..., used], limits.MODEL, "B T", floor)
+    trial.agree(what, scored[..., absent], -2 * scored[..., used], oracle, "B T")
 
     # The loss is on one token's logit, and that token is not among the inputs.
     found = _gradients(model, tokens, seed, np.arange(config["vocab"]) == absent)
@@ -92,7 +97,7 @@ def test_tied(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) ->
 
 
 @check("thretnet.model.fixed-bases", ROW, examples=1, simplest=False)
-def test_fixed_bases(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_fixed_bases(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = trial.model(config, model_weights(config, seed))
     shapes = {name: tensor.shape for name, tensor in model.call("trainable").items()}
     layout = parameters(weight_layout(ThRetNetConfig(**config)))
@@ -104,8 +109,8 @@ def test_fixed_bases(trial: Trial, config: dict[str, Any], seed: int, tokens: Ar
             require_gradient(trial, found, name, "every region")
 
 
-@check("thretnet.model.float32", ROW, examples=1, simplest=False)
-def test_float32(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+@check("thretnet.model.float32", ROW, examples=1, float32_only=True, simplest=False)
+def test_float32(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """Over so small a change the logits lie on a line; coarser rounding anywhere makes a stair."""
     weights = model_weights(config, seed)
     observed = []
@@ -114,7 +119,7 @@ def test_float32(trial: Trial, config: dict[str, Any], seed: int, tokens: Array)
         observed.append(np.concatenate([model.forward(tokens), model.steps(tokens[:, :1])[0]], 1))
     below, middle, above = observed
     what = "against the mean of those for slightly smaller and larger weights, a logit"
-    trial.close(what, middle, (below + above) / 2, limits.MODEL, AXES)
+    trial.agree(what, middle, (below + above) / 2, logits(config, weights, tokens), AXES)
     trial.require(has_moved(above, below, NUDGE / 2), "the logits ignore a small change of weights")
 
 
@@ -124,7 +129,7 @@ def test_float32(trial: Trial, config: dict[str, Any], seed: int, tokens: Array)
     examples=len(OTHER_GEOMETRY),
     simplest=False,
 )
-def test_geometry(trial: Trial, config: dict[str, Any], seed: int, field: str) -> None:
+def test_geometry(trial: Trial, config: Config, seed: int, field: str) -> None:
     changed = config | {field: OTHER_GEOMETRY[field]}
     weights = model_weights(changed, seed)
     trial.refuses(f"{field}={changed[field]}", lambda: trial.model(changed, weights), field)

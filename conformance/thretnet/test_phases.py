@@ -4,24 +4,30 @@ The prompt's logits and the second EOR's are left out: whose they are is a readi
 """
 
 import itertools
-from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+from conformance.common.effects import require_moved
 from conformance.common.language_model import AXES
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.rows import Batch, model_cases, region_masks, with_eors
-from conformance.thretnet.drawing.weights import (
+from conformance.thretnet.configs import Config
+from conformance.thretnet.model import logits
+from conformance.thretnet.model_cases import (
+    Batch,
+    model_cases,
+    region_masks,
+    with_eors,
+)
+from conformance.thretnet.weights import (
     in_layer,
     model_weights,
+    owner,
     shuffled,
     silenced,
     zeroed,
 )
-from conformance.thretnet.judging import owner, require_moved
 from spec.maths import under
 from spec.tensor import Array
 from spec.thretnet.geometry import LAYERS
@@ -40,49 +46,50 @@ READ_OF_R = "read.finalization.R"  # with this head at zero, finalization cannot
     simplest=False,
 )
 def test_ownership(
-    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, parts: list[str]
+    trial: Trial, config: Config, seed: int, tokens: Array, parts: list[str]
 ) -> None:
     """Change the tensors of one phase that have one of `parts` in their names."""
     weights, masks = model_weights(config, seed), region_masks(config, tokens)
     where = {"reasoning": masks[Region.REASONING], "finalization": masks[Region.FINALIZATION]}
     cut_off = zeroed(weights, READ_OF_R)
-    before = trial.model(config, cut_off).forward(tokens)
+    before, oracle = trial.model(config, cut_off).forward(tokens), logits(config, cut_off, tokens)
     for phase, other in itertools.permutations(where):
         owned = {n for n in weights if owner(n) == phase and any(part in n for part in parts)}
         base = cut_off if phase == "reasoning" else weights
         after = trial.model(config, shuffled(base, owned.__contains__)).forward(tokens)
         what = f"after a change to the weights of {phase}, a logit of {other}"
-        trial.close(what, after[where[other]], before[where[other]], limits.MODEL)
+        trial.agree(what, after[where[other]], before[where[other]], oracle)
         mine = where[phase]
         require_moved(trial, after[mine], before[mine], f"{phase} ignores its own weights")
 
 
 @check("thretnet.model.clock", WORDS, examples=1, simplest=False)
-def test_clock(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_clock(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights, length = model_weights(config, seed), tokens.shape[1]
     # Without memory, a logit depends on its token, its phase and the clock alone.
-    model = trial.model(config, silenced(weights, "memory_out"))
+    forgetful = silenced(weights, "memory_out")
+    model = trial.model(config, forgetful)
     rows = with_eors(config, np.full(length, tokens[0, 0]), [[0, 3], [1, 4]])
-    for form, logits in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
+    for form, found in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
         what = f"when its region begins elsewhere, a logit of `{form}`"
-        trial.close(what, logits[1, [2, 5]], logits[0, [2, 5]], limits.MODEL)
-        require_moved(trial, logits[0, 5], logits[0, 4], f"`{form}` has no clock")
+        trial.agree(what, found[1, [2, 5]], found[0, [2, 5]], logits(config, forgetful, rows))
+        require_moved(trial, found[0, 5], found[0, 4], f"`{form}` has no clock")
 
     # Without class vectors and the read of R, only the clock tells how long reasoning took.
     model = trial.model(config, zeroed(weights, "class_table", READ_OF_R))
     rows = with_eors(config, tokens, [[2, 3], [2, 4]])
     rows[0, 4] = rows[1, 5]
-    for form, logits in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
+    for form, found in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
         stopped = f"in `{form}`, the layers' clock does not run on through reasoning"
-        require_moved(trial, logits[1, 5], logits[0, 4], stopped)
+        require_moved(trial, found[1, 5], found[0, 4], stopped)
 
 
 @check("thretnet.model.phase-directions", WORDS, examples=1, simplest=False)
-def test_phase_directions(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_phase_directions(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights = silenced(model_weights(config, seed), "memory_out")
     alike = {n: weights.get(n.replace("finalization", "reasoning"), w) for n, w in weights.items()}
-    logits = trial.model(config, alike).forward(with_eors(config, tokens, [[1], [0, 1]]))
-    require_moved(trial, logits[1, 2:], logits[0, 2:], "with equal weights the phases are alike")
+    found = trial.model(config, alike).forward(with_eors(config, tokens, [[1], [0, 1]]))
+    require_moved(trial, found[1, 2:], found[0, 2:], "with equal weights the phases are alike")
 
 
 @check(
@@ -92,7 +99,7 @@ def test_phase_directions(trial: Trial, config: dict[str, Any], seed: int, token
     simplest=False,
 )
 def test_class_phase_once(
-    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, depth: int
+    trial: Trial, config: Config, seed: int, tokens: Array, depth: int
 ) -> None:
     weights = model_weights(config, seed)
     layer, quiet = under("layers.0.", weights), silenced(weights, "memory_out", "mlp_out")
@@ -100,4 +107,4 @@ def test_class_phase_once(
         trial.model(config, quiet | in_layer(each, layer)).forward(tokens) for each in (0, depth)
     )
     what = f"with the only active layer moved from 0 to {depth}, a logit"
-    trial.close(what, deeper, first, limits.MODEL, AXES)
+    trial.agree(what, deeper, first, logits(config, quiet | in_layer(0, layer), tokens), AXES)

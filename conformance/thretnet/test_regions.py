@@ -1,62 +1,70 @@
 """Regions and chronological cuts."""
 
-from typing import Any
-
 import numpy as np
-from hypothesis import strategies as st
 
+from conformance.common.drawing import named
+from conformance.common.part import Inputs
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
-from conformance.thretnet.drawing.arguments import Arguments, cases
-from conformance.thretnet.drawing.rows import configs, region_arguments, region_masks
+from conformance.thretnet.configs import Config, configs
+from conformance.thretnet.model_cases import (
+    region_masks,
+)
+from conformance.thretnet.part_cases import (
+    cases,
+    region_inputs,
+)
+from conformance.thretnet.parts import (
+    REGIONS,
+)
 from spec.thretnet.banks import BRANCHES
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations.model import regions
 from spec.thretnet.geometry import LAYERS
-from spec.thretnet.operations import CUTS, REGIONS
+from spec.thretnet.operations import CUTS
 from spec.thretnet.regions import Region, cuts
 
-ROWS = cases(region_arguments())
-CONFIGS = st.fixed_dictionaries({"config": configs()})
+ROWS = cases(region_inputs())
+CONFIGS = named(config=configs())
 
 
 @check("thretnet.regions.split", ROWS, examples=12)
-def test_split(trial: Trial, arguments: Arguments) -> None:
-    found = trial.call(REGIONS, *arguments.values())
+def test_split(trial: Trial, inputs: Inputs) -> None:
+    found = REGIONS.call(trial, inputs)
     expected = found.copy()
-    for region, mask in region_masks(**arguments).items():
+    for region, mask in region_masks(**inputs).items():
         expected[mask] = region
     trial.same("a region", found, expected, "B T")
 
 
 @check("thretnet.regions.second-eor", ROWS, examples=12, needs=("reasoning", "finalization"))
-def test_second_eor(trial: Trial, arguments: Arguments) -> None:
-    config, tokens = ThRetNetConfig(**arguments["config"]), arguments["tokens"]
+def test_second_eor(trial: Trial, inputs: Inputs) -> None:
+    config, tokens = ThRetNetConfig(**inputs["config"]), inputs["tokens"]
     is_second = (tokens == config.eor) & ((tokens == config.eor).cumsum(-1) == 2)
-    found = trial.call(REGIONS, *arguments.values())
+    found = REGIONS.call(trial, inputs)
     trial.same("a second EOR's region", found[is_second], regions(config, tokens)[is_second])
     trial.saw(config.second_eor, is_second.any())
 
 
 @check("thretnet.regions.third-eor", ROWS, examples=12)
-def test_third_eor(trial: Trial, arguments: Arguments, seed: int) -> None:
-    config, tokens = arguments["config"], arguments["tokens"].copy()
+def test_third_eor(trial: Trial, inputs: Inputs, seed: int) -> None:
+    config, tokens = inputs["config"], inputs["tokens"].copy()
     if tokens.shape[1] < 3:
         return
-    trial.call(REGIONS, config, tokens)
+    REGIONS.call(trial, inputs)
     rng = np.random.default_rng(seed)
     row = tokens[rng.integers(len(tokens))]
     while (row == config["eor"]).sum() < 3:
         row[rng.choice([-1, int(rng.integers(len(row)))])] = config["eor"]
-    trial.refuses("a third EOR", lambda: trial.call(REGIONS, config, tokens), "EOR")
+    trial.refuses("a third EOR", lambda: REGIONS.call(trial, inputs, tokens=tokens), "EOR")
 
 
-def _cuts_of(trial: Trial, config: dict[str, Any]) -> list[list[tuple[int, ...]]]:
+def _cuts_of(trial: Trial, config: Config) -> list[list[tuple[int, ...]]]:
     return [sorted(map(tuple, cut)) for cut in trial.call(CUTS, config)]
 
 
 @check("thretnet.cuts.schedule", CONFIGS, examples=4)
-def test_schedule(trial: Trial, config: dict[str, Any]) -> None:
+def test_schedule(trial: Trial, config: Config) -> None:
     found = _cuts_of(trial, config)
     trial.require(len(found) == len(cuts()), f"there are {len(found)} cuts, not {len(cuts())}")
     for index, (cut, cells) in enumerate(zip(found, cuts(), strict=True)):
@@ -65,7 +73,7 @@ def test_schedule(trial: Trial, config: dict[str, Any]) -> None:
 
 
 @check("thretnet.cuts.dependencies", CONFIGS, examples=4)
-def test_dependencies(trial: Trial, config: dict[str, Any]) -> None:
+def test_dependencies(trial: Trial, config: Config) -> None:
     placed = [(cell, index) for index, cut in enumerate(_cuts_of(trial, config)) for cell in cut]
     cells = [(int(region), layer) for region in Region for layer in range(LAYERS)]
     trial.require(

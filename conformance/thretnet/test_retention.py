@@ -1,48 +1,57 @@
 """Retention's decay, and how its forms relate to each other."""
 
+from typing import Any
+
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import seeds, spans, splits
-from conformance.common.oracle import Expected, require_results
+from conformance.common.drawing import named, seeds, spans, splits
+from conformance.common.part import Inputs
 from conformance.harness.check import Case, check, check_each
+from conformance.harness.oracle import Oracle
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.arguments import Arguments, cases
-from conformance.thretnet.drawing.memory import (
+from conformance.harness.worker.wire import leaves
+from conformance.thretnet.part_cases import (
     ONE_SIGN,
     SHORT,
+    cases,
     continuations,
     empty_bank,
     sequences,
 )
+from conformance.thretnet.parts import (
+    HEAD_NORM,
+    PARALLEL,
+    PARTS,
+    RECURRENT,
+)
 from spec.maths import in_float64
-from spec.operation import Operation
 from spec.tensor import Array
 from spec.thretnet.equations import memory
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, RMS_EPSILON, VALUE_WIDTH
-from spec.thretnet.operations import HEAD_NORM, PARALLEL_RETENTION, RECURRENT_RETENTION
 
 AXES = "B H T V"
-IMPULSES = st.fixed_dictionaries({"length": st.sampled_from((2, 9, 70, 300)), "seed": seeds})
+IMPULSES = named(length=st.sampled_from((2, 9, 70, 300)), seed=seeds)
 SEVERAL = st.sampled_from((2, 3, 9, 33, 70))
 
 
-def _read(trial: Trial, operation: Operation, q: Array, k: Array, v: Array) -> Array:
-    if operation == RECURRENT_RETENTION:
-        return trial.call(operation, q, k, v, *empty_bank(len(q)).values())[0]
-    return trial.call(operation, q, k, v)
+def _from_empty(q: Array, k: Array, v: Array) -> Inputs:
+    """Inputs that any form of retention can take."""
+    return {"q": q, "k": k, "v": v} | empty_bank(len(q))
 
 
-def _normed_forms(trial: Trial, q: Array, k: Array, v: Array) -> list[Array]:
-    forms = (PARALLEL_RETENTION, RECURRENT_RETENTION)
-    return [trial.call(HEAD_NORM, _read(trial, form, q, k, v)) for form in forms]
+def _normed_forms(trial: Trial, inputs: Inputs) -> tuple[Array, Array, Oracle]:
+    """The parallel and the recurrent read after the head norm, and the oracle of the second."""
+    inputs = _from_empty(**inputs)
+    reads = PARALLEL.call(trial, inputs), RECURRENT.call(trial, inputs)[0]
+    parallel, recurrent = (HEAD_NORM.call(trial, {"read": read}) for read in reads)
+    return parallel, recurrent, RECURRENT.oracle(inputs)[0].map(memory.head_norm)
 
 
 @check_each(
     {f"thretnet.{form}.decay": IMPULSES for form in ("decayed-sum", "parallel", "recurrent")},
     examples=4,
-    bfloat16=True,
 )
 def test_decay(trial: Trial, length: int, seed: int) -> None:
     """Each value channel gets one impulse. In their ratios, every normaliser cancels."""
@@ -51,59 +60,64 @@ def test_decay(trial: Trial, length: int, seed: int) -> None:
     sources[:2] = latest, 0
     v = np.broadcast_to(np.arange(length)[:, None] == sources, (1, HEADS, length, VALUE_WIDTH))
     k = np.full((1, HEADS, length, KEY_WIDTH), 0.25)
-    read = _read(trial, trial.operation, k, k, v.astype(np.float32))[0, :, latest:]
-    faded = np.broadcast_to(memory.GAMMA[:, None, None] ** (latest - sources), read.shape)
-    what = "an impulse over the latest one"
-    trial.close(what, read / read[..., :1], faded, limits.RETENTION, "H read impulse")
+    part, inputs = PARTS[trial.operation], _from_empty(k, k, v.astype(np.float32))
+
+    def ratios(results: Any) -> Array:
+        read = leaves(results)[0][0, :, latest:]
+        return read / read[..., :1]
+
+    found, oracle = ratios(part.call(trial, inputs)), part.oracle(inputs).map(ratios)
+    faded = np.broadcast_to(memory.GAMMA[:, None, None] ** (latest - sources), found.shape)
+    trial.agree("an impulse over the latest one", found, faded, oracle, "H read impulse")
 
 
-@check("thretnet.parallel.direction", cases(sequences()), examples=14, bfloat16=True)
-def test_direction(trial: Trial, arguments: Arguments) -> None:
-    q, k, v = in_float64(arguments).values()
-    read, scores = trial.call(PARALLEL_RETENTION, q, k, v), memory.scores(q, k)
-    expected = scores @ v
-    size = np.linalg.norm(expected, axis=-1, keepdims=True)
+@check("thretnet.parallel.direction", cases(sequences()), examples=14)
+def test_direction(trial: Trial, inputs: Inputs) -> None:
     # The direction of a read that has all but cancelled is decided by rounding.
+    q, k, v = in_float64(inputs).values()
     terms = np.abs(q).mean() * np.abs(k).mean() * np.abs(v).mean() * KEY_WIDTH
-    clear = size > terms / 2
-    found = np.where(clear, read / np.linalg.norm(read, axis=-1, keepdims=True), 0)
-    trial.close("a read's direction", found, clear * expected / size, limits.RETENTION, AXES)
+    clear = np.linalg.norm(memory.scores(q, k) @ v, axis=-1, keepdims=True) > terms / 2
+
+    def direction(read: Array) -> Array:
+        return np.where(clear, read / np.linalg.norm(read, axis=-1, keepdims=True), 0)
+
+    found = direction(PARALLEL.call(trial, inputs))
+    trial.close("a read's direction", found, PARALLEL.oracle(inputs).map(direction), AXES)
 
 
 @st.composite
 def _split_cases(draw: st.DrawFn) -> Case:
     case = draw(cases(continuations(SEVERAL)))
-    return case | {"pieces": draw(splits(case["arguments"]["q"].shape[2]))}
+    return case | {"pieces": draw(splits(case["inputs"]["q"].shape[2]))}
 
 
 @check("thretnet.recurrent.split", _split_cases(), examples=12)
-def test_split(trial: Trial, arguments: Arguments, pieces: list[int]) -> None:
-    q, k, v, *bank = arguments.values()
+def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
+    q, k, v, *bank = inputs.values()
     reads = []
     for span in spans(pieces):
-        read, *bank = trial.call(RECURRENT_RETENTION, *(x[:, :, span] for x in (q, k, v)), *bank)
+        read, *bank = trial.call(RECURRENT.operation, *(x[:, :, span] for x in (q, k, v)), *bank)
         reads.append(read)
     results = (np.concatenate(reads, axis=2), *bank)
-    expected = Expected(memory.recurrent_retention, *arguments.values())
-    require_results(trial, RECURRENT_RETENTION, results, expected, limits.RETENTION)
+    RECURRENT.require_results(trial, results, RECURRENT.oracle(inputs))
 
 
 @check("thretnet.forms.gap", cases(sequences(SHORT, ONE_SIGN)), examples=7)
-def test_gap(trial: Trial, arguments: Arguments) -> None:
+def test_gap(trial: Trial, inputs: Inputs) -> None:
     """Scores of one sign have the same mass under either published definition."""
-    q, k, v = in_float64(arguments).values()
+    q, k, v = in_float64(inputs).values()
     v = (v * np.sqrt(RMS_EPSILON) / v.std()).astype(np.float32)
     scores = memory.scores(q, k)
     read, mass = scores @ v, memory.score_mass(scores)
     square = np.mean(read**2, axis=-1, keepdims=True)
     gap = read / np.sqrt(square + RMS_EPSILON * mass**2) - read / np.sqrt(square + RMS_EPSILON)
-    parallel, recurrent = _normed_forms(trial, q, k, v)
-    trial.close("the gap", parallel - recurrent, gap, limits.RETENTION, AXES, floor=1.0)
+    parallel, recurrent, oracle = _normed_forms(trial, inputs | {"v": v})
+    trial.agree("the gap", parallel - recurrent, gap, oracle, AXES)
 
 
 @check("thretnet.forms.limit", cases(sequences(SHORT, ONE_SIGN)), examples=7)
-def test_limit(trial: Trial, arguments: Arguments) -> None:
+def test_limit(trial: Trial, inputs: Inputs) -> None:
     """Against values of this size, epsilon is smaller than float32's rounding."""
-    q, k, v = arguments.values()
-    parallel, recurrent = _normed_forms(trial, q, k, v * (1e3 / v.std()))
-    trial.close("for large values, the parallel form", parallel, recurrent, limits.RETENTION, AXES)
+    loud = inputs["v"] * (within_range(1e3) / inputs["v"].std())
+    parallel, recurrent, oracle = _normed_forms(trial, inputs | {"v": loud})
+    trial.agree("for large values, the parallel form", parallel, recurrent, oracle, AXES)

@@ -3,22 +3,27 @@
 import numpy as np
 
 from conformance.common.drawing import normal
+from conformance.common.part import Inputs
 from conformance.harness.check import check
 from conformance.harness.comparator import rms
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.arguments import Arguments, cases
-from conformance.thretnet.drawing.memory import selections
+from conformance.thretnet.part_cases import (
+    cases,
+    selections,
+)
+from conformance.thretnet.parts import (
+    SELECTION,
+)
 from spec.thretnet.equations.memory import head_norm
-from spec.thretnet.operations import SELECT_BANKS
 
 SEVERAL, HIDDEN = "several visible banks", "a bank that is not visible"
 # So sharp that a large negative score cannot stand in for a mask.
 HIDDEN_AND_SHARP = "a bank that is not visible, among very large scores"
 
 
-def _sharp(arguments: Arguments) -> bool:
-    return rms(arguments["query"]) * rms(head_norm(arguments["reads"])) > 10
+def _sharp(inputs: Inputs) -> bool:
+    return rms(inputs["query"]) * rms(head_norm(inputs["reads"])) > 10
 
 
 @check(
@@ -26,15 +31,15 @@ def _sharp(arguments: Arguments) -> bool:
     cases(selections((1.0, 0.1, 200.0))),
     examples=12,
     needs=(SEVERAL, HIDDEN),
-    bfloat16=True,
 )
-def test_shares(trial: Trial, arguments: Arguments) -> None:
-    visible, (_, shares) = arguments["visible"], trial.call(SELECT_BANKS, *arguments.values())
+def test_shares(trial: Trial, inputs: Inputs) -> None:
+    visible, (_, shares) = inputs["visible"], SELECTION.call(trial, inputs)
     lowest = shares[visible].min()
     # Among very large scores, a share may round to zero.
-    trial.require(lowest >= 0 if _sharp(arguments) else lowest > 0, f"a share is {lowest:g}")
+    trial.require(lowest >= 0 if _sharp(inputs) else lowest > 0, f"a share is {lowest:g}")
     total = (shares * visible).sum(-1)
-    trial.close("the sum of the visible shares", total, np.ones_like(total), limits.MAP, "B T")
+    oracle = SELECTION.oracle(inputs)[1].map(lambda each: each.sum(-1))
+    trial.close("the sum of the visible shares", total, oracle, "B T")
     trial.saw(SEVERAL, (visible.sum(-1) > 1).any())
     trial.saw(HIDDEN, not visible.all())
 
@@ -44,27 +49,25 @@ def test_shares(trial: Trial, arguments: Arguments) -> None:
     cases(selections((1.0, 1e6))),
     examples=12,
     needs=(HIDDEN, HIDDEN_AND_SHARP),
-    bfloat16=True,
 )
-def test_invisible(trial: Trial, arguments: Arguments, seed: int) -> None:
-    reads, visible = arguments["reads"], arguments["visible"]
-    selected, shares = trial.call(SELECT_BANKS, *arguments.values())
+def test_invisible(trial: Trial, inputs: Inputs, seed: int) -> None:
+    reads, visible = inputs["reads"], inputs["visible"]
+    selected, shares = SELECTION.call(trial, inputs)
     trial.require(not shares[~visible].any(), "a bank that is not visible has a share")
-    noise = normal(np.random.default_rng(seed), reads.shape, 1e3)
-    altered = arguments | {"reads": np.where(visible[..., None, None], reads, noise)}
-    again, _ = trial.call(SELECT_BANKS, *altered.values())
+    noise = normal(np.random.default_rng(seed), reads.shape, within_range(1e3))
+    altered = inputs | {"reads": np.where(visible[..., None, None], reads, noise)}
+    again, _ = SELECTION.call(trial, altered)
     what = "after a change to reads that are not visible, the mixture"
-    trial.close(what, again, selected, limits.MAP, "B T width")
-    trial.saw(HIDDEN_AND_SHARP if _sharp(arguments) else HIDDEN, not visible.all())
+    trial.agree(what, again, selected, SELECTION.oracle(inputs)[0], "B T width")
+    trial.saw(HIDDEN_AND_SHARP if _sharp(inputs) else HIDDEN, not visible.all())
 
 
-@check(
-    "thretnet.selection.own-norm", cases(selections()), examples=12, needs=(SEVERAL,), bfloat16=True
-)
-def test_own_norm(trial: Trial, arguments: Arguments) -> None:
-    visible = arguments["visible"]
-    selected, shares = trial.call(SELECT_BANKS, *arguments.values())
-    normalised = head_norm(arguments["reads"].astype(np.float64)).reshape(*visible.shape, -1)
+@check("thretnet.selection.own-norm", cases(selections()), examples=12, needs=(SEVERAL,))
+def test_own_norm(trial: Trial, inputs: Inputs) -> None:
+    visible = inputs["visible"]
+    selected, shares = SELECTION.call(trial, inputs)
+    normalised = head_norm(inputs["reads"].astype(np.float64)).reshape(*visible.shape, -1)
     mixture = (shares[..., None] * normalised).sum(-2)
-    trial.close("given its own shares, the mixture", selected, mixture, limits.MAP, "B T width")
+    what = "given its own shares, the mixture"
+    trial.agree(what, selected, mixture, SELECTION.oracle(inputs)[0], "B T width")
     trial.saw(SEVERAL, (visible.sum(-1) > 1).any())

@@ -2,7 +2,17 @@
 
 import numpy as np
 
-from spec.maths import in_float64, rms_norm, sigmoid, silu, softmax, under
+from spec.maths import (
+    in_float64,
+    length,
+    rms_norm,
+    rotary_angles,
+    sigmoid,
+    silu,
+    softmax,
+    turned,
+    under,
+)
 from spec.prizma.config import L2_EPSILON, RMS_EPSILON, ROPE_BASE, PrizmaConfig
 from spec.tensor import Array, Weights
 
@@ -79,10 +89,6 @@ def free_energy(state: Array, key: Array, value: Array) -> Array:
     return 0.5 * np.sum((value - np.einsum("bhvk,bhk->bhv", state, key)) ** 2, axis=-1)
 
 
-def length(x: Array) -> Array:
-    return np.linalg.norm(x, axis=-1, keepdims=True)
-
-
 def unit(x: Array) -> Array:
     return x / (length(x) + L2_EPSILON)
 
@@ -118,10 +124,8 @@ def causal_conv(x: Array, weight: Array, bias: Array, history: Array) -> tuple[A
 
 def rotate(x: Array) -> Array:
     """Turn channels (2i, 2i+1) of token t in x [B,H,T,D] by t · 10000^(−2i/D)."""
-    tokens, width = x.shape[2:]
-    angles = np.outer(np.arange(tokens), ROPE_BASE ** (-np.arange(0, width, 2) / width))
-    turned = (x[..., 0::2] + 1j * x[..., 1::2]) * np.exp(1j * angles)
-    return np.stack([turned.real, turned.imag], axis=-1).reshape(x.shape)
+    angles = rotary_angles(np.arange(x.shape[2]), ROPE_BASE, x.shape[3])
+    return np.stack(turned(x[..., 0::2], x[..., 1::2], angles), axis=-1).reshape(x.shape)
 
 
 def _linear(w: Weights, name: str, x: Array) -> Array:

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from conformance.common.oracle import widened
-from conformance.prisme.cases.configs import changed
-from conformance.prisme.cases.weights import BRANCHES, draw_weights, silenced
+from conformance.harness.oracle import widened
+from conformance.prisme.configs import changed
+from conformance.prisme.weights import BRANCHES, draw_weights, silenced
 from spec.prisme.actions import STOP
 from spec.prisme.config import PrismeConfig
 from spec.prisme.equations.backbone import backbone, rotate

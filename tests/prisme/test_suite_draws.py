@@ -8,9 +8,8 @@ from conformance.common.oracle import as_tuple, widened
 from conformance.harness import sampler
 from conformance.harness.check import checks_of
 from conformance.harness.comparator import EPSILON, rms
-from conformance.prisme import limits
-from conformance.prisme.cases.models import model_cases
-from conformance.prisme.near_ties import Oracle
+from conformance.prisme.model_cases import model_cases
+from conformance.prisme.model import ModelOracle
 from conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
 from spec.prisme.contract import ARCHITECTURE
 from spec.prisme.equations import backbone, layers, workspace
@@ -35,7 +34,7 @@ def cases_of(clause, count):
 
 
 def oracle_of(case):
-    return Oracle(case["config"], case["weights"], case["tokens"])
+    return ModelOracle(case["config"], case["weights"], case["tokens"])
 
 
 def distance(found, expected):

@@ -8,9 +8,8 @@ import pytest
 from conformance.harness.outcomes import Violation
 from conformance.harness.plan import Plan
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.weights import draw_weights
-from conformance.prisme.near_ties import Oracle, despite_near_ties
+from conformance.prisme.weights import draw_weights
+from conformance.prisme.model import ModelOracle, despite_near_ties
 from spec.architecture import all_clauses
 from spec.prisme.actions import STOP
 from spec.prisme.config import PrismeConfig
@@ -46,7 +45,7 @@ def flat_oracle(gain):
         weights[f"controller.{name}"][:] = 0
     weights["controller.size_embed.weight"][1] = -0.004 * weights["controller.heads.weight"][0]
     weights["controller.heads.bias"][0] = gain
-    return Oracle(CONFIG.model_dump(), weights, TOKENS)
+    return ModelOracle(CONFIG.model_dump(), weights, TOKENS)
 
 
 def parted(oracle, actions):

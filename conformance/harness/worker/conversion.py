@@ -23,16 +23,16 @@ def is_tensor(value: Any) -> bool:
 
 
 class Converter:
-    """Floats travel as float32. In a bfloat16 run the adapter sees them as bfloat16."""
+    """Floats travel as float32. In a 16-bit run the adapter sees them in that dtype."""
 
     def __init__(self, framework: str, dtype: str, device: str) -> None:
         self.torch: Any = importlib.import_module("torch") if framework == "torch" else None
-        self.dtype = dtype
+        self.dtype = "float32" if dtype == "tf32" else dtype
         self.device = device
 
     def to_adapter(self, array: NDArray[Any]) -> Any:
         if self.torch is None:
-            return array.copy()
+            return array.astype(self.dtype if array.dtype.kind == "f" else array.dtype, order="C")
         tensor = self.torch.from_numpy(array)
         dtype = getattr(self.torch, self.dtype) if tensor.is_floating_point() else tensor.dtype
         return tensor.to(self.device, dtype, copy=True, memory_format=self.torch.contiguous_format)
@@ -80,7 +80,7 @@ class Converter:
             "float": {self.dtype, "float32"},
             "int": {"int64", "int32"},
             "bool": {"bool"},
-            "": {"float32", "int64", "int32", "bool"},
+            "": {self.dtype, "float32", "int64", "int32", "bool"},
         }[kind]
         dtype = str(value.dtype).removeprefix("torch.")
         if dtype not in allowed:
@@ -90,9 +90,9 @@ class Converter:
 
 
 def _to_numpy(value: Any) -> NDArray[Any]:
-    if not is_tensor(value):
-        return value
-    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)
+    if is_tensor(value):
+        value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)
+    return value.astype(np.float32) if value.dtype == np.float16 else value
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -41,14 +41,14 @@ class Host:
     def load(self, target: str, directory: str | None, dtype: str, device: str) -> dict[str, Any]:
         adapter = import_adapter(target, directory)
         description = describe(adapter)
-        if dtype != "float32" and description["framework"] == "numpy":
+        if dtype == "bfloat16" and description["framework"] == "numpy":
             raise UnusableAdapter(f'NumPy has no {dtype}; this needs FRAMEWORK = "torch"')
         if device != "cpu" and description["framework"] == "numpy":
             raise UnusableAdapter(f'NumPy has no device {device}; this needs FRAMEWORK = "torch"')
         self._operations = adapter.OPERATIONS
         self._converter = Converter(description["framework"], dtype, device)
         if device != "cpu":
-            description["versions"][device] = claim_device(self._converter.torch, device)
+            description["versions"][device] = claim_device(self._converter.torch, device, dtype)
         return description
 
     def release(self) -> None:

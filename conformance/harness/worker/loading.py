@@ -104,12 +104,14 @@ def describe(adapter: Any) -> dict[str, Any]:
     }
 
 
-def claim_device(torch: Any, device: str) -> str:
+def claim_device(torch: Any, device: str, dtype: str) -> str:
     """Return the device's model name, or say why it cannot be used."""
     if not device.startswith("cuda"):
         raise UnusableAdapter(f"--device must be cpu, cuda or cuda:N, not {device!r}")
     if not torch.cuda.is_available():
         raise UnusableAdapter(f"--device {device}: torch {torch.__version__} sees no CUDA device")
     # cuDNN rounds float32 convolutions to TF32 unless told not to; matrix products do not.
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = dtype == "tf32"
+    if dtype == "tf32":
+        torch.backends.cuda.matmul.allow_tf32 = True
     return torch.cuda.get_device_name(device)

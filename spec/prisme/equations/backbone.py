@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from spec.maths import rotary_angles, turned
 from spec.prisme.config import ROPE_BASE, PrismeConfig
 from spec.prisme.equations.layers import attend_to_prefix, dense, norm, swiglu
 from spec.tensor import Array, Weights
@@ -9,11 +10,9 @@ from spec.tensor import Array, Weights
 
 def rotate(x: Array) -> Array:
     """Turn channels (i, i + D/2) of x [B,T,heads,D] by t · base^(−2i/D)."""
-    length, width = x.shape[1], x.shape[-1]
-    angles = np.arange(length)[:, None, None] * ROPE_BASE ** (-np.arange(0, width, 2) / width)
+    angles = rotary_angles(np.arange(x.shape[1])[:, None], ROPE_BASE, x.shape[-1])
     a, b = np.split(x, 2, axis=-1)
-    cos, sin = np.cos(angles), np.sin(angles)
-    return np.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+    return np.concatenate(turned(a, b, angles), axis=-1)
 
 
 def self_attention(config: PrismeConfig, weights: Weights, name: str, x: Array) -> Array:

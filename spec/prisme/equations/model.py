@@ -33,7 +33,7 @@ def run(config: PrismeConfig, weights: Weights, tokens: Array, trace: Array | No
     """Score rows [B,T]. Given a `trace` [B,T,8], take its actions in place of the controller's."""
     hidden = residual_stream(config, weights, tokens)
     actions = np.full((*tokens.shape, BUDGET_CAP), STOP)
-    values = np.zeros((*actions.shape, STOP + 1))
+    values = np.zeros((*actions.shape, STOP + 1), hidden.dtype)
     values[..., :STOP] = -np.inf
     if config.max_budget == 0:
         return Run(head(weights, hidden), actions, values)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spec.maths import detached
 from spec.tensor import Array, Weights
 from spec.thretnet.banks import BRANCHES
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations import maps, memory
-from spec.thretnet.equations.memory import Detach, unchanged
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
 
 
@@ -50,7 +50,6 @@ def cell(
     positions: Array,
     finished: Mapping[str, Array],
     bank: Bank | None = None,
-    detach: Detach = unchanged,
 ) -> tuple[Array, Bank]:
     """Run branch `name`, whose own `bank` may hold earlier tokens in the recurrent form only."""
     if form == "parallel" and bank is not None:
@@ -66,10 +65,10 @@ def cell(
     k = _heads(maps.rotate(keys, positions)) / np.sqrt(KEY_WIDTH)
     v = _heads(maps.lift(values, w[f"write.{name}.lift"], config.lift_norm))
     read, state, count = memory.recurrent_retention(q, k, v, *(bank or empty_bank(len(x))))
-    reads = [memory.parallel_retention(q, k, v, detach) if form == "parallel" else read]
+    reads = [memory.parallel_retention(q, k, v) if form == "parallel" else read]
     for source in branch.frozen:
         if source in finished:
-            frozen = detach(finished[source]) if source in branch.detached else finished[source]
+            frozen = detached(finished[source]) if source in branch.detached else finished[source]
             reads.append(memory.frozen_read(query(source), frozen))
 
     stacked = np.stack(reads).transpose(1, 3, 0, 2, 4)  # [B,T,N,8,48]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from spec.maths import length, rms_norm, rotary_angles, turned
 from spec.tensor import Array
 from spec.thretnet import geometry
 from spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LIFTED, RADIX
@@ -12,8 +13,7 @@ def shock(x: Array, offset: Array, scale: Array) -> Array:
 
 
 def layer_norm(x: Array, weight: Array, bias: Array) -> Array:
-    deviation = np.sqrt(x.var(-1, keepdims=True) + geometry.LAYER_NORM_EPSILON)
-    return (x - x.mean(-1, keepdims=True)) / deviation * weight + bias
+    return rms_norm(x - x.mean(-1, keepdims=True), geometry.LAYER_NORM_EPSILON) * weight + bias
 
 
 def gelu(x: Array) -> Array:
@@ -57,16 +57,13 @@ def reduction(x: Array, delta: Array) -> Array:
 def rotate(x: Array, positions: Array) -> Array:
     """Turn each head's adjacent pairs of x [B,T,256] by the clock [B,T]."""
     pairs = x.reshape(*x.shape[:-1], HEADS, KEY_WIDTH // 2, 2)
-    frequencies = geometry.ROTARY_BASE ** (-np.arange(0, KEY_WIDTH, 2) / KEY_WIDTH)
-    turn = np.exp(1j * positions[..., None, None] * frequencies)
-    turned = (pairs[..., 0] + 1j * pairs[..., 1]) * turn
-    return np.stack([turned.real, turned.imag], -1).reshape(x.shape)
+    angles = rotary_angles(positions[..., None], geometry.ROTARY_BASE, KEY_WIDTH)
+    return np.stack(turned(pairs[..., 0], pairs[..., 1], angles), -1).reshape(x.shape)
 
 
 def class_phase(
     x: Array, positions: Array, classifier: Array, table: Array, direction: int
 ) -> tuple[Array, Array]:
     scores = x @ classifier.T
-    length = np.linalg.norm(scores, axis=-1, keepdims=True)
-    coefficients = scores / np.maximum(length, geometry.CLASS_NORM_FLOOR)
+    coefficients = scores / np.maximum(length(scores), geometry.CLASS_NORM_FLOOR)
     return rotate(coefficients @ table, direction * positions), coefficients

@@ -1,23 +1,12 @@
 """Writing a bank, reading it, and choosing among the reads. Heads are [B,8,T,width]."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 
-from spec.maths import rms_norm, softmax
+from spec.maths import detached, rms_norm, softmax
 from spec.tensor import Array
 from spec.thretnet.geometry import DECAYS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
 
 GAMMA = np.array(DECAYS)
-
-# Every quantity that backpropagation treats as a constant passes through one of these, so that a
-# finite difference can hold it at its unperturbed value.
-Detach: TypeAlias = Callable[[Array], Array]
-
-
-def unchanged(value: Array) -> Array:
-    return value
 
 
 def decay_mask(length: int) -> Array:
@@ -40,9 +29,9 @@ def score_mass(s: Array) -> Array:
     return np.abs(s).sum(-1, keepdims=True).clip(*SCORE_MASS_RANGE)
 
 
-def parallel_retention(q: Array, k: Array, v: Array, detach: Detach = unchanged) -> Array:
+def parallel_retention(q: Array, k: Array, v: Array) -> Array:
     s = scores(q, k)
-    return s @ v / detach(score_mass(s))
+    return s @ v / detached(score_mass(s))
 
 
 def recurrent_retention(

@@ -11,7 +11,6 @@ from spec.thretnet.banks import BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations import maps
 from spec.thretnet.equations.cell import Bank, cell, normed, shocked
-from spec.thretnet.equations.memory import Detach, unchanged
 from spec.thretnet.geometry import LAYERS
 from spec.thretnet.regions import MAX_CONSUMED_EORS, Region
 
@@ -58,14 +57,13 @@ def consume(
     form: str,
     tokens: Sequence[int] | Array,
     row: Row = NEW_ROW,
-    detach: Detach = unchanged,
 ) -> tuple[Array, Row]:
     """Continue `row` by `tokens` [T], and return their logits [T,vocab]."""
     whole = np.array([*row.tokens, *tokens], dtype=int)
     start = len(row.tokens)
     region_of = regions(config, whole)[start:]
     banks = [dict(layer) for layer in row.banks]
-    logits = np.empty((len(tokens), config.vocab))
+    logits = np.empty((len(tokens), config.vocab), w["embedding.weight"].dtype)
     for name, branch in BRANCHES.items():
         positions = start + np.flatnonzero(region_of == branch.region)[None]  # a batch of one
         if not positions.size:
@@ -74,23 +72,21 @@ def consume(
         for layer, written in enumerate(banks):
             states = {source: bank.state for source, bank in written.items()}
             weights, own = under(f"layers.{layer}.", w), written.get(name)
-            x, written[name] = cell(config, weights, name, form, x, positions, states, own, detach)
+            x, written[name] = cell(config, weights, name, form, x, positions, states, own)
         if name == DECODED_BRANCH[branch.region]:
             logits[positions - start] = decode(w, branch.phase, x)
     return logits, Row(tuple(whole.tolist()), tuple(banks))
 
 
-def observe(
-    config: ThRetNetConfig, w: Weights, tokens: Array, prefilled: int, detach: Detach = unchanged
-) -> Array:
+def observe(config: ThRetNetConfig, w: Weights, tokens: Array, prefilled: int) -> Array:
     """Logits [B,T,vocab] with the first `prefilled` tokens in parallel form and the rest recurrent.
 
     All of them give the parallel observation, none the recurrent one, and some the cached one.
     """
     logits = []
     for each in tokens:
-        head, row = consume(config, w, "parallel", each[:prefilled], NEW_ROW, detach)
-        tail, _ = consume(config, w, "recurrent", each[prefilled:], row, detach)
+        head, row = consume(config, w, "parallel", each[:prefilled])
+        tail, _ = consume(config, w, "recurrent", each[prefilled:], row)
         logits.append(np.concatenate([head, tail]))
     return np.stack(logits)
 

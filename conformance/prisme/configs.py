@@ -1,11 +1,13 @@
 """Small configs whose sizes all differ. Each list starts with its simplest option."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
 from spec.prisme.config import PrismeConfig
+
+Config: TypeAlias = dict[str, Any]
 
 # (head_dim, n_heads, n_kv_heads)
 UNGROUPED = ((4, 2, 1), (8, 3, 3), (6, 3, 1), (10, 1, 1), (64, 2, 1))

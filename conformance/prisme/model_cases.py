@@ -1,24 +1,21 @@
 """Cases for the whole model, with edits that really run and a mix of depths in one batch."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, seeds, splits
-from conformance.common.oracle import widened
+from conformance.common.drawing import generators, magnitudes, seeds, splits
 from conformance.harness.check import Case
-from conformance.prisme.cases.configs import changed, configs
-from conformance.prisme.cases.parts import draw_tokens
-from conformance.prisme.cases.steering import add_drift, balance
-from conformance.prisme.cases.weights import NEUTRAL_SCALE, draw_weights, silenced
+from conformance.harness.oracle import widened
+from conformance.prisme.configs import changed, configs
+from conformance.prisme.part_cases import draw_tokens
+from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights, silenced
 from spec.prisme.actions import action_cost
 from spec.prisme.config import PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
 from spec.prisme.equations.workspace import bank
-
-Config: TypeAlias = dict[str, Any]
 
 SHAPES = ((1, 2), (2, 5), (3, 9), (1, 17), (2, 33))  # (B, T)
 FALLING, RISING = -2.0, 3.0  # positions stop one after another; stopped ones are tempted to resume
@@ -59,7 +56,7 @@ def model_cases(
     """
     config = draw(configs(neutral=neutral, layers=layers, budgets=budgets, **sizes))
     rng, (batch, length) = draw(generators), draw(st.sampled_from(shapes))
-    scale = NEUTRAL_SCALE if neutral else draw(st.sampled_from(scales))
+    scale = draw(magnitudes(*([NEUTRAL_SCALE] if neutral else scales)))
     config = _tamed(config, length, scale)
     weights = silenced(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
     tokens = draw_tokens(rng, config.vocab, batch, length)

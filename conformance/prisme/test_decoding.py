@@ -6,7 +6,7 @@ import numpy as np
 
 from conformance.common.drawing import normal, other_tokens, rarely, spans
 from conformance.common.language_model import (
-    AXES,
+    agreement,
     in_pieces,
     require_follows_updates,
     require_independent_requests,
@@ -14,17 +14,18 @@ from conformance.common.language_model import (
 )
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
-from conformance.prisme import limits
-from conformance.prisme.cases.models import Config, model_cases
-from conformance.prisme.near_ties import (
+from conformance.prisme.configs import Config
+from conformance.prisme.model import (
     FULL_BUDGET,
     NO_EDIT,
     TRACE_AXES,
-    Oracle,
+    ModelOracle,
     despite_near_ties,
 )
+from conformance.prisme.model_cases import model_cases
 from spec.tensor import Array, Weights
 
+_STATED_BOUND = 1e-4
 _EDITING = (NO_EDIT, FULL_BUDGET)
 _SHORT = ((1, 2), (2, 5), (3, 9))
 _STEPPED = model_cases(shapes=(*_SHORT, (1, 67)), budgets=(2, 0, 8, 3))
@@ -39,14 +40,15 @@ _FEW_STEPS = model_cases(shapes=((2, 4),), layers=(2,), budgets=(2,))
     needs=_EDITING,
 )
 def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    model = trial.model(config, weights)
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
+    agree = oracle.agreement(trial, _STATED_BOUND)
 
-    def agree(rows: Array) -> None:
+    def compare(rows: Array) -> None:
         what = "against `forward`, a stepped logit"
-        trial.close(what, model.steps(rows)[0], model.forward(rows), limits.CACHE, AXES)
+        agree(what, model.steps(rows)[0], model.forward(rows))
 
-    despite_near_ties(trial, agree, config["vocab"], tokens)
-    Oracle(config, weights, tokens).record_depths(trial)
+    despite_near_ties(trial, compare, config["vocab"], tokens)
+    oracle.record_depths(trial)
 
 
 @check(
@@ -62,14 +64,15 @@ def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> 
 def test_split(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
 ) -> None:
-    model = trial.model(config, weights)
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
+    agree = oracle.agreement(trial, _STATED_BOUND)
 
-    def agree(rows: Array) -> None:
+    def compare(rows: Array) -> None:
         what = f"against `forward`, a logit of the split {pieces}"
-        trial.close(what, in_pieces(model, rows, pieces), model.forward(rows), limits.CACHE, AXES)
+        agree(what, in_pieces(model, rows, pieces), model.forward(rows))
 
-    despite_near_ties(trial, agree, config["vocab"], tokens)
-    Oracle(config, weights, tokens[:, :20]).record_depths(trial)
+    despite_near_ties(trial, compare, config["vocab"], tokens)
+    ModelOracle(config, weights, tokens[:, :20]).record_depths(trial)
 
 
 @check(
@@ -81,7 +84,7 @@ def test_split(
 def test_trace(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
 ) -> None:
-    model, oracle = trial.model(config, weights), Oracle(config, weights, tokens)
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
     logits, actions, values = model.call("forward_traced", tokens)
     state, calls = model.init_state(len(tokens)), []
     for span in spans(pieces):
@@ -94,11 +97,17 @@ def test_trace(
     differs = split_actions != actions
     comparable = differs.cumsum(axis=-1) - differs == 0
     what, found = f"in the split {pieces}, a traced Q", np.where(comparable, split_values, values)
-    trial.close(what, found, values, limits.VALUES, TRACE_AXES, 2 * oracle.value_size)
+    exact = oracle.along()
+    trial.agree(what, found, values, exact[1], TRACE_AXES)
     parted = differs.any(axis=-1)
-    trial.require(parted.any(axis=0).sum() <= 2, f"the split {pieces} takes other actions")
+    count = parted.any(axis=0).sum()
+    trial.require(
+        count <= 2 or count <= oracle.tied.sum(), f"the split {pieces} takes other actions"
+    )
     found = np.where(parted[..., None], logits, split_logits)
-    trial.close(f"in the split {pieces}, a traced logit", found, logits, limits.CACHE, AXES)
+    agreement(trial, exact[0], _STATED_BOUND)(
+        f"in the split {pieces}, a traced logit", found, logits
+    )
     oracle.record_depths(trial)
 
 
@@ -116,7 +125,7 @@ def test_equations(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
 ) -> None:
     """The last piece always goes through `step`, on caches that earlier edits have read."""
-    model, oracle = trial.model(config, weights), Oracle(config, weights, tokens)
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
     state, logits = model.init_state(len(tokens)), []
     for span in spans(pieces):
         whole = model.has("extend") and span.stop < tokens.shape[1]
@@ -129,19 +138,19 @@ def test_equations(
 @check("prisme.cache.requests", _FEW_STEPS, examples=1, needs=(FULL_BUDGET,))
 def test_requests(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
-    model = trial.model(config, weights)
-    independent = partial(require_independent_requests, trial, model, limit=limits.MODEL)
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
+    independent = partial(require_independent_requests, model, agree=oracle.agreement(trial))
     despite_near_ties(trial, independent, config["vocab"], tokens, others)
-    Oracle(config, weights, tokens).record_depths(trial)
+    oracle.record_depths(trial)
 
 
 @check("prisme.cache.reuse", _FEW_STEPS, examples=1, needs=(FULL_BUDGET,))
 def test_reuse(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
-    model = trial.model(config, weights)
-    reusable = partial(require_reusable_state, trial, model, limit=limits.MODEL)
+    model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
+    reusable = partial(require_reusable_state, model, agree=oracle.agreement(trial))
     despite_near_ties(trial, reusable, config["vocab"], tokens, others)
-    Oracle(config, weights, tokens).record_depths(trial)
+    oracle.record_depths(trial)
 
 
 @check("prisme.model.updates", _FEW_STEPS, examples=2, needs=(FULL_BUDGET,))
@@ -149,9 +158,7 @@ def test_updates(trial: Trial, config: Config, weights: Weights, tokens: Array, 
     rng = np.random.default_rng(seed)
     earlier = {name: x * (1 + normal(rng, x.shape, 0.2)) for name, x in weights.items()}
     model, twin = trial.model(config, earlier), trial.model(config, weights)
-
-    def follows(rows: Array) -> None:
-        require_follows_updates(trial, model, twin, weights, rows, limits.MODEL)
-
+    oracle = ModelOracle(config, weights, tokens)
+    follows = partial(require_follows_updates, model, twin, weights, agree=oracle.agreement(trial))
     despite_near_ties(trial, follows, config["vocab"], tokens)
-    Oracle(config, weights, tokens).record_depths(trial)
+    oracle.record_depths(trial)

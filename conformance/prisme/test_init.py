@@ -1,16 +1,12 @@
 """The initial weights, and how many there are."""
 
-import itertools
-
-import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import seeds
+from conformance.common.drawing import named, seeds
+from conformance.common.statistics import require_normal_weights
 from conformance.harness.check import check
-from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
-from conformance.prisme.cases.configs import GROUPED, WIDE_WORKSPACES, configs
-from conformance.prisme.cases.models import Config
+from conformance.prisme.configs import GROUPED, WIDE_WORKSPACES, Config, configs
 from spec.prisme.config import INIT_STD, PRESETS, PrismeConfig
 from spec.prisme.operations import INIT, PARAMETER_COUNT
 from spec.prisme.weights import (
@@ -19,25 +15,18 @@ from spec.prisme.weights import (
     weight_layout,
     workspace_count,
 )
-from spec.tensor import Array, layout_problems
+from spec.tensor import layout_problems
 
 _OUTPUT = "readout.out_proj.weight"
 _PUBLISHED = {"103M": 2_631_173, "459M": 10_505_221, "1.18B": 21_655_813}
 _BRIEF = {"103M": 3_088_260, "459M": 12_336_900, "1.18B": 25_779_844}
-_SIGMAS = 6.5  # an honest draw strays this far about once in 10¹⁰ statistics
 
 _PRESETS = st.sampled_from([{"preset": name} for name in PRESETS])
-_SIZES = st.fixed_dictionaries(
-    {"config": configs(workspaces=WIDE_WORKSPACES, budgets=(8, 0, 3)).map(PrismeConfig.model_dump)}
+_SIZES = named(
+    config=configs(workspaces=WIDE_WORKSPACES, budgets=(8, 0, 3)).map(PrismeConfig.model_dump)
 )
-_DRAWS = st.fixed_dictionaries(
-    {
-        "config": configs(heads=GROUPED[3:], workspaces=((96, 2, 70),), layers=(2,)).map(
-            PrismeConfig.model_dump
-        ),
-        "seed": seeds,
-    }
-)
+_WIDE = configs(heads=GROUPED[3:], workspaces=((96, 2, 70),), layers=(2,))
+_DRAWS = named(config=_WIDE.map(PrismeConfig.model_dump), seed=seeds)
 
 
 @check("prisme.init.zero-output", _DRAWS, examples=1)
@@ -45,14 +34,6 @@ def test_zero_output(trial: Trial, config: Config, seed: int) -> None:
     weights = trial.call(INIT, config, seed)
     trial.require(_OUTPUT in weights, f"there is no {_OUTPUT}")
     trial.require(not weights[_OUTPUT].any(), f"{_OUTPUT} is not zero")
-
-
-def _require_normal(trial: Trial, name: str, draws: Array) -> None:
-    """The mean, the RMS and the share within one deviation are those of N(0, 0.02²)."""
-    x, tolerance = draws.ravel() / INIT_STD, _SIGMAS / draws.size**0.5
-    errors = (x.mean(), (rms(x) - 1) * 2**0.5, ((np.abs(x) < 1).mean() - 0.6827) / 0.4654)
-    found = f"mean {draws.mean():.3g} and RMS {rms(draws):.3g}"
-    trial.require(np.abs(errors).max() < tolerance, f"{name}, with {found}, is not N(0, 0.02²)")
 
 
 @check("prisme.init.values", _DRAWS, examples=1)
@@ -68,13 +49,9 @@ def test_values(trial: Trial, config: Config, seed: int) -> None:
             value = float(name.endswith("weight"))
             trial.require((tensor == value).all(), f"{name} is not all {value:g}")
         elif name != _OUTPUT:
-            _require_normal(trial, name, tensor)
             trial.require((other[name] != tensor).any(), f"{name} does not depend on the seed")
-            drawn[name] = tensor.ravel()
-    _require_normal(trial, "the whole draw", np.concatenate(list(drawn.values())))
-    for first, second in itertools.combinations(drawn, 2):
-        repeated = np.array_equal(drawn[first][:16], drawn[second][:16])
-        trial.require(not repeated, f"{first} and {second} start with the same values")
+            drawn[name] = tensor
+    require_normal_weights(trial, drawn, INIT_STD)
 
 
 def _require_count(trial: Trial, what: str, found: object, expected: int) -> None:

@@ -1,4 +1,4 @@
-"""Configs, and rows of tokens whose EORs fall in every kind of place."""
+"""Cases for the whole model: rows of tokens whose EORs fall in every kind of place."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,29 +8,13 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import seeds
 from conformance.harness.check import Case
-from conformance.thretnet.drawing.arguments import Recipe
+from conformance.thretnet.configs import OPTIONS, configs
 from spec.tensor import Array
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations.model import regions
 from spec.thretnet.regions import Region
 
 LAYOUTS = ("complete", "empty prompt", "adjacent EORs", "no EOR", "one EOR", "ends at an EOR")
-OPTIONS = (
-    ("reasoning", "rescaled"),
-    ("finalization", "at_init"),
-    ("finalization", "rescaled"),
-    ("reasoning", "at_init"),
-)
-# Vocabulary, classes and the id of EOR.
-_TASKS = st.sampled_from(((23, 13, 5), (17, 12, 0), (70, 19, 69)))
-
-
-@st.composite
-def configs(draw: st.DrawFn, options: Sequence[tuple[str, str]] = OPTIONS) -> dict[str, Any]:
-    (vocab, classes, eor), (second_eor, lift_norm) = draw(_TASKS), draw(st.sampled_from(options))
-    fields = {"vocab": vocab, "classes": classes, "eor": eor}
-    fields_of_options = {"second_eor": second_eor, "lift_norm": lift_norm}
-    return ThRetNetConfig.model_validate(fields | fields_of_options).model_dump()
 
 
 def words(rng: np.random.Generator, config: Mapping[str, Any], *shape: int) -> Array:
@@ -74,15 +58,6 @@ def region_masks(config: Mapping[str, Any], tokens: Array) -> dict[Region, Array
         for each in ("finalization", "reasoning")
     )
     return {region: (early == region) & (late == region) for region in Region}
-
-
-@st.composite
-def region_arguments(draw: st.DrawFn) -> Recipe:
-    config, length = draw(configs()), draw(st.sampled_from((8, 1, 2, 3, 33, 300)))
-    return lambda rng: {
-        "config": config,
-        "tokens": rows(rng, config, rng.permutation(LAYOUTS).tolist(), length),
-    }
 
 
 class Batch(NamedTuple):

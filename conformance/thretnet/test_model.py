@@ -1,20 +1,29 @@
-"""The model's three observations, its gradients and its generation against the equations."""
+"""The model's three observations and its gradients against the equations."""
 
 import itertools
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from conformance.common.drawing import normal
+from conformance.common.effects import require_moved
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES
 from conformance.harness.check import check
+from conformance.harness.precision import within_range
 from conformance.harness.trial import Model, Trial
 from conformance.harness.worker.wire import Handle
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.rows import LAYOUTS, OPTIONS, Batch, model_cases
-from conformance.thretnet.drawing.weights import model_weights, replaced, zeroed
-from conformance.thretnet.judging import holding_detached, require_moved
+from conformance.thretnet.configs import OPTIONS, Config
+from conformance.thretnet.model import logits
+from conformance.thretnet.model_cases import (
+    LAYOUTS,
+    Batch,
+    model_cases,
+)
+from conformance.thretnet.weights import (
+    model_weights,
+    replaced,
+    zeroed,
+)
 from spec.tensor import Array, Weights
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations.model import observe
@@ -22,13 +31,6 @@ from spec.thretnet.geometry import WIDTH
 
 LONG = 270  # past the integers that bfloat16 holds, with regions of more than 64 tokens
 STEPS = 7  # the most single steps that a row is given
-
-
-def _require_observation(
-    trial: Trial, found: Array, config: dict[str, Any], weights: Weights, tokens: Array, prefix: int
-) -> None:
-    expected = observe(ThRetNetConfig(**config), weights, tokens, prefix)
-    trial.close("a logit", found, expected, limits.MODEL, AXES)
 
 
 def _continued(model: Model, tokens: Array, state: Handle) -> Array:
@@ -51,12 +53,10 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
     examples=4,
     simplest=False,
 )
-def test_parallel(
-    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, faint: bool
-) -> None:
+def test_parallel(trial: Trial, config: Config, seed: int, tokens: Array, faint: bool) -> None:
     weights = model_weights(config, seed, faint=faint)
     found = trial.model(config, weights).forward(tokens)
-    _require_observation(trial, found, config, weights, tokens, tokens.shape[1])
+    trial.close("a logit", found, logits(config, weights, tokens), AXES)
 
 
 @check(
@@ -65,13 +65,11 @@ def test_parallel(
     examples=3,
     simplest=False,
 )
-def test_recurrent(
-    trial: Trial, config: dict[str, Any], seed: int, tokens: Array, faint: bool
-) -> None:
+def test_recurrent(trial: Trial, config: Config, seed: int, tokens: Array, faint: bool) -> None:
     weights = model_weights(config, seed, faint=faint)
     model = trial.model(config, weights)
     found = _continued(model, tokens, model.init_state(len(tokens)))
-    _require_observation(trial, found, config, weights, tokens, 0)
+    trial.close("a logit", found, logits(config, weights, tokens, 0), AXES)
 
 
 @check(
@@ -80,30 +78,28 @@ def test_recurrent(
     examples=2,
     simplest=False,
 )
-def test_cached(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The short rows are in different regions when the prefill ends, and move on after it."""
     weights, prefix = model_weights(config, seed), tokens.shape[1] - 4
     model = trial.model(config, weights)
     head, state = model.call("prefill", tokens[:, :prefix])
     found = np.concatenate([head, model.steps(tokens[:, prefix:], state)[0]], axis=1)
-    _require_observation(trial, found, config, weights, tokens, prefix)
+    trial.close("a logit", found, logits(config, weights, tokens, prefix), AXES)
 
 
 @check("thretnet.model.gradient", model_cases(Batch(LAYOUTS[:2])), examples=1, simplest=False)
-def test_gradient(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
-    weights, rng = model_weights(config, seed), np.random.default_rng(seed)
-    cotangents = [normal(rng, (*tokens.shape, config["vocab"]))]
-    found = trial.model(config, weights).gradients("forward", tokens, cotangents=cotangents)
-    held = holding_detached(observe)
+def test_gradient(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    weights = model_weights(config, seed)
+    model = trial.model(config, weights)
+
+    def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
+        return model.gradients("forward", tokens, cotangents=cotangents)
 
     def equation(point: Weights) -> Array:
-        return held(ThRetNetConfig(**config), point, tokens, tokens.shape[1])
+        return observe(ThRetNetConfig(**config), point, tokens, tokens.shape[1])
 
     del weights["head.weight"]
-    groups = [list(weights)]
-    require_gradients(
-        trial, found, equation, weights, cotangents, limits.MODEL_GRADIENT, rng, groups
-    )
+    require_gradients(trial, backward, equation, weights, seed, [list(weights)])
 
 
 def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
@@ -111,25 +107,27 @@ def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
 
     Each query is a multiple of its own token's key, so a bank's first read cannot cancel.
     """
-    loud = replaced(weights, lambda n: "memory_norm" in n, lambda a: a * 2**16 / np.abs(a).max())
-    loud = replaced(loud, lambda n: ".read." in n, lambda _: np.eye(WIDTH) * 2.0**-32)
+    size = within_range(2.0**16)
+    loud = replaced(weights, lambda n: "memory_norm" in n, lambda a: a * size / np.abs(a).max())
+    loud = replaced(loud, lambda n: ".read." in n, lambda _: np.eye(WIDTH) / size**2)
     return zeroed(loud, ".key", "meta_query")
 
 
 @check("thretnet.model.distinct-forms", model_cases(), examples=1, simplest=False)
-def test_distinct_forms(trial: Trial, config: dict[str, Any], seed: int, tokens: Array) -> None:
+def test_distinct_forms(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights, prefix = model_weights(config, seed), tokens.shape[1] - 2
     for epsilon_matters in (True, False):
-        model = trial.model(config, weights if epsilon_matters else _far_above_epsilon(weights))
+        weights = weights if epsilon_matters else _far_above_epsilon(weights)
+        model, oracle = trial.model(config, weights), logits(config, weights, tokens)
         forms = {"parallel": model.forward(tokens), "recurrent": model.steps(tokens)[0]}
         if model.has("prefill"):
             _, state = model.call("prefill", tokens[:, :prefix])
             forms["cached"] = model.steps(tokens[:, prefix:], state)[0]
-        later = {name: logits[:, -2:] for name, logits in forms.items()}
+        later = {name: found[:, -2:] for name, found in forms.items()}
         for one, other in itertools.combinations(later, 2):
             if epsilon_matters:
                 alike = f"the {one} and {other} logits are alike where epsilon matters"
                 require_moved(trial, later[one], later[other], alike)
             else:
                 what = f"against the {other} one where epsilon does not matter, a {one} logit"
-                trial.close(what, later[one], later[other], limits.MODEL, AXES)
+                trial.agree(what, later[one], later[other], oracle, AXES)

@@ -1,14 +1,39 @@
-"""A short list of configs in which every two options are at work together at least once.
-
-Independent draws would need hundreds of cases for that, as some options switch others off.
-"""
+"""Prizma's options: the values to draw, and configs that set every two of them to work together."""
 
 import itertools
 import random
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
+
+Options = dict[str, Any]
 Setting = tuple[str, Any]
+
+# Each option's values, simplest first. One that switches others off is dealt less often.
+OPTIONS: dict[str, tuple[Any, ...]] = {
+    "vocab": (5, 19),
+    "n_layers": (1, 2, 2, 2, 3),
+    "short_conv": (0, 4, 4, 1, 2, 5),
+    "window": (1, 2, 3, 5, 16, 40),
+    "chunk": (64, 1, 3, 8, 16),
+    "d_ff": (None, 7, 20),
+    "beta_cap": (0.99, 0.99, 0.6, 1.0),
+    "feat_map": ("none", "quad2", "quad2_lowrank", "rand_linear"),
+    "feat_n2": (3, 11, 96),
+    "feat_rank": (2, 3, 0),
+    "precision_gate": ("input", "input", "uniform"),
+    "n_delta": (1, 1, 1, 1, 1, 1, 2, 3),
+    "write_mode": ("delta",) * 5 + ("additive",),
+    "use_workspace": (True,) * 9 + (False,),
+    "use_window": (True,) * 5 + (False,),
+    "route_readout": (True, True, True, False),
+    "surprise_mode": ("norm", "norm", "constant"),
+    **dict.fromkeys(("rope", "gated", "learned_pos", "out_gate", "state_norm"), (False, True)),
+    **dict.fromkeys(("banded_window", "decoupled_gate", "surprise_gate"), (False, True)),
+}
+WIDTHS = ((4, 1), (12, 2), (12, 3), (16, 2), (24, 2), (32, 1), (64, 2))  # (d_model, n_heads)
 
 _WRITE_GATES = {"decoupled_gate", "surprise_gate"}
 _MEMORY = _WRITE_GATES | {
@@ -38,6 +63,11 @@ SETTINGS: dict[str, tuple[Any, ...]] = {
 }
 
 
+def parse(options: Mapping[str, Any]) -> PrizmaConfig:
+    with warnings.catch_warnings(action="ignore", category=IneffectiveOptionWarning):
+        return PrizmaConfig.model_validate(options)
+
+
 def pairs_at_work(options: Mapping[str, Any]) -> set[tuple[Setting, Setting]]:
     """The pairs of non-default settings of which no third one switches either off."""
     chosen = [
@@ -58,7 +88,11 @@ def pairs_at_work(options: Mapping[str, Any]) -> set[tuple[Setting, Setting]]:
 
 
 def covering(fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Chosen greedily from a pool that is the same in every run."""
+    """A short list of configs in which every two options are at work together at least once.
+
+    Independent draws would need hundreds of cases for that, as some options switch others off.
+    These are chosen greedily from a pool that is the same in every run.
+    """
     rng = random.Random(0)
     pool = [
         {

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, lengths, normal, seeds
-from conformance.common.oracle import widened
+from conformance.common.drawing import generators, lengths, magnitudes, normal, seeds
 from conformance.harness.check import Case
-from conformance.prisme.cases.configs import WIDE_WORKSPACES, changed, configs
-from conformance.prisme.cases.steering import balance
-from conformance.prisme.cases.weights import NEUTRAL_SCALE, draw_weights, scaled, silenced
+from conformance.harness.oracle import widened
+from conformance.harness.precision import within_range
+from conformance.prisme.configs import WIDE_WORKSPACES, changed, configs
+from conformance.prisme.weights import NEUTRAL_SCALE, balance, draw_weights, scaled, silenced
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig
 from spec.prisme.equations.workspace import propose
@@ -26,7 +26,7 @@ def _case(draw: st.DrawFn, config: PrismeConfig, **inputs: Any) -> Case:
 
 
 def _scale(draw: st.DrawFn, neutral: bool, scales: Sequence[float]) -> float:
-    return draw(st.sampled_from((NEUTRAL_SCALE, 300.0) if neutral else scales))
+    return draw(magnitudes(*((NEUTRAL_SCALE, 300.0) if neutral else scales)))
 
 
 def draw_tokens(rng: np.random.Generator, vocab: int, batch: int, length: int) -> Array:
@@ -78,7 +78,8 @@ def backbone_cases(
 def bank_cases(draw: st.DrawFn, /, *, neutral: bool = False) -> Case:
     config, rng = draw(configs(workspaces=WIDE_WORKSPACES)), draw(generators)
     shape = draw(st.sampled_from(SHAPES))
-    sizes = rng.choice((NEUTRAL_SCALE, 1e4) if neutral else (0, 1e-4, 1e-3, 1e-2, 1), (*shape, 1))
+    scales = (NEUTRAL_SCALE, 1e4) if neutral else (0, 1e-4, 1e-3, 1e-2, 1)
+    sizes = rng.choice([within_range(each) for each in scales], (*shape, 1))
     hidden = (normal(rng, (*shape, config.d_model)) * sizes).astype(np.float32)
     return _case(draw, config, weights=draw_weights(rng, config, "bank"), hidden=hidden)
 
@@ -137,7 +138,7 @@ def controller_cases(
     config = draw(configs(neutral=neutral, workspaces=workspaces, **sizes))
     rng, shape, width = draw(generators), draw(st.sampled_from(shapes)), config.workspace_width
     weights = draw_weights(rng, config, "controller", neutral=neutral)
-    weights = scaled(weights, draw(st.sampled_from(state_scales)), "*in_proj*")
+    weights = scaled(weights, draw(magnitudes(*state_scales)), "*in_proj*")
     summary = normal(rng, (*shape, width))
     spread = draw(st.sampled_from(spreads))
     slots = normal(rng, (*shape, 1, width)) + normal(rng, (*shape, SLOTS, width), spread)
@@ -165,7 +166,7 @@ def readout_cases(
 ) -> Case:
     config, rng = draw(configs(workspaces=workspaces, **sizes)), draw(generators)
     shape, width = draw(st.sampled_from(shapes)), config.workspace_width
-    scale, sharp = draw(st.sampled_from(SCALES)), draw(st.sampled_from(sharpness))
+    scale, sharp = draw(magnitudes(*SCALES)), draw(st.sampled_from(sharpness))
     initial = normal(rng, (*shape, SLOTS, width), scale)
     edited = rng.random((*shape, SLOTS, 1)) < draw(st.sampled_from((1.0, 0.3)))
     weights = draw_weights(rng, config, "readout", scale=scale, sharpness=sharp)

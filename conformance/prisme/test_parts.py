@@ -1,21 +1,28 @@
 """What every part operation owes: right gradients, a stable softmax, and no side effect."""
 
+from typing import Any
+
+import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import lengths
-from conformance.common.purity import require_inputs_unchanged
+from conformance.common.drawing import lengths, normal, other_tokens
+from conformance.common.part import Inputs
 from conformance.harness.check import Cases, check_each
+from conformance.harness.precision import is_float_array, within_range
 from conformance.harness.trial import Trial
-from conformance.prisme.cases.configs import WORKSPACES
-from conformance.prisme.cases.parts import (
+from conformance.harness.worker.wire import map_leaves
+from conformance.prisme.configs import WORKSPACES
+from conformance.prisme.part_cases import (
     backbone_cases,
     bank_cases,
     controller_cases,
     edit_cases,
     readout_cases,
 )
-from conformance.prisme.parts import PARTS, Inputs
+from conformance.prisme.parts import CONTROLLER, PARTS
+from conformance.prisme.weights import scaled
 
+_SHARPEST = 40.0  # such scores overflow a softmax that does not subtract its maximum
 _SMALL = ((2, 3), (1, 1), (3, 9))
 _NEUTRAL: dict[str, Cases] = {
     "backbone": backbone_cases(neutral=True, length=lengths(9), layers=(1,)),
@@ -41,7 +48,7 @@ def _clauses(name: str, cases: dict[str, Cases]) -> dict[str, Cases]:
 
 @check_each(_clauses("gradient", _DIFFERENTIABLE), examples=4)
 def test_gradient(trial: Trial, inputs: Inputs, seed: int) -> None:
-    PARTS[trial.operation.name].require_gradients(trial, inputs, seed)
+    PARTS[trial.operation].require_gradients(trial, inputs, seed)
 
 
 @check_each(
@@ -53,15 +60,29 @@ def test_gradient(trial: Trial, inputs: Inputs, seed: int) -> None:
     examples=3,
 )
 def test_large_scores(trial: Trial, inputs: Inputs) -> None:
-    PARTS[trial.operation.name].require_sharp_attention(trial, inputs)
+    """Each softmax is all but an argmax."""
+    weights = scaled(inputs["weights"], within_range(_SHARPEST), "*q_proj*")
+    PARTS[trial.operation].require_equation(trial, inputs | {"weights": weights})
 
 
 @check_each(_clauses("inputs-unchanged", _NEUTRAL), examples=3)
 def test_inputs_unchanged(trial: Trial, inputs: Inputs) -> None:
-    PARTS[trial.operation.name].call(trial, inputs)
-    require_inputs_unchanged(trial)
+    PARTS[trial.operation].require_inputs_unchanged(trial, inputs)
 
 
 @check_each(_clauses("independent-calls", _NEUTRAL), examples=2)
 def test_independent_calls(trial: Trial, inputs: Inputs, seed: int) -> None:
-    PARTS[trial.operation.name].require_independent_calls(trial, inputs, seed)
+    """The second call has the same shapes, with other arrays, weights and settings."""
+    part, rng = PARTS[trial.operation], np.random.default_rng(seed)
+
+    def shaken(leaf: Any) -> Any:  # zeros stay zero, so a neutral case stays neutral
+        return leaf * (1 + normal(rng, leaf.shape, 0.2)) if is_float_array(leaf) else leaf
+
+    others = map_leaves(shaken, inputs)
+    if "tokens" in inputs:
+        others["tokens"] = other_tokens(rng, inputs["tokens"], inputs["config"]["vocab"])
+    if "actions" in inputs:
+        others["actions"] = rng.permuted(inputs["actions"])
+    others["config"] = inputs["config"] | {"eta_max": 0.5, "risk_weight": 0.6}
+    # Of the controller's results, a neutral case fixes only the values.
+    part.require_independent_calls(trial, inputs, others, ["values"] if part is CONTROLLER else [])

@@ -1,0 +1,126 @@
+"""An operation with its equation, and the properties that any such part must have."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from conformance.common.gradients import require_gradients
+from conformance.harness.oracle import Oracle, widened
+from conformance.harness.precision import stored
+from conformance.harness.trial import Trial
+from conformance.harness.worker.wire import leaves
+from spec.operation import Operation
+from spec.tensor import Array, Weights
+
+Inputs: TypeAlias = dict[str, Any]
+"""An operation's arguments, by name."""
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+@dataclass(frozen=True)
+class Part:
+    operation: Operation
+    equation: Callable[..., Any]  # with the operation's arguments and results
+    untrained: tuple[str, ...] = ()  # the arguments and results that need carry no gradient
+
+    def arguments(self, inputs: Inputs) -> list[Any]:
+        return [inputs[value.name] for value in self.operation.inputs]
+
+    def call(self, trial: Trial, inputs: Inputs, **replaced: Any) -> Any:
+        return trial.call(self.operation, *self.arguments(inputs | replaced))
+
+    def oracle(self, inputs: Inputs, **replaced: Any) -> Oracle:
+        """Index it for one of several results."""
+        return Oracle(self.equation, *self.arguments(inputs | replaced))
+
+    def require_results(
+        self, trial: Trial, results: Any, oracle: Oracle, only: Collection[str] = ()
+    ) -> None:
+        """Compare each result, or those named in `only`. Integers must be equal."""
+        results, several = as_tuple(results), oracle.map(leaves)
+        for index, value in enumerate(self.operation.outputs):
+            if only and value.name not in only:
+                continue
+            if value.kind == "float":
+                trial.close(value.name, results[index], several[index], " ".join(value.shape))
+            else:
+                trial.same(value.name, results[index], several[index].exact, " ".join(value.shape))
+
+    def require_equation(self, trial: Trial, inputs: Inputs, only: Collection[str] = ()) -> None:
+        self.require_results(trial, self.call(trial, inputs), self.oracle(inputs), only)
+
+    def require_views(self, trial: Trial, inputs: Inputs) -> None:
+        results = trial.call_on_views(self.operation, *self.arguments(inputs))
+        self.require_results(trial, results, self.oracle(inputs))
+
+    def require_gradients(
+        self,
+        trial: Trial,
+        inputs: Inputs,
+        seed: int,
+        loss_on: Collection[str] = (),
+        meanwhile: Inputs | None = None,
+        groups: Iterable[Sequence[str]] | None = None,
+    ) -> None:
+        """In each float array and each array of a dict, for a loss on the named results or on all.
+
+        `meanwhile` holds the inputs of a second call, made before the first one's backward pass.
+        """
+        inputs = widened(stored(inputs))
+        trained = [value for value in self.operation.inputs if value.name not in self.untrained]
+        dicts = [value.name for value in trained if value.kind == "arrays"]
+        floats = [value.name for value in trained if value.kind == "float"]
+        at = {name: inputs[name] for name in floats}
+        at |= {name: array for each in dicts for name, array in inputs[each].items()}
+        results = [each.name for each in self.operation.outputs if each.kind == "float"]
+        loss_on = loss_on or set(results) - set(self.untrained)
+
+        def equation(point: Weights) -> Any:
+            moved = {each: {name: point[name] for name in inputs[each]} for each in dicts}
+            return self.equation(*self.arguments({**inputs, **point, **moved}))
+
+        def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
+            other = self.arguments(meanwhile) if meanwhile else ()
+            arguments = self.arguments(inputs)
+            found = trial.gradients(
+                self.operation, *arguments, cotangents=cotangents, meanwhile=other
+            )
+            # Training may take another path than inference, so its results are judged too.
+            in_training = tuple(trial.reread(trial.calls - 1))
+            self.require_results(trial, in_training, self.oracle(inputs), results)
+            return found
+
+        counted = [value.name in loss_on for value in self.operation.outputs]
+        require_gradients(trial, backward, equation, at, seed, groups, counted)
+
+    def require_inputs_unchanged(self, trial: Trial, inputs: Inputs) -> None:
+        self.call(trial, inputs)
+        trial.require_inputs_unchanged()
+
+    def require_independent_calls(
+        self, trial: Trial, first: Inputs, second: Inputs, only: Collection[str] = ()
+    ) -> None:
+        """`first` and `second` are different inputs of the same shapes. `only` names results."""
+        oracle, call = self.oracle(first), trial.calls
+        before = self.call(trial, first)
+        self.require_results(trial, before, oracle, only)
+        # The same shapes with other values: a result remembered by shape is now wrong.
+        self.require_equation(trial, second, only)
+        self.require_kept(trial, call, before)
+        # The same arrays with other values: a result remembered by address is now wrong.
+        again = trial.call(self.operation, *self.arguments(first), reuse_buffers=True)
+        self.require_results(trial, again, oracle, only)
+
+    def require_kept(self, trial: Trial, call: int, results: Any) -> None:
+        """The arrays that call number `call` returned still hold `results`."""
+        kept = trial.reread(call)
+        for value, now, then in zip(self.operation.outputs, kept, as_tuple(results), strict=True):
+            what = f"after a second call, the first call's {value.name}"
+            trial.same(what, now, then, " ".join(value.shape))
+
+
+def by_operation(*parts: Part) -> dict[Operation, Part]:
+    return {part.operation: part for part in parts}

@@ -1,0 +1,70 @@
+"""Judges random draws by how they are spread, since no one value of them is the right one."""
+
+import itertools
+import math
+
+import numpy as np
+
+from conformance.harness.trial import Trial
+from spec.tensor import Array, Weights
+
+DRAWS = 1024
+_SIGMAS = 6.5  # a right draw strays this many standard errors about once in 10¹⁰ comparisons
+_OVERSHOOT = 1e-3  # how far rounding may put a draw outside its range
+# By the Dvoretzky–Kiefer–Wolfowitz bound, a right draw strays this far less than once in 10⁹ runs.
+_STRAY = 0.105
+
+
+def require_moments(trial: Trial, name: str, values: Array, mean: float, std: float) -> None:
+    found_mean, found_std = values.mean(dtype=float), values.std(dtype=float)
+    allowed = _SIGMAS * std / values.size**0.5
+    trial.require(
+        abs(found_mean - mean) < allowed and abs(found_std - std) < allowed / 2**0.5,
+        f"{name} is spread as {found_mean:.4g} ± {found_std:.4g}, not {mean:.4g} ± {std:.4g}",
+    )
+
+
+def require_normal(trial: Trial, name: str, values: Array, std: float) -> None:
+    """A uniform or a truncated draw can have the right deviation, but not a normal's tails."""
+    require_moments(trial, name, values, 0, std)
+    for deviations in (1, 2, 3):
+        share = math.erfc(deviations / 2**0.5)
+        found, expected = np.sum(np.abs(values) > deviations * std), values.size * share
+        trial.require(
+            abs(found - expected) < _SIGMAS * ((expected * (1 - share)) ** 0.5 + 2),
+            f"{name} has {found} values past {deviations}σ, and a normal about {expected:.0f}",
+        )
+
+
+def require_normal_weights(trial: Trial, weights: Weights, std: float) -> None:
+    """Each tensor is a draw of its own from N(0, std²), and so are they all together."""
+    for name, array in weights.items():
+        require_normal(trial, name, array, std)
+    pooled = np.concatenate([array.ravel() for array in weights.values()])
+    require_normal(trial, "the whole draw", pooled, std)
+    for (name, array), (other, twin) in itertools.combinations(weights.items(), 2):
+        differ = (array.flat[:8] != twin.flat[:8]).any()
+        trial.require(differ, f"{name} and {other} are the same draw")
+
+
+def require_spread(trial: Trial, what: str, found: Array, like: Array) -> None:
+    """`found` holds at least DRAWS values that should lie in [0, 1] and be spread as `like` is."""
+    found = np.sort(found.ravel())
+    low, high = found[0], found[-1]
+    trial.require(
+        low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT,
+        f"{what} runs from {low:.4g} to {high:.4g}, outside [0, 1]",
+    )
+    below = np.searchsorted(np.sort(like), found) / len(like)
+    stray = np.abs(below - (np.arange(len(found)) + 0.5) / len(found)).max()
+    got, wanted = (np.percentile(each, [25, 50, 75]).round(3) for each in (found, like))
+    trial.require(stray < _STRAY, f"{what} is wrongly spread: quartiles {got}, not {wanted}")
+
+
+def require_unrelated(trial: Trial, what: str, first: Array, second: Array) -> None:
+    """Over most of DRAWS rows, a correlation of a half is more than ten standard errors from 0."""
+    correlation = np.corrcoef(first, second)[0, 1]
+    trial.require(
+        abs(correlation) < 0.5,
+        f"{what} is not drawn for each token: neighbours have a correlation of {correlation:.2f}",
+    )

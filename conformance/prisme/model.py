@@ -1,0 +1,157 @@
+"""The whole model's oracle, where an argmax may rightly fall either way.
+
+A different choice changes the logits of its own position and of no other, since slots start afresh
+and edits write to no cache.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from conformance.common import language_model
+from conformance.common.language_model import AXES, Agree
+from conformance.harness import comparator
+from conformance.harness.oracle import Oracle, widened
+from conformance.harness.outcomes import Inexact
+from conformance.harness.trial import Trial
+from conformance.prisme.configs import Config
+from spec.prisme.actions import STOP
+from spec.prisme.config import BUDGET_CAP, SLOTS, PrismeConfig
+from spec.prisme.equations.model import GREEDY, Run, run
+from spec.tensor import Array, Weights
+
+TRACE_AXES = "B T step"
+NO_EDIT, PAIR = "a position without edits", "an edit of a pair"
+EARLY_STOP, FULL_BUDGET = "a STOP after some edits", "a position that used its whole budget"
+MIXED = (NO_EDIT, FULL_BUDGET, PAIR)
+_TRACES = 16  # the most that are tried for one position. At a coarse precision there are thousands
+
+
+@dataclass(frozen=True)
+class ModelOracle:
+    """The equations on one case."""
+
+    config: Config
+    weights: Weights
+    tokens: Array
+
+    def following(self, trace: Array | None, weights: Weights | None = None) -> Run:
+        given = widened(self.weights) if weights is None else weights
+        return run(PrismeConfig(**self.config), given, self.tokens, trace)
+
+    @cached_property
+    def greedy(self) -> Run:
+        return self.following(None)
+
+    def along(self, trace: Array | None = None) -> Oracle:
+        """The logits and every Q that is not −inf, when `trace` or the exact argmax chooses."""
+
+        def results(weights: Weights) -> tuple[Array, Array]:
+            result = self.following(self.greedy.actions if trace is None else trace, weights)
+            return result.logits, np.where(np.isinf(result.values), 0, result.values)
+
+        return Oracle(results, self.weights)
+
+    @cached_property
+    def _tie(self) -> float:
+        return comparator.limit(self.along()[1])
+
+    def rivals(self, result: Run) -> Array:
+        """[B,T,8,25]: the actions not taken whose Q is within its limit of the best."""
+        near = result.values >= result.values.max(axis=-1, keepdims=True) - self._tie
+        return near & (np.arange(STOP + 1) != result.actions[..., None])
+
+    @property
+    def tied(self) -> Array:
+        """[B,T]: the positions with a near-tie at some step."""
+        return np.asarray(self.rivals(self.greedy).any(axis=(2, 3)))
+
+    def record_depths(self, trial: Trial) -> None:
+        depths, actions = self.greedy.depths, self.greedy.actions
+        budget = self.config["max_budget"]
+        trial.saw(NO_EDIT, (depths == 0).any())
+        trial.saw(EARLY_STOP, ((depths > 0) & (depths < budget)).any())
+        trial.saw(FULL_BUDGET, budget and (depths == budget).any())
+        trial.saw(PAIR, ((actions >= SLOTS) & (actions < STOP)).any())
+
+    def require_logits(self, trial: Trial, what: str, logits: Array) -> None:
+        """Each position has the logits of some trace whose every action is best within rounding."""
+        oracle = self.along()[0]
+        try:
+            trial.close(what, logits, oracle, AXES)
+        except Inexact:
+            trial.margins.pop()
+            nearest, settled = self._nearest(logits)
+            trial.agree(what, logits * settled, nearest * settled, oracle, AXES)
+
+    def require_trace(self, trial: Trial, logits: Array, actions: Array, values: Array) -> None:
+        """Follow the model's own trace, and hold each of its actions to the best one's Q."""
+        trial.require(((actions >= 0) & (actions <= STOP)).all(), "an action id is not in 0 to 24")
+        result, oracle = self.following(actions), self.along(actions)
+        trial.same("an action after STOP or beyond the budget", actions, result.actions, TRACE_AXES)
+        taken, best = result.chosen_values, result.values.max(axis=-1)
+        what = "against the best action's, the Q of the action taken"
+        trial.agree(what, taken, best, oracle[1], TRACE_AXES)
+        trial.agree("a traced Q", values, taken, oracle[1], TRACE_AXES)
+        trial.close("a traced logit", logits, oracle[0], AXES)
+
+    def agreement(self, trial: Trial, stated: float | None = None) -> Agree:
+        """Two of a model's own results may part at as many positions as have a near-tie."""
+        strictly = language_model.agreement(trial, self.along()[0], stated)
+
+        def agree(what: str, actual: Array, expected: Array) -> None:
+            try:
+                strictly(what, actual, expected)
+            except Inexact:
+                trial.margins.pop()
+                gaps = np.abs(actual - expected).max(axis=-1, keepdims=True)
+                kept = np.full(gaps.shape, True)
+                kept.flat[np.argsort(-gaps, axis=None)[: self.tied.sum()]] = False
+                strictly(what, actual * kept, expected * kept)
+
+        return agree
+
+    def _nearest(self, logits: Array) -> tuple[Array, Array]:
+        """Per position, the logits nearest to these among the traces that part at near-ties.
+
+        Also [B,T,1]: whether all such traces were tried. Each run tries one for every position.
+        """
+        nearest, result = self.greedy.logits, self.greedy
+        untried = {(row, t): deque[Array]() for row, t in np.argwhere(self.tied)}
+        fixed = dict.fromkeys(untried, 0)  # how many actions of the latest run were given
+        for _ in range(_TRACES):
+            rivals, trace = self.rivals(result), np.full(result.actions.shape, GREEDY)
+            for place, starts in untried.items():
+                for step, action in np.argwhere(rivals[place]):
+                    if step >= fixed[place]:
+                        starts.append(np.append(result.actions[place][:step], action))
+                start = starts.popleft() if starts else result.actions[place]
+                trace[place][: len(start)], fixed[place] = start, len(start)
+            result = self.following(trace)
+            new, old = (np.abs(logits - each).max(axis=-1) for each in (result.logits, nearest))
+            nearest = np.where((new < old)[..., None], result.logits, nearest)
+            if all(fixed[place] == BUDGET_CAP and not untried[place] for place in untried):
+                break
+        settled = np.full((*self.tokens.shape, 1), True)
+        for place, starts in untried.items():
+            settled[place] = fixed[place] == BUDGET_CAP and not starts
+        return nearest, settled
+
+
+def despite_near_ties(
+    trial: Trial, compare: Callable[..., None], vocab: int, *token_arrays: Array
+) -> None:
+    """Run `compare(*token_arrays)`, which holds a model's logits to its own.
+
+    The oracle need not know its weights or all of its rows. So a difference at a single position is
+    put to the test again with every token replaced: a near-tie does not recur, and a fault does.
+    """
+
+    def at_one_position(inexact: Inexact) -> bool:
+        return sum(error >= 1 for error in inexact.difference.error_by_position) == 1
+
+    replaced = [(tokens + 1) % vocab for tokens in token_arrays]
+    language_model.retrying(trial, compare, [token_arrays, replaced], at_one_position)

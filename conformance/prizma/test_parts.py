@@ -1,0 +1,33 @@
+"""Each part is a function of its arguments alone, and has no other effect."""
+
+from conformance.common.part import Inputs
+from conformance.harness.check import check_each
+from conformance.harness.trial import Trial
+from conformance.prizma.part_cases import conv_cases, each_scan, feature_cases, window_cases
+from conformance.prizma.parts import PARTS
+
+
+@check_each(
+    each_scan("inputs-unchanged", longest=129)
+    | {
+        "prizma.feature-map.inputs-unchanged": feature_cases(),
+        "prizma.window.inputs-unchanged": window_cases(longest=129),
+        "prizma.conv.inputs-unchanged": conv_cases(),
+    },
+    examples=20,
+)
+def test_inputs_unchanged(trial: Trial, inputs: Inputs) -> None:
+    PARTS[trial.operation].require_inputs_unchanged(trial, inputs)
+
+
+@check_each(
+    each_scan("independent-calls", longest=65, twice=True)
+    | {
+        "prizma.feature-map.independent-calls": feature_cases(),
+        "prizma.window.independent-calls": window_cases(longest=33),
+        "prizma.conv.independent-calls": conv_cases(),
+    },
+    examples=8,
+)
+def test_independent_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
+    PARTS[trial.operation].require_independent_calls(trial, inputs, others)

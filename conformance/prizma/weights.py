@@ -1,0 +1,68 @@
+"""Weights under which every path through the model matters."""
+
+import numpy as np
+
+from conformance.common.drawing import normal
+from conformance.harness.precision import within_range
+from spec.prizma.config import PrizmaConfig
+from spec.prizma.weights import feature_buffers, weight_layout
+from spec.tensor import Array
+
+# Each faint regime shrinks what one norm sees until its epsilon counts.
+REGIMES = (
+    "plain",
+    "plain",
+    "long memory",
+    "open gates",
+    "faint stream",
+    "faint keys",
+    "faint values",
+)
+
+
+def draw_buffers(config: PrizmaConfig, rng: np.random.Generator) -> dict[str, Array]:
+    """Not the source's own, so that a port which draws them afresh and ignores ours is caught."""
+    pairs = dict(zip(("feat_I_lr", "feat_J_lr"), np.triu_indices(config.feature_rank), strict=True))
+    return {
+        name: pairs[name]
+        if name in pairs
+        else rng.integers(0, config.d_h, tensor.shape)
+        if tensor.role == "indices"
+        else normal(rng, tensor.shape, config.d_h**-0.5)
+        for name, tensor in feature_buffers(config).items()
+    }
+
+
+def draw_weights(
+    config: PrizmaConfig, rng: np.random.Generator, regime: str = "plain"
+) -> dict[str, Array]:
+    """Every branch is about as large as the stream that it joins, and logits are of order 1."""
+    weights: dict[str, Array] = {}
+    for name, tensor in weight_layout(config).items():
+        if name.endswith(".w"):
+            weights[name] = 1 + normal(rng, tensor.shape, 0.2)
+        elif tensor.role == "parameter":
+            scale = tensor.shape[-1] ** -0.5 if len(tensor.shape) > 1 else 0.5
+            weights[name] = normal(rng, tensor.shape, scale)
+    for layer in range(config.n_layers):
+        weights |= {f"blocks.{layer}.{n}": x for n, x in draw_buffers(config, rng).items()}
+
+    def named(*endings: str) -> list[Array]:
+        return [array for name, array in weights.items() if name.endswith(endings)]
+
+    for array in named("W_o.weight", "wo.weight"):
+        array *= config.d_model**-0.5
+    for array in named("W_alpha.bias"):
+        array += {"long memory": 6, "short memory": -6}.get(regime, 1)
+    for array in named("W_beta.bias", "W_e.bias", "beta_logit"):
+        array += {"long memory": -3, "open gates": 4}.get(regime, 0)
+    for array in named("W_qkv.weight"):
+        by_role = array.reshape(config.n_heads, 3, -1)
+        by_role[:, :2] *= within_range(1e-6) if regime == "faint keys" else 1
+        by_role[:, 2] *= 0.01 if regime == "faint values" else 1
+    if regime == "faint stream":
+        for array in named("tok.weight", "pos.weight", "W_o.weight", "wo.weight"):
+            array *= 0.01
+        weights["nf.w"] *= within_range(100)
+    weights["nf.w"] *= 0.5
+    return weights | {"head.weight": weights["tok.weight"]}

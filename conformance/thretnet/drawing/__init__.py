@@ -1,1 +1,0 @@
-"""Inputs and weights on which every path through ThRetNet matters."""

@@ -1,0 +1,48 @@
+"""Each operation below the whole model, with its equation."""
+
+from typing import Any
+
+from conformance.common.part import Part, by_operation
+from conformance.thretnet.configs import Config
+from spec.maths import detached
+from spec.tensor import Array
+from spec.thretnet import operations
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.equations import maps, memory
+from spec.thretnet.equations.cell import cell
+from spec.thretnet.equations.model import regions
+
+
+def _parallel_retention(q: Array, k: Array, v: Array) -> Array:
+    """A chunked kernel sums a score's terms twice: once for the read, and once for its mass.
+
+    The equation sums them once, so where a lone score all but cancels, its rounding divides out.
+    Tripling the query makes the second sum round in a way of its own.
+    """
+    mass = memory.score_mass(memory.scores(3 * q, k) / 3)
+    return memory.scores(q, k) @ v / detached(mass)
+
+
+def _cell(config: Config, *arguments: Any) -> tuple[Array, Array]:
+    out, bank = cell(ThRetNetConfig(**config), *arguments)
+    return out, bank.state
+
+
+SHOCK = Part(operations.SHOCK, maps.shock)
+BUTTERFLY = Part(operations.BUTTERFLY, maps.butterfly)
+LIFT = Part(operations.LIFT, maps.lift)
+REDUCTION = Part(operations.REDUCTION, maps.reduction)
+CLASS_PHASE = Part(operations.CLASS_PHASE, maps.class_phase)
+DECAYED_SUM = Part(operations.DECAYED_SUM, memory.decayed_sum)
+PARALLEL = Part(operations.PARALLEL_RETENTION, _parallel_retention)
+# No weight affects the count, and its root has no slope at zero.
+RECURRENT = Part(operations.RECURRENT_RETENTION, memory.recurrent_retention, untrained=("count",))
+FROZEN = Part(operations.FROZEN_READ, memory.frozen_read)
+HEAD_NORM = Part(operations.HEAD_NORM, memory.head_norm)
+SELECTION = Part(operations.SELECT_BANKS, memory.select_banks)
+CELL = Part(operations.CELL, _cell)
+REGIONS = Part(operations.REGIONS, lambda config, tokens: regions(ThRetNetConfig(**config), tokens))
+PARTS = by_operation(
+    *(SHOCK, BUTTERFLY, LIFT, REDUCTION, CLASS_PHASE, DECAYED_SUM, PARALLEL, RECURRENT),
+    *(FROZEN, HEAD_NORM, SELECTION, CELL, REGIONS),
+)

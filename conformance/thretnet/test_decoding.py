@@ -1,0 +1,157 @@
+"""The model against itself: however it is called, a row gets the same logits."""
+
+from functools import partial
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common import language_model
+from conformance.common.language_model import Agree, agreement
+from conformance.harness.check import check
+from conformance.harness.outcomes import Declined
+from conformance.harness.trial import Model, Trial
+from conformance.thretnet.configs import OPTIONS, Config
+from conformance.thretnet.model import despite_chaos, logits
+from conformance.thretnet.model_cases import (
+    LAYOUTS,
+    Batch,
+    model_cases,
+    words,
+)
+from conformance.thretnet.weights import (
+    model_weights,
+)
+from spec.tensor import Array
+
+UNEVEN = model_cases(Batch(("complete", "empty prompt", "no EOR"), 7), options=OPTIONS[:2])
+BRIEF = model_cases(Batch(("empty prompt",), 4))  # it still reaches finalization
+
+
+def _model(trial: Trial, config: Config, seed: int) -> Model:
+    return trial.model(config, model_weights(config, seed))
+
+
+def _others(config: Config, seed: int, tokens: Array) -> Array:
+    """Other words, with the EORs one place later."""
+    fresh = words(np.random.default_rng(seed), config, *tokens.shape)
+    return np.where(np.roll(tokens, 1, axis=1) == config["eor"], config["eor"], fresh)
+
+
+@check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False)
+def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+
+    def compare(rows: Array, agree: Agree) -> None:
+        found, _ = model.call("prefill", rows)
+        agree("against `forward`, a logit", found, model.forward(rows))
+
+    despite_chaos(trial, config, seed, tokens, compare)
+
+
+@check("thretnet.model.cuts", UNEVEN, examples=2, simplest=False)
+def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+    schedules = list(filter(model.has, ("forward_by_cuts", "forward_by_regions")))
+    if not schedules:
+        raise Declined("the model has neither forward_by_cuts nor forward_by_regions")
+
+    def compare(rows: Array, agree: Agree) -> None:
+        expected = model.forward(rows)
+        for method in schedules:
+            what = f"against `forward`, a logit of `{method}`"
+            agree(what, model.call(method, rows), expected)
+
+    despite_chaos(trial, config, seed, tokens, compare)
+
+
+@check(
+    "thretnet.model.extend",
+    model_cases(Batch(LAYOUTS[:3]), pieces=st.sampled_from(([3, 1, 2, 2], [1, 3, 4], [4, 2, 2]))),
+    examples=1,
+    simplest=False,
+)
+def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: list[int]) -> None:
+    model = _model(trial, config, seed)
+
+    def compare(rows: Array, agree: Agree) -> None:
+        found, (expected, _) = language_model.in_pieces(model, rows, pieces), model.steps(rows)
+        agree("against single steps, a logit", found, expected)
+
+    despite_chaos(trial, config, seed, tokens, compare)
+
+
+@check(
+    "thretnet.model.causal",
+    model_cases(Batch(("complete", "adjacent EORs", "no EOR"), 12)),
+    examples=1,
+    simplest=False,
+)
+def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    """The rows are in different regions at the change, and gain or lose EORs after it."""
+    shared, rng = tokens.shape[1] // 2, np.random.default_rng(seed)
+    altered = np.concatenate([tokens[:, :shared], words(rng, config, *tokens[:, shared:].shape)], 1)
+    without_eor = ~(tokens == config["eor"]).any(axis=1)
+    altered[without_eor, shared] = config["eor"]
+    model = _model(trial, config, seed)
+
+    def compare(rows: Array, agree: Agree) -> None:
+        altered[:, :shared] = rows[:, :shared]
+        language_model.require_causal(model, rows, altered, agree)
+
+    despite_chaos(trial, config, seed, tokens, compare)
+
+
+@check(
+    "thretnet.model.batch",
+    model_cases(Batch(("complete", "adjacent EORs", "no EOR"))),
+    examples=1,
+    simplest=False,
+)
+def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+    compare = partial(language_model.require_independent_rows, model, steps=3)
+    despite_chaos(trial, config, seed, tokens, compare)
+
+
+@check("thretnet.model.requests", BRIEF, examples=1, simplest=False)
+def test_requests(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    model, others = _model(trial, config, seed), _others(config, seed, tokens)
+
+    def compare(rows: Array, agree: Agree) -> None:
+        language_model.require_independent_requests(model, rows, others, agree)
+
+    despite_chaos(trial, config, seed, tokens, compare)
+
+
+@check("thretnet.model.state-reuse", BRIEF, examples=1, simplest=False)
+def test_state_reuse(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    others = words(np.random.default_rng(seed), config, *tokens.shape)
+    model = _model(trial, config, seed)
+
+    def compare(rows: Array, agree: Agree) -> None:
+        language_model.require_reusable_state(model, rows, others, agree)
+
+    despite_chaos(trial, config, seed, tokens, compare)
+
+
+@check("thretnet.model.updates", BRIEF, examples=1, simplest=False)
+def test_updates(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    model, twin = _model(trial, config, seed + 1), _model(trial, config, seed)
+    weights = model_weights(config, seed)
+    agree = agreement(trial, logits(config, weights, tokens))
+    language_model.require_follows_updates(model, twin, weights, tokens, agree)
+
+
+@check("thretnet.model.inputs-unchanged", BRIEF, examples=1, simplest=False)
+def test_inputs_unchanged(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    model = _model(trial, config, seed)
+    for method in filter(
+        model.has, ("forward", "prefill", "forward_by_cuts", "forward_by_regions")
+    ):
+        model.call(method, tokens)
+    _, state = model.steps(tokens[:, :2])
+    if model.has("extend"):
+        model.extend(tokens[:, 2:], state)
+    if model.has("generate"):
+        model.call("generate", tokens, 1)
+    trial.require_inputs_unchanged()

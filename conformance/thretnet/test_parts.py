@@ -1,0 +1,106 @@
+"""Each part is a function of its arguments alone, and has no other effect."""
+
+from typing import Any
+
+from conformance.common.effects import has_moved, require_moved
+from conformance.common.part import Inputs, as_tuple
+from conformance.harness.check import check, check_each
+from conformance.harness.precision import is_float_array
+from conformance.harness.trial import Trial
+from conformance.harness.worker.wire import leaves
+from conformance.thretnet.part_cases import (
+    SMALL,
+    cases,
+    cell_cases,
+    cell_inputs,
+    region_inputs,
+)
+from conformance.thretnet.parts import (
+    CELL,
+    PARTS,
+    REGIONS,
+)
+from spec.tensor import Array
+
+# The document fixes the equations of these, so a `derived` clause may hold them to the oracle.
+FIXED = ("shock", "butterfly", "decayed-sum", "recurrent", "frozen", "head-norm")
+CLEARLY_MOVED = 0.1  # what moves the oracle's result by this share must move any faithful reading's
+
+
+@check_each(
+    {
+        f"thretnet.{part}.inputs-unchanged": cases(recipes)
+        for part, recipes in (SMALL | {"regions": region_inputs()}).items()
+    },
+    examples=7,
+)
+def test_inputs_unchanged(trial: Trial, inputs: Inputs) -> None:
+    PARTS[trial.operation].require_inputs_unchanged(trial, inputs)
+
+
+@check("thretnet.cell.inputs-unchanged", cell_cases(), examples=8)
+def test_cell_inputs_unchanged(trial: Trial, call: dict[str, Any]) -> None:
+    CELL.require_inputs_unchanged(trial, cell_inputs(call))
+
+
+@check_each(
+    {f"thretnet.{part}.independent-calls": cases(SMALL[part], twice=True) for part in FIXED},
+    examples=4,
+)
+def test_independent_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
+    PARTS[trial.operation].require_independent_calls(trial, inputs, others)
+
+
+def _require_repeatable(trial: Trial, inputs: Inputs, others: Inputs) -> Array:
+    """Call with `inputs`, with `others`, and with the first again in the second's arrays."""
+    part = PARTS[trial.operation]
+    before, oracle = as_tuple(part.call(trial, inputs)), part.oracle(inputs).map(leaves)
+    part.call(trial, others)
+    part.require_kept(trial, 0, before)
+    again = as_tuple(trial.call(part.operation, *part.arguments(inputs), reuse_buffers=True))
+    for index, value in enumerate(part.operation.outputs):
+        what, axes = f"on repeating a call, {value.name}", " ".join(value.shape)
+        trial.agree(what, again[index], before[index], oracle[index], axes)
+    return before[0]
+
+
+@check_each(
+    {
+        f"thretnet.{part}.independent-calls": cases(recipes, twice=True)
+        for part, recipes in SMALL.items()
+        if part not in FIXED
+    },
+    examples=4,
+)
+def test_independent_open_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
+    _require_nothing_remembered(trial, inputs, others)
+
+
+def _require_nothing_remembered(trial: Trial, inputs: Inputs, others: Inputs) -> None:
+    """Without the oracle's values: each argument that matters must matter in every call."""
+    part, before = PARTS[trial.operation], _require_repeatable(trial, inputs, others)
+    expected = as_tuple(part.oracle(inputs).exact)[0]
+    for name, other in others.items():
+        if not any(map(is_float_array, leaves(other))):
+            continue
+        mixed = inputs | {name: other}
+        if has_moved(as_tuple(part.oracle(mixed).exact)[0], expected, CLEARLY_MOVED):
+            after = as_tuple(part.call(trial, mixed))[0]
+            require_moved(trial, after, before, f"a call ignored its own {name}")
+
+
+@check(
+    "thretnet.cell.independent-calls",
+    cell_cases((("F", "parallel"), ("R", "recurrent"))),
+    examples=2,
+)
+def test_independent_cells(trial: Trial, call: dict[str, Any]) -> None:
+    others = cell_inputs(call | {"seed": call["seed"] + 1})
+    _require_nothing_remembered(trial, cell_inputs(call), others)
+
+
+@check("thretnet.regions.independent-calls", cases(region_inputs(), twice=True), examples=6)
+def test_independent_regions(trial: Trial, inputs: Inputs, others: Inputs) -> None:
+    before = _require_repeatable(trial, inputs, others)
+    flipped = REGIONS.call(trial, inputs, tokens=inputs["tokens"][::-1])
+    trial.same("with the rows in reverse order, a region", flipped, before[::-1], "B T")
