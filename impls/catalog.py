@@ -13,6 +13,8 @@ from spec.architecture import architectures
 Operations: TypeAlias = Mapping[str, Callable[..., Any]]
 Builder: TypeAlias = Callable[[], Operations]
 
+DTYPES = ("float32", "tf32", "float16", "bfloat16")
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -23,7 +25,7 @@ class Entry:
     breaks: tuple[str, ...]  # the clauses that its author means it to fail
     build: Builder
     FRAMEWORK: str
-    bfloat16_only: bool = False  # for a variant whose rounding is right only in that dtype
+    dtypes: tuple[str, ...] = DTYPES  # the precisions at which a variant is right
 
     @property
     def spec(self) -> str:
@@ -35,7 +37,7 @@ class Entry:
 
 
 def entry(
-    *breaks: str, framework: str = "torch", bfloat16_only: bool = False
+    *breaks: str, framework: str = "torch", dtypes: tuple[str, ...] = DTYPES
 ) -> Callable[[Builder], Entry]:
     """List a function in `<package>/<spec>/*.py` as `<package>:<spec>_<function's name>`.
 
@@ -45,9 +47,7 @@ def entry(
     def describe(build: Builder) -> Entry:
         spec = build.__module__.split(".")[2]
         description = inspect.cleandoc(build.__doc__ or "").partition("\n")[0]
-        return Entry(
-            f"{spec}_{build.__name__}", description, breaks, build, framework, bfloat16_only
-        )
+        return Entry(f"{spec}_{build.__name__}", description, breaks, build, framework, dtypes)
 
     return describe
 

@@ -106,7 +106,7 @@ def state_updated_in_place() -> Operations:
     return {"prizma.model": Model}
 
 
-@entry(bfloat16_only=True)
+@entry(dtypes=("bfloat16",))
 def narrow_products() -> Operations:
     """Each matrix product takes and gives bfloat16, and so does each operation."""
 

@@ -106,7 +106,7 @@ def float64_inside() -> Operations:
     return _running(_Wide)
 
 
-@entry(bfloat16_only=True)
+@entry(dtypes=("bfloat16",))
 def narrow_products() -> Operations:
     """Each matrix product takes and gives bfloat16, and so does each operation."""
     return with_narrow_products(_running(Kernels))
