@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
 from impls.reference.prizma import Kernels, PrizmaLM
@@ -13,7 +14,7 @@ from impls.reference.prizma.adapter import operations
 from impls.reference.prizma.features import Rotation
 from impls.reference.prizma.kernels import Scanned
 from impls.reference.prizma.scan import token_scan
-from impls.variants.narrow_products import with_narrow_products
+from impls.variants.narrow_products import SIXTEEN_BITS, TF32, on_tensor_cores
 from spec.prizma.config import ROPE_BASE
 
 
@@ -106,13 +107,24 @@ def state_updated_in_place() -> Operations:
     return {"prizma.model": Model}
 
 
-@entry(dtypes=("bfloat16",))
+class _Convolving(Kernels):
+    """The reference adds up its taps one by one, where most code calls a convolution."""
+
+    def causal_conv(
+        self, x: Tensor, weight: Tensor, bias: Tensor, history: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        inputs = torch.cat([history, x], dim=1)
+        total = F.conv1d(inputs.mT, weight, bias, groups=len(weight)).mT
+        return F.silu(total), inputs[:, x.shape[1] :].clone()
+
+
+@entry(dtypes=TF32)
+def tf32_products() -> Operations:
+    """Each matrix product rounds its operands to TF32, forwards and backwards."""
+    return on_tensor_cores(_over(_Convolving))
+
+
+@entry(dtypes=SIXTEEN_BITS)
 def narrow_products() -> Operations:
-    """Each matrix product takes and gives bfloat16, and so does each operation."""
-
-    def attend(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
-        age = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
-        scores = q.float() @ k.float().mT * q.shape[-1] ** -0.5
-        return scores.masked_fill((age < 0) | (age >= window), -torch.inf).softmax(-1) @ v.float()
-
-    return with_narrow_products({**REFERENCE, "prizma.window_attention": attend})
+    """Each matrix product takes and gives the 16-bit dtype, and so does each operation."""
+    return on_tensor_cores(_over(_Convolving))

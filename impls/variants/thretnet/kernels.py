@@ -12,7 +12,7 @@ from impls.catalog import Operations, entry
 from impls.reference.thretnet import Bank, Kernels, ThRetNetLM
 from impls.reference.thretnet.adapter import operations
 from impls.reference.thretnet.retention import widening
-from impls.variants.narrow_products import with_narrow_products
+from impls.variants.narrow_products import SIXTEEN_BITS, TF32, on_tensor_cores
 from spec.thretnet.geometry import WIDTH
 
 
@@ -106,7 +106,13 @@ def float64_inside() -> Operations:
     return _running(_Wide)
 
 
-@entry(dtypes=("bfloat16",))
+@entry(dtypes=TF32)
+def tf32_products() -> Operations:
+    """Each matrix product rounds its operands to TF32, forwards and backwards."""
+    return on_tensor_cores(_running(Kernels))
+
+
+@entry(dtypes=SIXTEEN_BITS)
 def narrow_products() -> Operations:
-    """Each matrix product takes and gives bfloat16, and so does each operation."""
-    return with_narrow_products(_running(Kernels))
+    """Each matrix product takes and gives the 16-bit dtype, and so does each operation."""
+    return on_tensor_cores(_running(Kernels))
