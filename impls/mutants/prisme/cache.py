@@ -6,15 +6,7 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prisme.assembly import (
-    Function,
-    changed,
-    in_model,
-    mutate,
-    offer,
-    untraced,
-    via_half,
-)
+from impls.mutants.tools import Function, changed, mutate, rounded, untraced
 from impls.reference.prisme.backbone import Attention, Backbone
 from impls.reference.prisme.layers import Cache
 from impls.reference.prisme.model import PrismeLM, PrismeState
@@ -33,32 +25,24 @@ def _state_after(method: str, alter: Function) -> Any:
 
 
 def _rounded(cache: Cache) -> Cache:
-    return Cache(via_half(cache.keys), via_half(cache.values))
+    return Cache(rounded(cache.keys), rounded(cache.values))
 
 
 @entry("prisme.cache.step")
 def decoding_at_position_zero() -> Operations:
     """A single token is rotated as the first of its row."""
     return untraced(
-        changed(
-            Backbone,
-            rotation=lambda self, start, h: Backbone.rotation(
-                self, start if h.shape[1] > 1 else 0, h
-            ),
-        )
+        Backbone,
+        rotation=lambda self, start, h: Backbone.rotation(self, start if h.shape[1] > 1 else 0, h),
     )
 
 
 @entry("prisme.cache.split")
 def continuation_at_position_zero() -> Operations:
     """Several tokens at once are rotated as if they began the row."""
-    return in_model(
-        changed(
-            Backbone,
-            rotation=lambda self, start, h: Backbone.rotation(
-                self, 0 if h.shape[1] > 1 else start, h
-            ),
-        )
+    return mutate(
+        Backbone,
+        rotation=lambda self, start, h: Backbone.rotation(self, 0 if h.shape[1] > 1 else start, h),
     )
 
 
@@ -73,19 +57,17 @@ def deeper_layers_one_ahead() -> Operations:
             after.append(cache)
         return h, tuple(after)
 
-    return in_model(changed(Backbone, advance=advance))
+    return mutate(Backbone, advance=advance)
 
 
 @entry("prisme.cache.split")
 def mask_at_first_key() -> Operations:
     """With several queries, the backbone's mask is aligned with the first key and not the last."""
-    return in_model(
-        changed(
-            Attention,
-            visible=lambda self, q, cache: Attention.visible(self, q, cache).tril(
-                0 if q.shape[1] > 1 else cache.length
-            ),
-        )
+    return mutate(
+        Attention,
+        visible=lambda self, q, cache: Attention.visible(self, q, cache).tril(
+            0 if q.shape[1] > 1 else cache.length
+        ),
     )
 
 
@@ -100,7 +82,7 @@ def half_bank_cache() -> Operations:
 @entry("prisme.cache.split")
 def half_prefill_cache() -> Operations:
     """`extend` stores the last layer's cache in float16."""
-    return offer(
+    return mutate(
         _state_after(
             "extend",
             lambda _, after: after._replace(
@@ -119,7 +101,7 @@ def bank_cache_of_64() -> Operations:
         values[:, :-64] = 0
         return after._replace(bank=Cache(after.bank.keys, values))
 
-    return offer(_state_after("step", alter))
+    return mutate(_state_after("step", alter))
 
 
 _LOCAL_COST = changed(
@@ -131,7 +113,7 @@ _LOCAL_COST = changed(
 @entry("prisme.cache.trace")
 def cost_from_call_start() -> Operations:
     """The cost counts positions from the start of the call."""
-    return offer(_LOCAL_COST)
+    return mutate(_LOCAL_COST)
 
 
 @entry("prisme.cache.step", "prisme.cache.split")
@@ -160,7 +142,7 @@ def idle_tokens_not_banked() -> Operations:
         blank = torch.zeros_like(longer.keys[:, bank.length :])
         return corrected, trace, longer if trace.edited.any() else bank.extended(blank, blank)
 
-    return untraced(changed(PrismeLM, workspace=workspace))
+    return untraced(PrismeLM, workspace=workspace)
 
 
 @entry("prisme.cache.read-only", "prisme.cache.equations")
@@ -212,4 +194,4 @@ def old_state_grows() -> Operations:
             vars(old).update(vars(new))
         return after
 
-    return offer(_state_after("step", alter))
+    return mutate(_state_after("step", alter))

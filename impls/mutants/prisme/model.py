@@ -8,17 +8,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.prisme.assembly import (
+from impls.mutants.tools import (
     Function,
     after_init,
     changed,
-    in_model,
     mutate,
-    offer,
+    rounded,
     untraced,
-    via_half,
     with_config,
-    with_gradient_of,
     wrap,
 )
 from impls.reference.prisme.bank import Bank
@@ -27,6 +24,7 @@ from impls.reference.prisme.model import PrismeLM, PrismeState, Trace
 from impls.reference.prisme.readout import Readout
 from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP
+from spec.prisme.operations import MODEL
 
 
 @entry("prisme.model.correction")
@@ -56,23 +54,20 @@ def _bank_input(alter: Function) -> Any:
 @entry("prisme.model.correction")
 def bank_after_final_norm() -> Operations:
     """The bank reads the stream behind the backbone's final norm."""
-    return offer(_bank_input(lambda self, hidden: self.backbone.norm(hidden)))
+    return mutate(_bank_input(lambda self, hidden: self.backbone.norm(hidden)))
 
 
 @entry("prisme.model.gradient")
 def workspace_detached() -> Operations:
     """The workspace passes no gradient back to the backbone."""
-    return offer(_bank_input(lambda self, hidden: hidden.detach()))
+    return mutate(_bank_input(lambda self, hidden: hidden.detach()))
 
 
 @entry("prisme.model.fresh-slots")
 def slots_carried_over() -> Operations:
     """A position starts from slots that hold a little of the previous position's z."""
-    return in_model(
-        changed(
-            Bank,
-            first_slots=lambda self, z: Bank.first_slots(self, z + 0.01 * F.pad(z, (0, 0, 1, -1))),
-        )
+    return mutate(
+        Bank, first_slots=lambda self, z: Bank.first_slots(self, z + 0.01 * F.pad(z, (0, 0, 1, -1)))
     )
 
 
@@ -82,7 +77,7 @@ _RESUMING = changed(PrismeLM, next_actions=lambda self, decision, stopped: decis
 @entry("prisme.model.stop-absorbing")
 def stop_not_absorbing() -> Operations:
     """A position that has stopped may edit again, as long as another keeps the loop going."""
-    return offer(_RESUMING)
+    return mutate(_RESUMING)
 
 
 @entry("prisme.model.no-resuming")
@@ -105,9 +100,7 @@ def stop_with_first_row() -> Operations:
 @entry("prisme.model.budget")
 def cap_of_seven() -> Operations:
     """The eighth edit is never made."""
-    return untraced(
-        changed(PrismeLM, steps=lambda self: range(min(self.config.max_budget, BUDGET_CAP - 1)))
-    )
+    return untraced(PrismeLM, steps=lambda self: range(min(self.config.max_budget, BUDGET_CAP - 1)))
 
 
 @entry("prisme.model.budget")
@@ -141,7 +134,7 @@ def controller_sees_first_slots() -> Operations:
 @entry("prisme.model.correction")
 def edits_do_not_accumulate() -> Operations:
     """Every edit starts again from S0."""
-    return offer(_first_slots_for("editor", 0))
+    return mutate(_first_slots_for("editor", 0))
 
 
 @entry("prisme.model.gradient")
@@ -151,7 +144,7 @@ def gradient_of_last_edit() -> Operations:
     def forward(self: Editor, slots: Tensor, *others: Any) -> Tensor:
         return Editor.forward(self, slots.detach() if others[-1] else slots, *others)
 
-    return in_model(changed(Editor, forward=forward))
+    return mutate(Editor, forward=forward)
 
 
 @entry("prisme.model.gradient")
@@ -159,7 +152,8 @@ def straight_through_controller() -> Operations:
     """The correction passes a gradient to the controller's gain."""
 
     def corrected(self: PrismeLM, hidden: Tensor, correction: Tensor, trace: Trace) -> Tensor:
-        one = with_gradient_of(hidden.new_ones(()), self.controller.heads.bias[0].sigmoid())
+        gain = self.controller.heads.bias[0].sigmoid()
+        one = 1 + (gain - gain.detach())
         return PrismeLM.corrected(self, hidden, correction * one, trace)
 
     return mutate(PrismeLM, corrected=corrected)
@@ -187,7 +181,7 @@ def _traced(alter: Callable[[Trace], Trace]) -> Any:
 @entry("prisme.model.budget")
 def trace_hides_last_edit() -> Operations:
     """The trace shows STOP in place of the eighth edit."""
-    return offer(
+    return mutate(
         _traced(
             lambda trace: Trace(
                 F.pad(trace.actions[..., :-1], (0, 1), value=STOP),
@@ -200,17 +194,15 @@ def trace_hides_last_edit() -> Operations:
 @entry("prisme.model.trace")
 def half_trace_values() -> Operations:
     """The trace's values are rounded to float16."""
-    return offer(_traced(lambda trace: trace._replace(values=via_half(trace.values))))
+    return mutate(_traced(lambda trace: trace._replace(values=rounded(trace.values))))
 
 
 @entry("prisme.model.bad-config")
 def budget_clamped() -> Operations:
     """A budget above 8 is lowered to 8 without a word."""
     return wrap(
-        "prisme.model",
-        lambda right, config, weights: right(
-            {**config, "max_budget": min(config["max_budget"], BUDGET_CAP)}, weights
-        ),
+        MODEL,
+        lambda c: c.run(config={**c.config, "max_budget": min(c.config["max_budget"], BUDGET_CAP)}),
     )
 
 
@@ -228,7 +220,7 @@ def step_clamps_tokens() -> Operations:
 @entry("prisme.bypass.budget-zero")
 def zero_budget_means_default() -> Operations:
     """A budget of 0 is taken as unset, and replaced by 8."""
-    return offer(with_config(PrismeLM, max_budget=lambda config: config.max_budget or BUDGET_CAP))
+    return mutate(with_config(PrismeLM, max_budget=lambda config: config.max_budget or BUDGET_CAP))
 
 
 @entry("prisme.bypass.no-slots")

@@ -7,15 +7,13 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prisme.assembly import (
+from impls.mutants.prisme.backbone import clamped_attend
+from impls.mutants.tools import (
     Function,
     changed,
-    clamped_attend,
-    in_model,
     mutate,
-    offer,
+    rounded,
     untraced,
-    via_half,
     with_attribute,
     with_output,
 )
@@ -23,6 +21,7 @@ from impls.reference.prisme import catalog
 from impls.reference.prisme.editor import Editor, SlotAttention
 from impls.reference.prisme.layers import Cache, causal_mask
 from spec.prisme.config import BUDGET_CAP, SLOTS
+from spec.prisme.operations import EDIT, MODEL
 
 
 def _repeated(count: int) -> Any:
@@ -37,7 +36,7 @@ def _repeated(count: int) -> Any:
 @entry("prisme.editor.blocks")
 def one_block() -> Operations:
     """The shared block runs once."""
-    return offer(_repeated(1))
+    return mutate(_repeated(1), EDIT, MODEL)
 
 
 @entry("prisme.model.correction")
@@ -51,6 +50,8 @@ def snapshot_without_norm() -> Operations:
     """The slots' keys and values are projected without the norm."""
     return mutate(
         Editor,
+        EDIT,
+        MODEL,
         snapshot=lambda self, slots: (self.slot_attn.k_proj(slots), self.slot_attn.v_proj(slots)),
     )
 
@@ -64,13 +65,15 @@ def second_block_detached() -> Operations:
         frozen = Cache(bank.keys.detach(), bank.values.detach())
         return self.block(x, frozen, visible, self.snapshot(slots))
 
-    return mutate(Editor, propose=propose)
+    return mutate(Editor, EDIT, MODEL, propose=propose)
 
 
 @entry("prisme.editor.gradient", "prisme.model.gradient")
 def snapshot_detached() -> Operations:
     """The snapshot is a detached copy."""
-    return mutate(Editor, snapshot=lambda self, slots: Editor.snapshot(self, slots.detach()))
+    return mutate(
+        Editor, EDIT, MODEL, snapshot=lambda self, slots: Editor.snapshot(self, slots.detach())
+    )
 
 
 def _context(alter: Function) -> Any:
@@ -85,13 +88,13 @@ def _context(alter: Function) -> Any:
 @entry("prisme.editor.context")
 def whole_size_in_context() -> Operations:
     """The context holds k, not k/2."""
-    return offer(_context(lambda _, step, left, size: (step, left, 2 * size)))
+    return mutate(_context(lambda _, step, left, size: (step, left, 2 * size)), EDIT, MODEL)
 
 
 @entry("prisme.editor.progress")
 def remaining_from_cap() -> Operations:
     """The editor counts the remaining edits from 8, whatever the budget."""
-    return offer(_context(lambda _, step, left, size: (step, 1 - step, size)))
+    return mutate(_context(lambda _, step, left, size: (step, 1 - step, size)), EDIT, MODEL)
 
 
 @entry("prisme.model.equations")
@@ -119,13 +122,13 @@ def strict_bank_mask() -> Operations:
     def alter(mask: Tensor, start: int) -> Tensor:
         return mask.tril(start - 1) | (torch.arange(mask.shape[1], device=mask.device) == 0)
 
-    return offer(_mask(alter))
+    return mutate(_mask(alter), EDIT, MODEL)
 
 
 @entry("prisme.editor.causal-bank", "prisme.model.causal")
 def unmasked_bank() -> Operations:
     """Every position reads the whole bank."""
-    return offer(_mask(lambda mask, _: torch.ones_like(mask)))
+    return mutate(_mask(lambda mask, _: torch.ones_like(mask)), EDIT, MODEL)
 
 
 @entry("prisme.cache.split")
@@ -137,13 +140,13 @@ def bank_mask_at_first_key() -> Operations:
 @entry("prisme.editor.equations")
 def bank_window() -> Operations:
     """The editor reads only the last 128 rows of the bank."""
-    return offer(_mask(lambda mask, start: mask.triu(start - 127)))
+    return mutate(_mask(lambda mask, start: mask.triu(start - 127)), EDIT, MODEL)
 
 
 @entry("prisme.model.equations")
 def bank_window_in_model() -> Operations:
     """The editor reads only the last 128 rows of the bank, in a model that offers no part."""
-    return in_model(_mask(lambda mask, start: mask.triu(start - 127)))
+    return mutate(_mask(lambda mask, start: mask.triu(start - 127)))
 
 
 @entry("prisme.editor.own-slots")
@@ -153,19 +156,21 @@ def first_rows_bank() -> Operations:
     def forward(self: Editor, slots: Tensor, keys: Tensor, *others: Any) -> Tensor:
         return Editor.forward(self, slots, keys[:1].expand_as(keys), *others)
 
-    return mutate(Editor, forward=forward)
+    return mutate(Editor, EDIT, MODEL, forward=forward)
 
 
 @entry("prisme.editor.own-slots")
 def size_of_largest_action() -> Operations:
     """k in the context is that of the largest action in the call."""
-    return offer(_context(lambda _, step, left, size: (step, left, size.max().expand_as(size))))
+    return mutate(
+        _context(lambda _, step, left, size: (step, left, size.max().expand_as(size))), EDIT, MODEL
+    )
 
 
 @entry("prisme.editor.equations")
 def single_head_cross_attention() -> Operations:
     """Attention to the bank has one head."""
-    return offer(with_attribute(Editor, "cross_attn", "heads", 1))
+    return mutate(with_attribute(Editor, "cross_attn", "heads", 1), EDIT, MODEL)
 
 
 @entry("prisme.editor.large-scores")
@@ -176,31 +181,31 @@ def slot_scores_clamped() -> Operations:
         return self.o_proj(clamped_attend(self.q_proj(x), keys, values, self.heads))
 
     clamping = changed(SlotAttention, forward=forward)
-    return offer(with_attribute(Editor, "slot_attn", "__class__", clamping))
+    return mutate(with_attribute(Editor, "slot_attn", "__class__", clamping), EDIT, MODEL)
 
 
 @entry("prisme.editor.equations")
 def slot_norm_epsilon() -> Operations:
     """The slots' norm has the epsilon 1e-5."""
-    return offer(with_attribute(Editor, "slot_norm", "eps", 1e-5))
+    return mutate(with_attribute(Editor, "slot_norm", "eps", 1e-5), EDIT, MODEL)
 
 
 @entry("prisme.editor.equations")
 def cross_norm_epsilon() -> Operations:
     """The norm before the cross-attention has the epsilon 1e-5."""
-    return offer(with_attribute(Editor, "cross_norm", "eps", 1e-5))
+    return mutate(with_attribute(Editor, "cross_norm", "eps", 1e-5), EDIT, MODEL)
 
 
 @entry("prisme.editor.equations")
 def editor_mlp_epsilon() -> Operations:
     """The norm before the editor's SwiGLU has the epsilon 1e-5."""
-    return offer(with_attribute(Editor, "mlp_norm", "eps", 1e-5))
+    return mutate(with_attribute(Editor, "mlp_norm", "eps", 1e-5), EDIT, MODEL)
 
 
 @entry("prisme.editor.equations")
 def half_slot_keys() -> Operations:
     """The snapshot's keys are rounded to float16."""
-    return offer(with_output(Editor, "slot_attn.k_proj", via_half))
+    return mutate(with_output(Editor, "slot_attn.k_proj", rounded), EDIT, MODEL)
 
 
 @entry("prisme.editor.snapshot", "prisme.editor.pair-order")
@@ -217,4 +222,4 @@ def sequential_pair() -> Operations:
             second, Editor.edit(self, halfway, bank, visible, actions, step), halfway
         )
 
-    return mutate(Editor, edit=edit)
+    return mutate(Editor, EDIT, MODEL, edit=edit)

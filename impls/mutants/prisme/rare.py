@@ -6,26 +6,27 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prisme.assembly import (
+from impls.mutants.tools import (
+    Call,
     Function,
     changed,
-    in_model,
     mutate,
-    offer,
+    rounded,
     untraced,
-    via_half,
     with_attribute,
     with_config,
+    with_first_weights,
+    with_gradient,
     with_output,
     wrap,
 )
-from impls.mutants.stale import with_first_weights
 from impls.reference.prisme.backbone import Attention, Backbone
 from impls.reference.prisme.controller import Controller, Decision
 from impls.reference.prisme.editor import Editor
 from impls.reference.prisme.layers import Cache
 from impls.reference.prisme.model import PrismeLM, PrismeState
 from impls.reference.prisme.readout import Readout
+from spec.prisme.operations import BACKBONE, EDIT, MODEL
 
 
 def _stopping(where: Function) -> Any:
@@ -73,41 +74,37 @@ def repeat_means_stop() -> Operations:
             stopped = stopped | (torch.stack(self.chosen[-3:]) == decision.actions).all(0)
         return PrismeLM.next_actions(self, decision, stopped)
 
-    return untraced(changed(PrismeLM, deliberate=deliberate, next_actions=next_actions))
+    return untraced(PrismeLM, deliberate=deliberate, next_actions=next_actions)
 
 
 @entry("prisme.model.stop-tie")
 def stop_margin_untraced() -> Operations:
     """An edit needs a Q above 0.001."""
-    return untraced(
-        changed(Controller, choose=lambda self, values: Controller.choose(self, values - 1e-3))
-    )
+    return untraced(Controller, choose=lambda self, values: Controller.choose(self, values - 1e-3))
 
 
 @entry("prisme.model.stop-tie")
 def tie_at_zero_untraced() -> Operations:
     """A plain argmax takes an edit whose Q is exactly 0."""
-    return untraced(changed(Controller, choose=lambda self, values: values.argmax(-1)))
+    return untraced(Controller, choose=lambda self, values: values.argmax(-1))
 
 
 @entry("prisme.model.equations")
 def bfloat16_values_untraced() -> Operations:
     """The argmax compares values that are rounded to bfloat16."""
-    return untraced(
-        changed(Controller, choose=lambda self, q: Controller.choose(self, q.bfloat16()))
-    )
+    return untraced(Controller, choose=lambda self, q: Controller.choose(self, q.bfloat16()))
 
 
 @entry("prisme.model.trace")
 def cost_early_in_model() -> Operations:
     """The cost counts t visible tokens, not t + 1."""
-    return in_model(changed(Controller, costs=lambda self, at: Controller.costs(self, at - 1)))
+    return mutate(Controller, costs=lambda self, at: Controller.costs(self, at - 1))
 
 
 @entry("prisme.model.equations")
 def editor_epsilon_in_model() -> Operations:
     """The slots' norm has the epsilon 1e-5."""
-    return in_model(with_attribute(Editor, "slot_norm", "eps", 1e-5))
+    return mutate(with_attribute(Editor, "slot_norm", "eps", 1e-5))
 
 
 @entry("prisme.model.equations")
@@ -119,15 +116,13 @@ def gate_high_in_model() -> Operations:
 @entry("prisme.model.equations")
 def half_correction_in_model() -> Operations:
     """Δ is rounded to float16."""
-    return untraced(with_output(Readout, "out_proj", via_half))
+    return untraced(with_output(Readout, "out_proj", rounded))
 
 
 @entry("prisme.model.gradient")
 def clip_detached_in_model() -> Operations:
     """The clip's factor is a constant in the backward pass."""
-    return untraced(
-        changed(Editor, magnitude=lambda self, change: Editor.magnitude(self, change.detach()))
-    )
+    return untraced(Editor, magnitude=lambda self, change: Editor.magnitude(self, change.detach()))
 
 
 def _rotary_table(size: int) -> Any:
@@ -137,21 +132,19 @@ def _rotary_table(size: int) -> Any:
 @entry("prisme.backbone.equations")
 def rotary_table_of_512() -> Operations:
     """The table of rotations has 512 positions, and wraps around."""
-    return offer(_rotary_table(512))
+    return mutate(_rotary_table(512), BACKBONE, MODEL)
 
 
 @entry("prisme.backbone.long-rows")
 def rotary_table_of_2048() -> Operations:
     """The table of rotations has 2,048 positions, and wraps around."""
-    return offer(_rotary_table(2048))
+    return mutate(_rotary_table(2048), BACKBONE, MODEL)
 
 
 @entry("prisme.model.sizes")
 def correction_of_512() -> Operations:
     """In the model, the correction loses its channels from the 513th on."""
-    return in_model(
-        with_output(Readout, "out_proj", lambda x: x * (torch.arange(x.shape[-1]) < 512))
-    )
+    return mutate(with_output(Readout, "out_proj", lambda x: x * (torch.arange(x.shape[-1]) < 512)))
 
 
 @entry("prisme.model.updates")
@@ -168,7 +161,7 @@ def long_cache_truncated() -> Operations:
         mask = Attention.visible(self, q, cache)
         return mask.triu(cache.length - 256) if q.shape[1] == 1 else mask
 
-    return in_model(changed(Attention, visible=visible))
+    return mutate(Attention, visible=visible)
 
 
 @entry("prisme.cache.step")
@@ -228,41 +221,39 @@ def step_slots_at_budget_zero() -> Operations:
     return mutate(PrismeLM, extend=extend)
 
 
-def _edit_where(spoil: Function) -> Operations:
-    return wrap(
-        "prisme.edit",
-        lambda right, config, weights, slots, keys, *rest: right(
-            config, weights, slots, spoil(config, keys), *rest
-        ),
-    )
-
-
 @entry("prisme.editor.equations")
 def cross_heads_of_64() -> Operations:
     """The cross-attention's scores ignore a head's channels from the 65th on."""
 
-    def spoil(config: dict[str, Any], keys: Tensor) -> Tensor:
-        channel = torch.arange(keys.shape[-1], device=keys.device)
-        return keys * (channel % (len(channel) // config["workspace_heads"]) < 64)
+    def edit(c: Call) -> Tensor:
+        channel = torch.arange(c.keys.shape[-1], device=c.keys.device)
+        return c.run(keys=c.keys * (channel % (len(channel) // c.config["workspace_heads"]) < 64))
 
-    return _edit_where(spoil)
+    return wrap(EDIT, edit)
 
 
 @entry("prisme.editor.equations")
 def workspace_of_128() -> Operations:
     """The clip's RMS is taken over the first 128 channels, which is half of the smallest preset."""
-    return mutate(Editor, magnitude=lambda self, change: Editor.magnitude(self, change[..., :128]))
+    return mutate(
+        Editor,
+        EDIT,
+        MODEL,
+        magnitude=lambda self, change: Editor.magnitude(self, change[..., :128]),
+    )
 
 
 @entry("prisme.backbone.sizes")
 def hidden_of_512() -> Operations:
     """The SwiGLU drops its hidden units from the 513th on."""
-    return offer(
+    return mutate(
         with_output(
             Backbone,
             "layers.0.mlp.up_proj",
             lambda x: x * (torch.arange(x.shape[-1], device=x.device) < 512),
-        )
+        ),
+        BACKBONE,
+        MODEL,
     )
 
 
@@ -270,7 +261,10 @@ def hidden_of_512() -> Operations:
 def byte_tokens() -> Operations:
     """Token ids pass through 8 bits."""
     return mutate(
-        Backbone, advance=lambda self, tokens, caches: Backbone.advance(self, tokens % 256, caches)
+        Backbone,
+        BACKBONE,
+        MODEL,
+        advance=lambda self, tokens, caches: Backbone.advance(self, tokens % 256, caches),
     )
 
 
@@ -278,10 +272,8 @@ def byte_tokens() -> Operations:
 def layers_in_text_order() -> Operations:
     """The layers are sorted by name, so that layer 10 runs before layer 2."""
 
-    def call(
-        right: Function, config: dict[str, Any], weights: dict[str, Tensor], tokens: Tensor
-    ) -> Any:
-        order = sorted(map(str, range(config["n_layers"])))
+    def backbone(c: Call) -> Tensor:
+        order = sorted(map(str, range(c.config["n_layers"])))
 
         def moved(name: str) -> str:
             parts = name.split(".")
@@ -291,21 +283,16 @@ def layers_in_text_order() -> Operations:
                 else name
             )
 
-        return right(config, {moved(name): it for name, it in weights.items()}, tokens)
+        return c.run(weights={moved(name): it for name, it in c.weights.items()})
 
-    return wrap("prisme.backbone", call)
+    return wrap(BACKBONE, backbone)
 
 
 @entry("prisme.model.gradient")
 def half_backward() -> Operations:
     """The gradient that reaches the correction is rounded to float16."""
 
-    def alter(correction: Tensor) -> Tensor:
-        if correction.requires_grad:
-            correction.register_hook(via_half)
-        return correction
-
-    return in_model(with_output(Readout, "out_proj", alter))
+    return mutate(with_output(Readout, "out_proj", lambda x: with_gradient(x, rounded)))
 
 
 @entry("prisme.model.gradient")

@@ -5,24 +5,24 @@ from typing import Any
 from torch import nn
 
 from impls.catalog import Operations, entry
-from impls.mutants.prisme.assembly import (
+from impls.mutants.tools import (
+    Call,
     Function,
     after_init,
-    model_with,
+    mutate,
     with_attribute,
     with_config,
     wrap,
 )
-from impls.reference.prisme.adapter import operations
 from impls.reference.prisme.backbone import Backbone
 from impls.reference.prisme.editor import Editor
 from impls.reference.prisme.layers import Dense
 from impls.reference.prisme.model import PrismeLM
+from spec.prisme.operations import INIT, PARAMETER_COUNT
 
 
 def _initialised(name: str, fill: Function) -> Operations:
-    model_type = after_init(PrismeLM, lambda self: fill(self.get_parameter(name)))
-    return {"prisme.init": operations(model_type)["prisme.init"]}
+    return mutate(after_init(PrismeLM, lambda self: fill(self.get_parameter(name))), INIT)
 
 
 @entry("prisme.init.zero-output")
@@ -55,22 +55,22 @@ def uniform_embedding() -> Operations:
 @entry("prisme.init.values")
 def seed_ignored() -> Operations:
     """Every seed gives the same weights."""
-    return wrap("prisme.init", lambda right, config, seed: right(config, 0))
+    return wrap(INIT, lambda c: c.run(seed=0))
 
 
 @entry("prisme.init.values")
 def cloned_projection() -> Operations:
     """The bank's W_V starts as a copy of W_K."""
 
-    def init(right: Function, *arguments: Any) -> Any:
-        weights = right(*arguments)
+    def init(c: Call) -> Any:
+        weights = c.run()
         return weights | {"bank.v_proj.weight": weights["bank.k_proj.weight"].clone()}
 
-    return wrap("prisme.init", init)
+    return wrap(INIT, init)
 
 
 def _counted(part: type) -> Operations:
-    return {"prisme.parameter_count": operations(model_with(part))["prisme.parameter_count"]}
+    return mutate(part, PARAMETER_COUNT)
 
 
 @entry("prisme.count.published", "prisme.count.workspace")

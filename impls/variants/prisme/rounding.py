@@ -8,12 +8,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 from impls.catalog import Operations, entry
-from impls.mutants.prisme.assembly import (
-    Function,
-    after_init,
-    changed,
-    untraced,
-)
+from impls.mutants.tools import Function, after_init, changed, untraced
 from impls.reference.prisme.adapter import OPERATIONS, operations
 from impls.reference.prisme.backbone import Backbone
 from impls.reference.prisme.bank import Bank
