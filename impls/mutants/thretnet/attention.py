@@ -2,24 +2,20 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.thretnet.tools import RIGHT, kernels_with, offer, rounded
+from impls.mutants.thretnet import RIGHT
+from impls.mutants.tools import mutate, rounded, wrap
 from impls.reference.thretnet import Kernels
+from spec.thretnet.operations import CLASS_PHASE, SELECT_BANKS
 
 
 def _coefficients(normalise: Callable[[Tensor], Tensor]) -> Operations:
-    return kernels_with("class_phase", class_coefficients=lambda self, x, w: normalise(x @ w.T))
-
-
-def _selection(change: Callable[[Tensor], Tensor]) -> Operations:
-    """`change` is applied to the reads."""
-    return offer("select_banks", lambda reads, *rest: RIGHT.select_banks(change(reads), *rest))
+    return mutate(Kernels, CLASS_PHASE, class_coefficients=lambda self, x, w: normalise(x @ w.T))
 
 
 @entry("thretnet.class-phase.unit")
@@ -52,33 +48,28 @@ def only_twelve_classes() -> Operations:
     return _coefficients(lambda a: F.normalize(a * (torch.arange(a.shape[-1]) < 12), dim=-1))
 
 
-def turning_forwards(*arguments: Any) -> tuple[Tensor, Tensor]:
-    forwards: tuple[Any, ...] = (*arguments[:-1], 1)
-    return RIGHT.class_phase(*forwards)
-
-
 @entry("thretnet.class-phase.rotation")
 def direction_ignored() -> Operations:
     """Both phases turn the same way."""
-    return offer("class_phase", turning_forwards)
+    return wrap(CLASS_PHASE, lambda c: c.run(direction=1))
 
 
 @entry("thretnet.class-phase.equation")
 def positions_in_bfloat16() -> Operations:
     """Positions are rounded to bfloat16, which is exact only up to 256."""
-    return kernels_with("class_phase", angles=lambda self, at: RIGHT.angles(at.bfloat16().long()))
+    return mutate(Kernels, CLASS_PHASE, angles=lambda self, at: RIGHT.angles(at.bfloat16().long()))
 
 
 @entry("thretnet.class-phase.equation")
 def rotation_table_wraps() -> Operations:
     """The angles come from a table of 1024 positions, which wraps around."""
-    return kernels_with("class_phase", angles=lambda self, at: RIGHT.angles(at.fmod(1024)))
+    return mutate(Kernels, CLASS_PHASE, angles=lambda self, at: RIGHT.angles(at.fmod(1024)))
 
 
 @entry("thretnet.class-phase.equation")
 def torchscale_frequencies() -> Operations:
     """The frequencies fall to 1e-4 in 15 steps, not in 16."""
-    return kernels_with("class_phase", rotary_base=10_000 ** (16 / 15))
+    return mutate(Kernels, CLASS_PHASE, rotary_base=10_000 ** (16 / 15))
 
 
 @entry("thretnet.selection.shares")
@@ -88,13 +79,15 @@ def null_bank_in_softmax() -> Operations:
     def shares(self: Kernels, scores: Tensor, visible: Tensor) -> Tensor:
         return RIGHT.shares(F.pad(scores, (0, 1)), F.pad(visible, (0, 1), value=True))[..., :-1]
 
-    return kernels_with("select_banks", shares=shares)
+    return mutate(Kernels, SELECT_BANKS, shares=shares)
 
 
 @entry("thretnet.selection.invisible")
 def invisible_bank_nearly_masked() -> Operations:
     """An invisible bank's score is −30, not minus infinity."""
-    return kernels_with("select_banks", shares=lambda self, s, seen: s.where(seen, -30).softmax(-1))
+    return mutate(
+        Kernels, SELECT_BANKS, shares=lambda self, s, seen: s.where(seen, -30).softmax(-1)
+    )
 
 
 @entry("thretnet.selection.equation")
@@ -104,36 +97,41 @@ def softmax_overflows() -> Operations:
     def shares(self: Kernels, scores: Tensor, visible: Tensor) -> Tensor:
         return scores.exp() * visible / (scores.exp() * visible).sum(-1, keepdim=True)
 
-    return kernels_with("select_banks", shares=shares)
+    return mutate(Kernels, SELECT_BANKS, shares=shares)
 
 
 @entry("thretnet.selection.own-norm")
 def heads_share_one_norm() -> Operations:
     """A bank's eight heads are normalised together."""
-    return kernels_with(
-        "select_banks", head_norm=lambda self, r: RIGHT.head_norm(r.flatten(-2)).view(r.shape)
+    return mutate(
+        Kernels,
+        SELECT_BANKS,
+        head_norm=lambda self, r: RIGHT.head_norm(r.flatten(-2)).view(r.shape),
     )
 
 
 @entry("thretnet.selection.equation")
 def selection_epsilon_too_small() -> Operations:
     """Within the selection, the head norm's epsilon is 1e-6."""
-    return kernels_with("select_banks", rms_epsilon=1e-6)
+    return mutate(Kernels, SELECT_BANKS, rms_epsilon=1e-6)
 
 
 @entry("thretnet.selection.equation")
 def meta_scores_unscaled() -> Operations:
     """The meta scores are not divided by √32."""
-    return kernels_with(
-        "select_banks", meta_scores=lambda self, *given: RIGHT.meta_scores(*given) * math.sqrt(32)
+    return mutate(
+        Kernels,
+        SELECT_BANKS,
+        meta_scores=lambda self, *given: RIGHT.meta_scores(*given) * math.sqrt(32),
     )
 
 
 @entry("thretnet.selection.gradient")
 def meta_keys_detached() -> Operations:
     """No gradient reaches the reads through their meta keys."""
-    return kernels_with(
-        "select_banks",
+    return mutate(
+        Kernels,
+        SELECT_BANKS,
         meta_scores=lambda self, normed, *rest: RIGHT.meta_scores(normed.detach(), *rest),
     )
 
@@ -141,4 +139,4 @@ def meta_keys_detached() -> Operations:
 @entry("thretnet.selection.equation")
 def reads_in_half_precision() -> Operations:
     """The reads are rounded to float16."""
-    return _selection(rounded)
+    return wrap(SELECT_BANKS, lambda c: c.run(reads=rounded(c.reads)))

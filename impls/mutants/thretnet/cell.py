@@ -10,14 +10,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.thretnet.tools import (
-    RIGHT,
-    kernels_with,
-    layer_with,
-)
+from impls.mutants.thretnet import RIGHT
+from impls.mutants.tools import mutate
 from impls.reference.thretnet import Bank, Kernels, Layer, Span
 from impls.reference.thretnet.cell import Banks, by_head
 from spec.thretnet.banks import BRANCHES
+from spec.thretnet.operations import CELL
 
 
 def _rewired(branch: str, **changes: Any) -> dict[str, Any]:
@@ -28,7 +26,7 @@ def _shock_at(site: str, shock: Callable[[Layer, Any, str, Tensor], Tensor]) -> 
     def choose(self: Layer, group: Any, branch: str, x: Tensor) -> Tensor:
         return (shock if group is getattr(self, site) else Layer.shock)(self, group, branch, x)
 
-    return layer_with("cell", shock=choose)
+    return mutate(Layer, CELL, shock=choose)
 
 
 @entry("thretnet.cell.visibility")
@@ -38,20 +36,20 @@ def finalization_reads_wrong_prompt() -> Operations:
     def frozen_state(self: Layer, branch: str, bank: str, banks: Banks) -> Tensor:
         return Layer.frozen_state(self, branch, bank.replace("P_F", "P_R"), banks)
 
-    return layer_with("cell", frozen_state=frozen_state)
+    return mutate(Layer, CELL, frozen_state=frozen_state)
 
 
 @entry("thretnet.cell.unwritten-bank")
 def unwritten_bank_visible() -> Operations:
     """An empty bank takes a share of the softmax."""
-    return layer_with("cell", visible=lambda *given: torch.ones_like(Layer.visible(*given)))
+    return mutate(Layer, CELL, visible=lambda *given: torch.ones_like(Layer.visible(*given)))
 
 
 @entry("thretnet.cell.read-heads")
 def read_heads_by_bank_alone() -> Operations:
     """Finalization reads R with reasoning's head."""
-    return layer_with(
-        "cell", read_head=lambda self, branch, bank: Layer.read_head(self, bank, bank)
+    return mutate(
+        Layer, CELL, read_head=lambda self, branch, bank: Layer.read_head(self, bank, bank)
     )
 
 
@@ -64,7 +62,7 @@ def prompt_branches_share_a_lift() -> Operations:
         lift = self.write[branch.replace("P_F", "P_R")].lift
         return by_head(RIGHT.lift(mixed, lift, self.lift_norm))
 
-    return layer_with("cell", values=values)
+    return mutate(Layer, CELL, values=values)
 
 
 @entry("thretnet.cell.written-pair")
@@ -75,7 +73,7 @@ def value_heads_interleaved() -> Operations:
         flat = Layer.values(self, branch, u).transpose(1, 2).flatten(2)
         return flat.unflatten(-1, (48, 8)).permute(0, 3, 1, 2)
 
-    return layer_with("cell", values=values)
+    return mutate(Layer, CELL, values=values)
 
 
 @entry("thretnet.cell.own-norm")
@@ -86,19 +84,19 @@ def norm_after_selection() -> Operations:
         shares = RIGHT.select_banks(reads, *rest)[1]
         return RIGHT.head_norm((shares[..., None, None] * reads).sum(2)).flatten(-2), shares
 
-    return kernels_with("cell", select_banks=select_banks)
+    return mutate(Kernels, CELL, select_banks=select_banks)
 
 
 @entry("thretnet.cell.output-butterfly")
 def output_butterfly_left_out() -> Operations:
     """The reductions are the memory's last step."""
-    return layer_with("cell", project=lambda self, x: RIGHT.reduction(x, self.reduction))
+    return mutate(Layer, CELL, project=lambda self, x: RIGHT.reduction(x, self.reduction))
 
 
 @entry("thretnet.cell.phase-weights")
 def meta_query_shared() -> Operations:
     """Both phases use reasoning's meta query."""
-    return layer_with("cell", meta=lambda self, branch, u: Layer.meta(self, "R", u))
+    return mutate(Layer, CELL, meta=lambda self, branch, u: Layer.meta(self, "R", u))
 
 
 @entry("thretnet.cell.phase-weights")
@@ -118,13 +116,13 @@ def memory_shocks_swapped() -> Operations:
         swapped = {self.memory_in: self.memory_out, self.memory_out: self.memory_in}
         return Layer.shock(self, swapped.get(site, site), branch, x)
 
-    return layer_with("cell", shock=shock)
+    return mutate(Layer, CELL, shock=shock)
 
 
 @entry("thretnet.cell.mlp-steps")
 def exact_gelu() -> Operations:
     """The MLP uses the erf form of GELU."""
-    return kernels_with("cell", gelu=lambda self, x: F.gelu(x))
+    return mutate(Kernels, CELL, gelu=lambda self, x: F.gelu(x))
 
 
 @entry("thretnet.cell.parallel")
@@ -135,7 +133,7 @@ def gelu_overflows() -> Operations:
         power = (math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)).exp()
         return x / 2 * (1 + (power - 1) / (power + 1))
 
-    return kernels_with("cell", gelu=gelu)
+    return mutate(Kernels, CELL, gelu=gelu)
 
 
 @entry("thretnet.cell.unwritten-bank")
@@ -149,33 +147,33 @@ def silent_bank_invisible() -> Operations:
         }
         return Layer.visible(self, branch, sized)
 
-    return layer_with("cell", visible=visible)
+    return mutate(Layer, CELL, visible=visible)
 
 
 @entry("thretnet.cell.parallel")
 def cell_positions_of_first_row() -> Operations:
     """Every row is rotated by the first row's positions."""
-    return kernels_with("cell", turn=lambda self, at: RIGHT.turn(at[:1]))
+    return mutate(Kernels, CELL, turn=lambda self, at: RIGHT.turn(at[:1]))
 
 
 @entry("thretnet.cell.parallel")
 def cell_mass_without_ceiling() -> Operations:
     """In a cell, the score mass is not clamped at 5e4."""
-    return kernels_with("cell", mass_range=(1.0, math.inf))
+    return mutate(Kernels, CELL, mass_range=(1.0, math.inf))
 
 
 @entry("thretnet.cell.parallel")
 def layer_norm_epsilon_too_small() -> Operations:
     """The layer norms' epsilon is 1e-6."""
-    return kernels_with(
-        "cell", layer_norm=lambda self, x, w, b: F.layer_norm(x, (256,), w, b, 1e-6)
+    return mutate(
+        Kernels, CELL, layer_norm=lambda self, x, w, b: F.layer_norm(x, (256,), w, b, 1e-6)
     )
 
 
 @entry("thretnet.cell.recurrent")
 def keys_unscaled() -> Operations:
     """The keys are not divided by √32, which the head norm almost hides."""
-    return layer_with("cell", keys=lambda *given: Layer.keys(*given) * math.sqrt(32))
+    return mutate(Layer, CELL, keys=lambda *given: Layer.keys(*given) * math.sqrt(32))
 
 
 @entry("thretnet.cell.parallel")
@@ -186,7 +184,7 @@ def frozen_queries_unrotated() -> Operations:
         still = span._replace(turn=RIGHT.turn(0 * span.positions))
         return Layer.queries(self, branch, bank, u, span if bank == branch else still)
 
-    return layer_with("cell", queries=queries)
+    return mutate(Layer, CELL, queries=queries)
 
 
 @entry("thretnet.cell.parallel")
@@ -197,13 +195,13 @@ def parallel_bank_unnormalised() -> Operations:
         state, count = RIGHT.parallel_bank(k, v, valid=valid)
         return Bank(state * count.sqrt()[..., None, None], count)
 
-    return kernels_with("cell", parallel_bank=parallel_bank)
+    return mutate(Kernels, CELL, parallel_bank=parallel_bank)
 
 
 @entry("thretnet.cell.parallel")
 def cell_mass_from_a_window() -> Operations:
     """In a cell, the score mass takes in only the last 128 tokens."""
-    return kernels_with("cell", score_mass=lambda self, s: RIGHT.score_mass(s.triu(-127)))
+    return mutate(Kernels, CELL, score_mass=lambda self, s: RIGHT.score_mass(s.triu(-127)))
 
 
 @entry("thretnet.cell.parallel")
@@ -214,30 +212,30 @@ def lift_option_lost_in_finalization() -> Operations:
         self.lift_norm = "rescaled" if branch == "F" else self.lift_norm
         return Layer.values(self, branch, u)
 
-    return layer_with("cell", values=values)
+    return mutate(Layer, CELL, values=values)
 
 
 @entry("thretnet.cell.detached-read")
 def reasoning_state_not_detached() -> Operations:
     """Finalization's gradient reaches the R state."""
-    return layer_with("cell", branches=_rewired("F", detached=()))
+    return mutate(Layer, CELL, branches=_rewired("F", detached=()))
 
 
 @entry("thretnet.cell.detached-read")
 def prompt_state_detached_too() -> Operations:
     """Finalization detaches P_F as well as R."""
-    return layer_with("cell", branches=_rewired("F", detached=("P_F", "R")))
+    return mutate(Layer, CELL, branches=_rewired("F", detached=("P_F", "R")))
 
 
 @entry("thretnet.cell.gradient")
 def meta_query_input_detached() -> Operations:
     """No gradient reaches the stream through the meta query."""
-    return layer_with("cell", meta=lambda self, branch, u: Layer.meta(self, branch, u.detach()))
+    return mutate(Layer, CELL, meta=lambda self, branch, u: Layer.meta(self, branch, u.detach()))
 
 
 @entry("thretnet.cell.gradient")
 def cell_mass_not_detached() -> Operations:
     """In a cell, gradients flow through the score mass."""
-    return kernels_with(
-        "cell", score_mass=lambda self, s: s.abs().sum(-1, keepdim=True).clamp(1, 5e4)
+    return mutate(
+        Kernels, CELL, score_mass=lambda self, s: s.abs().sum(-1, keepdim=True).clamp(1, 5e4)
     )

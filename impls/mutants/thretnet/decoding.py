@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.stale import with_first_weights
-from impls.mutants.thretnet.tools import RIGHT, kernels_with, model_with, rounded, rows_with
+from impls.mutants.thretnet import RIGHT
+from impls.mutants.tools import mutate, rounded, with_first_weights
 from impls.reference.thretnet import Bank, Kernels, ThRetNetLM, ThRetNetState
 from impls.reference.thretnet.rows import Rows
 from spec.thretnet.geometry import DECAYS
@@ -21,7 +21,7 @@ def _after_prefill(change: Callable[[ThRetNetState], ThRetNetState]) -> Operatio
         logits, state = ThRetNetLM.prefill(self, tokens)
         return logits, change(state)
 
-    return model_with(prefill=prefill)
+    return mutate(ThRetNetLM, prefill=prefill)
 
 
 def _recurrently(model: ThRetNetLM, tokens: Tensor) -> Stepped:
@@ -31,7 +31,7 @@ def _recurrently(model: ThRetNetLM, tokens: Tensor) -> Stepped:
 @entry("thretnet.model.recurrent")
 def steps_at_position_zero() -> Operations:
     """Every call's positions start at 0."""
-    return rows_with("model", positions=lambda self, r, clock: Rows.positions(self, r, 0 * clock))
+    return mutate(Rows, positions=lambda self, r, clock: Rows.positions(self, r, 0 * clock))
 
 
 @entry("thretnet.model.recurrent")
@@ -42,7 +42,7 @@ def idle_rows_decay() -> Operations:
         faded = bank.state * torch.tensor(DECAYS)[:, None, None]
         return RIGHT.hold(Bank(faded, bank.count), written, valid)
 
-    return kernels_with("model", hold=hold)
+    return mutate(Kernels, hold=hold)
 
 
 @entry("thretnet.model.recurrent")
@@ -52,7 +52,7 @@ def step_count_saturates() -> Operations:
     def write(self: Kernels, bank: Bank, k: Tensor, v: Tensor) -> Bank:
         return RIGHT.write(Bank(bank.state, bank.count.clamp(max=32)), k, v)
 
-    return kernels_with("model", write=write)
+    return mutate(Kernels, write=write)
 
 
 @entry("thretnet.model.cached")
@@ -63,7 +63,7 @@ def prefill_counts_without_decay() -> Operations:
         state, count = RIGHT.parallel_bank(k, v, valid=valid)
         return Bank(state, valid.sum(1, keepdim=True).to(count).expand_as(count))
 
-    return kernels_with("model", parallel_bank=parallel_bank)
+    return mutate(Kernels, parallel_bank=parallel_bank)
 
 
 @entry("thretnet.model.cached")
@@ -83,19 +83,19 @@ def cache_seeded_recurrently() -> Operations:
     def prefill(self: ThRetNetLM, tokens: Tensor) -> Stepped:
         return ThRetNetLM.prefill(self, tokens)[0], _recurrently(self, tokens)[1]
 
-    return model_with(prefill=prefill)
+    return mutate(ThRetNetLM, prefill=prefill)
 
 
 @entry("thretnet.model.prefill")
 def prefill_is_recurrent() -> Operations:
     """Prefill takes the recurrent path."""
-    return model_with(prefill=_recurrently, forward=ThRetNetLM.forward_by_regions)
+    return mutate(ThRetNetLM, prefill=_recurrently, forward=ThRetNetLM.forward_by_regions)
 
 
 @entry("thretnet.model.distinct-forms")
 def one_form_for_all() -> Operations:
     """The model has no score mass, so its three observations are the same."""
-    return kernels_with("model", mass_range=(1.0, 1.0))
+    return mutate(Kernels, mass_range=(1.0, 1.0))
 
 
 @entry("thretnet.model.extend")
@@ -106,7 +106,7 @@ def extend_takes_parallel_path() -> Operations:
         fresh = tokens.shape[1] > 1 and not state.clock.any()
         return self.prefill(tokens) if fresh else ThRetNetLM.extend(self, tokens, state)
 
-    return model_with(extend=extend)
+    return mutate(ThRetNetLM, extend=extend)
 
 
 @entry("thretnet.model.requests")
@@ -119,7 +119,7 @@ def clock_kept_in_the_model() -> Operations:
         self.now = int(state.clock[0]) + tokens.shape[1]
         return ThRetNetLM.extend(self, tokens, state)
 
-    return model_with(extend=extend)
+    return mutate(ThRetNetLM, extend=extend)
 
 
 @entry("thretnet.model.state-reuse")
@@ -131,7 +131,7 @@ def step_advances_old_clock() -> Operations:
         state.clock.add_(state.clock > 0)
         return results
 
-    return model_with(step=step)
+    return mutate(ThRetNetLM, step=step)
 
 
 @entry("thretnet.model.extend")
@@ -142,27 +142,27 @@ def extend_counts_one_eor() -> Operations:
         logits, after = ThRetNetLM.extend(self, tokens, state)
         return logits, after._replace(eors=after.eors.minimum(state.eors + 1))
 
-    return model_with(extend=extend)
+    return mutate(ThRetNetLM, extend=extend)
 
 
 @entry("thretnet.model.third-eor")
 def step_accepts_third_eor() -> Operations:
     """A step does not check for a third EOR."""
-    return rows_with(
-        "model", check=lambda self, eors: Rows.check(self, eors) if eors.shape[1] > 1 else None
+    return mutate(
+        Rows, check=lambda self, eors: Rows.check(self, eors) if eors.shape[1] > 1 else None
     )
 
 
 @entry("thretnet.model.final-eor")
 def generation_stops_at_any_eor() -> Operations:
     """Generation ends at the first EOR that it emits."""
-    return model_with(ends=lambda self, chosen, state: chosen[:, 0] == self.config.eor)
+    return mutate(ThRetNetLM, ends=lambda self, chosen, state: chosen[:, 0] == self.config.eor)
 
 
 @entry("thretnet.model.generate")
 def one_finished_row_stops_all() -> Operations:
     """Generation ends for the batch when any row emits its final EOR."""
-    return model_with(ends=lambda *given: (ends := ThRetNetLM.ends(*given)) | ends.any())
+    return mutate(ThRetNetLM, ends=lambda *given: (ends := ThRetNetLM.ends(*given)) | ends.any())
 
 
 @entry("thretnet.model.generate")
@@ -173,7 +173,7 @@ def finished_rows_keep_time() -> Operations:
         logits, after = ThRetNetLM.step_live(self, tokens, state, live)
         return logits, after._replace(clock=state.clock + 1)
 
-    return model_with(step_live=step_live)
+    return mutate(ThRetNetLM, step_live=step_live)
 
 
 @entry("thretnet.model.generate")
@@ -184,10 +184,10 @@ def last_token_not_consumed() -> Operations:
         short = ThRetNetLM.generate(self, tokens, max(limit - 1, 0))
         return ThRetNetLM.generate(self, tokens, limit)[0], short[1]
 
-    return model_with(generate=generate)
+    return mutate(ThRetNetLM, generate=generate)
 
 
 @entry("thretnet.model.updates")
 def step_keeps_folded_weights() -> Operations:
     """`step` folds the weights at its first call, and never again."""
-    return model_with(step=with_first_weights(ThRetNetLM.step))
+    return mutate(ThRetNetLM, step=with_first_weights(ThRetNetLM.step))

@@ -1,20 +1,20 @@
 """Faults in an untrained model's weights."""
 
 from collections.abc import Callable
-from typing import Any
 
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.thretnet.tools import offer, right
+from impls.mutants.tools import Call, wrap
+from spec.thretnet.operations import INIT
 
 
 def _redrawn(ending: str, draw: Callable[[dict[str, Tensor], str], Tensor]) -> Operations:
-    def init(config: Any, seed: int) -> dict[str, Tensor]:
-        weights = right("init")(config, seed)
+    def init(c: Call) -> dict[str, Tensor]:
+        weights = c.run()
         return weights | {name: draw(weights, name) for name in weights if name.endswith(ending)}
 
-    return offer("init", init)
+    return wrap(INIT, init)
 
 
 @entry("thretnet.init.read-heads")
@@ -52,4 +52,4 @@ def truncated_normal_draw() -> Operations:
 @entry("thretnet.init.values")
 def seed_ignored() -> Operations:
     """Every seed gives the same weights."""
-    return offer("init", lambda config, seed: right("init")(config, 0))
+    return wrap(INIT, lambda c: c.run(seed=0))

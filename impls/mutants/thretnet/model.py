@@ -9,59 +9,51 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.thretnet.attention import turning_forwards
-from impls.mutants.thretnet.tools import (
-    RIGHT,
-    kernels_with,
-    layer_with,
-    model_after,
-    model_with,
-    offer,
-    right,
-    rounded,
-    rows_with,
-)
-from impls.reference.thretnet import Layer, ThRetNetLM
+from impls.mutants.thretnet import RIGHT
+from impls.mutants.tools import after_call, mutate, rounded, with_config, wrap
+from impls.reference.thretnet import Kernels, Layer, ThRetNetLM
 from impls.reference.thretnet.cell import Banks
 from impls.reference.thretnet.rows import Rows
 from spec.thretnet.banks import BRANCHES
+from spec.thretnet.operations import MODEL
 from spec.thretnet.regions import cuts
 
 
 def _shock_with(choose: Callable[[ThRetNetLM, Any, str], tuple[Any, str]]) -> Operations:
-    return model_with(
-        shock=lambda self, site, branch, x: ThRetNetLM.shock(self, *choose(self, site, branch), x)
+    return mutate(
+        ThRetNetLM,
+        shock=lambda self, site, branch, x: ThRetNetLM.shock(self, *choose(self, site, branch), x),
     )
 
 
 @entry("thretnet.model.parallel")
 def wrong_prompt_branch_decoded() -> Operations:
     """The prompt's logits come from P_F."""
-    return model_with(decoded_branch=lambda self, region: ("P_F", "R", "F")[region])
+    return mutate(ThRetNetLM, decoded_branch=lambda self, region: ("P_F", "R", "F")[region])
 
 
 @entry("thretnet.model.parallel")
 def model_with_exact_gelu() -> Operations:
     """The model, offered alone, uses the erf form of GELU."""
-    return kernels_with("model", gelu=lambda self, x: F.gelu(x))
+    return mutate(Kernels, gelu=lambda self, x: F.gelu(x))
 
 
 @entry("thretnet.model.parallel")
 def model_forgets_after_64_tokens() -> Operations:
     """The model's parallel reads reach back 64 tokens only."""
-    return kernels_with("model", scores=lambda self, *given: RIGHT.scores(*given).triu(-64))
+    return mutate(Kernels, scores=lambda self, *given: RIGHT.scores(*given).triu(-64))
 
 
 @entry("thretnet.model.parallel")
 def model_positions_in_bfloat16() -> Operations:
     """The model rounds positions to bfloat16, which is exact only up to 256."""
-    return kernels_with("model", angles=lambda self, at: RIGHT.angles(at.bfloat16().long()))
+    return mutate(Kernels, angles=lambda self, at: RIGHT.angles(at.bfloat16().long()))
 
 
 @entry("thretnet.model.parallel")
 def model_ignores_lift_option() -> Operations:
     """The model always rescales its lifts."""
-    return kernels_with("model", lift=lambda self, x, delta, _: RIGHT.lift(x, delta, "rescaled"))
+    return mutate(Kernels, lift=lambda self, x, delta, _: RIGHT.lift(x, delta, "rescaled"))
 
 
 @entry("thretnet.model.parallel")
@@ -72,17 +64,13 @@ def final_norm_epsilon_too_large() -> Operations:
         normed = F.layer_norm(x, (256,), self.final_norm.weight, self.final_norm.bias, 1e-3)
         return self.shock(self.vocab_out, branch, normed) @ self.head.weight.T
 
-    return model_with(decode=decode)
+    return mutate(ThRetNetLM, decode=decode)
 
 
 @entry("thretnet.model.parallel")
 def model_ignores_second_eor_option() -> Operations:
     """The model always gives the second EOR to reasoning."""
-    return model_after(
-        lambda model: setattr(
-            model.rows, "config", model.config.model_copy(update={"second_eor": "reasoning"})
-        )
-    )
+    return mutate(with_config(Rows, second_eor="reasoning"))
 
 
 @entry("thretnet.model.clock")
@@ -93,7 +81,7 @@ def clock_restarts() -> Operations:
         earlier = (regions[:, None] < regions[..., None]).sum(-1)
         return Rows.positions(self, regions, clock) - earlier
 
-    return rows_with("model", positions=positions)
+    return mutate(Rows, positions=positions)
 
 
 @entry("thretnet.model.class-phase-once")
@@ -108,13 +96,15 @@ def class_phase_in_every_layer() -> Operations:
         for layer in model.layers[1:]:
             layer.register_forward_pre_hook(hook)
 
-    return model_after(add_again)
+    return after_call(MODEL, add_again)
 
 
 @entry("thretnet.model.phase-directions")
 def phases_turn_alike() -> Operations:
     """Finalization's class vectors turn the way reasoning's do."""
-    return kernels_with("model", class_phase=lambda self, *given: turning_forwards(*given))
+    return mutate(
+        Kernels, class_phase=lambda self, x, at, w, table, _: RIGHT.class_phase(x, at, w, table, 1)
+    )
 
 
 @entry("thretnet.model.phase-weights")
@@ -130,14 +120,14 @@ def prompt_run_once() -> Operations:
     def frozen_state(self: Layer, branch: str, bank: str, banks: Banks) -> Tensor:
         return Layer.frozen_state(self, branch, bank.replace("P_F", "P_R"), banks)
 
-    return layer_with("model", frozen_state=frozen_state)
+    return mutate(Layer, frozen_state=frozen_state)
 
 
 @entry("thretnet.model.detached-read")
 def last_layer_not_detached() -> Operations:
     """In the last layer alone, finalization's gradient reaches the R state."""
     leaky = {**BRANCHES, "F": dataclasses.replace(BRANCHES["F"], detached=())}
-    return model_after(lambda model: setattr(model.layers[-1], "branches", leaky))
+    return after_call(MODEL, lambda model: setattr(model.layers[-1], "branches", leaky))
 
 
 @entry("thretnet.model.independent-heads")
@@ -149,16 +139,17 @@ def equal_heads_merged() -> Operations:
             if torch.equal(read.finalization.R, read.reasoning.R):
                 read.finalization.R = read.reasoning.R
 
-    return model_after(merge)
+    return after_call(MODEL, merge)
 
 
 @entry("thretnet.model.tied")
 def classifier_is_a_copy() -> Operations:
     """The output classifier is a copy of the embedding, so its gradient is lost."""
-    return model_after(
+    return after_call(
+        MODEL,
         lambda model: setattr(
             model.head, "weight", nn.Parameter(model.head.weight.detach().clone())
-        )
+        ),
     )
 
 
@@ -166,50 +157,50 @@ def classifier_is_a_copy() -> Operations:
 def lift_basis_trains() -> Operations:
     """The DCT basis is listed among the tensors that train."""
     basis = nn.Parameter(torch.tensor(RIGHT.lift_basis, dtype=torch.float32))
-    return model_with(trainable=lambda self: {**ThRetNetLM.trainable(self), "lift_basis": basis})
+    return mutate(
+        ThRetNetLM, trainable=lambda self: {**ThRetNetLM.trainable(self), "lift_basis": basis}
+    )
 
 
 @entry("thretnet.model.float32")
 def products_in_tf32() -> Operations:
     """Dense products round their inputs as TF32 does."""
-    return kernels_with(
-        "model", linear=lambda self, x, w, b=None: F.linear(rounded(x), rounded(w), b)
-    )
+    return mutate(Kernels, linear=lambda self, x, w, b=None: F.linear(rounded(x), rounded(w), b))
 
 
 @entry("thretnet.model.parallel")
 def one_matrix_in_half_precision() -> Operations:
     """One layer's MLP keeps its second matrix in float16."""
-    return model_after(lambda model: (w := model.layers[6].mlp_down.weight.data).copy_(rounded(w)))
+    return after_call(
+        MODEL, lambda model: (w := model.layers[6].mlp_down.weight.data).copy_(rounded(w))
+    )
 
 
 @entry("thretnet.model.fixed-bases")
 def one_lift_does_not_train() -> Operations:
     """One layer's P_F lifts get no gradient."""
-    return model_after(lambda model: model.layers[9].write.P_F.lift.register_hook(torch.zeros_like))
+    return after_call(
+        MODEL, lambda model: model.layers[9].write.P_F.lift.register_hook(torch.zeros_like)
+    )
 
 
 @entry("thretnet.model.gradient")
 def model_mass_not_detached() -> Operations:
     """In the model, gradients flow through the score mass."""
-    return kernels_with(
-        "model", score_mass=lambda self, s: s.abs().sum(-1, keepdim=True).clamp(1, 5e4)
-    )
+    return mutate(Kernels, score_mass=lambda self, s: s.abs().sum(-1, keepdim=True).clamp(1, 5e4))
 
 
 @entry("thretnet.model.causal")
 def mass_sees_the_future() -> Operations:
     """A row's largest score mass divides all of its reads."""
-    return kernels_with(
-        "model", score_mass=lambda self, s: RIGHT.score_mass(s).amax(-2, keepdim=True)
-    )
+    return mutate(Kernels, score_mass=lambda self, s: RIGHT.score_mass(s).amax(-2, keepdim=True))
 
 
 @entry("thretnet.model.batch")
 def padding_written_to_banks() -> Operations:
     """A short region's padding is written to its bank."""
-    return kernels_with(
-        "model",
+    return mutate(
+        Kernels,
         parallel_bank=lambda self, k, v, valid: RIGHT.parallel_bank(
             k, v, valid=valid | valid[:, :1]
         ),
@@ -224,16 +215,16 @@ def visibility_of_any_row() -> Operations:
         own = Layer.visible(self, branch, banks)
         return own | own.any(0)
 
-    return layer_with("model", visible=visible)
+    return mutate(Layer, visible=visible)
 
 
 @entry("thretnet.model.cuts")
 def cuts_end_early() -> Operations:
     """Running by cuts stops after 14 of them."""
-    return rows_with("model", cuts=lambda self: cuts()[:-1])
+    return mutate(Rows, cuts=lambda self: cuts()[:-1])
 
 
 @entry("thretnet.model.geometry")
 def geometry_ignored() -> Operations:
     """The config's number of heads is not looked at."""
-    return offer("model", lambda config, weights: right("model")({**config, "heads": 8}, weights))
+    return wrap(MODEL, lambda c: c.run(config={**c.config, "heads": 8}))

@@ -8,13 +8,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.thretnet.tools import RIGHT, kernels_with, offer, with_gradient
+from impls.mutants.thretnet import RIGHT
+from impls.mutants.tools import Call, mutate, with_gradient, wrap
 from impls.reference.thretnet import Kernels
 from spec.thretnet.geometry import DECAYS
+from spec.thretnet.operations import DECAYED_SUM, PARALLEL_RETENTION
 
 
 def _mass(mass: Callable[[Tensor], Tensor]) -> Operations:
-    return kernels_with("parallel_retention", score_mass=lambda self, scores: mass(scores))
+    return mutate(Kernels, PARALLEL_RETENTION, score_mass=lambda self, scores: mass(scores))
 
 
 def _absolute(scores: Tensor) -> Tensor:
@@ -24,19 +26,19 @@ def _absolute(scores: Tensor) -> Tensor:
 @entry("thretnet.decayed-sum.decay")
 def decays_in_bfloat16() -> Operations:
     """The decays are rounded to bfloat16, which makes them 1 from head 4 on."""
-    return kernels_with("decayed_sum", decays=torch.tensor(DECAYS).bfloat16().tolist())
+    return mutate(Kernels, DECAYED_SUM, decays=torch.tensor(DECAYS).bfloat16().tolist())
 
 
 @entry("thretnet.parallel.decay")
 def decay_as_exponential() -> Operations:
     """The decay is exp(−2^−(5+h)), which agrees to first order."""
-    return kernels_with("parallel_retention", decays=[math.exp(decay - 1) for decay in DECAYS])
+    return mutate(Kernels, PARALLEL_RETENTION, decays=[math.exp(decay - 1) for decay in DECAYS])
 
 
 @entry("thretnet.decayed-sum.decay")
 def slowest_decay_in_float16() -> Operations:
     """The decays are rounded to float16, which changes head 7 alone."""
-    return kernels_with("decayed_sum", decays=torch.tensor(DECAYS).half().tolist())
+    return mutate(Kernels, DECAYED_SUM, decays=torch.tensor(DECAYS).half().tolist())
 
 
 @entry("thretnet.decayed-sum.equation")
@@ -47,20 +49,22 @@ def chunk_written_without_decay() -> Operations:
         time = torch.arange(q.shape[2])
         return self.fade(time[:, None] - torch.where(time[:, None] > time | 63, time | 63, time), q)
 
-    return kernels_with("decayed_sum", decay_mask=decay_mask)
+    return mutate(Kernels, DECAYED_SUM, decay_mask=decay_mask)
 
 
 @entry("thretnet.decayed-sum.equation")
 def old_tokens_dropped() -> Operations:
     """Tokens more than 256 back are left out."""
-    return kernels_with("decayed_sum", decay_mask=lambda self, q: RIGHT.decay_mask(q).triu(-256))
+    return mutate(Kernels, DECAYED_SUM, decay_mask=lambda self, q: RIGHT.decay_mask(q).triu(-256))
 
 
 @entry("thretnet.parallel.equation")
 def faint_tokens_dropped() -> Operations:
     """Tokens that have faded below 1e-3 are left out."""
-    return kernels_with(
-        "parallel_retention", decay_mask=lambda self, q: F.threshold(RIGHT.decay_mask(q), 1e-3, 0)
+    return mutate(
+        Kernels,
+        PARALLEL_RETENTION,
+        decay_mask=lambda self, q: F.threshold(RIGHT.decay_mask(q), 1e-3, 0),
     )
 
 
@@ -72,45 +76,43 @@ def decay_split_overflows() -> Operations:
         left = self.fade(torch.arange(q.shape[2])[:, None], q)
         return (left * (1 / left).clamp(max=65504).mT).tril()
 
-    return kernels_with("decayed_sum", decay_mask=decay_mask)
+    return mutate(Kernels, DECAYED_SUM, decay_mask=decay_mask)
 
 
 @entry("thretnet.decayed-sum.gradient")
 def key_gradient_in_bfloat16() -> Operations:
     """The keys' gradient is rounded to bfloat16."""
-    return offer(
-        "decayed_sum",
-        lambda q, k, v: RIGHT.decayed_sum(q, with_gradient(k, lambda g: g.bfloat16().to(g)), v),
-    )
+    return wrap(DECAYED_SUM, lambda c: c.run(k=with_gradient(c.k, lambda g: g.bfloat16().to(g))))
 
 
 @entry("thretnet.decayed-sum.gradient")
 def gradient_stops_at_chunks() -> Operations:
     """No gradient passes from one chunk of 64 tokens to an earlier one."""
 
-    def decayed_sum(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def decayed_sum(c: Call) -> Tensor:
+        q, k, v = c.q, c.k, c.v
         chunk, mask = torch.arange(q.shape[2]) // 64, RIGHT.decay_mask(q)
         near = mask * (chunk[:, None] == chunk)
         return RIGHT.scores(q, k, near) @ v + RIGHT.scores(q, k.detach(), mask - near) @ v.detach()
 
-    return offer("decayed_sum", decayed_sum)
+    return wrap(DECAYED_SUM, decayed_sum)
 
 
 @entry("thretnet.parallel.direction")
 def own_token_unread() -> Operations:
     """A token reads only those before it."""
-    return kernels_with("parallel_retention", scores=lambda self, *x: RIGHT.scores(*x).tril(-1))
+    return mutate(Kernels, PARALLEL_RETENTION, scores=lambda self, *x: RIGHT.scores(*x).tril(-1))
 
 
 @entry("thretnet.parallel.direction")
 def mass_per_value_channel() -> Operations:
     """The stabilising divisor differs from one value channel to the next."""
 
-    def parallel_retention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        scores = RIGHT.scores(q, k, RIGHT.normalised(RIGHT.decay_mask(q)))
-        return scores @ v / (scores.abs() @ v.abs()).detach().clamp(min=1)
+    def parallel_retention(c: Call) -> Tensor:
+        scores = RIGHT.scores(c.q, c.k, RIGHT.normalised(RIGHT.decay_mask(c.q)))
+        return scores @ c.v / (scores.abs() @ c.v.abs()).detach().clamp(min=1)
 
-    return offer("parallel_retention", parallel_retention)
+    return wrap(PARALLEL_RETENTION, parallel_retention)
 
 
 @entry("thretnet.parallel.mass")
@@ -152,4 +154,4 @@ def mass_of_far_scores_cancels() -> Operations:
 @entry("thretnet.parallel.equation")
 def count_left_out() -> Operations:
     """The scores are not divided by the root of the decayed count."""
-    return kernels_with("parallel_retention", normalised=lambda self, mask: mask)
+    return mutate(Kernels, PARALLEL_RETENTION, normalised=lambda self, mask: mask)

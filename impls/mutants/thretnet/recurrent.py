@@ -7,50 +7,40 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.thretnet.tools import RIGHT, kernels_with, offer, right, rounded
+from impls.mutants.thretnet import RIGHT
+from impls.mutants.tools import mutate, rounded, wrap
 from impls.reference.thretnet import Kernels
 from spec.thretnet.geometry import DECAYS
+from spec.thretnet.operations import FROZEN_READ, HEAD_NORM, PARALLEL_RETENTION, RECURRENT_RETENTION
 
 Recurred = tuple[Tensor, Tensor, Tensor]
 
 
 def _results(change: Callable[..., Recurred]) -> Operations:
-    return offer("recurrent_retention", lambda *given: change(*RIGHT.recurrent_retention(*given)))
-
-
-def _start(change: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> Operations:
-    """`change` is applied to the starting state and count."""
-    return offer(
-        "recurrent_retention",
-        lambda q, k, v, *bank: RIGHT.recurrent_retention(q, k, v, *change(*bank)),
-    )
+    return wrap(RECURRENT_RETENTION, lambda c: change(*c.run()))
 
 
 def _with_both_forms(changed: Operations) -> Operations:
-    names = ("parallel_retention", "recurrent_retention", "head_norm")
-    return {f"thretnet.{name}": right(name) for name in names} | dict(changed)
+    return {**mutate(Kernels, PARALLEL_RETENTION, RECURRENT_RETENTION, HEAD_NORM), **changed}
 
 
 @entry("thretnet.recurrent.decay")
 def heads_decay_in_reverse() -> Operations:
     """Head 0 has the slowest decay."""
-    return kernels_with("recurrent_retention", decays=DECAYS[::-1])
+    return mutate(Kernels, RECURRENT_RETENTION, decays=DECAYS[::-1])
 
 
 @entry("thretnet.recurrent.split")
 def long_call_forgets_state() -> Operations:
     """A call of more than one token starts from an empty bank."""
 
-    def recur(q: Tensor, k: Tensor, v: Tensor, state: Tensor, count: Tensor) -> Recurred:
-        return RIGHT.recurrent_retention(q, k, v, state, count * (q.shape[2] == 1))
-
-    return offer("recurrent_retention", recur)
+    return wrap(RECURRENT_RETENTION, lambda c: c.run(count=c.count * (c.length == 1)))
 
 
 @entry("thretnet.recurrent.equation")
 def count_of_first_row() -> Operations:
     """All rows start from the first row's count."""
-    return _start(lambda state, count: (state, count[:1].expand_as(count)))
+    return wrap(RECURRENT_RETENTION, lambda c: c.run(count=c.count[:1].expand_as(c.count)))
 
 
 @entry("thretnet.recurrent.equation")
@@ -68,13 +58,13 @@ def count_saturates() -> Operations:
 @entry("thretnet.recurrent.equation")
 def count_with_epsilon() -> Operations:
     """1e-3 is added to the starting count to keep its root's gradient finite."""
-    return _start(lambda state, count: (state, count + 1e-3))
+    return wrap(RECURRENT_RETENTION, lambda c: c.run(count=c.count + 1e-3))
 
 
 @entry("thretnet.recurrent.gradient")
 def starting_state_detached() -> Operations:
     """No gradient reaches the starting state."""
-    return _start(lambda state, count: (state.detach(), count))
+    return wrap(RECURRENT_RETENTION, lambda c: c.run(state=c.state.detach()))
 
 
 @entry("thretnet.recurrent.gradient")
@@ -87,50 +77,50 @@ def final_state_detached() -> Operations:
 def frozen_bank_decays() -> Operations:
     """A finished bank goes on fading while it is read."""
 
-    def frozen_read(q: Tensor, state: Tensor) -> Tensor:
-        return q @ state * RIGHT.fade(torch.arange(q.shape[2])[:, None], q)
-
-    return offer("frozen_read", frozen_read)
+    return wrap(
+        FROZEN_READ, lambda c: c.q @ c.state * RIGHT.fade(torch.arange(c.length)[:, None], c.q)
+    )
 
 
 @entry("thretnet.frozen.gradient")
 def every_frozen_bank_detached() -> Operations:
     """A frozen read always detaches its state."""
-    return offer("frozen_read", lambda q, state: q @ state.detach())
+    return wrap(FROZEN_READ, lambda c: c.q @ c.state.detach())
 
 
 @entry("thretnet.head-norm.equation", "thretnet.forms.gap")
 def head_norm_epsilon_too_small() -> Operations:
     """The head norm's epsilon is 1e-6."""
-    return _with_both_forms(kernels_with("head_norm", rms_epsilon=1e-6))
+    return _with_both_forms(mutate(Kernels, HEAD_NORM, rms_epsilon=1e-6))
 
 
 @entry("thretnet.head-norm.equation")
 def head_norm_epsilon_as_floor() -> Operations:
     """Epsilon is a floor under the mean square instead of being added to it."""
-    return offer(
-        "head_norm", lambda r: r * r.square().mean(-1, keepdim=True).clamp(min=1e-5).rsqrt()
+    return wrap(
+        HEAD_NORM, lambda c: c.read * c.read.square().mean(-1, keepdim=True).clamp(min=1e-5).rsqrt()
     )
 
 
 @entry("thretnet.head-norm.equation")
 def head_norm_centres() -> Operations:
     """The head norm subtracts the mean, as a group norm does."""
-    return offer("head_norm", lambda read: F.layer_norm(read, (48,)))
+    return wrap(HEAD_NORM, lambda c: F.layer_norm(c.read, (48,)))
 
 
 @entry("thretnet.head-norm.gradient")
 def head_norm_factor_detached() -> Operations:
     """The norm's factor is a constant to the gradient."""
-    return offer(
-        "head_norm", lambda r: r * (r.detach().square().mean(-1, keepdim=True) + 1e-5).rsqrt()
+    return wrap(
+        HEAD_NORM,
+        lambda c: c.read * (c.read.detach().square().mean(-1, keepdim=True) + 1e-5).rsqrt(),
     )
 
 
 @entry("thretnet.forms.gap")
 def forms_made_identical() -> Operations:
     """The parallel form has no score mass, so it equals the recurrent one."""
-    return _with_both_forms(kernels_with("parallel_retention", mass_range=(1.0, 1.0)))
+    return _with_both_forms(mutate(Kernels, PARALLEL_RETENTION, mass_range=(1.0, 1.0)))
 
 
 @entry("thretnet.forms.limit")
@@ -140,4 +130,4 @@ def mass_keeps_its_sign() -> Operations:
     def score_mass(self: Kernels, scores: Tensor) -> Tensor:
         return RIGHT.score_mass(scores).copysign(scores.detach().sum(-1, keepdim=True))
 
-    return _with_both_forms(kernels_with("parallel_retention", score_mass=score_mass))
+    return _with_both_forms(mutate(Kernels, PARALLEL_RETENTION, score_mass=score_mass))

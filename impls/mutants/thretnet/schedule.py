@@ -6,8 +6,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.thretnet.tools import offer, right, rows_with
+from impls.mutants.tools import mutate, wrap
 from impls.reference.thretnet.rows import Rows
+from spec.thretnet.operations import CUTS, REGIONS
 from spec.thretnet.regions import Region, cuts
 
 
@@ -18,7 +19,7 @@ def _regions(relabel: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Operations:
         found = Rows.regions(self, tokens, before)
         return relabel(found, tokens == self.config.eor, self.eors(tokens, before))
 
-    return rows_with("regions", regions=regions)
+    return mutate(Rows, REGIONS, regions=regions)
 
 
 @entry("thretnet.regions.split")
@@ -35,13 +36,13 @@ def adjacent_eors_merged() -> Operations:
         eor = tokens == self.config.eor
         return before[:, None] + (eor & ~F.pad(eor, (1, -1))).cumsum(1)
 
-    return rows_with("regions", eors=eors)
+    return mutate(Rows, REGIONS, eors=eors)
 
 
 @entry("thretnet.regions.split")
 def eor_is_always_zero() -> Operations:
     """The config's EOR id is ignored."""
-    return offer("regions", lambda config, tokens: right("regions")({**config, "eor": 0}, tokens))
+    return wrap(REGIONS, lambda c: c.run(config={**c.config, "eor": 0}))
 
 
 @entry("thretnet.regions.split")
@@ -59,22 +60,22 @@ def second_eor_option_ignored() -> Operations:
 @entry("thretnet.regions.third-eor")
 def third_eor_unchecked_in_later_rows() -> Operations:
     """Only the first row is checked for a third EOR."""
-    return rows_with("regions", check=lambda self, eors: Rows.check(self, eors[:1]))
+    return mutate(Rows, REGIONS, check=lambda self, eors: Rows.check(self, eors[:1]))
 
 
 @entry("thretnet.regions.third-eor")
 def trailing_third_eor_accepted() -> Operations:
     """A third EOR passes if it is the last token."""
-    return rows_with("regions", check=lambda self, eors: Rows.check(self, F.pad(eors, (1, -1))))
+    return mutate(Rows, REGIONS, check=lambda self, eors: Rows.check(self, F.pad(eors, (1, -1))))
 
 
 @entry("thretnet.cuts.schedule", "thretnet.cuts.dependencies")
 def last_cut_missing() -> Operations:
     """There are 14 cuts, so finalization misses its last layer."""
-    return rows_with("cuts", cuts=lambda self: cuts()[:-1])
+    return mutate(Rows, CUTS, cuts=lambda self: cuts()[:-1])
 
 
 @entry("thretnet.cuts.schedule", "thretnet.cuts.dependencies")
 def regions_in_lockstep() -> Operations:
     """Each cut is one whole layer, although its cells need one another."""
-    return rows_with("cuts", cuts=lambda self: [[(r, n) for r in Region] for n in range(13)])
+    return mutate(Rows, CUTS, cuts=lambda self: [[(r, n) for r in Region] for n in range(13)])
