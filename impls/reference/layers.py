@@ -4,12 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-__all__ = ["RMSNorm", "SwiGLU", "rms_norm", "widened"]
+__all__ = ["RMSNorm", "SwiGLU", "in_wide_range", "rms_norm", "widened"]
 
 
 def widened(x: Tensor) -> Tensor:
     """`x` in float32 if it is narrower; float32 and float64 pass through."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def in_wide_range(x: Tensor) -> Tensor:
+    """`x` in float32 if it is float16, whose range ends at 65,504. The others pass through."""
+    return x.float() if x.dtype == torch.float16 else x
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from impls.reference.layers import in_wide_range
 from impls.reference.prisme import catalog
 from impls.reference.prisme.layers import Dense, Mlp, Norm, Table
 from spec.prisme.actions import STOP, action_cost
@@ -66,7 +67,9 @@ class Controller(nn.Module):
 
     def risk(self, log_sigma: Tensor) -> Tensor | float:
         """κ σ̂. At κ = 0 it is 0 even where σ̂ overflows."""
-        return self.config.risk_weight * log_sigma.exp() if self.config.risk_weight else 0.0
+        if not self.config.risk_weight:
+            return 0.0
+        return (self.config.risk_weight * in_wide_range(log_sigma).exp()).to(log_sigma.dtype)
 
     def with_stop(self, values: Tensor) -> Tensor:
         return F.pad(values, (0, 1))

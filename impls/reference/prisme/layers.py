@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.reference.layers import rms_norm, widened
+from impls.reference.layers import in_wide_range, rms_norm, widened
 from spec.prisme.config import INIT_STD, RMS_EPSILON
 
 
@@ -80,7 +80,7 @@ def causal_mask(queries: int, keys: int, device: torch.device) -> Tensor:
 def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, visible: Tensor | None = None) -> Tensor:
     """Multi-head attention of q [...,n,width] over k and v [...,m,width]; `visible` is [n,m]."""
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(-2, -3) for x in (q, k, v))
-    scores = widened(q @ k.mT) * q.shape[-1] ** -0.5
+    scores = widened(in_wide_range(q) @ in_wide_range(k).mT) * q.shape[-1] ** -0.5
     if visible is not None:
         scores = scores.masked_fill(~visible, -torch.inf)
     return (scores.softmax(-1).to(v.dtype) @ v).transpose(-2, -3).flatten(-2)

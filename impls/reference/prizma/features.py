@@ -6,6 +6,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
+from impls.reference.layers import in_wide_range
 from spec.prizma.config import FEATURE_SEED, L2_EPSILON, ROPE_BASE, FeatureMap, PrizmaConfig
 
 Rotation = tuple[Tensor, Tensor]  # cosines and sines, each [T, d_h / 2]
@@ -27,7 +28,8 @@ def rotate(x: Tensor, by: Rotation) -> Tensor:
 
 
 def unit(x: Tensor) -> Tensor:
-    return x / (torch.linalg.vector_norm(x, dim=-1, keepdim=True) + L2_EPSILON)
+    wide = in_wide_range(x)
+    return (wide / (torch.linalg.vector_norm(wide, dim=-1, keepdim=True) + L2_EPSILON)).to(x.dtype)
 
 
 def feature_map(x: Tensor, kind: str, buffers: Mapping[str, Tensor]) -> Tensor:
