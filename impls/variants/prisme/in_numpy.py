@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from impls.catalog import Operations, entry
+from impls.variants.numpy_floats import NUMPY_DTYPES, cast
 from spec.prisme.actions import MEMBERS, STOP, action_cost
 from spec.prisme.config import (
     BUDGET_CAP,
@@ -46,7 +47,8 @@ class _State:
 
 class _Model:
     def __init__(self, config: dict[str, Any], weights: Weights) -> None:
-        self.config, self.weights = PrismeConfig.model_validate(config), weights
+        self.config, self.weights = PrismeConfig.model_validate(config), cast(weights, np.float32)
+        self.dtype = weights["backbone.norm.weight"].dtype
 
     def init_state(self, batch: int) -> _State:
         return _State({})
@@ -65,7 +67,7 @@ class _Model:
             h = self._layer(f"backbone.layers.{layer}", h, positions, state)
         if self.config.max_budget:
             h = self._workspace(h, positions, state)
-        return self._norm("backbone.norm", h) @ embedding.T, state
+        return cast(self._norm("backbone.norm", h) @ embedding.T, self.dtype), state
 
     def _dense(self, name: str, x: Array) -> Array:
         return x @ self.weights[f"{name}.weight"].T + self.weights.get(f"{name}.bias", 0)
@@ -154,7 +156,7 @@ class _Model:
         return slots + (self.config.eta_max * opened * scale) * (x - slots)
 
 
-@entry(framework="numpy")
+@entry(framework="numpy", dtypes=NUMPY_DTYPES)
 def numpy_in_place() -> Operations:
     """Float32 NumPy, with only the required methods, and a `step` that updates its state."""
     return {"prisme.model": _Model}

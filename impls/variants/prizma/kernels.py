@@ -75,7 +75,9 @@ def float64_inside() -> Operations:
             results = kernel(self, first.double(), *map(_widened, rest), **options)
             if isinstance(results, Tensor):
                 return results.to(first.dtype)
-            return tuple(result.to(first.dtype) for result in results)
+            # The last tensor is the memory or the history, which a model may keep wider.
+            carried = [each for each in rest if isinstance(each, Tensor)][-1]
+            return results[0].to(first.dtype), results[1].to(carried.dtype)
 
         return call
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from impls.catalog import Operations, entry
+from impls.variants.numpy_floats import NUMPY_DTYPES, in_float32
 from spec.prizma.config import L2_EPSILON
 from spec.tensor import Array
 
@@ -80,10 +81,10 @@ def _causal_conv(x: Array, weight: Array, bias: Array, history: Array) -> Scanne
     return total * np.exp(-np.logaddexp(0, -total)), inputs[:, x.shape[1] :].copy()
 
 
-@entry(framework="numpy")
+@entry(framework="numpy", dtypes=NUMPY_DTYPES)
 def numpy_kernels() -> Operations:
     """Every kernel in float32 NumPy, with an online softmax in the window."""
-    return {
+    kernels: Operations = {
         "prizma.delta_scan": lambda q, k, v, beta, *rest: _one_write(q, k, v, beta, beta, *rest),
         "prizma.additive_scan": lambda q, k, v, beta, *rest: _one_write(
             q, k, v, beta, 0 * beta, *rest
@@ -97,3 +98,4 @@ def numpy_kernels() -> Operations:
         "prizma.window_attention": _window_attention,
         "prizma.causal_conv": _causal_conv,
     }
+    return in_float32(kernels)

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 from impls.catalog import Operations, entry
+from impls.reference.layers import in_wide_range
 from impls.reference.thretnet import Bank, Kernels, ThRetNetLM
 from impls.reference.thretnet.adapter import operations
 from impls.reference.thretnet.retention import widening
@@ -57,7 +58,8 @@ class _Rearranged(Kernels):
         return F.linear(x.flip(-1), weight.flip(-1), bias)
 
     def gelu(self, x: Tensor) -> Tensor:
-        return x * torch.sigmoid((8 / torch.pi) ** 0.5 * (x + 0.044715 * x**3))
+        wide = in_wide_range(x)  # for the cube
+        return x * torch.sigmoid((8 / torch.pi) ** 0.5 * (wide + 0.044715 * wide**3)).to(x.dtype)
 
     def angles(self, positions: Tensor) -> Tensor:
         """In float32, as most rotary code has them."""
@@ -84,25 +86,29 @@ def _cast(values: Any, dtype: torch.dtype) -> Any:
     return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)
 
 
-def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *given: _cast(function(*_cast(given, torch.float64)), torch.float32)
+def _in_float64(function: Callable[..., Any], dtype: torch.dtype | None) -> Callable[..., Any]:
+    """Its results are in `dtype`, or else in that of its first argument."""
+    return lambda *given: _cast(function(*_cast(given, torch.float64)), dtype or given[0].dtype)
 
 
 class _Wide(Kernels):
-    """Each kernel rounds once, so the weights and their gradients stay float32."""
+    """Each kernel rounds once, so the weights and their gradients keep their dtype."""
 
 
+# As in the reference, the maps keep the stream's dtype and the others give float32.
+_MAPS = ("shock", "butterfly", "lift", "reduction", "rotate", "linear", "layer_norm", "gelu")
 for _name in (
-    *("shock", "butterfly", "lift", "reduction", "rotate", "linear", "layer_norm", "gelu"),
+    *_MAPS,
     *("class_phase", "select_banks", "head_norm", "decayed_sum", "parallel_retention", "write"),
     "frozen_read",
 ):
-    setattr(_Wide, _name, staticmethod(_in_float64(getattr(Kernels(), _name))))
+    _dtype = None if _name in _MAPS else torch.float32
+    setattr(_Wide, _name, staticmethod(_in_float64(getattr(Kernels(), _name), _dtype)))
 
 
 @entry()
 def float64_inside() -> Operations:
-    """Every kernel computes in float64, and rounds its result to float32."""
+    """Every kernel computes in float64, and rounds once, at its end."""
     return _running(_Wide)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from impls.catalog import Operations, entry
+from impls.variants.numpy_floats import NUMPY_DTYPES, in_float32
 from spec.tensor import Array
 from spec.thretnet import geometry
 
@@ -71,10 +72,10 @@ def _head_norm(read: Array) -> Array:
     return read / np.sqrt(np.square(read).mean(-1, keepdims=True) + geometry.RMS_EPSILON)
 
 
-@entry(framework="numpy")
+@entry(framework="numpy", dtypes=NUMPY_DTYPES)
 def numpy_kernels() -> Operations:
     """Butterflies, lifts and retention in NumPy."""
-    return {
+    kernels: Operations = {
         "thretnet.shock": lambda x, offset, scale: (x + offset) * (1 + scale),
         "thretnet.butterfly": _butterfly,
         "thretnet.lift": _lift,
@@ -85,3 +86,4 @@ def numpy_kernels() -> Operations:
         "thretnet.frozen_read": np.matmul,
         "thretnet.head_norm": _head_norm,
     }
+    return in_float32(kernels)
