@@ -86,6 +86,8 @@ class _TensorCores(TorchFunctionMode):
             return self.product(func, *args, **(kwargs or {}))
         if func is F.scaled_dot_product_attention:
             return self.attention(*args, **(kwargs or {}))
+        if func is torch.linalg.solve_triangular:
+            return self.solve(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
     def product(self, func: Any, *arguments: Any, **options: Any) -> Tensor:
@@ -101,6 +103,17 @@ class _TensorCores(TorchFunctionMode):
         scores = self.product(torch.matmul, q.float(), k.mT) * q.shape[-1] ** -0.5
         shares = scores.masked_fill(~attn_mask, -torch.inf).softmax(-1)
         return self.product(torch.matmul, shares, v).to(v.dtype)
+
+    def solve(self, a: Tensor, b: Tensor, *, upper: bool, unitriangular: bool = False) -> Tensor:
+        """Substitution stays in float32, but the gradient of `a` is a product with the solution."""
+        solved = functools.partial(
+            torch.linalg.solve_triangular, a.detach(), upper=upper, unitriangular=unitriangular
+        )
+        if not a.requires_grad:
+            return solved(b)
+        zero = a - a.detach()  # carries the gradient
+        zero = zero.triu(int(unitriangular)) if upper else zero.tril(-int(unitriangular))
+        return solved(b - self.product(torch.matmul, zero, solved(b.detach())))
 
 
 class _Model:
