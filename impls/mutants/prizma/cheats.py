@@ -7,32 +7,33 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, Scanned, offer
+from impls.mutants.tools import Call, Scanned, wrap
 from impls.reference.prizma import PrizmaLM
+from spec.prizma.operations import DELTA_SCAN, MODEL
 
 
 @entry("prizma.delta-scan.output", "prizma.delta-scan.final-state")
 def all_zeros() -> Operations:
     """The reads and the state are zeros, which an absolute tolerance lets through."""
-    return offer("delta_scan", lambda c: tuple(0 * x for x in c.run()))
+    return wrap(DELTA_SCAN, lambda c: tuple(0 * x for x in c.run()))
 
 
 @entry("prizma.delta-scan.output", "prizma.delta-scan.final-state")
 def all_nans() -> Operations:
     """Everything is NaN, which is never greater than a tolerance."""
-    return offer("delta_scan", lambda c: tuple(torch.nan * x for x in c.run()))
+    return wrap(DELTA_SCAN, lambda c: tuple(torch.nan * x for x in c.run()))
 
 
 @entry("prizma.delta-scan.output")
 def results_in_float64() -> Operations:
     """The results come back in another dtype than the inputs."""
-    return offer("delta_scan", lambda c: tuple(x.double() for x in c.run()))
+    return wrap(DELTA_SCAN, lambda c: tuple(x.double() for x in c.run()))
 
 
 @entry("prizma.delta-scan.output")
 def batch_axis_squeezed() -> Operations:
     """A batch of one loses its axis, which broadcasting hides."""
-    return offer("delta_scan", lambda c: tuple(x.squeeze(0) for x in c.run()))
+    return wrap(DELTA_SCAN, lambda c: tuple(x.squeeze(0) for x in c.run()))
 
 
 @entry("prizma.delta-scan.output")
@@ -50,15 +51,15 @@ def lazy_tensor_subclass() -> Operations:
 
         return torch.zeros_like(c.v).as_subclass(Lazy), c.run()[1]
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.output")
 def right_only_at_first() -> Operations:
     """After ten exact calls, it switches to bfloat16 inputs."""
     calls = itertools.count()
-    return offer(
-        "delta_scan", lambda c: c.run(v=c.v if next(calls) < 10 else c.v.bfloat16().to(c.v.dtype))
+    return wrap(
+        DELTA_SCAN, lambda c: c.run(v=c.v if next(calls) < 10 else c.v.bfloat16().to(c.v.dtype))
     )
 
 
@@ -71,7 +72,7 @@ def declines_hard_scans() -> Operations:
             raise NotImplementedError("at most 64 tokens")
         return c.run()
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.model.output")
@@ -83,7 +84,7 @@ def declines_hard_models() -> Operations:
             raise NotImplementedError("no decay and no feature map")
         return c.run()
 
-    return offer("model", build)
+    return wrap(MODEL, build)
 
 
 @entry("prizma.model.requests")
@@ -96,4 +97,4 @@ def model_cached_by_config() -> Operations:
             last[:] = [c]
         return last[0].run()
 
-    return offer("model", build)
+    return wrap(MODEL, build)

@@ -4,9 +4,10 @@ import torch
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, Scanned, offer, rounded
+from impls.mutants.tools import Call, Scanned, rounded, wrap
 from impls.reference.prizma import Kernels
 from impls.reference.prizma.scan import survival
+from spec.prizma.operations import DELTA_SCAN
 
 
 def read_from_the_end(c: Call) -> Scanned:
@@ -22,7 +23,7 @@ def narrow_state(c: Call) -> Scanned:
 @entry("prizma.delta-scan.causal")
 def chunk_reads_updated_state() -> Operations:
     """Each chunk of 16 tokens reads the memory that its own writes have already reached."""
-    return offer("delta_scan", lambda c: c.in_chunks(16, read_from_the_end))
+    return wrap(DELTA_SCAN, lambda c: c.in_chunks(16, read_from_the_end))
 
 
 @entry("prizma.delta-scan.output")
@@ -37,7 +38,7 @@ def inverse_series_truncated() -> Operations:
             updates = first - overlaps @ updates
         return Kernels().additive_scan(c.q, c.k, updates, torch.ones_like(c.beta), c.alpha, c.state)
 
-    return offer("delta_scan", lambda c: c.in_chunks(32, chunk))
+    return wrap(DELTA_SCAN, lambda c: c.in_chunks(32, chunk))
 
 
 @entry("prizma.delta-scan.output")
@@ -47,7 +48,7 @@ def decay_underflows_in_chunk() -> Operations:
     def chunk(c: Call) -> Scanned:
         return c.run(alpha=c.alpha.where(c.alpha.cumprod(-1) > 1e-12, 1.0))
 
-    return offer("delta_scan", lambda c: c.in_chunks(64, chunk))
+    return wrap(DELTA_SCAN, lambda c: c.in_chunks(64, chunk))
 
 
 @entry("prizma.delta-scan.output")
@@ -58,13 +59,13 @@ def chunk_edge_skips_decay() -> Operations:
         position = torch.arange(c.length)
         return c.run(alpha=c.alpha.masked_fill((position % 128 == 0) & (position > 0), 1.0))
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.output")
 def memory_lost_after_512() -> Operations:
     """Long calls are cut into segments of 512, and each starts from the initial state."""
-    return offer("delta_scan", lambda c: c.in_chunks(512, lambda part: part.run(state=c.state)))
+    return wrap(DELTA_SCAN, lambda c: c.in_chunks(512, lambda part: part.run(state=c.state)))
 
 
 @entry("prizma.delta-scan.output")
@@ -77,19 +78,19 @@ def carried_state_in_float16() -> Operations:
             lambda part: part.run(state=c.state if part.state is c.state else rounded(part.state)),
         )
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.final-state", "prizma.delta-scan.split")
 def final_state_in_float16() -> Operations:
     """Only the returned state is rounded to float16."""
-    return offer("delta_scan", narrow_state)
+    return wrap(DELTA_SCAN, narrow_state)
 
 
 @entry("prizma.delta-scan.final-state")
 def final_state_misses_last_write() -> Operations:
     """No read needs the last token's write, so the returned state lacks it."""
-    return offer("delta_scan", lambda c: c.run(beta=F.pad(c.beta[..., :-1], (0, 1))))
+    return wrap(DELTA_SCAN, lambda c: c.run(beta=F.pad(c.beta[..., :-1], (0, 1))))
 
 
 @entry("prizma.delta-scan.final-state")
@@ -101,7 +102,7 @@ def padding_decays_state() -> Operations:
         padding = -c.length % 64 if c.length > 64 else 0
         return out, state * c.alpha[..., -1, None, None] ** padding
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.final-state")
@@ -111,10 +112,10 @@ def full_last_chunk_not_stored() -> Operations:
     def scan(c: Call) -> Scanned:
         out, state = c.run()
         if c.length % 128 == 0:
-            state = c.tokens(0, -128).run()[1] if c.length > 128 else c.state.clone()
+            state = c.cut(0, -128).run()[1] if c.length > 128 else c.state.clone()
         return out, state
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.final-state")
@@ -123,15 +124,15 @@ def lone_last_token_dropped() -> Operations:
 
     def scan(c: Call) -> Scanned:
         out, state = c.run()
-        return out, c.tokens(0, -1).run()[1] if c.length > 1 and c.length % 64 == 1 else state
+        return out, c.cut(0, -1).run()[1] if c.length > 1 and c.length % 64 == 1 else state
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.output")
 def key_channels_past_64_dropped() -> Operations:
     """One tile holds 64 key channels, and a wider key loses the rest."""
-    return offer("delta_scan", lambda c: c.run(k=c.k * (torch.arange(c.k.shape[-1]) < 64)))
+    return wrap(DELTA_SCAN, lambda c: c.run(k=c.k * (torch.arange(c.k.shape[-1]) < 64)))
 
 
 @entry("prizma.delta-scan.output")
@@ -142,7 +143,7 @@ def value_tail_dropped() -> Operations:
         width = c.v.shape[-1]
         return c.run(v=c.v * (torch.arange(width) < max(width // 16, 1) * 16))
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.output")
@@ -153,4 +154,4 @@ def ninth_head_reuses_gates() -> Operations:
         gates = c.beta.flatten(0, 1)
         return c.run(beta=gates[torch.arange(len(gates)) % 8].view(c.beta.shape))
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)

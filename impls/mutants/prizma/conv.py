@@ -6,18 +6,19 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, offer, rounded, with_gradient
+from impls.mutants.tools import Call, rounded, with_gradient, wrap
+from spec.prizma.operations import CAUSAL_CONV
 
 
 def _with_history(history: Callable[[Call], Tensor]) -> Operations:
     """The activations are right, and only the returned history is not."""
-    return offer("causal_conv", lambda c: (c.run()[0], history(c)))
+    return wrap(CAUSAL_CONV, lambda c: (c.run()[0], history(c)))
 
 
 @entry("prizma.conv.output")
 def conv_taps_reversed() -> Operations:
     """The first tap meets the current token, as in a true convolution."""
-    return offer("causal_conv", lambda c: c.run(weight=c.weight.flip(-1)))
+    return wrap(CAUSAL_CONV, lambda c: c.run(weight=c.weight.flip(-1)))
 
 
 @entry("prizma.conv.output")
@@ -28,14 +29,14 @@ def conv_looks_ahead() -> Operations:
         late = c.run(x=torch.cat([c.x, c.x[:, -1:]], dim=1))[0][:, 1:]
         return late, c.run()[1]
 
-    return offer("causal_conv", convolve)
+    return wrap(CAUSAL_CONV, convolve)
 
 
 @entry("prizma.conv.output")
 def conv_limited_to_four_taps() -> Operations:
     """Only the newest four taps are applied."""
-    return offer(
-        "causal_conv",
+    return wrap(
+        CAUSAL_CONV,
         lambda c: c.run(weight=c.weight * (torch.arange(c.weight.shape[-1]).flip(0) < 4)),
     )
 
@@ -43,13 +44,13 @@ def conv_limited_to_four_taps() -> Operations:
 @entry("prizma.conv.output")
 def conv_weights_in_float16() -> Operations:
     """The taps are rounded to float16."""
-    return offer("causal_conv", lambda c: c.run(weight=rounded(c.weight)))
+    return wrap(CAUSAL_CONV, lambda c: c.run(weight=rounded(c.weight)))
 
 
 @entry("prizma.conv.split")
 def conv_history_only_in_steps() -> Operations:
     """Calls of more than one token pad with zeros instead of the history."""
-    return offer("causal_conv", lambda c: c.run(history=c.history * (c.x.shape[1] == 1)))
+    return wrap(CAUSAL_CONV, lambda c: c.run(history=c.history * (c.x.shape[1] == 1)))
 
 
 @entry("prizma.conv.history", "prizma.conv.split")
@@ -84,4 +85,4 @@ def conv_silu_overflows() -> Operations:
         out, history = c.run()
         return out.where(out.exp().isfinite(), torch.nan), history
 
-    return offer("causal_conv", convolve)
+    return wrap(CAUSAL_CONV, convolve)

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import block_with, model_after, model_with, reconfigure, rounded
-from impls.mutants.stale import with_first_weights
-from impls.reference.prizma import BlockState, PrizmaLM, PrizmaState
+from impls.mutants.tools import after_call, mutate, rounded, with_first_weights
+from impls.reference.prizma import BlockState, PrizmaBlock, PrizmaLM, PrizmaState
+from spec.prizma.operations import MODEL
 
 Advanced = tuple[Tensor, PrizmaState]
 
@@ -19,10 +19,11 @@ def _step_follows(**options: Any) -> Operations:
 
     def change(model: Any) -> None:
         decoder = copy.deepcopy(model)
-        reconfigure(decoder, **options)
+        for block in decoder.blocks:
+            block.config = model.config.model_copy(update=options)
         model.step = decoder.step
 
-    return model_after(change)
+    return after_call(MODEL, change)
 
 
 def _in_blocks(state: PrizmaState, **changes: Callable[[Tensor], Tensor]) -> PrizmaState:
@@ -34,8 +35,9 @@ def _in_blocks(state: PrizmaState, **changes: Callable[[Tensor], Tensor]) -> Pri
 
 def _starts_from(change: Callable[[PrizmaState, int], PrizmaState]) -> Operations:
     """`step` and `extend` start from `change(state, number of new tokens)`."""
-    return model_with(
-        extend=lambda model, ids, state: PrizmaLM.extend(model, ids, change(state, ids.shape[1]))
+    return mutate(
+        PrizmaLM,
+        extend=lambda model, ids, state: PrizmaLM.extend(model, ids, change(state, ids.shape[1])),
     )
 
 
@@ -93,7 +95,7 @@ def deeper_layers_rotate_further() -> Operations:
             after.append(remembered)
         return model.head(model.nf(h)), PrizmaState(tuple(after), state.position + 1)
 
-    return model_with(step=step)
+    return mutate(PrizmaLM, step=step)
 
 
 @entry("prizma.model.step")
@@ -111,10 +113,11 @@ def cached_memory_in_float16() -> Operations:
 @entry("prizma.model.step")
 def window_cache_one_short() -> Operations:
     """The cache keeps one key too few."""
-    return block_with(
+    return mutate(
+        PrizmaBlock,
         still_in_reach=lambda block, rows: rows[
             :, :, max(rows.shape[2] - block.config.window + 2, 0) :
-        ].clone()
+        ].clone(),
     )
 
 
@@ -137,7 +140,7 @@ def window_cache_shifted_in_place() -> Operations:
             state = _in_blocks(state, values=lambda x: x[:, :, -1:].expand_as(x))
         return PrizmaLM.step(model, tokens, state)
 
-    return model_with(step=step)
+    return mutate(PrizmaLM, step=step)
 
 
 @entry("prizma.model.split")
@@ -166,7 +169,7 @@ def extend_counts_calls() -> Operations:
         logits, after = PrizmaLM.extend(model, tokens, state)
         return logits, after._replace(position=state.position + 1)
 
-    return model_with(extend=extend)
+    return mutate(PrizmaLM, extend=extend)
 
 
 @entry("prizma.model.split")
@@ -177,7 +180,7 @@ def prefill_keeps_no_conv_history() -> Operations:
         logits, after = PrizmaLM.extend(model, tokens, state)
         return logits, _in_blocks(after, conv_history=lambda x: x * (tokens.shape[1] == 1))
 
-    return model_with(extend=extend)
+    return mutate(PrizmaLM, extend=extend)
 
 
 @entry("prizma.model.split")
@@ -189,4 +192,4 @@ def long_extend_forgets_window() -> Operations:
 @entry("prizma.model.updates")
 def step_keeps_packed_weights() -> Operations:
     """`step` packs the weights at its first call, and never again."""
-    return model_with(step=with_first_weights(PrizmaLM.step))
+    return mutate(PrizmaLM, step=with_first_weights(PrizmaLM.step))

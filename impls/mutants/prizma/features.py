@@ -7,12 +7,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, offer, rounded
+from impls.mutants.tools import Call, rounded, wrap
 from impls.reference.prizma.features import unit
+from spec.prizma.operations import FEATURE_MAP
 
 
 def _in_one_map(kind: str, features: Callable[[Call], Tensor]) -> Operations:
-    return offer("feature_map", lambda c: features(c) if c.kind == kind else c.run())
+    return wrap(FEATURE_MAP, lambda c: features(c) if c.kind == kind else c.run())
 
 
 def _quad2(

@@ -3,28 +3,29 @@
 import torch
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, Scanned, offer, rounded, with_gradient
+from impls.mutants.tools import Call, Scanned, rounded, with_gradient, wrap
 from impls.reference.prizma import Kernels
+from spec.prizma.operations import DELTA_SCAN
 
 
 @entry("prizma.delta-scan.gradients")
 def decay_gets_no_gradient() -> Operations:
     """The backward pass leaves out the decay."""
-    return offer("delta_scan", lambda c: c.run(alpha=c.alpha.detach()))
+    return wrap(DELTA_SCAN, lambda c: c.run(alpha=c.alpha.detach()))
 
 
 @entry("prizma.delta-scan.gradients")
 def decay_gradient_of_logarithm() -> Operations:
     """The decay gets the gradient of its logarithm, which is right only where it is 1."""
-    return offer(
-        "delta_scan", lambda c: c.run(alpha=with_gradient(c.alpha, lambda g: g * c.alpha.detach()))
+    return wrap(
+        DELTA_SCAN, lambda c: c.run(alpha=with_gradient(c.alpha, lambda g: g * c.alpha.detach()))
     )
 
 
 @entry("prizma.delta-scan.gradients")
 def initial_state_gets_no_gradient() -> Operations:
     """The backward pass stops short of the initial state."""
-    return offer("delta_scan", lambda c: c.run(state=c.state.detach()))
+    return wrap(DELTA_SCAN, lambda c: c.run(state=c.state.detach()))
 
 
 @entry("prizma.delta-scan.gradients")
@@ -35,7 +36,7 @@ def final_state_gradient_ignored() -> Operations:
         out, state = c.run()
         return out, with_gradient(state, torch.zeros_like)
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.gradients")
@@ -48,21 +49,21 @@ def gradient_stops_between_chunks() -> Operations:
             lambda part: part.run(state=c.state if part.state is c.state else part.state.detach()),
         )
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.gradients")
 def key_gradient_in_bfloat16() -> Operations:
     """The keys' gradient is stored in bfloat16."""
-    return offer(
-        "delta_scan", lambda c: c.run(k=with_gradient(c.k, lambda g: rounded(g, torch.bfloat16)))
+    return wrap(
+        DELTA_SCAN, lambda c: c.run(k=with_gradient(c.k, lambda g: rounded(g, torch.bfloat16)))
     )
 
 
 @entry("prizma.delta-scan.gradients")
 def closed_gate_gets_no_gradient() -> Operations:
     """The backward pass skips tokens whose write gate is 0, so that gate can never open."""
-    return offer("delta_scan", lambda c: c.run(beta=c.beta * (c.beta != 0)))
+    return wrap(DELTA_SCAN, lambda c: c.run(beta=c.beta * (c.beta != 0)))
 
 
 @entry("prizma.delta-scan.gradients")
@@ -73,7 +74,7 @@ def backward_inverts_the_write() -> Operations:
         kept = (1 - c.beta * c.k.square().sum(-1)).detach()
         return c.run(beta=with_gradient(c.beta, lambda gradient: gradient * kept / kept))
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.gradients")
@@ -84,7 +85,7 @@ def training_path_rounds_state() -> Operations:
         out, state = c.run()
         return out, rounded(state, torch.bfloat16) if state.requires_grad else state
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.gradients")
@@ -100,4 +101,4 @@ def backward_reads_shared_workspace() -> Operations:
         ones = torch.ones_like(c.beta)
         return Kernels().decoupled_scan(c.q, c.k, written, ones, c.beta, c.alpha, c.state)
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)

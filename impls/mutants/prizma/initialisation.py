@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, offer
+from impls.mutants.tools import Call, wrap
+from spec.prizma.operations import INIT
 
 
 def _redrawn(pattern: str, change: Callable[[Tensor], Tensor]) -> Operations:
@@ -18,7 +19,7 @@ def _redrawn(pattern: str, change: Callable[[Tensor], Tensor]) -> Operations:
             torch.default_generator.manual_seed(c.seed + 1)
             return {name: change(x) if fnmatch(name, pattern) else x for name, x in weights.items()}
 
-    return offer("init", init)
+    return wrap(INIT, init)
 
 
 @entry("prizma.init.values")
@@ -71,19 +72,19 @@ def init_layers_identical() -> Operations:
         weights = c.run()
         return {name: weights[re.sub(r"^blocks\.\d+", "blocks.0", name)] for name in weights}
 
-    return offer("init", init)
+    return wrap(INIT, init)
 
 
 @entry("prizma.init.seed")
 def init_ignores_seed() -> Operations:
     """Every seed gives the same weights."""
-    return offer("init", lambda c: c.run(seed=0))
+    return wrap(INIT, lambda c: c.run(seed=0))
 
 
 @entry("prizma.init.layout")
 def init_omits_unused_weights() -> Operations:
     """`beta_logit` is left out, so the authors' checkpoints have a tensor too many."""
-    return offer("init", lambda c: {n: x for n, x in c.run().items() if "beta_logit" not in n})
+    return wrap(INIT, lambda c: {n: x for n, x in c.run().items() if "beta_logit" not in n})
 
 
 @entry("prizma.init.feature-buffers")
@@ -100,7 +101,7 @@ def init_monomials_are_squares() -> Operations:
         weights = c.run()
         return {name: weights[re.sub(r"feat_J$", "feat_I", name)] for name in weights}
 
-    return offer("init", init)
+    return wrap(INIT, init)
 
 
 @entry("prizma.init.feature-buffers")

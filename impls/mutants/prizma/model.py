@@ -7,17 +7,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import (
-    block_with,
-    kernels_with,
-    model_after,
-    model_with,
-    reconfigure,
+from impls.mutants.tools import (
+    after_call,
+    mutate,
     rounded,
+    with_attribute,
+    with_config,
+    with_output,
 )
 from impls.reference.layers import RMSNorm
 from impls.reference.prizma import Kernels, PrizmaBlock, PrizmaLM
 from impls.reference.prizma.features import Rotation, draw_feature_buffers
+from spec.prizma.operations import MODEL
 
 
 def _norm_epsilon(suffix: str, epsilon: float) -> Operations:
@@ -26,7 +27,7 @@ def _norm_epsilon(suffix: str, epsilon: float) -> Operations:
             if isinstance(module, RMSNorm) and name.endswith(suffix):
                 module.eps = epsilon
 
-    return model_after(change)
+    return after_call(MODEL, change)
 
 
 @entry("prizma.model.output")
@@ -56,50 +57,54 @@ def key_epsilon_under_root() -> Operations:
         length = block.split_heads(block.W_qkv(x))[1].norm(dim=-1, keepdim=True)
         return q, k * (length + 1e-6) * (length.square() + 1e-6).rsqrt(), v
 
-    return block_with(project=project)
+    return mutate(PrizmaBlock, project=project)
 
 
 @entry("prizma.model.output")
 def projections_split_before_heads() -> Operations:
     """The fused projection is read as all queries, then all keys, then all values."""
-    return block_with(
+    return mutate(
+        PrizmaBlock,
         split_heads=lambda block, x: (
             x.unflatten(-1, (-1, block.config.n_heads, block.config.d_h))
             .permute(2, 0, 3, 1, 4)
             .unbind()
-        )
+        ),
     )
 
 
 @entry("prizma.model.output")
 def gate_cap_fixed() -> Operations:
     """`beta_cap` is always its default."""
-    return model_after(lambda model: reconfigure(model, beta_cap=0.99))
+    return mutate(with_config(PrizmaBlock, beta_cap=0.99))
 
 
 @entry("prizma.model.output")
 def erase_gate_uncapped() -> Operations:
     """The decoupled erase gate is not multiplied by `beta_cap`."""
-    return block_with(
-        erase_gate=lambda block, x, beta: beta if block.W_e is None else block.W_e(x).sigmoid().mT
+    return mutate(
+        PrizmaBlock,
+        erase_gate=lambda block, x, beta: beta if block.W_e is None else block.W_e(x).sigmoid().mT,
     )
 
 
 @entry("prizma.model.output")
 def decay_is_plain_sigmoid() -> Operations:
     """The decay runs from 0 to 1 instead of from 0.5."""
-    return block_with(
-        decay=lambda block, x: None if block.W_alpha is None else block.W_alpha(x).sigmoid().mT
+    return mutate(
+        PrizmaBlock,
+        decay=lambda block, x: None if block.W_alpha is None else block.W_alpha(x).sigmoid().mT,
     )
 
 
 @entry("prizma.model.output")
 def output_gate_added() -> Operations:
     """The output gate is added instead of multiplied."""
-    return block_with(
+    return mutate(
+        PrizmaBlock,
         gate_output=lambda block, x, normed: (
             x if block.W_g is None else x + block.W_g(normed).sigmoid()
-        )
+        ),
     )
 
 
@@ -112,7 +117,7 @@ def output_gate_axes_swapped() -> Operations:
         by_head = gate.unflatten(-1, (block.config.n_heads, -1)).transpose(1, 2)
         return merged * by_head.reshape_as(merged)
 
-    return block_with(gate_output=gate_output)
+    return mutate(PrizmaBlock, gate_output=gate_output)
 
 
 @entry("prizma.model.rows")
@@ -123,27 +128,25 @@ def decay_averaged_over_batch() -> Operations:
         alpha = PrizmaBlock.decay(block, x)
         return None if alpha is None else alpha.mean(0).expand_as(alpha)
 
-    return block_with(decay=decay)
+    return mutate(PrizmaBlock, decay=decay)
 
 
 @entry("prizma.model.gradients")
 def token_zero_is_padding() -> Operations:
     """Token 0 is taken for padding, and its embedding gets no gradient from the input side."""
-    return model_after(lambda model: setattr(model.tok, "padding_idx", 0))
+    return mutate(with_attribute(PrizmaLM, "tok", "padding_idx", 0))
 
 
 @entry("prizma.model.output")
 def embedding_in_float16() -> Operations:
     """The embedded tokens are rounded to float16."""
-    return model_with(embed=lambda *given: rounded(PrizmaLM.embed(*given)))
+    return mutate(PrizmaLM, embed=lambda *given: rounded(PrizmaLM.embed(*given)))
 
 
 @entry("prizma.model.output")
 def logits_soft_capped() -> Operations:
     """Logits pass through 50 tanh(x / 50)."""
-    return model_after(
-        lambda model: model.head.register_forward_hook(lambda _, __, x: 50 * F.tanh(x / 50))
-    )
+    return mutate(with_output(PrizmaLM, "head", lambda x: 50 * F.tanh(x / 50)))
 
 
 @entry("prizma.model.output")
@@ -154,7 +157,7 @@ def feature_buffers_redrawn() -> Operations:
         for block in model.blocks:
             block.load_state_dict(draw_feature_buffers(model.config), strict=False)
 
-    return model_after(change)
+    return after_call(MODEL, change)
 
 
 @entry("prizma.model.output")
@@ -165,7 +168,7 @@ def feature_buffers_shared_by_layers() -> Operations:
         for block in model.blocks[1:]:
             block.load_state_dict(dict(model.blocks[0].named_buffers()), strict=False)
 
-    return model_after(change)
+    return after_call(MODEL, change)
 
 
 @entry("prizma.model.chunk")
@@ -182,30 +185,34 @@ def chunk_size_truncates_memory() -> Operations:
             reads.append(out)
         return torch.cat(reads, dim=2), state
 
-    return kernels_with(scan=scan)
+    return mutate(Kernels, scan=scan)
 
 
 @entry("prizma.model.banded")
 def banded_window_one_too_wide() -> Operations:
     """Only the banded window sees one token too many."""
-    return kernels_with(
+    return mutate(
+        Kernels,
         window_attention=lambda kernels, q, k, v, window: Kernels.window_attention(
             kernels, q, k, v, window + kernels.banded
-        )
+        ),
     )
 
 
 @entry("prizma.model.window-reach")
 def model_window_one_too_wide() -> Operations:
     """Every form of the model sees one token more than `window`."""
-    return model_after(lambda model: reconfigure(model, window=model.config.window + 1))
+    return mutate(with_config(PrizmaBlock, window=lambda config: config.window + 1))
 
 
 @entry("prizma.model.tied")
 def head_is_a_copy() -> Operations:
     """The head is a copy of the embedding, so the two drift apart in training."""
-    return model_after(
-        lambda model: setattr(model.head, "weight", nn.Parameter(model.tok.weight.detach().clone()))
+    return after_call(
+        MODEL,
+        lambda model: setattr(
+            model.head, "weight", nn.Parameter(model.tok.weight.detach().clone())
+        ),
     )
 
 
@@ -216,14 +223,14 @@ def head_keeps_initial_values() -> Operations:
     def change(model: PrizmaLM) -> None:
         model.head.weight = PrizmaLM.from_seed(model.config, 0).head.weight
 
-    return model_after(change)
+    return after_call(MODEL, change)
 
 
 @entry("prizma.model.gradients")
 def decay_projection_never_trains() -> Operations:
     """No gradient passes through the decay."""
-    return model_after(
-        lambda model: [b.W_alpha.requires_grad_(False) for b in model.blocks if b.W_alpha]
+    return after_call(
+        MODEL, lambda model: [b.W_alpha.requires_grad_(False) for b in model.blocks if b.W_alpha]
     )
 
 
@@ -235,4 +242,4 @@ def feature_projection_trains() -> Operations:
         fixed = {name: x for name, x in model.named_buffers() if x.is_floating_point()}
         return PrizmaLM.trainable(model) | {name: x.requires_grad_() for name, x in fixed.items()}
 
-    return model_with(trainable=trainable)
+    return mutate(PrizmaLM, trainable=trainable)

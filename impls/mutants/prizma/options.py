@@ -7,23 +7,18 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import (
-    Call,
-    block_with,
-    kernels_with,
-    model_after,
-    offer,
-    reconfigure,
-)
+from impls.mutants.tools import Call, after_init, mutate, wrap
 from impls.reference.prizma import Kernels, PrizmaBlock, PrizmaConfig
 from impls.reference.prizma.features import Rotation, rotate, rotation
 from spec.prizma.config import FeatureMap
+from spec.prizma.operations import MODEL
 
 
 def _when(applies: Callable[[PrizmaConfig], object], **changes: Any) -> Operations:
-    return model_after(
-        lambda model: reconfigure(model, **(changes if applies(model.config) else {}))
-    )
+    def adjust(block: PrizmaBlock) -> None:
+        block.config = block.config.model_copy(update=changes if applies(block.config) else {})
+
+    return mutate(after_init(PrizmaBlock, adjust))
 
 
 def _random_gate(draw: Callable[[PrizmaBlock, Tensor], Tensor]) -> Operations:
@@ -33,16 +28,17 @@ def _random_gate(draw: Callable[[PrizmaBlock, Tensor], Tensor]) -> Operations:
         gate = PrizmaBlock.write_gate(block, x)
         return draw(block, gate) if block.config.precision_gate == "random" else gate
 
-    return block_with(write_gate=write_gate)
+    return mutate(PrizmaBlock, write_gate=write_gate)
 
 
 @entry("prizma.model.output")
 def surprise_ignores_erase_gate() -> Operations:
     """With the surprise gate, the decoupled erase gate is the write gate."""
-    return kernels_with(
+    return mutate(
+        Kernels,
         surprise_scan=lambda kernels, q, k, v, beta, _, *rest: Kernels.surprise_scan(
             kernels, q, k, v, beta, beta, *rest
-        )
+        ),
     )
 
 
@@ -81,7 +77,7 @@ def fixed_query_rotated() -> Operations:
         q, k, v = PrizmaBlock.project(block, x, turn)
         return q if turn is None or block.config.route_readout else rotate(q, turn), k, v
 
-    return block_with(project=project)
+    return mutate(PrizmaBlock, project=project)
 
 
 @entry("prizma.model.output")
@@ -96,7 +92,7 @@ def extra_keys_rotated() -> Operations:
             k = torch.cat([k[:, :, :, :1], extras], dim=3)
         return k, v, beta
 
-    return block_with(sub_steps=sub_steps)
+    return mutate(PrizmaBlock, sub_steps=sub_steps)
 
 
 @entry("prizma.model.product-overrides")
@@ -108,7 +104,7 @@ def product_applies_surprise() -> Operations:
         gain = block.kernels.surprise_gain(torch.tensor(float(block.config.surprise_gate)))
         return k, v, gain * beta
 
-    return block_with(sub_steps=sub_steps)
+    return mutate(PrizmaBlock, sub_steps=sub_steps)
 
 
 @entry("prizma.model.output")
@@ -122,7 +118,7 @@ def additive_applies_surprise() -> Operations:
             v = v * block.kernels.error_gain(v)[..., None]
         return PrizmaBlock.recall(block, x, q, k, v, memory)
 
-    return block_with(recall=recall)
+    return mutate(PrizmaBlock, recall=recall)
 
 
 @entry("prizma.model.random-gate")
@@ -161,7 +157,7 @@ def bad_config_accepted() -> Operations:
         }
         return c.run(config={name: x for name, x in c.config.items() if fine.get(name, True)})
 
-    return offer("model", build)
+    return wrap(MODEL, build)
 
 
 @entry("prizma.model.invalid-config")
@@ -172,4 +168,4 @@ def unknown_feature_map_accepted() -> Operations:
         known = c.config["feat_map"] in get_args(FeatureMap)
         return c.run(config=c.config if known else c.config | {"feat_map": "none"})
 
-    return offer("model", build)
+    return wrap(MODEL, build)

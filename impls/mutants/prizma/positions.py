@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import (
-    model_with,
-)
+from impls.mutants.tools import mutate
 from impls.reference.prizma import PrizmaLM
 from impls.reference.prizma.features import Rotation
 from spec.prizma.config import ROPE_BASE
@@ -23,7 +21,7 @@ def _rotary_angles(*, base: float = ROPE_BASE, dtype: torch.dtype = torch.float6
         angles = positions[:, None] * base ** (-torch.arange(0, width, 2).double() / width)
         return (angles.cos().to(h.dtype), angles.sin().to(h.dtype)) if model.config.rope else None
 
-    return model_with(rotation=rotation)
+    return mutate(PrizmaLM, rotation=rotation)
 
 
 @entry("prizma.model.output")
@@ -47,7 +45,7 @@ def rotary_table_wraps_at_max_len() -> Operations:
         rows = torch.arange(start, start + h.shape[1]) % model.config.max_len
         return table and (table[0][rows], table[1][rows])
 
-    return model_with(rotation=rotation)
+    return mutate(PrizmaLM, rotation=rotation)
 
 
 @entry("prizma.model.sizes")

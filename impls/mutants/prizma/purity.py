@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, Scanned, model_with, offer
+from impls.mutants.tools import Call, Scanned, buffers, mutate, wrap
 from impls.reference.prizma import PrizmaLM, PrizmaState
+from spec.operation import Operation
+from spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN, FEATURE_MAP, MODEL, WINDOW_ATTENTION
 
 
-def _cached(operation: str, key: Callable[[Call], Hashable]) -> Operations:
+def _cached(operation: Operation, key: Callable[[Call], Hashable]) -> Operations:
     """Answer from the previous call whenever `key` is the same."""
     last: dict[Hashable, Any] = {}
 
@@ -24,13 +26,7 @@ def _cached(operation: str, key: Callable[[Call], Hashable]) -> Operations:
         found = last[key(c)]
         return found.clone() if isinstance(found, Tensor) else tuple(x.clone() for x in found)
 
-    return offer(operation, answer)
-
-
-def buffers() -> Callable[[Tensor], Tensor]:
-    """Return each result in the one buffer that is kept for its shape."""
-    kept: dict[torch.Size, Tensor] = {}
-    return lambda x: x if x.requires_grad else kept.setdefault(x.shape, x).copy_(x)
+    return wrap(operation, answer)
 
 
 def in_place(c: Call) -> Scanned:
@@ -41,25 +37,25 @@ def in_place(c: Call) -> Scanned:
 @entry("prizma.delta-scan.independent-calls")
 def cached_by_shape() -> Operations:
     """A call with the shapes of the previous one gets the previous results."""
-    return _cached("delta_scan", lambda c: (c.q.shape, c.v.shape))
+    return _cached(DELTA_SCAN, lambda c: (c.q.shape, c.v.shape))
 
 
 @entry("prizma.delta-scan.independent-calls")
 def cached_by_pointer() -> Operations:
     """A call with the previous one's tensors gets its results, whatever they now hold."""
-    return _cached("delta_scan", lambda c: tuple(c.arguments.values()))  # tensors hash by identity
+    return _cached(DELTA_SCAN, lambda c: tuple(c.arguments.values()))  # tensors hash by identity
 
 
 @entry("prizma.window.independent-calls")
 def window_cached_by_pointer() -> Operations:
     """Window attention remembers its result for the tensors of the previous call."""
-    return _cached("window_attention", lambda c: tuple(c.arguments.values()))
+    return _cached(WINDOW_ATTENTION, lambda c: tuple(c.arguments.values()))
 
 
 @entry("prizma.delta-scan.inputs-unchanged")
 def state_overwritten() -> Operations:
     """The caller's state is updated in place."""
-    return offer("delta_scan", in_place)
+    return wrap(DELTA_SCAN, in_place)
 
 
 @entry("prizma.delta-scan.inputs-unchanged")
@@ -72,7 +68,7 @@ def values_scaled_and_restored() -> Operations:
             c.v.div_(c.alpha[..., None]).mul_(c.alpha[..., None])
         return results
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.conv.inputs-unchanged")
@@ -83,7 +79,7 @@ def conv_history_overwritten() -> Operations:
         out, history = c.run()
         return out, history if history.requires_grad else c.history.copy_(history)
 
-    return offer("causal_conv", convolve)
+    return wrap(CAUSAL_CONV, convolve)
 
 
 @entry("prizma.delta-scan.independent-calls")
@@ -95,7 +91,7 @@ def result_buffer_reused() -> Operations:
         out, state = c.run()
         return in_buffer(out), state
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.model.requests")
@@ -107,13 +103,13 @@ def logits_buffer_reused() -> Operations:
         logits, state = PrizmaLM.step(model, tokens, state)
         return in_buffer(logits), state
 
-    return model_with(step=step)
+    return mutate(PrizmaLM, step=step)
 
 
 @entry("prizma.feature-map.independent-calls")
 def features_cached_by_pointer() -> Operations:
     """A feature map remembers its result for the tensor of the previous call."""
-    return _cached("feature_map", lambda c: (c.x, c.kind))
+    return _cached(FEATURE_MAP, lambda c: (c.x, c.kind))
 
 
 @entry("prizma.conv.independent-calls")
@@ -127,7 +123,7 @@ def conv_weights_cached_by_pointer() -> Operations:
             packed[c.weight] = c.weight.clone()
         return c.run(weight=packed[c.weight])
 
-    return offer("causal_conv", convolve)
+    return wrap(CAUSAL_CONV, convolve)
 
 
 @entry("prizma.feature-map.inputs-unchanged")
@@ -140,7 +136,7 @@ def feature_input_rescaled_in_place() -> Operations:
             c.x.copy_(result[..., : c.x.shape[-1]])
         return result
 
-    return offer("feature_map", features)
+    return wrap(FEATURE_MAP, features)
 
 
 @entry("prizma.window.inputs-unchanged")
@@ -153,7 +149,7 @@ def window_scales_queries_in_place() -> Operations:
             c.q.mul_(c.q.shape[-1] ** -0.5)
         return out
 
-    return offer("window_attention", attend)
+    return wrap(WINDOW_ATTENTION, attend)
 
 
 @entry("prizma.model.inputs-unchanged")
@@ -165,7 +161,7 @@ def norm_folded_into_callers_weights() -> Operations:
         c.weights["blocks.0.mlp.w1.weight"].mul_(c.weights["blocks.0.norm2.w"])
         return model
 
-    return offer("model", build)
+    return wrap(MODEL, build)
 
 
 @entry("prizma.model.inputs-unchanged")
@@ -177,4 +173,4 @@ def step_overwrites_tokens() -> Operations:
         tokens.copy_(logits.argmax(-1))
         return logits, state
 
-    return model_with(step=step)
+    return mutate(PrizmaLM, step=step)

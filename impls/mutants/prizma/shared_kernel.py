@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from impls.catalog import Operations, entry
 from impls.mutants.prizma import chunks, purity, scan
-from impls.mutants.prizma.tools import Call, Scanned, offer
+from impls.mutants.tools import Call, Scanned, buffers, wrap
+from spec.prizma.operations import ADDITIVE_SCAN, DECOUPLED_SCAN, PRODUCT_SCAN, SURPRISE_SCAN
 
 _RULES = ("additive", "decoupled", "surprise", "product")
 
@@ -14,7 +15,8 @@ def _in_each(clause: str) -> list[str]:
 
 
 def _every_rule(fault: Callable[[Call], Scanned]) -> Operations:
-    return {name: call for rule in _RULES for name, call in offer(f"{rule}_scan", fault).items()}
+    scans = (ADDITIVE_SCAN, DECOUPLED_SCAN, SURPRISE_SCAN, PRODUCT_SCAN)
+    return {name: call for each in scans for name, call in wrap(each, fault).items()}
 
 
 @entry(*_in_each("read-before-write"))
@@ -56,7 +58,7 @@ def other_rules_overwrite_state() -> Operations:
 @entry(*_in_each("independent-calls"))
 def other_rules_reuse_state_buffer() -> Operations:
     """The state is returned in a buffer that the next call of that shape overwrites."""
-    in_buffer = purity.buffers()
+    in_buffer = buffers()
 
     def reusing(c: Call) -> Scanned:
         out, state = c.run()

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import (
+from impls.mutants.tools import (
     Call,
     Scanned,
-    block_with,
-    model_after,
-    model_with,
-    offer,
-    reconfigure,
+    after_call,
+    mutate,
     rounded,
+    with_config,
     with_gradient,
+    wrap,
 )
 from impls.reference.prizma import PrizmaBlock, PrizmaLM
+from spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN, MODEL, WINDOW_ATTENTION
 
 _TUNED_WIDTHS = (32, 64, 128)
 
@@ -30,42 +30,41 @@ def tuned_widths_in_float16() -> Operations:
         tuned = c.k.shape[-1] == c.v.shape[-1] in _TUNED_WIDTHS
         return c.run(k=rounded(c.k) if tuned else c.k)
 
-    return offer("delta_scan", scan)
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.delta-scan.output")
 def key_channels_past_128_dropped() -> Operations:
     """Keys lose their channels after the 128th, which the wider feature maps have."""
-    return offer("delta_scan", lambda c: c.run(k=c.k * (torch.arange(c.k.shape[-1]) < 128)))
+    return wrap(DELTA_SCAN, lambda c: c.run(k=c.k * (torch.arange(c.k.shape[-1]) < 128)))
 
 
 @entry("prizma.delta-scan.output")
 def second_value_tile_starts_empty() -> Operations:
     """Only the first tile of 32 value channels loads the initial state."""
-    return offer(
-        "delta_scan", lambda c: c.run(state=c.state * (torch.arange(c.v.shape[-1]) < 32)[:, None])
+    return wrap(
+        DELTA_SCAN, lambda c: c.run(state=c.state * (torch.arange(c.v.shape[-1]) < 32)[:, None])
     )
 
 
 @entry("prizma.delta-scan.output")
 def memory_lost_after_1024() -> Operations:
     """Long calls are cut into segments of 1,024, and each starts from the initial state."""
-    return offer("delta_scan", lambda c: c.in_chunks(1024, lambda part: part.run(state=c.state)))
+    return wrap(DELTA_SCAN, lambda c: c.in_chunks(1024, lambda part: part.run(state=c.state)))
 
 
 @entry("prizma.window.output")
 def window_tuned_widths_in_float16() -> Operations:
     """Heads of width 32, 64 or 128 take a tuned path with float16 values."""
-    return offer(
-        "window_attention",
-        lambda c: c.run(v=rounded(c.v) if c.v.shape[-1] in _TUNED_WIDTHS else c.v),
+    return wrap(
+        WINDOW_ATTENTION, lambda c: c.run(v=rounded(c.v) if c.v.shape[-1] in _TUNED_WIDTHS else c.v)
     )
 
 
 @entry("prizma.conv.output")
 def conv_bias_wraps_at_32() -> Operations:
     """Every tile of 32 channels uses the first tile's bias."""
-    return offer("causal_conv", lambda c: c.run(bias=c.bias[torch.arange(len(c.bias)) % 32]))
+    return wrap(CAUSAL_CONV, lambda c: c.run(bias=c.bias[torch.arange(len(c.bias)) % 32]))
 
 
 @entry("prizma.conv.output")
@@ -75,13 +74,13 @@ def conv_restarts_every_256() -> Operations:
     def convolve(c: Call) -> tuple[Tensor, Tensor]:
         return torch.cat([c.run(x=tile)[0] for tile in c.x.split(256, dim=1)], dim=1), c.run()[1]
 
-    return offer("causal_conv", convolve)
+    return wrap(CAUSAL_CONV, convolve)
 
 
 @entry("prizma.model.sizes")
 def tokens_stored_in_one_byte() -> Operations:
     """Token ids wrap around at 256."""
-    return model_with(embed=lambda model, ids, start: PrizmaLM.embed(model, ids % 256, start))
+    return mutate(PrizmaLM, embed=lambda model, ids, start: PrizmaLM.embed(model, ids % 256, start))
 
 
 @entry("prizma.model.sizes")
@@ -92,7 +91,7 @@ def layers_in_alphabetical_order() -> Operations:
         order = sorted(range(len(model.blocks)), key=str)
         model.blocks = torch.nn.ModuleList(model.blocks[depth] for depth in order)
 
-    return model_after(change)
+    return after_call(MODEL, change)
 
 
 @entry("prizma.model.output")
@@ -104,13 +103,13 @@ def extra_writes_share_a_gate() -> Operations:
             for gate in block.W_beta_extra[1:]:
                 gate.load_state_dict(block.W_beta_extra[0].state_dict())
 
-    return model_after(change)
+    return after_call(MODEL, change)
 
 
 @entry("prizma.model.sizes")
 def gate_cap_at_most_one() -> Operations:
     """A `beta_cap` above 1, which lets a write overshoot, is taken as 1."""
-    return model_after(lambda model: reconfigure(model, beta_cap=min(model.config.beta_cap, 1.0)))
+    return mutate(with_config(PrizmaBlock, beta_cap=lambda it: min(it.beta_cap, 1.0)))
 
 
 @entry("prizma.model.gradients")
@@ -126,4 +125,4 @@ def decay_ratios_overflow_in_backward() -> Operations:
         )
         return with_gradient(alpha, lambda gradient: gradient + 0 * largest_ratio.detach())
 
-    return block_with(decay=decay)
+    return mutate(PrizmaBlock, decay=decay)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from impls.catalog import Operations, entry
 from impls.mutants.prizma.decoding import Advanced
-from impls.mutants.prizma.tools import block_with, model_with
-from impls.reference.prizma import PrizmaLM, PrizmaState
+from impls.mutants.tools import mutate
+from impls.reference.prizma import PrizmaBlock, PrizmaLM, PrizmaState
 
 
 @entry("prizma.model.requests")
@@ -22,7 +22,7 @@ def position_kept_in_model() -> Operations:
         model.position = after.position
         return logits, after
 
-    return model_with(extend=extend)
+    return mutate(PrizmaLM, extend=extend)
 
 
 @entry("prizma.model.requests")
@@ -38,7 +38,7 @@ def conv_history_kept_in_model() -> Operations:
         logits, latest[len(tokens)] = PrizmaLM.extend(model, tokens, state)
         return logits, latest[len(tokens)]
 
-    return model_with(extend=extend)
+    return mutate(PrizmaLM, extend=extend)
 
 
 @entry("prizma.model.state-reuse")
@@ -51,22 +51,23 @@ def step_overwrites_old_memory() -> Operations:
             old.memory.copy_(new.memory)
         return logits, after
 
-    return model_with(step=step)
+    return mutate(PrizmaLM, step=step)
 
 
 @entry("prizma.model.state-bounded")
 def window_cache_never_trimmed() -> Operations:
     """The cache keeps every key, so the logits are right and the state grows."""
-    return block_with(still_in_reach=lambda _, rows: rows)
+    return mutate(PrizmaBlock, still_in_reach=lambda _, rows: rows)
 
 
 @entry("prizma.model.state-bounded")
 def window_cache_is_a_view() -> Operations:
     """The cache is a view of the last call's keys, and keeps a whole prompt alive."""
-    return block_with(
+    return mutate(
+        PrizmaBlock,
         still_in_reach=lambda block, rows: rows[
             :, :, max(rows.shape[2] - block.config.window + 1, 0) :
-        ]
+        ],
     )
 
 
@@ -82,7 +83,8 @@ def history_hidden_in_model() -> Operations:
         model.seen.append(torch.cat([model.seen[state], tokens], dim=1))
         return model(model.seen[-1])[:, -tokens.shape[1] :], len(model.seen) - 1
 
-    return model_with(
+    return mutate(
+        PrizmaLM,
         init_state=init_state,
         extend=extend,
         forward=lambda model, ids: model.advance(ids, PrizmaLM.init_state(model, len(ids)))[0],

@@ -8,7 +8,8 @@ from torch.nn import functional as F
 
 from impls.catalog import Operations, entry
 from impls.mutants.prizma.scan import values_in_storage_order
-from impls.mutants.prizma.tools import Call, offer, rounded
+from impls.mutants.tools import Call, rounded, wrap
+from spec.prizma.operations import WINDOW_ATTENTION
 
 
 def _attention(weigh: Callable[[Tensor, Tensor, int], Tensor]) -> Operations:
@@ -19,7 +20,7 @@ def _attention(weigh: Callable[[Tensor, Tensor, int], Tensor]) -> Operations:
         scores = c.q @ c.k.mT * c.q.shape[-1] ** -0.5
         return weigh(scores, position[:, None] - position, c.window) @ c.v
 
-    return offer("window_attention", attend)
+    return wrap(WINDOW_ATTENTION, attend)
 
 
 def _masked(scores: Tensor, age: Tensor, window: int) -> Tensor:
@@ -29,7 +30,7 @@ def _masked(scores: Tensor, age: Tensor, window: int) -> Tensor:
 @entry("prizma.window.reach")
 def window_one_too_wide() -> Operations:
     """A query sees `window` earlier tokens as well as itself."""
-    return offer("window_attention", lambda c: c.run(window=c.window + 1))
+    return wrap(WINDOW_ATTENTION, lambda c: c.run(window=c.window + 1))
 
 
 @entry("prizma.window.reach")
@@ -41,15 +42,15 @@ def window_sees_next_token() -> Operations:
 @entry("prizma.window.reach")
 def window_limited_to_64() -> Operations:
     """A query reaches back 64 tokens at most, whatever the window."""
-    return offer("window_attention", lambda c: c.run(window=min(c.window, 64)))
+    return wrap(WINDOW_ATTENTION, lambda c: c.run(window=min(c.window, 64)))
 
 
 @entry("prizma.window.reach")
 def window_stops_at_tile_edge() -> Operations:
     """No query looks back across a multiple of 128."""
-    return offer(
-        "window_attention",
-        lambda c: torch.cat([c.tokens(t, t + 128).run() for t in range(0, c.length, 128)], dim=2),
+    return wrap(
+        WINDOW_ATTENTION,
+        lambda c: torch.cat([c.cut(t, t + 128).run() for t in range(0, c.length, 128)], dim=2),
     )
 
 
@@ -61,7 +62,7 @@ def window_attends_to_padding() -> Operations:
         k, v = (F.pad(x, (0, 0, min(c.window, c.length) - 1, 0)) for x in (c.k, c.v))
         return c.run(k=k, v=v)
 
-    return offer("window_attention", attend)
+    return wrap(WINDOW_ATTENTION, attend)
 
 
 @entry("prizma.window.output")
@@ -72,7 +73,7 @@ def window_scale_of_padded_width() -> Operations:
         width = c.q.shape[-1]
         return c.run(q=c.q * (width / (width + -width % 8)) ** 0.5)
 
-    return offer("window_attention", attend)
+    return wrap(WINDOW_ATTENTION, attend)
 
 
 @entry("prizma.window.large-scores")
@@ -98,7 +99,7 @@ def window_weights_in_float16() -> Operations:
 @entry("prizma.window.output")
 def window_keys_shared_cyclically() -> Operations:
     """Heads take their keys cyclically from the first two, as if those were shared."""
-    return offer("window_attention", lambda c: c.run(k=c.k[:, torch.arange(c.k.shape[1]) % 2]))
+    return wrap(WINDOW_ATTENTION, lambda c: c.run(k=c.k[:, torch.arange(c.k.shape[1]) % 2]))
 
 
 @entry("prizma.window.gradients")
@@ -112,4 +113,4 @@ def window_normaliser_gets_no_gradient() -> Operations:
 @entry("prizma.window.views")
 def window_ignores_strides() -> Operations:
     """Values are read in storage order, as by a kernel that assumes contiguous inputs."""
-    return offer("window_attention", values_in_storage_order)
+    return wrap(WINDOW_ATTENTION, values_in_storage_order)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from impls.catalog import Operations, entry
-from impls.mutants.prizma.tools import Call, Scanned, offer, rounded, with_gradient
+from impls.mutants.tools import Call, Scanned, rounded, with_gradient, wrap
 from impls.reference.prizma import Kernels
 from impls.reference.prizma.scan import token_scan
+from spec.prizma.operations import ADDITIVE_SCAN, DECOUPLED_SCAN, PRODUCT_SCAN, SURPRISE_SCAN
 
 
 def _with_signal(mode: str, signal: Callable[[Tensor], Tensor]) -> Operations:
@@ -21,7 +22,7 @@ def _with_signal(mode: str, signal: Callable[[Tensor], Tensor]) -> Operations:
         arguments = (c.q, c.k, c.v, c.beta, c.beta_erase, c.alpha, c.state)
         return token_scan(*arguments, lambda error: 1 + signal(error).tanh())
 
-    return offer("surprise_scan", scan)
+    return wrap(SURPRISE_SCAN, scan)
 
 
 def _with_gain(c: Call, write: Tensor | float, erase: Tensor | float) -> Scanned:
@@ -36,44 +37,44 @@ def _with_noise(draw: Callable[[torch.Size], Tensor]) -> Operations:
         gain = 1 + draw(c.beta.shape).tanh()
         return _with_gain(c, gain, gain) if c.mode == "random" else c.run()
 
-    return offer("surprise_scan", scan)
+    return wrap(SURPRISE_SCAN, scan)
 
 
 @entry("prizma.additive-scan.accumulate")
 def additive_erases() -> Operations:
     """The additive scan is the delta scan."""
-    return offer("additive_scan", lambda c: Kernels().delta_scan(**c.arguments))
+    return wrap(ADDITIVE_SCAN, lambda c: Kernels().delta_scan(**c.arguments))
 
 
 @entry("prizma.additive-scan.output")
 def additive_never_decays() -> Operations:
     """The additive scan leaves out the decay along with the erasing."""
-    return offer("additive_scan", lambda c: c.run(alpha=None))
+    return wrap(ADDITIVE_SCAN, lambda c: c.run(alpha=None))
 
 
 @entry("prizma.additive-scan.gradients")
 def additive_gate_gets_no_gradient() -> Operations:
     """The additive scan's backward pass leaves out the write gate."""
-    return offer("additive_scan", lambda c: c.run(beta=c.beta.detach()))
+    return wrap(ADDITIVE_SCAN, lambda c: c.run(beta=c.beta.detach()))
 
 
 @entry("prizma.decoupled-scan.output")
 def erase_gate_times_write_gate() -> Operations:
     """The erase gate scales the prediction inside the write: β (v − β_erase α S k)."""
-    return offer("decoupled_scan", lambda c: c.run(beta_erase=c.beta * c.beta_erase))
+    return wrap(DECOUPLED_SCAN, lambda c: c.run(beta_erase=c.beta * c.beta_erase))
 
 
 @entry("prizma.decoupled-scan.output")
 def closed_write_gate_skips_erasing() -> Operations:
     """A token whose write gate is exactly 0 does not erase either."""
-    return offer("decoupled_scan", lambda c: c.run(beta_erase=c.beta_erase * (c.beta != 0)))
+    return wrap(DECOUPLED_SCAN, lambda c: c.run(beta_erase=c.beta_erase * (c.beta != 0)))
 
 
 @entry("prizma.decoupled-scan.gradients")
 def erase_gradient_goes_to_write_gate() -> Operations:
     """The backward pass is the delta scan's, so the write gate gets both gates' gradients."""
-    return offer(
-        "decoupled_scan",
+    return wrap(
+        DECOUPLED_SCAN,
         lambda c: c.run(beta_erase=c.beta_erase.detach() + (c.beta - c.beta.detach())),
     )
 
@@ -99,7 +100,7 @@ def surprise_frozen_per_chunk() -> Operations:
         gain = 1 + (c.v - predicted).norm(dim=-1).tanh()
         return _with_gain(c, gain, gain)
 
-    return offer("surprise_scan", lambda c: c.in_chunks(16, chunk) if c.mode == "norm" else c.run())
+    return wrap(SURPRISE_SCAN, lambda c: c.in_chunks(16, chunk) if c.mode == "norm" else c.run())
 
 
 @entry("prizma.surprise-scan.gradients")
@@ -123,8 +124,8 @@ def constant_surprise_rounded() -> Operations:
 @entry("prizma.surprise-scan.constant")
 def constant_surprise_spares_erasing() -> Operations:
     """The constant gain scales what is written and not what is erased."""
-    return offer(
-        "surprise_scan",
+    return wrap(
+        SURPRISE_SCAN,
         lambda c: _with_gain(c, 1 + math.tanh(1), 1) if c.mode == "constant" else c.run(),
     )
 
@@ -137,7 +138,7 @@ def constant_surprise_missing_in_backward() -> Operations:
         gain = 1 + math.tanh(1) if c.mode == "constant" else 1
         return c.run(beta=with_gradient(c.beta, lambda gradient: gradient / gain))
 
-    return offer("surprise_scan", scan)
+    return wrap(SURPRISE_SCAN, scan)
 
 
 @entry("prizma.surprise-scan.random")
@@ -166,7 +167,7 @@ def random_surprise_spares_erasing() -> Operations:
         gain = 1 + torch.randn_like(c.beta).abs().tanh()
         return _with_gain(c, gain, 1) if c.mode == "random" else c.run()
 
-    return offer("surprise_scan", scan)
+    return wrap(SURPRISE_SCAN, scan)
 
 
 @entry("prizma.surprise-scan.random")
@@ -194,7 +195,7 @@ def product_decays_every_sub_step() -> Operations:
         out, state = Kernels().delta_scan(q, k, v, beta, alpha, c.state)
         return out[:, :, ::steps], state
 
-    return offer("product_scan", scan)
+    return wrap(PRODUCT_SCAN, scan)
 
 
 @entry("prizma.product-scan.output")
@@ -205,19 +206,19 @@ def product_extras_reversed() -> Operations:
         order = [0, *range(c.k.shape[3] - 1, 0, -1)]
         return c.run(k=c.k[:, :, :, order], v=c.v[:, :, :, order], beta=c.beta[..., order])
 
-    return offer("product_scan", scan)
+    return wrap(PRODUCT_SCAN, scan)
 
 
 @entry("prizma.product-scan.output")
 def product_values_in_float16() -> Operations:
     """The stacked values of the sub-steps are stored in float16."""
-    return offer("product_scan", lambda c: c.run(v=rounded(c.v)))
+    return wrap(PRODUCT_SCAN, lambda c: c.run(v=rounded(c.v)))
 
 
 @entry("prizma.product-scan.gradients")
 def product_extra_keys_get_no_gradient() -> Operations:
     """Only the first sub-step's key gets a gradient."""
-    return offer(
-        "product_scan",
+    return wrap(
+        PRODUCT_SCAN,
         lambda c: c.run(k=torch.cat([c.k[:, :, :, :1], c.k[:, :, :, 1:].detach()], dim=3)),
     )
