@@ -3,15 +3,18 @@
 Arrays are filled from a drawn seed, so hypothesis shrinks sizes and regimes, not single values.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.harness.check import Case
+from conformance.harness.check import Case, Cases
 from conformance.harness.precision import within_range
 from spec.tensor import Array
+
+Pick: TypeAlias = Callable[..., Any]
+Rng: TypeAlias = np.random.Generator
 
 seeds = st.integers(0, 2**31 - 1)
 generators = seeds.map(np.random.default_rng)
@@ -25,9 +28,31 @@ def lengths(longest: int, shortest: int = 1) -> st.SearchStrategy[int]:
     return st.sampled_from([each for each in _EDGES + _LONG if shortest <= each <= longest])
 
 
-def magnitudes(*scales: float) -> st.SearchStrategy[float]:
-    """One of these scales for an array, or the nearest to it at which the dtype can compute."""
-    return st.sampled_from(scales).map(within_range)
+def part_cases(fill: Callable[..., dict[str, Any]]) -> Callable[..., Cases]:
+    """Turn `fill(pick, rng, ...)`, which returns a part's inputs, into a maker of strategies.
+
+    `pick(options)` draws from a sequence or a strategy; a pick that is given a name shows in the
+    report, under `regime`. A case has the `inputs` and a `seed` for the check's own use. With
+    `twice=True` it has `others` too, from the same picks and with other values.
+    """
+
+    @st.composite
+    def cases(draw: st.DrawFn, /, *arguments: Any, twice: bool = False, **options: Any) -> Case:
+        picks, regime, seed = [], {}, draw(seeds)
+
+        def pick(among: Any, name: str = "") -> Any:
+            drawable = isinstance(among, st.SearchStrategy)
+            picks.append(draw(among if drawable else st.sampled_from(among)))
+            regime.update({name: picks[-1]} if name else {})
+            return picks[-1]
+
+        rng = np.random.default_rng([seed, 1])
+        case = {"inputs": fill(pick, rng, *arguments, **options), "seed": seed}
+        if twice:
+            case["others"] = fill(lambda *_: picks.pop(0), rng, *arguments, **options)
+        return {"regime": regime, **case} if regime else case
+
+    return cases
 
 
 @st.composite
@@ -59,14 +84,14 @@ def spans(pieces: Sequence[int]) -> list[slice]:
     return [slice(end - size, end) for size, end in zip(pieces, ends, strict=True)]
 
 
-def normal(rng: np.random.Generator, shape: Sequence[int], scale: float = 1.0) -> Array:
-    return rng.standard_normal(tuple(shape), dtype=np.float32) * np.float32(scale)
+def normal(rng: Rng, shape: Sequence[int], scale: float = 1.0) -> Array:
+    return rng.standard_normal(tuple(shape), dtype=np.float32) * np.float32(within_range(scale))
 
 
 def unit_rows(array: Array) -> Array:
     return (array / np.linalg.norm(array, axis=-1, keepdims=True)).astype(np.float32)
 
 
-def other_tokens(rng: np.random.Generator, tokens: Array, vocab: int) -> Array:
+def other_tokens(rng: Rng, tokens: Array, vocab: int) -> Array:
     """Ids that differ from `tokens` everywhere."""
     return (tokens + rng.integers(1, vocab, tokens.shape)) % vocab

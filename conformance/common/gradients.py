@@ -41,7 +41,7 @@ def along(equation: Callable[[Weights], Any], at: Weights, direction: Weights) -
 def _cotangent(rng: np.random.Generator, result: Array) -> Array:
     """Inverse to the result's size, so that no result hides another in the loss."""
     scale = float(np.clip(1 / (rms(result) or 1), 2.0**-20, 2.0**20))
-    return normal(rng, result.shape, precision.within_range(scale))
+    return normal(rng, result.shape, scale)
 
 
 def require_gradients(

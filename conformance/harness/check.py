@@ -4,7 +4,7 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -25,10 +25,10 @@ class Check:
     clause: str
     cases: Cases
     holds: Property
-    examples: int
-    needs: frozenset[str]
-    float32_only: bool = False
-    simplest: bool = True
+    examples: int  # how many cases the standard profile draws
+    needs: Collection[str] = ()  # it draws on until the property has passed each to `trial.saw`
+    simplest: bool = True  # whether to run the simplest case too, which is the same for every seed
+    float32_only: bool = False  # for a property that coarser rounding would itself break
 
     def run(self, trial: Trial, case: Case) -> None:
         """Pass the entries that the property names. The others only describe the case."""
@@ -36,46 +36,16 @@ class Check:
         self.holds(trial, **{name: value for name, value in case.items() if name in wanted})
 
 
-def check(
-    clause: str,
-    cases: Cases,
-    *,
-    examples: int,
-    needs: Iterable[str] = (),
-    float32_only: bool = False,
-    simplest: bool = True,
-) -> Callable[[Property], Property]:
-    """Make `property(trial, **case)` the check of `clause`.
-
-    The standard profile runs the simplest case and `examples` drawn ones, and goes on drawing
-    until the property has recorded each of `needs` with `trial.saw`. `float32_only` is for a
-    property that coarser rounding would itself break. A check whose cases are costly may leave
-    out the `simplest`, which is the same for every seed.
-    """
-    return check_each(
-        {clause: cases},
-        examples=examples,
-        needs=needs,
-        float32_only=float32_only,
-        simplest=simplest,
-    )
+def check(clause: str, cases: Cases, **options: Any) -> Callable[[Property], Property]:
+    """Make `property(trial, **case)` the check of `clause`. The options are `Check`'s fields."""
+    return check_each({clause: cases}, **options)
 
 
-def check_each(
-    cases: Mapping[str, Cases],
-    *,
-    examples: int,
-    needs: Iterable[str] = (),
-    float32_only: bool = False,
-    simplest: bool = True,
-) -> Callable[[Property], Property]:
+def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property], Property]:
     """Like `check`, for one property that serves several clauses, each with its own cases."""
 
     def make_test(holds: Property) -> Property:
-        checks = [
-            Check(clause, strategy, holds, examples, frozenset(needs), float32_only, simplest)
-            for clause, strategy in cases.items()
-        ]
+        checks = [Check(clause, strategy, holds, **options) for clause, strategy in cases.items()]
 
         def test(grade: Callable[[Check], None], check: Check) -> None:
             grade(check)

@@ -14,7 +14,7 @@ from conformance.report.wording import amount
 from spec.tensor import Array
 
 _MEASURES = ("largest", "RMS")
-_SAMPLES = 4  # one rounding of the oracle can by luck miss what a case is sensitive to
+_SAMPLES = 6  # one rounding of the oracle can by luck miss what a case is sensitive to
 _COMFORTABLE = 1 / 4  # an error within this share of its limit needs no further sample
 _POSITION_AXIS = "T"
 _HUGE = 1e30  # stands in for an infinite error, which JSON cannot hold

@@ -22,7 +22,7 @@ class _Machine:
     """
 
     def __init__(self, precision: Precision, sample: int) -> None:
-        self.precision = precision
+        self.precision, self.sample = precision, sample
         self._random = random.Random(sample) if sample else None
 
     def rounded(self, values: Array, bits: int) -> Array:
@@ -88,6 +88,19 @@ class _Rounded(np.ndarray):
 
 def _plain(leaf: Any) -> Any:
     return leaf.view(np.ndarray) if isinstance(leaf, _Rounded) else leaf
+
+
+def also_as(equation: Callable[..., Any], rearranged: Callable[..., Any]) -> Callable[..., Any]:
+    """`equation`, whose every other rounded sample is taken from an equal form of it.
+
+    Right code may rearrange an equation into terms that cancel, and then rounds as that form does.
+    """
+
+    def either(*arguments: Any) -> Any:
+        machine = _machine.get(None)
+        return (rearranged if machine and machine.sample % 2 else equation)(*arguments)
+
+    return either
 
 
 def run_rounded(

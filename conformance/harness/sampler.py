@@ -8,7 +8,6 @@ and the seed alone decides the order. Hypothesis still does the shrinking.
 
 import contextlib
 import inspect
-import math
 import random
 import traceback
 from collections import Counter
@@ -71,18 +70,10 @@ class DeckProvider(PrimitiveProvider):
             return self._deal(min_value, max_value)
         return self._random.randint(min_value, max_value)
 
-    def draw_float(
-        self, *, min_value: float = -math.inf, max_value: float = math.inf, **_: Any
-    ) -> float:
-        if not math.isfinite(max_value - min_value):
-            raise TypeError("drawn floats need both bounds")
-        return self._random.uniform(min_value, max_value)
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("draw options with sampled_from, and fill arrays from a drawn seed")
 
-    def draw_string(self, *arguments: Any, **options: Any) -> str:
-        raise TypeError("draw names with sampled_from")
-
-    def draw_bytes(self, *arguments: Any, **options: Any) -> bytes:
-        raise TypeError("draw a seed, and fill arrays from it")
+    draw_float = draw_string = draw_bytes = _refuse
 
 
 AVAILABLE_PROVIDERS[BACKEND] = f"{__name__}.{DeckProvider.__name__}"

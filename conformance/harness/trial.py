@@ -49,11 +49,8 @@ class Trial:
         except Raised as error:
             raise Declined(str(error)) from None
 
-    def model(
-        self, config: Mapping[str, Any], weights: Weights, operation: Operation | None = None
-    ) -> "Model":
-        """Build a model: by default, with the operation of this clause's architecture."""
-        operation = operation or all_operations()[f"{self.clause.spec}.model"]
+    def model(self, config: Mapping[str, Any], weights: Weights) -> "Model":
+        operation = all_operations()[f"{self.clause.spec}.model"]
         handle = self.call(operation, config, weights if self.loads_weights else {})
         return Model(self, operation, handle, _sizes_in(config))
 
@@ -207,9 +204,7 @@ class Model:
 
     def has(self, method: str) -> bool:
         if method not in self._present:
-            self._present[method] = self.trial._adapter.ask(
-                self.operation.name, "has_method", owner=self.handle, name=method
-            )
+            self._present[method] = self._ask("has_method", owner=self.handle, name=method)
         return self._present[method]
 
     def call(self, method: str, *arguments: Any, reuse_buffers: bool = False) -> Any:
@@ -248,18 +243,18 @@ class Model:
     def update(self, weights: Weights) -> None:
         """Overwrite the tensors of `trainable()` in place."""
         self._signature("trainable")
-        narrowed = stored(dict(weights))
-        self.trial._adapter.ask(self.operation.name, "update", owner=self.handle, weights=narrowed)
+        self._ask("update", owner=self.handle, weights=stored(dict(weights)))
 
     def footprint(self, state: Handle) -> int:
         """Bytes held by the model and a state together."""
-        ask = self.trial._adapter.ask
-        return ask(self.operation.name, "footprint", handles=[self.handle, state])
+        return self._ask("footprint", handles=[self.handle, state])
 
     def allocated(self, method: str, *arguments: Any) -> int:
         """About the bytes of the largest array that one call of a method makes."""
-        request = {"owner": self.handle, "name": method, "arguments": list(arguments)}
-        return self.trial._adapter.ask(self.operation.name, "allocated", **request)
+        return self._ask("allocated", owner=self.handle, name=method, arguments=list(arguments))
+
+    def _ask(self, action: str, **request: Any) -> Any:
+        return self.trial._adapter.ask(self.operation.name, action, **request)
 
     def _signature(self, name: str) -> Signature:
         (method,) = (each for each in self.operation.methods if each.name == name)

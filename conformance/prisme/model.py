@@ -4,10 +4,10 @@ A different choice changes the logits of its own position and of no other, since
 and edits write to no cache.
 """
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from conformance.harness.outcomes import Inexact
 from conformance.harness.trial import Trial
 from conformance.prisme.configs import Config
 from spec.prisme.actions import STOP
-from spec.prisme.config import BUDGET_CAP, SLOTS, PrismeConfig
+from spec.prisme.config import SLOTS, PrismeConfig
 from spec.prisme.equations.model import GREEDY, Run, run
 from spec.tensor import Array, Weights
 
@@ -119,26 +119,23 @@ class ModelOracle:
 
         Also [B,T,1]: whether all such traces were tried. Each run tries one for every position.
         """
-        nearest, result = self.greedy.logits, self.greedy
-        untried = {(row, t): deque[Array]() for row, t in np.argwhere(self.tied)}
-        fixed = dict.fromkeys(untried, 0)  # how many actions of the latest run were given
+        nearest = self.greedy.logits
+        untried: dict[Any, list[list[int]]] = {(b, t): [[]] for b, t in np.argwhere(self.tied)}
         for _ in range(_TRACES):
-            rivals, trace = self.rivals(result), np.full(result.actions.shape, GREEDY)
-            for place, starts in untried.items():
-                for step, action in np.argwhere(rivals[place]):
-                    if step >= fixed[place]:
-                        starts.append(np.append(result.actions[place][:step], action))
-                start = starts.popleft() if starts else result.actions[place]
-                trace[place][: len(start)], fixed[place] = start, len(start)
+            starts = {place: queue.pop(0) for place, queue in untried.items() if queue}
+            if not starts:
+                break
+            trace = np.full(self.greedy.actions.shape, GREEDY)
+            for place, start in starts.items():
+                trace[place][: len(start)] = start
             result = self.following(trace)
+            for row, t, step, action in np.argwhere(self.rivals(result)):
+                if (row, t) in starts and step >= len(starts[row, t]):
+                    untried[row, t].append([*result.actions[row, t, :step], action])
             new, old = (np.abs(logits - each).max(axis=-1) for each in (result.logits, nearest))
             nearest = np.where((new < old)[..., None], result.logits, nearest)
-            if all(fixed[place] == BUDGET_CAP and not untried[place] for place in untried):
-                break
-        settled = np.full((*self.tokens.shape, 1), True)
-        for place, starts in untried.items():
-            settled[place] = fixed[place] == BUDGET_CAP and not starts
-        return nearest, settled
+        settled = [not untried.get(place) for place in np.ndindex(self.tokens.shape)]
+        return nearest, np.reshape(settled, (*self.tokens.shape, 1))
 
 
 def despite_near_ties(

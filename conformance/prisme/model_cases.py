@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, magnitudes, seeds, splits
+from conformance.common.drawing import generators, seeds, splits
+from conformance.common.weights import zeroed
 from conformance.harness.check import Case
 from conformance.harness.oracle import widened
+from conformance.harness.precision import within_range
 from conformance.prisme.configs import changed, configs
 from conformance.prisme.part_cases import draw_tokens
-from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights, silenced
+from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights
 from spec.prisme.actions import action_cost
 from spec.prisme.config import PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
@@ -56,9 +58,9 @@ def model_cases(
     """
     config = draw(configs(neutral=neutral, layers=layers, budgets=budgets, **sizes))
     rng, (batch, length) = draw(generators), draw(st.sampled_from(shapes))
-    scale = draw(magnitudes(*([NEUTRAL_SCALE] if neutral else scales)))
+    scale = within_range(NEUTRAL_SCALE if neutral else draw(st.sampled_from(scales)))
     config = _tamed(config, length, scale)
-    weights = silenced(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
+    weights = zeroed(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
     tokens = draw_tokens(rng, config.vocab, batch, length)
     if config.max_budget:
         if not neutral:

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from conformance.common.drawing import lengths, other_tokens
 from conformance.common.language_model import AXES
 from conformance.common.part import Inputs
+from conformance.common.weights import matching
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
 from conformance.prisme.configs import GROUPED, REAL_SIZES, STATED_HEADS, UNGROUPED
 from conformance.prisme.part_cases import backbone_cases, with_bad_tokens
 from conformance.prisme.parts import BACKBONE
-from conformance.prisme.weights import BRANCHES, matching
+from conformance.prisme.weights import BRANCHES
 
 
 @check_each(
@@ -84,7 +85,7 @@ def test_long_rows(trial: Trial, inputs: Inputs) -> None:
 def test_rotary(trial: Trial, inputs: Inputs) -> None:
     """Turning neighbours together is also RoPE. It is ours with each head's rows reordered."""
     weights, width = dict(inputs["weights"]), inputs["config"]["head_dim"]
-    for name in matching(weights, ["*[qk]_proj*"]):
+    for name in matching(weights, "*[qk]_proj*"):
         pairs = weights[name].reshape(-1, width // 2, 2, weights[name].shape[1])
         weights[name] = pairs.swapaxes(1, 2).reshape(weights[name].shape)
     logits = BACKBONE.call(trial, inputs)

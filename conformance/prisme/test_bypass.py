@@ -3,13 +3,14 @@
 import numpy as np
 
 from conformance.common.language_model import AXES
+from conformance.common.weights import scaled
 from conformance.harness.check import check
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Model, Trial
 from conformance.prisme.configs import UNGROUPED, Config
 from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle
 from conformance.prisme.model_cases import model_cases
-from conformance.prisme.weights import draw_weights, scaled
+from conformance.prisme.weights import draw_weights
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig
 from spec.tensor import Array, Weights

@@ -6,13 +6,13 @@ import numpy as np
 
 from conformance.common.drawing import normal
 from conformance.common.part import Inputs
+from conformance.common.weights import scaled, zeroed
 from conformance.harness.check import check
 from conformance.harness.oracle import Oracle
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
 from conformance.prisme.part_cases import controller_cases
 from conformance.prisme.parts import CONTROLLER
-from conformance.prisme.weights import scaled, silenced
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig
 from spec.prisme.equations.workspace import GAIN, LOG_SIGMA, WRITES, action_values
@@ -102,7 +102,7 @@ def test_stop_tie(trial: Trial, inputs: Inputs) -> None:
     """With only the gain's bias left, σ̂ is 1 and every Q is exactly ĝ − κ."""
     tiny = within_range(1e-30)
     for gain, risk in ((0.0, 0.0), (0.5, 0.5), (tiny, 0.0), (-tiny, 0.0)):
-        weights = silenced(inputs["weights"], "controller.heads.*")
+        weights = zeroed(inputs["weights"], "controller.heads.*")
         weights["controller.heads.bias"][GAIN] = gain
         config = inputs["config"] | {"risk_weight": risk}
         actions = CONTROLLER.call(trial, inputs, config=config, weights=weights)[3]
@@ -117,7 +117,7 @@ def test_edit_tie(trial: Trial, inputs: Inputs, seed: int) -> None:
     slots = inputs["slots"].copy()
     slots[..., 0] = np.random.default_rng(seed).choice([64, 128], slots.shape[:-1])
     for pair_bonus in (0, 64):
-        weights = silenced(inputs["weights"], "*")
+        weights = zeroed(inputs["weights"], "*")
         weights["controller.slot_proj.weight"][0, 0] = 1
         weights["controller.heads.weight"][GAIN, 0] = 1
         weights["controller.size_embed.weight"][1, 0] = pair_bonus

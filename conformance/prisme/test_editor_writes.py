@@ -3,6 +3,7 @@
 import numpy as np
 
 from conformance.common.part import Inputs
+from conformance.common.weights import scaled
 from conformance.harness.check import check
 from conformance.harness.oracle import widened
 from conformance.harness.precision import stored, within_range
@@ -10,7 +11,7 @@ from conformance.harness.trial import Trial
 from conformance.prisme.configs import WORKSPACES
 from conformance.prisme.part_cases import edit_cases
 from conformance.prisme.parts import EDIT, SLOT_AXES
-from conformance.prisme.weights import BRANCHES, scaled
+from conformance.prisme.weights import BRANCHES
 from spec.prisme.actions import ACTION_NAMES, STOP
 from spec.prisme.config import CLIP_EPSILON, PrismeConfig
 from spec.prisme.equations.workspace import WRITES, propose

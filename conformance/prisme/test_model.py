@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from conformance.common.drawing import rarely
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES, agreement
+from conformance.common.weights import matching, zeroed
 from conformance.harness.check import check
 from conformance.harness.oracle import widened
 from conformance.harness.precision import within_range
@@ -23,7 +24,6 @@ from conformance.prisme.model import (
     ModelOracle,
 )
 from conformance.prisme.model_cases import RISING, SHAPES, model_cases
-from conformance.prisme.weights import matching, silenced
 from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP, PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
@@ -116,7 +116,7 @@ def test_budget(trial: Trial, config: Config, weights: Weights, tokens: Array) -
 )
 def test_stop_tie(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     """With only the gain's bias left, every Q is exactly that bias."""
-    config, weights = config | {"risk_weight": 0.0}, silenced(weights, "controller.heads.*")
+    config, weights = config | {"risk_weight": 0.0}, zeroed(weights, "controller.heads.*")
     bypass = trial.model(config | {"max_budget": 0}, weights).forward(tokens)
     tied = trial.model(config, weights).forward(tokens)
     oracle = ModelOracle(config | {"max_budget": 0}, weights, tokens).along()[0]
@@ -195,11 +195,11 @@ def _require_model_gradients(
     needs=(NO_EDIT, FULL_BUDGET, _LAST_EDIT),
 )
 def test_gradient(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
-    groups = [matching(weights, [each]) for each in _GRADIENT_GROUPS]
+    groups = [matching(weights, each) for each in _GRADIENT_GROUPS]
     oracle = ModelOracle(config, weights, tokens)
     found = _require_model_gradients(trial, oracle, groups, seed)
     trial.saw(_LAST_EDIT, (oracle.greedy.depths == BUDGET_CAP).any())
-    for name in matching(found, ["controller.*"]):
+    for name in matching(found, "controller.*"):
         trial.require(not found[name].any(), f"the logits give {name} a gradient")
 
 
@@ -212,6 +212,6 @@ def test_gradient(trial: Trial, config: Config, weights: Weights, tokens: Array,
 def test_first_gradient(
     trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int
 ) -> None:
-    groups = [["readout.out_proj.weight"], matching(weights, ["backbone.*"])]
+    groups = [["readout.out_proj.weight"], matching(weights, "backbone.*")]
     oracle = ModelOracle(config, weights, tokens)
     _require_model_gradients(trial, oracle, groups, seed)

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import other_tokens
 from conformance.common.language_model import AXES, require_causal, require_independent_rows
+from conformance.common.weights import scaled
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
 from conformance.prisme.configs import Config
 from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, despite_near_ties
 from conformance.prisme.model_cases import model_cases
 from conformance.prisme.part_cases import with_bad_tokens
-from conformance.prisme.weights import scaled
 from spec.prisme.config import PrismeConfig
 from spec.prisme.weights import weight_layout
 from spec.tensor import Array, Weights

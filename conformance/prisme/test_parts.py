@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import lengths, normal, other_tokens
 from conformance.common.part import Inputs
+from conformance.common.weights import scaled
 from conformance.harness.check import Cases, check_each
 from conformance.harness.precision import is_float_array, within_range
 from conformance.harness.trial import Trial
@@ -20,7 +21,6 @@ from conformance.prisme.part_cases import (
     readout_cases,
 )
 from conformance.prisme.parts import CONTROLLER, PARTS
-from conformance.prisme.weights import scaled
 
 _SHARPEST = 40.0  # such scores overflow a softmax that does not subtract its maximum
 _SMALL = ((2, 3), (1, 1), (3, 9))

@@ -1,17 +1,15 @@
 """Weights under which every path matters: each branch is as large as the stream that it joins."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
-
 import numpy as np
 
 from conformance.common.drawing import normal, unit_rows
+from conformance.common.weights import matching, scaled, zeroed
 from conformance.harness.oracle import widened
 from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP, SLOTS, PrismeConfig
 from spec.prisme.equations.workspace import GAIN, controller
 from spec.prisme.weights import weight_layout
-from spec.tensor import Array, Weights
+from spec.tensor import Array
 
 # With streams this large, a norm's epsilon of 1e-5 or less is below float32's rounding.
 NEUTRAL_SCALE = 64.0
@@ -24,21 +22,6 @@ _WRITERS = (
     *("*z_proj*", "*slot_embed*", "*ctx_proj*"),
 )
 _READERS = ("backbone.norm*", "editor.gate.weight", "*slot_proj*", "readout.[qk]_proj*")
-
-
-def matching(weights: Weights, patterns: Iterable[str]) -> list[str]:
-    return [name for name in weights if any(fnmatchcase(name, each) for each in patterns)]
-
-
-def scaled(weights: Weights, factor: float, *patterns: str) -> dict[str, Array]:
-    """A copy in which the tensors that match a pattern are multiplied by `factor`."""
-    changed = {name: weights[name] * np.float32(factor) for name in matching(weights, patterns)}
-    return {**weights, **changed}
-
-
-def silenced(weights: Weights, *patterns: str) -> dict[str, Array]:
-    zeros = {name: np.zeros_like(weights[name]) for name in matching(weights, patterns)}
-    return {**weights, **zeros}
 
 
 def _tensor(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> Array:
@@ -86,11 +69,11 @@ def _neutralised(config: PrismeConfig, weights: dict[str, Array]) -> dict[str, A
     # A head's first and last channels turn at the same rates however channels are paired.
     kept = np.zeros(config.head_dim, np.float32)
     kept[[0, -1]] = (config.head_dim / 2) ** 0.25
-    for name in matching(weights, ["*self_attn.[qk]_proj*"]):
+    for name in matching(weights, "*self_attn.[qk]_proj*"):
         weights[name] *= np.resize(kept, len(weights[name]))[:, None]
     if "editor.ctx_proj.weight" in weights:
         weights["editor.ctx_proj.weight"][:, :2] = 0  # step and remaining
-    return silenced(weights, "controller.in_proj*")  # u = 0, whatever f is
+    return zeroed(weights, "controller.in_proj*")  # u = 0, whatever f is
 
 
 def _uphill(weights: dict[str, Array]) -> Array:

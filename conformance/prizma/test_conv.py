@@ -1,10 +1,11 @@
 """The short causal convolution."""
 
 import numpy as np
+from hypothesis import strategies as st
 
-from conformance.common.drawing import spans
+from conformance.common.drawing import spans, splits
 from conformance.common.part import Inputs
-from conformance.harness.check import check
+from conformance.harness.check import Case, check
 from conformance.harness.trial import Trial
 from conformance.prizma.part_cases import conv_cases
 from conformance.prizma.parts import CONV
@@ -33,7 +34,13 @@ def test_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
     _note_length(trial, inputs)
 
 
-@check("prizma.conv.split", conv_cases(shortest=2), examples=24)
+@st.composite
+def split_cases(draw: st.DrawFn) -> Case:
+    case = draw(conv_cases(shortest=2))
+    return case | {"pieces": draw(splits(case["inputs"]["x"].shape[1]))}
+
+
+@check("prizma.conv.split", split_cases(), examples=24)
 def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
     (whole, last), oracle = CONV.call(trial, inputs), CONV.oracle(inputs)
     outs, history = [], inputs["history"]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from conformance.common.drawing import lengths, rarely
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES, require_causal, require_independent_rows
+from conformance.harness import comparator
 from conformance.harness.check import check
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Trial
@@ -193,8 +194,11 @@ def test_window_reach(
     beyond = np.arange(tokens.shape[1])[:, None] > last
     what = f"with token {source} changed, a logit from position {last + 1} on"
     agreement(trial, options, weights, tokens)(what, np.where(beyond, after, before), before)
-    moved = (after[:, last] != before[:, last]).any()
-    trial.require(moved, f"with window={window}, token {last} does not see token {source}")
+    old, new = (logits(options, weights, each)[:, last] for each in (tokens, altered))
+    # The change may be so faint that rounding hides it.
+    if (after[:, last] == before[:, last]).all():
+        faint = np.abs(new.exact - old.exact).max() < comparator.limit(old)
+        trial.require(faint, f"with window={window}, token {last} does not see token {source}")
 
 
 @check("prizma.model.tied", model_cases(lengths(9)), examples=4)

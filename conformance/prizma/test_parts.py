@@ -23,9 +23,9 @@ def test_inputs_unchanged(trial: Trial, inputs: Inputs) -> None:
 @check_each(
     each_scan("independent-calls", longest=65, twice=True)
     | {
-        "prizma.feature-map.independent-calls": feature_cases(),
-        "prizma.window.independent-calls": window_cases(longest=33),
-        "prizma.conv.independent-calls": conv_cases(),
+        "prizma.feature-map.independent-calls": feature_cases(twice=True),
+        "prizma.window.independent-calls": window_cases(longest=33, twice=True),
+        "prizma.conv.independent-calls": conv_cases(twice=True),
     },
     examples=8,
 )

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import seeds, spans, splits
+from conformance.common.drawing import spans, splits
 from conformance.common.part import Inputs
 from conformance.harness.check import Case, check, check_each
 from conformance.harness.oracle import Oracle
@@ -51,8 +51,7 @@ def gradient_cases(draw: st.DrawFn, operation: Operation, mode: str = "norm") ->
     case = draw(scan_cases(operation, longest=300, mode=mode, twice=True))
     if not case["inputs"]["state"].any():
         case["inputs"]["v"][:, :, 0] = 0  # no error at all, where a square root has no slope
-    loss_on = draw(st.sampled_from((["out", "state"], ["out"], ["state"])))
-    return case | {"loss_on": loss_on, "seed": draw(seeds)}
+    return case | {"loss_on": draw(st.sampled_from((["out", "state"], ["out"], ["state"])))}
 
 
 @check_each(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from conformance.common.drawing import normal
+from conformance.common.weights import matching, scaled
 from conformance.harness.precision import within_range
 from spec.prizma.config import PrizmaConfig
 from spec.prizma.weights import feature_buffers, weight_layout
@@ -47,22 +48,17 @@ def draw_weights(
     for layer in range(config.n_layers):
         weights |= {f"blocks.{layer}.{n}": x for n, x in draw_buffers(config, rng).items()}
 
-    def named(*endings: str) -> list[Array]:
-        return [array for name, array in weights.items() if name.endswith(endings)]
-
-    for array in named("W_o.weight", "wo.weight"):
-        array *= config.d_model**-0.5
-    for array in named("W_alpha.bias"):
-        array += {"long memory": 6, "short memory": -6}.get(regime, 1)
-    for array in named("W_beta.bias", "W_e.bias", "beta_logit"):
-        array += {"long memory": -3, "open gates": 4}.get(regime, 0)
-    for array in named("W_qkv.weight"):
-        by_role = array.reshape(config.n_heads, 3, -1)
+    for name in matching(weights, "*W_alpha.bias"):
+        weights[name] += {"long memory": 6, "short memory": -6}.get(regime, 1)
+    for name in matching(weights, "*W_beta.bias", "*W_e.bias", "*beta_logit"):
+        weights[name] += {"long memory": -3, "open gates": 4}.get(regime, 0)
+    weights = scaled(weights, config.d_model**-0.5, "*W_o.weight", "*wo.weight")
+    for name in matching(weights, "*W_qkv.weight"):
+        by_role = weights[name].reshape(config.n_heads, 3, -1)
         by_role[:, :2] *= within_range(1e-6) if regime == "faint keys" else 1
         by_role[:, 2] *= 0.01 if regime == "faint values" else 1
     if regime == "faint stream":
-        for array in named("tok.weight", "pos.weight", "W_o.weight", "wo.weight"):
-            array *= 0.01
+        weights = scaled(weights, 0.01, "tok.weight", "pos.weight", "*W_o.weight", "*wo.weight")
         weights["nf.w"] *= within_range(100)
     weights["nf.w"] *= 0.5
     return weights | {"head.weight": weights["tok.weight"]}

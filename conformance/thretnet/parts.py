@@ -3,6 +3,7 @@
 from typing import Any
 
 from conformance.common.part import Part, by_operation
+from conformance.harness.rounding import also_as
 from conformance.thretnet.configs import Config
 from spec.maths import detached
 from spec.tensor import Array
@@ -13,7 +14,7 @@ from spec.thretnet.equations.cell import cell
 from spec.thretnet.equations.model import regions
 
 
-def _parallel_retention(q: Array, k: Array, v: Array) -> Array:
+def _summed_twice(q: Array, k: Array, v: Array) -> Array:
     """A chunked kernel sums a score's terms twice: once for the read, and once for its mass.
 
     The equation sums them once, so where a lone score all but cancels, its rounding divides out.
@@ -34,7 +35,7 @@ LIFT = Part(operations.LIFT, maps.lift)
 REDUCTION = Part(operations.REDUCTION, maps.reduction)
 CLASS_PHASE = Part(operations.CLASS_PHASE, maps.class_phase)
 DECAYED_SUM = Part(operations.DECAYED_SUM, memory.decayed_sum)
-PARALLEL = Part(operations.PARALLEL_RETENTION, _parallel_retention)
+PARALLEL = Part(operations.PARALLEL_RETENTION, also_as(memory.parallel_retention, _summed_twice))
 # No weight affects the count, and its root has no slope at zero.
 RECURRENT = Part(operations.RECURRENT_RETENTION, memory.recurrent_retention, untrained=("count",))
 FROZEN = Part(operations.FROZEN_READ, memory.frozen_read)

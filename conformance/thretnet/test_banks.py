@@ -8,6 +8,7 @@ import numpy as np
 from conformance.common.drawing import normal
 from conformance.common.effects import require_gradient, require_moved
 from conformance.common.part import Inputs
+from conformance.common.weights import shuffled
 from conformance.harness.check import check
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
@@ -19,9 +20,6 @@ from conformance.thretnet.part_cases import (
 )
 from conformance.thretnet.parts import (
     CELL,
-)
-from conformance.thretnet.weights import (
-    shuffled,
 )
 from spec.tensor import Array
 from spec.thretnet.banks import BRANCHES
@@ -46,11 +44,11 @@ def _require_use_of(
     tensors, branch, names = inputs[holder], inputs["branch"], list(names)
     before = _out(trial, inputs)
     unused = [name for name in names if not used(name)]
-    after = _out(trial, inputs, **{holder: shuffled(tensors, unused.__contains__)})
+    after = _out(trial, inputs, **{holder: shuffled(tensors, *unused)})
     what = f"after a change to {', '.join(unused)}, branch {branch}'s output"
     trial.agree(what, after, before, CELL.oracle(inputs)[0], AXES)
     for name in filter(used, names):
-        after = _out(trial, inputs, **{holder: shuffled(tensors, name.__eq__)})
+        after = _out(trial, inputs, **{holder: shuffled(tensors, name)})
         require_moved(trial, after, before, f"branch {branch} ignores {name}")
 
 

@@ -9,10 +9,9 @@ from conformance.harness.check import check, check_each
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet.part_cases import (
-    butterflies,
-    cases,
-    lifts,
-    reductions,
+    butterfly_cases,
+    lift_cases,
+    reduction_cases,
 )
 from conformance.thretnet.parts import (
     BUTTERFLY,
@@ -32,13 +31,13 @@ def _norms(x: Array) -> Array:
     return np.linalg.norm(_groups(x), axis=-1)
 
 
-@check("thretnet.butterfly.identity", cases(butterflies()), examples=7)
+@check("thretnet.butterfly.identity", butterfly_cases(), examples=7)
 def test_identity(trial: Trial, inputs: Inputs) -> None:
     out = BUTTERFLY.call(trial, inputs, delta=np.zeros_like(inputs["delta"]))
     trial.same("with zero deltas, an output", out, inputs["x"], "B T width")
 
 
-@check("thretnet.butterfly.linear", cases(butterflies(few=True), twice=True), examples=9)
+@check("thretnet.butterfly.linear", butterfly_cases(few=True, twice=True), examples=9)
 def test_linear(trial: Trial, inputs: Inputs, others: Inputs) -> None:
     x, y = inputs["x"], others["x"]
     of_x, of_y, mixed = (BUTTERFLY.call(trial, inputs, x=each) for each in (x, y, 3 * x - 2 * y))
@@ -57,8 +56,8 @@ def test_reach(trial: Trial, seed: int) -> None:
 
 @check_each(
     {
-        "thretnet.lift.orthonormal": cases(lifts(few=True, at_epsilon=False)),
-        "thretnet.reduction.orthonormal": cases(reductions(few=True)),
+        "thretnet.lift.orthonormal": lift_cases(few=True, at_epsilon=False),
+        "thretnet.reduction.orthonormal": reduction_cases(few=True),
     },
     examples=6,
 )
@@ -81,8 +80,8 @@ def test_orthonormal(trial: Trial, inputs: Inputs) -> None:
 
 @check_each(
     {
-        "thretnet.lift.independent": cases(lifts(few=True, at_epsilon=False)),
-        "thretnet.reduction.independent": cases(reductions(few=True)),
+        "thretnet.lift.independent": lift_cases(few=True, at_epsilon=False),
+        "thretnet.reduction.independent": reduction_cases(few=True),
     },
     examples=6,
 )
@@ -105,7 +104,7 @@ def test_independent(trial: Trial, inputs: Inputs, seed: int) -> None:
             trial.require(moved, f"group {group} ignores its own {name}")
 
 
-@check("thretnet.lift.norm", cases(lifts(at_epsilon=False)), examples=7)
+@check("thretnet.lift.norm", lift_cases(at_epsilon=False), examples=7)
 def test_norm(trial: Trial, inputs: Inputs) -> None:
     x = inputs["x"] / rms(inputs["x"])  # far from the rescaling's epsilon
     inputs = inputs | {"x": x, "lift_norm": "rescaled"}

@@ -7,6 +7,7 @@ import numpy as np
 from conformance.common.drawing import rarely
 from conformance.common.effects import require_moved
 from conformance.common.part import Inputs
+from conformance.common.weights import zeroed
 from conformance.harness.check import Cases, check, check_each
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
@@ -21,10 +22,7 @@ from conformance.thretnet.part_cases import (
 from conformance.thretnet.parts import (
     CELL,
 )
-from conformance.thretnet.weights import (
-    silenced,
-    zeroed,
-)
+from conformance.thretnet.weights import silenced
 from spec.tensor import Array, Weights
 from spec.thretnet.banks import BANKS, BRANCHES
 from spec.thretnet.equations.cell import mlp_half, normed, shocked
@@ -98,14 +96,14 @@ def test_memory_steps(trial: Trial, call: dict[str, Any]) -> None:
     what = "for a stream that is scaled and shifted, which a layer norm undoes, the update"
     trial.agree(what, shifted, update, oracle, AXES)
 
-    folded = zeroed(w, "memory_in") | {
+    folded = zeroed(w, "*memory_in*") | {
         "memory_norm.weight": w["memory_norm.weight"] * (1 + w[f"memory_in.{phase}.scale"]),
         "memory_norm.bias": shocked(w, "memory_in", phase, w["memory_norm.bias"]),
     }
     what = "with the ingress shock folded into the layer norm before it, the update"
     trial.agree(what, _memory_update(trial, inputs, folded), update, oracle, AXES)
 
-    bare = _memory_update(trial, inputs, zeroed(w, "memory_out"))
+    bare = _memory_update(trial, inputs, zeroed(w, "*memory_out*"))
     what = "against the egress shock of the memory's output, the update"
     trial.agree(what, update, shocked(w, "memory_out", phase, bare), oracle, AXES)
     require_moved(trial, bare + inputs["x"], inputs["x"], "the memory adds nothing")
@@ -115,7 +113,7 @@ def test_memory_steps(trial: Trial, call: dict[str, Any]) -> None:
 def test_mlp_steps(trial: Trial, call: dict[str, Any]) -> None:
     inputs = cell_inputs(call)
     # The document names no bias. A large update keeps the MLP's errors above the stream's rounding.
-    w = zeroed(inputs["weights"], "mlp_up.bias", "mlp_down.bias")
+    w = zeroed(inputs["weights"], "*mlp_up.bias*", "*mlp_down.bias*")
     w["mlp_down.weight"] = 4 * STRONG * w["mlp_down.weight"]
     inputs |= {"weights": w, "x": STRONG * inputs["x"]}
     halfway = inputs["x"] + _memory_update(trial, inputs, w)
@@ -127,8 +125,8 @@ def test_mlp_steps(trial: Trial, call: dict[str, Any]) -> None:
 @check("thretnet.cell.output-butterfly", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
 def test_output_butterfly(trial: Trial, call: dict[str, Any]) -> None:
     inputs = cell_inputs(call)
-    w = zeroed(inputs["weights"], "memory_out")
-    reduced = _memory_update(trial, inputs, zeroed(w, "output"))
+    w = zeroed(inputs["weights"], "*memory_out*")
+    reduced = _memory_update(trial, inputs, zeroed(w, "*output*"))
     update, expected = _memory_update(trial, inputs, w), butterfly(reduced, w["output"])
     what = "against the butterfly of what the reductions give, the update"
     trial.agree(what, update, expected, CELL.oracle(inputs)[0], AXES)
@@ -143,7 +141,7 @@ def test_output_butterfly(trial: Trial, call: dict[str, Any]) -> None:
 def test_written_pair(trial: Trial, call: dict[str, Any]) -> None:
     """One token at clock 0 leaves k vᵀ, in which an untrained lift has kept each four's norm."""
     inputs, branch = cell_inputs(call), call["branch"]
-    w, x = zeroed(inputs["weights"], "lift"), STRONG * inputs["x"]
+    w, x = zeroed(inputs["weights"], "*lift*"), STRONG * inputs["x"]
     inputs |= {"weights": w, "x": x, "positions": np.zeros_like(inputs["positions"])}
     _, state = CELL.call(trial, inputs)
     u = shocked(w, "memory_in", BRANCHES[branch].phase, normed(w, "memory_norm", x.astype(float)))

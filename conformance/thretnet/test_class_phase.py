@@ -7,8 +7,7 @@ from conformance.common.part import Inputs
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
 from conformance.thretnet.part_cases import (
-    cases,
-    class_phases,
+    class_phase_cases,
 )
 from conformance.thretnet.parts import (
     CLASS_PHASE,
@@ -16,14 +15,14 @@ from conformance.thretnet.parts import (
 from spec.maths import length
 
 
-@check("thretnet.class-phase.unit", cases(class_phases()), examples=7)
+@check("thretnet.class-phase.unit", class_phase_cases(), examples=7)
 def test_unit(trial: Trial, inputs: Inputs) -> None:
     _, coefficients = CLASS_PHASE.call(trial, inputs)
     oracle = CLASS_PHASE.oracle(inputs)[1].map(length)
     trial.close("the coefficients' length", length(coefficients), oracle, "B T 1")
 
 
-@check("thretnet.class-phase.rotation", cases(class_phases(few=True)), examples=8)
+@check("thretnet.class-phase.rotation", class_phase_cases(few=True), examples=8)
 def test_rotation(trial: Trial, inputs: Inputs) -> None:
     later = inputs | {"positions": inputs["positions"] + 5}
     opposite = later | {"direction": -later["direction"]}
@@ -38,6 +37,6 @@ def test_rotation(trial: Trial, inputs: Inputs) -> None:
     require_moved(trial, vectors[2], vectors[1], "the blend does not turn with the direction")
 
 
-@check("thretnet.class-phase.equation", cases(class_phases(blank=True)), examples=16)
+@check("thretnet.class-phase.equation", class_phase_cases(blank=True), examples=16)
 def test_equation(trial: Trial, inputs: Inputs) -> None:
     CLASS_PHASE.require_equation(trial, inputs)

@@ -8,6 +8,7 @@ import numpy as np
 from conformance.common.effects import require_moved
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES
+from conformance.common.weights import replaced, zeroed
 from conformance.harness.check import check
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Model, Trial
@@ -19,11 +20,7 @@ from conformance.thretnet.model_cases import (
     Batch,
     model_cases,
 )
-from conformance.thretnet.weights import (
-    model_weights,
-    replaced,
-    zeroed,
-)
+from conformance.thretnet.weights import model_weights
 from spec.tensor import Array, Weights
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations.model import observe
@@ -108,9 +105,9 @@ def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
     Each query is a multiple of its own token's key, so a bank's first read cannot cancel.
     """
     size = within_range(2.0**16)
-    loud = replaced(weights, lambda n: "memory_norm" in n, lambda a: a * size / np.abs(a).max())
-    loud = replaced(loud, lambda n: ".read." in n, lambda _: np.eye(WIDTH) / size**2)
-    return zeroed(loud, ".key", "meta_query")
+    loud = replaced(weights, lambda a: a * size / np.abs(a).max(), "*memory_norm*")
+    loud = replaced(loud, lambda _: np.eye(WIDTH) / size**2, "*.read.*")
+    return zeroed(loud, "*.key*", "*meta_query*")
 
 
 @check("thretnet.model.distinct-forms", model_cases(), examples=1, simplest=False)

@@ -1,19 +1,31 @@
-"""Each part is a function of its arguments alone, and has no other effect."""
+"""What every part owes: its equation, its gradients, no memory and no side effect."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from conformance.common.effects import has_moved, require_moved
 from conformance.common.part import Inputs, as_tuple
-from conformance.harness.check import check, check_each
+from conformance.harness.check import Cases, check, check_each
 from conformance.harness.precision import is_float_array
 from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import leaves
 from conformance.thretnet.part_cases import (
-    SMALL,
-    cases,
+    ONE_SIGN,
+    SHORT,
+    butterfly_cases,
     cell_cases,
     cell_inputs,
-    region_inputs,
+    class_phase_cases,
+    continuation_cases,
+    frozen_cases,
+    head_norm_cases,
+    lift_cases,
+    reduction_cases,
+    region_cases,
+    selection_cases,
+    sequence_cases,
+    shock_cases,
 )
 from conformance.thretnet.parts import (
     CELL,
@@ -22,15 +34,60 @@ from conformance.thretnet.parts import (
 )
 from spec.tensor import Array
 
+# By the part's name in its clauses: cases that are cheap enough to call many times.
+SMALL: dict[str, Callable[..., Cases]] = {
+    "shock": partial(shock_cases, few=True),
+    "butterfly": partial(butterfly_cases, few=True),
+    "lift": partial(lift_cases, few=True),
+    "reduction": partial(reduction_cases, few=True),
+    "class-phase": partial(class_phase_cases, few=True),
+    "decayed-sum": partial(sequence_cases, SHORT),
+    "parallel": partial(sequence_cases, SHORT),
+    "recurrent": partial(continuation_cases, SHORT),
+    "frozen": frozen_cases,
+    "head-norm": head_norm_cases,
+    "selection": selection_cases,
+}
 # The document fixes the equations of these, so a `derived` clause may hold them to the oracle.
 FIXED = ("shock", "butterfly", "decayed-sum", "recurrent", "frozen", "head-norm")
 CLEARLY_MOVED = 0.1  # what moves the oracle's result by this share must move any faithful reading's
 
 
+def follows_its_equation(trial: Trial, inputs: Inputs) -> None:
+    PARTS[trial.operation].require_equation(trial, inputs)
+
+
+test_equation = check_each(
+    {
+        "thretnet.shock.equation": shock_cases(),
+        "thretnet.butterfly.equation": butterfly_cases(),
+        "thretnet.lift.equation": lift_cases(),
+        "thretnet.reduction.equation": reduction_cases(),
+        "thretnet.decayed-sum.equation": sequence_cases(),
+        "thretnet.parallel.equation": sequence_cases(),
+        "thretnet.parallel.mass": sequence_cases(SHORT, ONE_SIGN),
+        "thretnet.recurrent.equation": continuation_cases(),
+        "thretnet.frozen.equation": frozen_cases(),
+        "thretnet.head-norm.equation": head_norm_cases(),
+        "thretnet.selection.equation": selection_cases((1.0, 0.1, 4.0, 100.0)),
+    },
+    examples=14,
+)(follows_its_equation)
+
+
+@check_each(
+    {f"thretnet.{part}.gradient": cases() for part, cases in SMALL.items()}
+    | {"thretnet.parallel.detached-mass": sequence_cases(SHORT, ONE_SIGN)},
+    examples=10,
+)
+def test_gradient(trial: Trial, inputs: Inputs, seed: int) -> None:
+    PARTS[trial.operation].require_gradients(trial, inputs, seed)
+
+
 @check_each(
     {
-        f"thretnet.{part}.inputs-unchanged": cases(recipes)
-        for part, recipes in (SMALL | {"regions": region_inputs()}).items()
+        f"thretnet.{part}.inputs-unchanged": cases()
+        for part, cases in (SMALL | {"regions": region_cases}).items()
     },
     examples=7,
 )
@@ -44,7 +101,7 @@ def test_cell_inputs_unchanged(trial: Trial, call: dict[str, Any]) -> None:
 
 
 @check_each(
-    {f"thretnet.{part}.independent-calls": cases(SMALL[part], twice=True) for part in FIXED},
+    {f"thretnet.{part}.independent-calls": SMALL[part](twice=True) for part in FIXED},
     examples=4,
 )
 def test_independent_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
@@ -66,8 +123,8 @@ def _require_repeatable(trial: Trial, inputs: Inputs, others: Inputs) -> Array:
 
 @check_each(
     {
-        f"thretnet.{part}.independent-calls": cases(recipes, twice=True)
-        for part, recipes in SMALL.items()
+        f"thretnet.{part}.independent-calls": cases(twice=True)
+        for part, cases in SMALL.items()
         if part not in FIXED
     },
     examples=4,
@@ -99,7 +156,7 @@ def test_independent_cells(trial: Trial, call: dict[str, Any]) -> None:
     _require_nothing_remembered(trial, cell_inputs(call), others)
 
 
-@check("thretnet.regions.independent-calls", cases(region_inputs(), twice=True), examples=6)
+@check("thretnet.regions.independent-calls", region_cases(twice=True), examples=6)
 def test_independent_regions(trial: Trial, inputs: Inputs, others: Inputs) -> None:
     before = _require_repeatable(trial, inputs, others)
     flipped = REGIONS.call(trial, inputs, tokens=inputs["tokens"][::-1])

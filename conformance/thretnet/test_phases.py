@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from conformance.common.effects import require_moved
 from conformance.common.language_model import AXES
+from conformance.common.weights import shuffled, zeroed
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
 from conformance.thretnet.configs import Config
@@ -20,21 +21,14 @@ from conformance.thretnet.model_cases import (
     region_masks,
     with_eors,
 )
-from conformance.thretnet.weights import (
-    in_layer,
-    model_weights,
-    owner,
-    shuffled,
-    silenced,
-    zeroed,
-)
+from conformance.thretnet.weights import in_layer, model_weights, owner, silenced
 from spec.maths import under
 from spec.tensor import Array
 from spec.thretnet.geometry import LAYERS
 from spec.thretnet.regions import Region
 
 WORDS = model_cases(Batch(("no EOR",), 6))
-READ_OF_R = "read.finalization.R"  # with this head at zero, finalization cannot see reasoning
+READ_OF_R = "*read.finalization.R"  # with this head at zero, finalization cannot see reasoning
 
 
 @check_each(
@@ -56,7 +50,7 @@ def test_ownership(
     for phase, other in itertools.permutations(where):
         owned = {n for n in weights if owner(n) == phase and any(part in n for part in parts)}
         base = cut_off if phase == "reasoning" else weights
-        after = trial.model(config, shuffled(base, owned.__contains__)).forward(tokens)
+        after = trial.model(config, shuffled(base, *owned)).forward(tokens)
         what = f"after a change to the weights of {phase}, a logit of {other}"
         trial.agree(what, after[where[other]], before[where[other]], oracle)
         mine = where[phase]
@@ -76,7 +70,7 @@ def test_clock(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
         require_moved(trial, found[0, 5], found[0, 4], f"`{form}` has no clock")
 
     # Without class vectors and the read of R, only the clock tells how long reasoning took.
-    model = trial.model(config, zeroed(weights, "class_table", READ_OF_R))
+    model = trial.model(config, zeroed(weights, "*class_table*", READ_OF_R))
     rows = with_eors(config, tokens, [[2, 3], [2, 4]])
     rows[0, 4] = rows[1, 5]
     for form, found in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):

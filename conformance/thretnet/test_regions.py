@@ -11,8 +11,7 @@ from conformance.thretnet.model_cases import (
     region_masks,
 )
 from conformance.thretnet.part_cases import (
-    cases,
-    region_inputs,
+    region_cases,
 )
 from conformance.thretnet.parts import (
     REGIONS,
@@ -24,7 +23,7 @@ from spec.thretnet.geometry import LAYERS
 from spec.thretnet.operations import CUTS
 from spec.thretnet.regions import Region, cuts
 
-ROWS = cases(region_inputs())
+ROWS = region_cases()
 CONFIGS = named(config=configs())
 
 

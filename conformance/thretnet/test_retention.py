@@ -15,10 +15,8 @@ from conformance.harness.worker.wire import leaves
 from conformance.thretnet.part_cases import (
     ONE_SIGN,
     SHORT,
-    cases,
-    continuations,
-    empty_bank,
-    sequences,
+    continuation_cases,
+    sequence_cases,
 )
 from conformance.thretnet.parts import (
     HEAD_NORM,
@@ -29,16 +27,17 @@ from conformance.thretnet.parts import (
 from spec.maths import in_float64
 from spec.tensor import Array
 from spec.thretnet.equations import memory
+from spec.thretnet.equations.cell import empty_bank
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, RMS_EPSILON, VALUE_WIDTH
 
 AXES = "B H T V"
 IMPULSES = named(length=st.sampled_from((2, 9, 70, 300)), seed=seeds)
-SEVERAL = st.sampled_from((2, 3, 9, 33, 70))
+SEVERAL = (2, 3, 9, 33, 70)
 
 
 def _from_empty(q: Array, k: Array, v: Array) -> Inputs:
     """Inputs that any form of retention can take."""
-    return {"q": q, "k": k, "v": v} | empty_bank(len(q))
+    return {"q": q, "k": k, "v": v} | empty_bank(len(q))._asdict()
 
 
 def _normed_forms(trial: Trial, inputs: Inputs) -> tuple[Array, Array, Oracle]:
@@ -71,7 +70,7 @@ def test_decay(trial: Trial, length: int, seed: int) -> None:
     trial.agree("an impulse over the latest one", found, faded, oracle, "H read impulse")
 
 
-@check("thretnet.parallel.direction", cases(sequences()), examples=14)
+@check("thretnet.parallel.direction", sequence_cases(), examples=14)
 def test_direction(trial: Trial, inputs: Inputs) -> None:
     # The direction of a read that has all but cancelled is decided by rounding.
     q, k, v = in_float64(inputs).values()
@@ -87,7 +86,7 @@ def test_direction(trial: Trial, inputs: Inputs) -> None:
 
 @st.composite
 def _split_cases(draw: st.DrawFn) -> Case:
-    case = draw(cases(continuations(SEVERAL)))
+    case = draw(continuation_cases(SEVERAL))
     return case | {"pieces": draw(splits(case["inputs"]["q"].shape[2]))}
 
 
@@ -102,7 +101,7 @@ def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
     RECURRENT.require_results(trial, results, RECURRENT.oracle(inputs))
 
 
-@check("thretnet.forms.gap", cases(sequences(SHORT, ONE_SIGN)), examples=7)
+@check("thretnet.forms.gap", sequence_cases(SHORT, ONE_SIGN), examples=7)
 def test_gap(trial: Trial, inputs: Inputs) -> None:
     """Scores of one sign have the same mass under either published definition."""
     q, k, v = in_float64(inputs).values()
@@ -115,7 +114,7 @@ def test_gap(trial: Trial, inputs: Inputs) -> None:
     trial.agree("the gap", parallel - recurrent, gap, oracle, AXES)
 
 
-@check("thretnet.forms.limit", cases(sequences(SHORT, ONE_SIGN)), examples=7)
+@check("thretnet.forms.limit", sequence_cases(SHORT, ONE_SIGN), examples=7)
 def test_limit(trial: Trial, inputs: Inputs) -> None:
     """Against values of this size, epsilon is smaller than float32's rounding."""
     loud = inputs["v"] * (within_range(1e3) / inputs["v"].std())

@@ -9,8 +9,7 @@ from conformance.harness.comparator import rms
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
 from conformance.thretnet.part_cases import (
-    cases,
-    selections,
+    selection_cases,
 )
 from conformance.thretnet.parts import (
     SELECTION,
@@ -28,7 +27,7 @@ def _sharp(inputs: Inputs) -> bool:
 
 @check(
     "thretnet.selection.shares",
-    cases(selections((1.0, 0.1, 200.0))),
+    selection_cases((1.0, 0.1, 200.0)),
     examples=12,
     needs=(SEVERAL, HIDDEN),
 )
@@ -46,7 +45,7 @@ def test_shares(trial: Trial, inputs: Inputs) -> None:
 
 @check(
     "thretnet.selection.invisible",
-    cases(selections((1.0, 1e6))),
+    selection_cases((1.0, 1e6)),
     examples=12,
     needs=(HIDDEN, HIDDEN_AND_SHARP),
 )
@@ -62,7 +61,7 @@ def test_invisible(trial: Trial, inputs: Inputs, seed: int) -> None:
     trial.saw(HIDDEN_AND_SHARP if _sharp(inputs) else HIDDEN, not visible.all())
 
 
-@check("thretnet.selection.own-norm", cases(selections()), examples=12, needs=(SEVERAL,))
+@check("thretnet.selection.own-norm", selection_cases(), examples=12, needs=(SEVERAL,))
 def test_own_norm(trial: Trial, inputs: Inputs) -> None:
     visible = inputs["visible"]
     selected, shares = SELECTION.call(trial, inputs)

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from conformance.common.drawing import normal
+from conformance.common.weights import replaced
 from conformance.harness.precision import within_range
 from spec.tensor import Array, TensorSpec, Weights
 from spec.thretnet.banks import BRANCHES
@@ -146,25 +147,6 @@ def in_layer(layer: int, weights: Weights) -> dict[str, Array]:
     return {f"layers.{layer}.{name}": array for name, array in weights.items()}
 
 
-def replaced(
-    weights: Weights, chosen: Callable[[str], object], change: Callable[[Array], Array]
-) -> dict[str, Array]:
-    return {name: change(array) if chosen(name) else array for name, array in weights.items()}
-
-
-def shuffled(weights: Weights, chosen: Callable[[str], object]) -> dict[str, Array]:
-    """Give the chosen tensors other values of the same size."""
-    return replaced(weights, chosen, lambda array: np.roll(array, 1))
-
-
-def zeroed(weights: Weights, *parts: str) -> dict[str, Array]:
-    return replaced(weights, lambda name: any(part in name for part in parts), np.zeros_like)
-
-
 def silenced(weights: Weights, *sites: str) -> dict[str, Array]:
-    """Make the shocks whose names contain one of `sites` multiply by zero."""
-    return replaced(
-        weights,
-        lambda name: name.endswith(".scale") and any(site in name for site in sites),
-        lambda scale: np.full_like(scale, -1),
-    )
+    """Make the shocks at these sites multiply by zero."""
+    return replaced(weights, lambda x: np.full_like(x, -1), *(f"*{s}*.scale" for s in sites))

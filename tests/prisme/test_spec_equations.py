@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from conformance.common.weights import matching, replaced, scaled, shuffled, zeroed
 from conformance.harness.oracle import widened
 from conformance.prisme.configs import changed
-from conformance.prisme.weights import BRANCHES, draw_weights, silenced
+from conformance.prisme.weights import BRANCHES, draw_weights
 from spec.prisme.actions import STOP
 from spec.prisme.config import PrismeConfig
 from spec.prisme.equations.backbone import backbone, rotate
@@ -44,7 +45,7 @@ def test_rotation_turns_each_channel_with_the_one_half_a_head_away():
 
 @pytest.mark.parametrize(("proposal", "written"), [(0.0, 0.0), (0.4, 0.05), (-7.0, -0.125)])
 def test_a_write_is_half_of_eta_max_times_the_clipped_change(weights, proposal, written):
-    weights = silenced(weights, *BRANCHES, "*ctx_proj*", "editor.gate.*")
+    weights = zeroed(weights, *BRANCHES, "*ctx_proj*", "editor.gate.*")
     weights["editor.ctx_proj.bias"] += proposal
     slots, bank = np.full((1, 1, 16, 6), -0.0), np.ones((1, 1, 6))
     after = edit(CONFIG, weights, slots, bank, bank, np.array([[17]]), 0)[0, 0]
@@ -77,7 +78,7 @@ def test_the_three_bypasses_give_the_backbone_exactly(weights):
     for config, each in (
         (changed(CONFIG, max_budget=0), weights),
         (changed(CONFIG, cost_weight=1e3), weights),
-        (CONFIG, silenced(weights, "readout.out_proj*")),
+        (CONFIG, zeroed(weights, "readout.out_proj*")),
     ):
         assert run(config, each, TOKENS).logits.tobytes() == plain.tobytes()
 
