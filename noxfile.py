@@ -137,7 +137,7 @@ def variants(session: nox.Session) -> None:
 
 @nox.session
 def limits(session: nox.Session) -> None:
-    """Print each limit's room, from what the mutants and variants sessions recorded."""
+    """Print each precision's catch rate and room, from what mutants and variants recorded."""
     prepare(session)
     run(session, "python", "-m", "evidence", "limits")
 

@@ -1,4 +1,4 @@
-"""python -m evidence mutants | bfloat16-faults | variants | limits"""
+"""python -m evidence mutants | variants | limits"""
 
 import tempfile
 from fnmatch import fnmatchcase
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from conformance.files import write_atomically
-from conformance.harness.check import checks_of
+from conformance.harness.precision import PRECISIONS
 from conformance.report.model import Dtype, Profile
 from evidence import limits as measuring
 from evidence import mutants as hunting
@@ -16,7 +16,6 @@ from evidence import records as keeping
 from evidence.grading import in_parallel, start_job
 from evidence.variants import grade_right, right_plans
 from impls.catalog import entries
-from spec.architecture import architectures
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -38,16 +37,22 @@ def mutants(
     full: Annotated[
         bool, typer.Option(help="Fill the matrix: every clause on every mutant.")
     ] = False,
+    dtype: Dtype = "float32",
     jobs: Jobs = 1,
     out: Path = Path("reports/mutants"),
 ) -> None:
-    """Fail if a mutant survives, or (with no --only) if no mutant fails some clause."""
-    names = [name for name in entries(hunting.PACKAGE) if fnmatchcase(name, only)]
+    """Fail if a mutant survives, or (with no --only) if no mutant fails some clause.
+
+    Any precision but float32 hides some faults, so there it only lists them.
+    """
+    names = [name for name in hunting.runnable(dtype) if fnmatchcase(name, only)]
     if not names:
         raise typer.BadParameter(f"no mutant matches {only!r}")
-    tasks = [hunting.Hunt(name, first_seed + n, full) for n in range(seeds) for name in names]
+    tasks = [
+        hunting.Hunt(name, first_seed + n, full, dtype) for n in range(seeds) for name in names
+    ]
     records, problems = [], []
-    for record in keeping.kept(in_parallel(hunting.hunt, tasks, jobs), out / "records.jsonl"):
+    for record in keeping.kept(in_parallel(hunting.hunt, tasks, jobs), out / f"{dtype}.jsonl"):
         records.append(record)
         caught = [each.clause for each in record.results if hunting.catches(record.name, each)]
         missed = [
@@ -61,6 +66,9 @@ def mutants(
             f"{record.name}, seed {record.seed}, {seconds:.1f} s: caught by {len(caught)}{note}",
             flush=True,
         )
+    if dtype != "float32":
+        print(*problems, f"Caught in {len(tasks) - len(problems)} of {len(tasks)} runs.", sep="\n")
+        return
     write_atomically(out / "matrix.csv", hunting.matrix(records))
     write_atomically(out / "README.md", hunting.summary(records))
     if only in ("*", *(f"{name.partition('_')[0]}_*" for name in names)):
@@ -70,58 +78,31 @@ def mutants(
 
 
 @app.command()
-def bfloat16_faults(jobs: Jobs = 1, out: Path = Path("reports/mutants")) -> None:
-    """List the mutants that bfloat16 hides. Some faults are finer than its rounding."""
-    graded = {
-        clause
-        for spec in architectures()
-        for clause, each in checks_of(spec).items()
-        if each.bfloat16
-    }
-    tasks = [
-        hunting.Hunt(name, 0, False, "bfloat16")
-        for name, mutant in entries(hunting.PACKAGE).items()
-        if graded.intersection(mutant.breaks) and mutant.FRAMEWORK == "torch"
-    ]
-    records = list(keeping.kept(in_parallel(hunting.hunt, tasks, jobs), out / "bfloat16.jsonl"))
-    hidden = [record.name for record in records if not hunting.is_caught(record)]
-    print(*hidden, f"Caught {len(records) - len(hidden)} of {len(records)}.", sep="\n")
-
-
-@app.command()
 def variants(
     only: Only = "*",
     seeds: Seeds = 50,
     first_seed: int = 0,
     profile: Profile = "standard",
-    dtype: Dtype = "float32",
+    dtype: Annotated[Dtype | None, typer.Option(help="One precision, in place of all.")] = None,
     clause: Annotated[list[str] | None, typer.Option(help="As for seqconform grade.")] = None,
     jobs: Jobs = 1,
     out: Path = Path("reports/variants"),
 ) -> None:
     """Fail if a right implementation fails: the variants, SPEC_reference or SPEC_compiled."""
+    options = {"profile": profile, "clauses": tuple(clause or ())}
     tasks = [
-        (
-            name,
-            plan.model_copy(
-                update={
-                    "seed": first_seed + n,
-                    "profile": profile,
-                    "dtype": dtype,
-                    "clauses": tuple(clause or ()),
-                }
-            ),
-        )
+        (name, plan.model_copy(update=options | {"seed": first_seed + n}))
         for n in range(seeds)
-        for name, plan in right_plans(dtype).items()
+        for each in ([dtype] if dtype else PRECISIONS)
+        for name, plan in right_plans(each).items()
         if fnmatchcase(name, only)
     ]
     if not tasks:
         raise typer.BadParameter(f"no right implementation matches {only!r}")
-    file = out / f"{profile}-{dtype}-from-{first_seed}.jsonl"
+    file = out / f"{profile}-{dtype or 'all'}-from-{first_seed}.jsonl"
     problems = []
     for record in keeping.kept(in_parallel(grade_right, tasks, jobs), file):
-        run = f"{record.name}, seed {record.seed}"
+        run = f"{record.name}, {record.dtype}, seed {record.seed}"
         problems += [f"FALSE ALARM: {run}: {each.clause}: {each.message}" for each in record.broken]
         seconds = sum(each.seconds for each in record.results)
         print(
@@ -133,7 +114,7 @@ def variants(
 
 @app.command()
 def limits(reports: Path = Path("reports")) -> None:
-    """Print each limit's room, from what `mutants` and `variants` have recorded."""
+    """Print each precision's catch rate and room, from what `mutants` and `variants` recorded."""
     right, wrong = (
         keeping.read(reports.glob(f"{each}/*.jsonl")) for each in ("variants", "mutants")
     )

@@ -1,91 +1,100 @@
-"""How much room each limit has: above the honest errors, and below the faults."""
+"""Per precision: what is caught, what is wrongly failed, and the room on each side of the limit."""
 
 import contextlib
 import dataclasses
 import heapq
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from conformance.harness.adapter import Adapter
-from conformance.harness.check import Case, checks_of
+from conformance.harness.check import Case, Property, checks_of
+from conformance.harness.grading import not_graded
 from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import Violation
 from conformance.harness.plan import Plan
+from conformance.harness.precision import PRECISIONS
 from conformance.harness.search import search
 from conformance.harness.trial import Trial
 from conformance.report.markdown import table
-from conformance.report.model import Margin
-from evidence.mutants import PACKAGE, fails
+from conformance.report.model import Result
+from evidence.mutants import PACKAGE, fails, is_caught
 from evidence.records import Record
+from impls.catalog import entries
+from spec.architecture import all_clauses, architectures
 
-_HEADERS = ("Limit", "Allowed", "Largest honest error", "Room", "Smallest caught fault", "Room")
+_HEADERS = ("Precision", "Mutant runs caught", "Right runs", "False alarms", "Least room")
 
 
 class _Fault(NamedTuple):
-    size: float
-    final: bool  # until then, `size` is only that of the first failing case
+    size: float  # its largest error so far, in limits
+    searched: int  # 0: its first failing case; 1: the clauses that it aims at; 2: all clauses
     place: int  # of its record
 
 
-def _key(margin: Margin, record: Record) -> str:
-    return margin.limit if record.dtype == "float32" else f"{margin.limit}, {record.dtype}"
+def _worst_error(record: Record, clauses: Iterable[str]) -> float:
+    """Run all the cases of these clauses on a mutant, going on past its failures."""
+    plan = Plan(target=f"{PACKAGE}:{record.name}", seed=record.seed, dtype=record.dtype)
+    worst = 0.0
+    with contextlib.closing(Adapter(plan, InProcess)) as adapter:
+        for clause in (all_clauses()[each] for each in clauses):
+            if not_graded(adapter, clause):
+                continue
+            check = checks_of(clause.spec)[clause.id]
 
+            def regardless(trial: Trial, case: Case, run: Property = check.run) -> None:
+                with contextlib.suppress(Violation):
+                    run(trial, case)
+                trial.require(True, "")  # or the search would draw on for a case that passes
 
-def _honest(records: Sequence[Record]) -> dict[str, Margin]:
-    worst: dict[str, Margin] = {}
-    for record in records:
-        for margin in (margin for result in record.results for margin in result.margins):
-            if margin.error >= worst.get(_key(margin, record), margin).error:
-                worst[_key(margin, record)] = margin
+            # Wrapping each case under one name changes no draw.
+            cases = check.cases.map(lambda case: {"case": case})
+            lenient = dataclasses.replace(check, cases=cases, holds=regardless, needs=())
+            margins = search(adapter, lenient, shrink_seconds=0).margins
+            worst = max(worst, 0, *(each.used for each in margins.values()))
     return worst
 
 
-def _worst_error(record: Record, clause: str, limit: str) -> float:
-    """Run all of a clause's cases on a mutant, going on past its failures."""
-    check = checks_of(clause.partition(".")[0])[clause]
-
-    def regardless(trial: Trial, case: Case) -> None:
-        with contextlib.suppress(Violation):
-            check.run(trial, case)
-
-    # Wrapping each case under one name changes no draw.
-    cases = check.cases.map(lambda case: {"case": case})
-    lenient = dataclasses.replace(check, cases=cases, holds=regardless, needs=frozenset())
-    plan = Plan(target=f"{PACKAGE}:{record.name}", seed=record.seed, dtype=record.dtype)
-    with contextlib.closing(Adapter(plan, InProcess)) as adapter:
-        margins = search(adapter, lenient, shrink_seconds=0).margins
-    return margins[limit].error if limit in margins else 0.0
+def _size(failed: Result) -> float:
+    """A failure that no limit decided, such as a wrong bit, has all the room there is."""
+    return failed.tightest.used if failed.tightest and failed.tightest.used > 1 else math.inf
 
 
-def _smallest_fault(records: Sequence[Record], limit: Margin, key: str) -> tuple[float, str] | None:
-    """A fault's size is its largest error in the clauses that caught it, on one seed."""
-    caught: dict[int, dict[str, float]] = defaultdict(dict)
-    for place, record in enumerate(records):
-        for result in filter(fails, record.results):
-            for margin in result.margins:
-                if _key(margin, record) == key and margin.used > 1:
-                    caught[place][result.clause] = margin.error
-    faults = sorted(_Fault(max(errors.values()), False, place) for place, errors in caught.items())
-    while faults and not faults[0].final:
-        size, _, place = faults[0]
-        errors = [_worst_error(records[place], clause, limit.limit) for clause in caught[place]]
-        heapq.heapreplace(faults, _Fault(max(size, *errors), True, place))
-    return (faults[0].size, records[faults[0].place].name) if faults else None
+def smallest_fault(records: Sequence[Record]) -> tuple[float, str]:
+    """The mutant whose largest error on one seed is least. Only the candidates are run further."""
+    faults = sorted(
+        _Fault(max(map(_size, filter(fails, record.results)), default=math.inf), 0, place)
+        for place, record in enumerate(records)
+    )
+    while faults[0].searched < 2:
+        size, searched, place = faults[0]
+        mutant = entries(PACKAGE)[records[place].name]
+        others = [c.id for c in architectures()[mutant.spec].clauses if c.id not in mutant.breaks]
+        size = max(size, _worst_error(records[place], others if searched else mutant.breaks))
+        heapq.heapreplace(faults, _Fault(size, searched + 1, place))
+    return faults[0].size, records[faults[0].place].name
 
 
-def _figure(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.2g}"
+def _least_room(records: Sequence[Record]) -> str:
+    used = [
+        (result.tightest.used, record.name, result.clause)
+        for record in records
+        for result in record.results
+        if result.tightest and result.tightest.used
+    ]
+    share, name, clause = max(used, default=(0, "", ""))
+    return f"{1 / share:.1f}× (`{name}`, `{clause}`)" if share else ""
 
 
 def rooms(right: Sequence[Record], wrong: Sequence[Record]) -> str:
     rows = []
-    for key, margin in sorted(_honest(right).items()):
-        unit = " eps" if margin.unit == "eps" else ""
-        above = f"{_figure(1 / margin.used)}×" if margin.error else "exact"
-        row = [key, f"{margin.allowed:,g}{unit}", _figure(margin.error), above, "none", ""]
-        if fault := _smallest_fault(wrong, margin, key):
-            size, name = fault
-            row[4:] = [f"{_figure(size)} (`{name}`)", f"{_figure(size / margin.allowed)}×"]
-        rows.append(row)
-    return table(_HEADERS, rows)
+    for dtype in PRECISIONS:
+        honest, mutants = ([r for r in each if r.dtype == dtype] for each in (right, wrong))
+        caught, alarms = sum(map(is_caught, mutants)), sum(bool(r.broken) for r in honest)
+        counts = f"{caught} of {len(mutants)}", str(len(honest)), str(alarms)
+        rows.append((dtype, *counts, _least_room(honest)))
+    text = table(_HEADERS, rows)
+    if in_float32 := [record for record in wrong if record.dtype == "float32"]:
+        size, name = smallest_fault(in_float32)
+        text += f"\n\nThe smallest fault in float32 is {size:.1f}× its limit (`{name}`)."
+    return text

@@ -25,6 +25,12 @@ class Hunt:
     dtype: Dtype = "float32"
 
 
+def runnable(dtype: Dtype) -> list[str]:
+    """NumPy has no bfloat16."""
+    mutants = entries(PACKAGE).values()
+    return [each.name for each in mutants if (each.FRAMEWORK, dtype) != ("numpy", "bfloat16")]
+
+
 def fails(result: Result) -> bool:
     """An error counts only with a case that caused it: "undecided" has caught nothing."""
     return result.broke and result.counterexample is not None
@@ -38,11 +44,15 @@ def catches(mutant: str, result: Result) -> bool:
 
 
 def hunt(task: Hunt) -> Record:
-    """Run the clauses that the mutant aims at; then the others, all or until one catches it."""
+    """Run the clauses that the mutant aims at; then the others, all or until one catches it.
+
+    A coarse precision hides dozens of mutants, and every clause for each would take an hour.
+    """
     mutant = entries(PACKAGE)[task.mutant]
     plan = Plan(target=f"{PACKAGE}:{task.mutant}", seed=task.seed, dtype=task.dtype)
     results = list(grade(plan, mutant.breaks))
-    if task.full or not any(catches(task.mutant, each) for each in results):
+    missed = not any(catches(task.mutant, each) for each in results)
+    if task.full or (missed and task.dtype == "float32"):
         for result in grade(plan, [each for each in all_clauses() if each not in mutant.breaks]):
             results.append(result)
             if fails(result) and not task.full:

@@ -13,12 +13,12 @@ PACKAGE = "impls.variants"
 
 def right_plans(dtype: Dtype) -> dict[str, Plan]:
     built_in = {
-        f"{spec}_{name}": Plan(target=name, specs=(spec,))
+        f"{spec}_{name}": Plan(target=name, specs=(spec,), dtype=dtype)
         for spec in architectures()
         for name in BUILT_IN
     }
     return built_in | {
-        name: Plan(target=f"{PACKAGE}:{name}")
+        name: Plan(target=f"{PACKAGE}:{name}", dtype=dtype)
         for name, variant in entries(PACKAGE).items()
         if dtype in variant.dtypes
     }

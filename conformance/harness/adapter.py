@@ -1,11 +1,11 @@
 """The grader's view of an adapter: requests go in, answers or classified failures come out."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import (
     Broke,
     CannotGrade,
@@ -26,18 +26,12 @@ _IMPORT_SECONDS = 60.0  # importing torch must not trip a short --timeout
 _OVERRUNS_PER_FUNCTION = 3
 
 
-class Connection(Protocol):
-    @property
-    def alive(self) -> bool: ...
-    def exchange(self, request: dict[str, Any], timeout: float) -> dict[str, Any]: ...
-    def take_output(self) -> str: ...
-    def close(self) -> None: ...
-
-
 class Adapter:
     """A loaded adapter. After a crash, the next request starts a new worker."""
 
-    def __init__(self, plan: Plan, connect: Callable[[Plan], Connection] = WorkerProcess) -> None:
+    def __init__(
+        self, plan: Plan, connect: type[WorkerProcess | InProcess] = WorkerProcess
+    ) -> None:
         self.plan = plan
         self.restarts = 0
         self._connect = connect
@@ -54,8 +48,7 @@ class Adapter:
             raise CannotGrade("\n".join([f"cannot load {plan.target}: {error}", *lines])) from None
         self.implementation = Implementation(name=plan.target, **described)
         known = all_operations()
-        unknown = [name for name in self.implementation.operations if name not in known]
-        if unknown:
+        if unknown := [name for name in self.implementation.operations if name not in known]:
             self.close()
             named = ", ".join(f"{name!r}{suggestion(name, known)}" for name in unknown)
             raise CannotGrade(f"{plan.target} names an unknown operation: {named}")

@@ -51,11 +51,7 @@ def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property
             grade(check)
 
         test.__dict__["checks"] = checks
-        marked = [
-            pytest.param(each, id=each.clause, marks=pytest.mark.clause(each.clause))
-            for each in checks
-        ]
-        return pytest.mark.parametrize("check", marked)(test)
+        return pytest.mark.parametrize("check", checks, ids=list(cases))(test)
 
     return make_test
 

@@ -81,7 +81,7 @@ def measure(
             limit=_MEASURES[worst], error=ratios[worst], allowed=declared.multiple, unit="oracle"
         )
         allowed = declared.multiple * own[worst]
-        swamped = found.any() and 0 < rms(oracle.exact) <= declared.multiple * own[1]
+        swamped = bool(found.any()) and 0 < rms(oracle.exact) <= declared.multiple * own[1]
         problem = (
             f"is off by {found[worst]:.3g}{' in RMS' * worst}, {amount(margin.error)} times the "
             f"oracle's own {declared.name} error; the limit is {declared.multiple:g} times"

@@ -18,31 +18,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--seqconform-plan", help="the run's Plan, as JSON")
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "clause(id): the clause that a test checks")
-
-
-def _plan(config: pytest.Config) -> Plan:
-    return Plan.model_validate_json(config.getoption("--seqconform-plan"))
-
-
 def _shrink_seconds(earlier_failures: int) -> float:
     """One fault tends to fail many clauses, and the first few counterexamples tell the story."""
     return 10.0 if earlier_failures < 4 else 1.5
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    plan, clauses = _plan(config), all_clauses()
-    items[:] = [
-        item
-        for item in items
-        if any(plan.selects(clauses[mark.args[0]]) for mark in item.iter_markers("clause"))
-    ]
-
-
 @pytest.fixture(scope="session")
 def adapter(pytestconfig: pytest.Config) -> Iterator[Adapter]:
-    loaded = pytestconfig.stash.get(LOADED_ADAPTER, None) or Adapter(_plan(pytestconfig))
+    plan = Plan.model_validate_json(pytestconfig.getoption("--seqconform-plan"))
+    loaded = pytestconfig.stash.get(LOADED_ADAPTER, None) or Adapter(plan)
     # The oracle's matrices are small, and idle BLAS threads would spin on the worker's cores.
     with threadpool_limits(limits=1):
         yield loaded

@@ -1,7 +1,7 @@
 """What a check uses to call the implementation and to judge its answers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -200,12 +200,9 @@ class Model:
     operation: Operation
     handle: Handle
     sizes: dict[str, int]
-    _present: dict[str, bool] = field(default_factory=dict)
 
     def has(self, method: str) -> bool:
-        if method not in self._present:
-            self._present[method] = self._ask("has_method", owner=self.handle, name=method)
-        return self._present[method]
+        return self._ask("has_method", owner=self.handle, name=method)
 
     def call(self, method: str, *arguments: Any, reuse_buffers: bool = False) -> Any:
         """Call a method. If it is optional and absent, the case is declined."""

@@ -16,7 +16,6 @@ STATED_HEADS = ((64, 1, 1), (64, 2, 1), (64, 2, 2))
 # (workspace_width, workspace_heads, workspace_ff)
 WORKSPACES = ((6, 1, 9), (12, 3, 21), (14, 2, 5), (20, 4, 50), (34, 2, 19), (64, 1, 27))
 WIDE_WORKSPACES = (*WORKSPACES, (10, 5, 23), (192, 3, 300), (130, 1, 17))
-BUDGETS = (1, 2, 3, 4, 5, 6, 7, 8)
 # As arguments of `configs`: the widths of the smallest preset, and more than ten layers.
 REAL_SIZES: tuple[dict[str, Any], ...] = (
     {"heads": UNGROUPED[:1], "layers": (11,)},
@@ -40,7 +39,7 @@ def configs(
     vocabs: Sequence[int] = (13, 29, 67, 300),
     mlp_widths: Sequence[int] = (11, 37, 70),
     layers: Sequence[int] = (1, 2, 3),
-    budgets: Sequence[int] = BUDGETS,
+    budgets: Sequence[int] = range(1, 9),
 ) -> PrismeConfig:
     heads = heads or (UNGROUPED if neutral else UNGROUPED + GROUPED)
     head_dim, n_heads, n_kv_heads = draw(st.sampled_from(heads))
@@ -62,7 +61,3 @@ def configs(
         cost_weight=0.0 if neutral else draw(st.sampled_from((0.1, 0.0, 0.7))),
         risk_weight=draw(st.sampled_from((0.0, 0.3, 1.1))),
     )
-
-
-def changed(config: PrismeConfig, **fields: Any) -> PrismeConfig:
-    return PrismeConfig(**(config.model_dump() | fields))

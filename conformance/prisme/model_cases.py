@@ -11,7 +11,7 @@ from conformance.common.weights import zeroed
 from conformance.harness.check import Case
 from conformance.harness.oracle import widened
 from conformance.harness.precision import within_range
-from conformance.prisme.configs import changed, configs
+from conformance.prisme.configs import configs
 from conformance.prisme.part_cases import draw_tokens
 from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights
 from spec.prisme.actions import action_cost
@@ -24,16 +24,16 @@ FALLING, RISING = -2.0, 3.0  # positions stop one after another; stopped ones ar
 
 
 def _tamed(config: PrismeConfig, length: int, scale: float) -> PrismeConfig:
-    return changed(
-        config,
-        clip=config.clip * scale,
+    tamed = {
+        "clip": config.clip * scale,
         # Larger writes amplify rounding from edit to edit.
-        eta_max=min(config.eta_max, 2.2 / config.clip),
+        "eta_max": min(config.eta_max, 2.2 / config.clip),
         # Beside a tiny backbone an edit is so dear that its cost would swamp every gain.
-        cost_weight=config.cost_weight / max(1.0, action_cost(config, 1, 0) / 4),
+        "cost_weight": config.cost_weight / max(1.0, action_cost(config, 1, 0) / 4),
         # A long row is there for its length, and two edits show that as well as eight.
-        max_budget=min(config.max_budget, 2) if length > 60 else config.max_budget,
-    )
+        "max_budget": min(config.max_budget, 2) if length > 60 else config.max_budget,
+    }
+    return config.model_copy(update=tamed)
 
 
 @st.composite

@@ -6,18 +6,12 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import (
-    Pick,
-    Rng,
-    lengths,
-    normal,
-    part_cases,
-)
+from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases
 from conformance.common.part import Inputs
 from conformance.common.weights import scaled, zeroed
 from conformance.harness.oracle import widened
 from conformance.harness.precision import within_range
-from conformance.prisme.configs import WIDE_WORKSPACES, changed, configs
+from conformance.prisme.configs import WIDE_WORKSPACES, configs
 from conformance.prisme.weights import NEUTRAL_SCALE, balance, draw_weights
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS
@@ -118,7 +112,7 @@ def edit_cases(
     if pick(st.booleans()):
         old, proposed = propose(config, *widened(list(inputs.values())))
         clip = 0.99 * float(np.median(np.sqrt(np.mean((proposed - old) ** 2, axis=-1)))) or clip
-    return {"config": changed(config, clip=clip).model_dump(), **inputs}
+    return {"config": config.model_dump() | {"clip": clip}, **inputs}
 
 
 @part_cases

@@ -43,7 +43,7 @@ def test_one_feature(trial: Trial, inputs: Inputs) -> None:
             neutral=True, length=st.sampled_from((2, 1, 5, 16, 33, 65, 130, 7, 9, 3))
         ),
         "prisme.backbone.equations": backbone_cases(
-            length=st.sampled_from((2, 1, 8, 17, 31, 64, 129, 257, 530, 4)),
+            length=st.sampled_from((2, 1, 8, 17, 31, 64, 129, 257, 530, 4))
         ),
     },
     examples=10,

@@ -36,30 +36,20 @@ OPTIONS: dict[str, tuple[Any, ...]] = {
 WIDTHS = ((4, 1), (12, 2), (12, 3), (16, 2), (24, 2), (32, 1), (64, 2))  # (d_model, n_heads)
 
 _WRITE_GATES = {"decoupled_gate", "surprise_gate"}
-_MEMORY = _WRITE_GATES | {
-    "feat_map",
-    "precision_gate",
-    "n_delta",
-    "write_mode",
-    "gated",
-    "state_norm",
-}
+_RULES = {"feat_map", "precision_gate", "n_delta", "write_mode", "gated", "state_norm"}
 _SWITCHES_OFF: dict[Setting, set[str]] = {
-    ("use_workspace", False): _MEMORY | {"use_window"},  # without both, no token sees another
+    # Without both the memory and the window, no token sees another.
+    ("use_workspace", False): _WRITE_GATES | _RULES | {"use_window"},
     ("use_window", False): {"banded_window", "use_workspace"},
     ("n_delta", 2): _WRITE_GATES | {"feat_map"},
     ("write_mode", "additive"): _WRITE_GATES,
 }
-# The default of each comes first.
-SETTINGS: dict[str, tuple[Any, ...]] = {
-    "feat_map": ("none", "quad2", "quad2_lowrank", "rand_linear"),
-    "precision_gate": ("input", "uniform"),
-    "write_mode": ("delta", "additive"),
-    "n_delta": (1, 2),
-    "short_conv": (4, 0),
-    **dict.fromkeys(("use_workspace", "use_window", "route_readout"), (True, False)),
-    **dict.fromkeys(("rope", "gated", "learned_pos", "out_gate", "state_norm"), (False, True)),
-    **dict.fromkeys(("banded_window", "decoupled_gate", "surprise_gate"), (False, True)),
+_DEFAULTS = PrizmaConfig().model_dump()
+# The values to combine, with the default first.
+SETTINGS: dict[str, tuple[Any, ...]] = {"n_delta": (1, 2), "short_conv": (4, 0)} | {
+    name: tuple(dict.fromkeys((_DEFAULTS[name], *values)))
+    for name, values in OPTIONS.items()
+    if isinstance(values[0], (bool, str)) and name != "surprise_mode"
 }
 
 
@@ -70,21 +60,15 @@ def parse(options: Mapping[str, Any]) -> PrizmaConfig:
 
 def pairs_at_work(options: Mapping[str, Any]) -> set[tuple[Setting, Setting]]:
     """The pairs of non-default settings of which no third one switches either off."""
-    chosen = [
-        (name, options[name]) for name, values in SETTINGS.items() if options[name] != values[0]
-    ]
     if not (options["use_workspace"] or options["use_window"]):
         return set()
-    return {
-        pair
-        for pair in itertools.combinations(chosen, 2)
-        if not any(
-            name in _SWITCHES_OFF.get(third, ())
-            for third in chosen
-            if third not in pair
-            for name, _ in pair
-        )
-    }
+    chosen = [(name, options[name]) for name in SETTINGS if options[name] != _DEFAULTS[name]]
+
+    def is_at_work(pair: tuple[Setting, Setting]) -> bool:
+        off = [_SWITCHES_OFF.get(third, ()) for third in chosen if third not in pair]
+        return not any(name in names for name, _ in pair for names in off)
+
+    return set(filter(is_at_work, itertools.combinations(chosen, 2)))
 
 
 def covering(fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -94,13 +78,7 @@ def covering(fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
     These are chosen greedily from a pool that is the same in every run.
     """
     rng = random.Random(0)
-    pool = [
-        {
-            name: fixed.get(name, values[int(rng.random() * len(values))])
-            for name, values in SETTINGS.items()
-        }
-        for _ in range(600)
-    ]
+    pool = [{n: fixed.get(n, rng.choice(each)) for n, each in SETTINGS.items()} for _ in range(600)]
     candidates = [(options, pairs_at_work(options)) for options in pool]
     uncovered = set().union(*(pairs for _, pairs in candidates))
     chosen = []

@@ -6,15 +6,7 @@ from typing import Any, get_args
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import (
-    Pick,
-    Rng,
-    lengths,
-    normal,
-    part_cases,
-    rarely,
-    unit_rows,
-)
+from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, rarely, unit_rows
 from conformance.common.part import Inputs
 from conformance.harness.check import Cases
 from conformance.harness.precision import within_range

@@ -10,15 +10,8 @@ from spec.prizma.weights import feature_buffers, weight_layout
 from spec.tensor import Array
 
 # Each faint regime shrinks what one norm sees until its epsilon counts.
-REGIMES = (
-    "plain",
-    "plain",
-    "long memory",
-    "open gates",
-    "faint stream",
-    "faint keys",
-    "faint values",
-)
+_FAINT = ("faint stream", "faint keys", "faint values")
+REGIMES = ("plain", "plain", "long memory", "open gates", *_FAINT)
 
 
 def draw_buffers(config: PrizmaConfig, rng: np.random.Generator) -> dict[str, Array]:

@@ -12,15 +12,8 @@ from conformance.common.weights import shuffled
 from conformance.harness.check import check
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import (
-    FORMS,
-    ONE_FORM_EACH,
-    cell_cases,
-    cell_inputs,
-)
-from conformance.thretnet.parts import (
-    CELL,
-)
+from conformance.thretnet.part_cases import FORMS, ONE_FORM_EACH, cell_cases, cell_inputs
+from conformance.thretnet.parts import CELL
 from spec.tensor import Array
 from spec.thretnet.banks import BRANCHES
 from spec.thretnet.geometry import HEADS
@@ -34,11 +27,7 @@ def _out(trial: Trial, inputs: Inputs, **changes: Any) -> Array:
 
 
 def _require_use_of(
-    trial: Trial,
-    inputs: Inputs,
-    holder: str,
-    names: Iterable[str],
-    used: Callable[[str], bool],
+    trial: Trial, inputs: Inputs, holder: str, names: Iterable[str], used: Callable[[str], bool]
 ) -> None:
     """Among `names` in the dict `holder`, each used tensor matters and no other does."""
     tensors, branch, names = inputs[holder], inputs["branch"], list(names)

@@ -8,16 +8,8 @@ from conformance.common.part import Inputs
 from conformance.harness.check import check, check_each
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import (
-    butterfly_cases,
-    lift_cases,
-    reduction_cases,
-)
-from conformance.thretnet.parts import (
-    BUTTERFLY,
-    LIFT,
-    PARTS,
-)
+from conformance.thretnet.part_cases import butterfly_cases, lift_cases, reduction_cases
+from conformance.thretnet.parts import BUTTERFLY, LIFT, PARTS
 from spec.tensor import Array
 from spec.thretnet.geometry import GROUPS, RADIX, WIDTH
 from spec.thretnet.weights import BUTTERFLY_SHAPE

@@ -19,9 +19,7 @@ from conformance.thretnet.part_cases import (
     cell_cases,
     cell_inputs,
 )
-from conformance.thretnet.parts import (
-    CELL,
-)
+from conformance.thretnet.parts import CELL
 from conformance.thretnet.weights import silenced
 from spec.tensor import Array, Weights
 from spec.thretnet.banks import BANKS, BRANCHES
@@ -42,9 +40,7 @@ def _equation_cases(form: str) -> Cases:
 
 
 @check_each(
-    {f"thretnet.cell.{form}": _equation_cases(form) for form in FORMS},
-    examples=15,
-    simplest=False,
+    {f"thretnet.cell.{form}": _equation_cases(form) for form in FORMS}, examples=15, simplest=False
 )
 def test_equations(trial: Trial, call: dict[str, Any]) -> None:
     CELL.require_equation(trial, cell_inputs(call))

@@ -6,12 +6,8 @@ from conformance.common.effects import require_moved
 from conformance.common.part import Inputs
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import (
-    class_phase_cases,
-)
-from conformance.thretnet.parts import (
-    CLASS_PHASE,
-)
+from conformance.thretnet.part_cases import class_phase_cases
+from conformance.thretnet.parts import CLASS_PHASE
 from spec.maths import length
 
 

@@ -12,15 +12,8 @@ from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import OPTIONS, Config
 from conformance.thretnet.model import despite_chaos, logits
-from conformance.thretnet.model_cases import (
-    LAYOUTS,
-    Batch,
-    model_cases,
-    words,
-)
-from conformance.thretnet.weights import (
-    model_weights,
-)
+from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases, words
+from conformance.thretnet.weights import model_weights
 from spec.tensor import Array
 
 UNEVEN = model_cases(Batch(("complete", "empty prompt", "no EOR"), 7), options=OPTIONS[:2])

@@ -12,15 +12,8 @@ from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet.configs import OPTIONS, Config
 from conformance.thretnet.model import logits
-from conformance.thretnet.model_cases import (
-    Batch,
-    model_cases,
-    with_eors,
-    words,
-)
-from conformance.thretnet.weights import (
-    model_weights,
-)
+from conformance.thretnet.model_cases import Batch, model_cases, with_eors, words
+from conformance.thretnet.weights import model_weights
 from spec.tensor import Array
 from spec.thretnet.banks import PHASES
 from spec.thretnet.config import ThRetNetConfig

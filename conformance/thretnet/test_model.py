@@ -15,11 +15,7 @@ from conformance.harness.trial import Model, Trial
 from conformance.harness.worker.wire import Handle
 from conformance.thretnet.configs import OPTIONS, Config
 from conformance.thretnet.model import logits
-from conformance.thretnet.model_cases import (
-    LAYOUTS,
-    Batch,
-    model_cases,
-)
+from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
 from conformance.thretnet.weights import model_weights
 from spec.tensor import Array, Weights
 from spec.thretnet.config import ThRetNetConfig

@@ -12,14 +12,8 @@ from conformance.harness.check import check
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import Config
 from conformance.thretnet.model import logits
-from conformance.thretnet.model_cases import (
-    model_cases,
-    region_masks,
-)
-from conformance.thretnet.weights import (
-    model_weights,
-    owner,
-)
+from conformance.thretnet.model_cases import model_cases, region_masks
+from conformance.thretnet.weights import model_weights, owner
 from spec.tensor import Array, layout_problems, parameters
 from spec.thretnet.banks import READ_GROUPINGS
 from spec.thretnet.config import ThRetNetConfig

@@ -27,11 +27,7 @@ from conformance.thretnet.part_cases import (
     sequence_cases,
     shock_cases,
 )
-from conformance.thretnet.parts import (
-    CELL,
-    PARTS,
-    REGIONS,
-)
+from conformance.thretnet.parts import CELL, PARTS, REGIONS
 from spec.tensor import Array
 
 # By the part's name in its clauses: cases that are cheap enough to call many times.
@@ -101,8 +97,7 @@ def test_cell_inputs_unchanged(trial: Trial, call: dict[str, Any]) -> None:
 
 
 @check_each(
-    {f"thretnet.{part}.independent-calls": SMALL[part](twice=True) for part in FIXED},
-    examples=4,
+    {f"thretnet.{part}.independent-calls": SMALL[part](twice=True) for part in FIXED}, examples=4
 )
 def test_independent_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
     PARTS[trial.operation].require_independent_calls(trial, inputs, others)

@@ -15,12 +15,7 @@ from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
 from conformance.thretnet.configs import Config
 from conformance.thretnet.model import logits
-from conformance.thretnet.model_cases import (
-    Batch,
-    model_cases,
-    region_masks,
-    with_eors,
-)
+from conformance.thretnet.model_cases import Batch, model_cases, region_masks, with_eors
 from conformance.thretnet.weights import in_layer, model_weights, owner, silenced
 from spec.maths import under
 from spec.tensor import Array

@@ -7,15 +7,9 @@ from conformance.common.part import Inputs
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
 from conformance.thretnet.configs import Config, configs
-from conformance.thretnet.model_cases import (
-    region_masks,
-)
-from conformance.thretnet.part_cases import (
-    region_cases,
-)
-from conformance.thretnet.parts import (
-    REGIONS,
-)
+from conformance.thretnet.model_cases import region_masks
+from conformance.thretnet.part_cases import region_cases
+from conformance.thretnet.parts import REGIONS
 from spec.thretnet.banks import BRANCHES
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations.model import regions

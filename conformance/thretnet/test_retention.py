@@ -12,18 +12,8 @@ from conformance.harness.oracle import Oracle
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import leaves
-from conformance.thretnet.part_cases import (
-    ONE_SIGN,
-    SHORT,
-    continuation_cases,
-    sequence_cases,
-)
-from conformance.thretnet.parts import (
-    HEAD_NORM,
-    PARALLEL,
-    PARTS,
-    RECURRENT,
-)
+from conformance.thretnet.part_cases import ONE_SIGN, SHORT, continuation_cases, sequence_cases
+from conformance.thretnet.parts import HEAD_NORM, PARALLEL, PARTS, RECURRENT
 from spec.maths import in_float64
 from spec.tensor import Array
 from spec.thretnet.equations import memory

@@ -8,12 +8,8 @@ from conformance.harness.check import check
 from conformance.harness.comparator import rms
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import (
-    selection_cases,
-)
-from conformance.thretnet.parts import (
-    SELECTION,
-)
+from conformance.thretnet.part_cases import selection_cases
+from conformance.thretnet.parts import SELECTION
 from spec.thretnet.equations.memory import head_norm
 
 SEVERAL, HIDDEN = "several visible banks", "a bank that is not visible"

@@ -41,10 +41,8 @@ class Converter:
         """The same values, stored with axes 1 and 2 swapped: [B,H,T,D] as a view of [B,T,H,D]."""
         if given.ndim < 3:
             return given
-        swapped = given.swapaxes(1, 2)
-        return (swapped.contiguous() if self.torch else np.ascontiguousarray(swapped)).swapaxes(
-            1, 2
-        )
+        packed = self.torch.Tensor.contiguous if self.torch else np.ascontiguousarray
+        return packed(given.swapaxes(1, 2)).swapaxes(1, 2)
 
     def refill(self, given: Any, array: NDArray[Any]) -> Any:
         """Put new values in an argument of an earlier call, keeping its address."""
@@ -66,7 +64,7 @@ class Converter:
         if kind != "arrays":
             return self._array(name, kind, value)
         if not isinstance(value, Mapping):
-            raise Malformed(f"{name} is {_type_of(value)}, not a dict of arrays")
+            raise Malformed(f"{name} is {type_of(value)}, not a dict of arrays")
         return {str(key): self._array(f"{name}[{key!r}]", "", value[key]) for key in value}
 
     def _array(self, name: str, kind: str, value: Any) -> NDArray[Any]:
@@ -75,7 +73,7 @@ class Converter:
         if is_tensor(value):
             plain_types = [sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter]
         if type(value) not in plain_types:
-            raise Malformed(f"{name} is {_type_of(value)}, not a plain ndarray or torch.Tensor")
+            raise Malformed(f"{name} is {type_of(value)}, not a plain ndarray or torch.Tensor")
         allowed = {
             "float": {self.dtype, "float32"},
             "int": {"int64", "int32"},
@@ -103,5 +101,5 @@ def _plain(name: str, value: Any) -> Any:
         raise Malformed(f"{name} is not plain data: {error}") from None
 
 
-def _type_of(value: Any) -> str:
+def type_of(value: Any) -> str:
     return "None" if value is None else f"a {type(value).__name__}"

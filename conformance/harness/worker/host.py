@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .conversion import Converter, Malformed, is_tensor
+from .conversion import Converter, Malformed, is_tensor, type_of
 from .footprint import allocated, footprint
 from .loading import UnusableAdapter, claim_device, describe, import_adapter
 from .wire import Handle, leaves, map_leaves
@@ -41,14 +41,15 @@ class Host:
     def load(self, target: str, directory: str | None, dtype: str, device: str) -> dict[str, Any]:
         adapter = import_adapter(target, directory)
         description = describe(adapter)
-        if dtype == "bfloat16" and description["framework"] == "numpy":
-            raise UnusableAdapter(f'NumPy has no {dtype}; this needs FRAMEWORK = "torch"')
-        if device != "cpu" and description["framework"] == "numpy":
-            raise UnusableAdapter(f'NumPy has no device {device}; this needs FRAMEWORK = "torch"')
+        if description["framework"] == "numpy" and (dtype == "bfloat16" or device != "cpu"):
+            lacking = dtype if dtype == "bfloat16" else f"device {device}"
+            raise UnusableAdapter(f'NumPy has no {lacking}; this needs FRAMEWORK = "torch"')
         self._operations = adapter.OPERATIONS
         self._converter = Converter(description["framework"], dtype, device)
+        torch = self._converter.torch
+        self._no_grad = torch.no_grad if torch else contextlib.nullcontext
         if device != "cpu":
-            description["versions"][device] = claim_device(self._converter.torch, device, dtype)
+            description["versions"][device] = claim_device(torch, device, dtype)
         return description
 
     def release(self) -> None:
@@ -62,7 +63,7 @@ class Host:
 
     def allocated(self, owner: Handle, name: str, arguments: list[Any]) -> int:
         method = getattr(self._objects[owner.number], name)
-        given = self._given(arguments, reuse_buffers=False)
+        given = self._given(arguments)
         return allocated(lambda: method(*given), self._converter.torch)
 
     def call(
@@ -81,8 +82,7 @@ class Host:
                 for sent, each in zip(arguments, given)
             ]
         before = [leaves(argument) for argument in given]
-        torch = self._converter.torch
-        with torch.no_grad() if torch else contextlib.nullcontext():
+        with self._no_grad():
             results = self._invoke(owner, name, given, outputs)
         self._results.append((outputs, results))
         self._last_arguments = given
@@ -121,20 +121,17 @@ class Host:
         torch = self._converter.torch
         if torch is None:
             raise NotImplementedError('gradients need FRAMEWORK = "torch"')
-        given = self._given(arguments, reuse_buffers=False)
-        variables = map_leaves(lambda leaf: leaf if is_tensor(leaf) else None, given)
+        given = self._given(arguments)
+        variables = map_leaves(_differentiable, given)
         if owner is not None:
             variables = dict(self._objects[owner.number].trainable())
-        for variable in leaves(variables):
-            if is_tensor(variable) and variable.is_floating_point():
-                variable.grad = None
-                if owner is None:
-                    variable.requires_grad_()
+        for variable in filter(is_tensor, leaves(variables)):
+            variable.grad = None
         try:
             with torch.enable_grad():
                 results = self._invoke(owner, name, given, outputs)
                 if meanwhile:
-                    others = map_leaves(_differentiable, self._given(meanwhile, False))
+                    others = map_leaves(_differentiable, self._given(meanwhile))
                     self._invoke(owner, name, others, outputs)
                 self._backpropagate(results, cotangents)
         except RuntimeError as error:
@@ -154,8 +151,7 @@ class Host:
 
     def update(self, owner: Handle, weights: dict[str, Any]) -> None:
         """Write new values into a model's `trainable()` tensors, as an optimiser does."""
-        torch = self._converter.torch
-        with torch.no_grad() if torch else contextlib.nullcontext():
+        with self._no_grad():
             for name, tensor in self._objects[owner.number].trainable().items():
                 if name not in weights or tuple(tensor.shape) != weights[name].shape:
                     raise Malformed(
@@ -177,7 +173,7 @@ class Host:
         elif not any(is_tensor(result) and result.requires_grad for result in results):
             raise NotImplementedError("its results carry no gradient")
 
-    def _given(self, arguments: list[Any], reuse_buffers: bool) -> list[Any]:
+    def _given(self, arguments: list[Any], reuse_buffers: bool = False) -> list[Any]:
         earlier = iter(leaves(self._last_arguments) if reuse_buffers else ())
 
         def convert(leaf: Any) -> Any:
@@ -203,7 +199,7 @@ class Host:
             return [returned]
         if not isinstance(returned, (tuple, list)) or len(returned) != len(outputs):
             names = ", ".join(output for output, _ in outputs)
-            found = "None" if returned is None else f"a {type(returned).__name__}"
+            found = type_of(returned)
             if isinstance(returned, (tuple, list)):
                 found += f" of {len(returned)}"
             raise Malformed(f"it returned {found}, not the tuple ({names})")
