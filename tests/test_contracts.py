@@ -1,13 +1,12 @@
 """The clauses, their checks, and the files that are generated from them."""
 
 import json
-from collections import Counter
 
 import jsonschema
 import pytest
 
 from conformance.generate import generated_files
-from conformance.harness import check
+from conformance.harness.check import checks_of
 from spec.architecture import all_clauses, all_operations, architectures
 from tests.user import ROOT
 
@@ -24,10 +23,15 @@ def validator(name):
 
 @each_architecture
 def test_clauses_and_checks_match_one_to_one(architecture):
-    tests = check.tests_of(architecture.name).values()
-    checked = Counter(each.clause for test in tests for each in test.checks)
-    assert checked == Counter(clause.id for clause in architecture.clauses)
-    assert set(checked.values()) == {1}
+    assert sorted(checks_of(architecture.name)) == sorted(each.id for each in architecture.clauses)
+
+
+@each_architecture
+def test_every_architecture_has_the_same_files(architecture):
+    names = {file.stem for file in (ROOT / "conformance" / architecture.name).glob("*.py")}
+    helpers = {"__init__", "configs", "weights", "parts", "part_cases", "model", "model_cases"}
+    assert {name for name in names if not name.startswith("test_")} == helpers
+    assert {"test_parts", "test_model", "test_decoding", "test_init"} <= names
 
 
 @each_architecture

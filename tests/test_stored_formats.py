@@ -6,7 +6,7 @@ import pytest
 
 from conformance.harness import known_failures
 from conformance.report.store import read_report
-from conformance.thretnet.drawing.weights import layer_weights, model_weights
+from conformance.thretnet.weights import layer_weights, model_weights
 from spec.architecture import all_clauses, all_operations
 from tests.user import ROOT, STATE
 
@@ -26,10 +26,10 @@ def test_known_failures_of_format_1():
 
 
 @pytest.mark.parametrize("file", CASES, ids=lambda file: file.stem)
-def test_a_case_of_format_1_still_tells_right_from_wrong(user, file):
+def test_a_stored_case_still_tells_right_from_wrong(user, file):
     """Each file is named for the mutant that it was found on."""
     assert user.run("replay", file, "reference").status == 0
-    wrong = user.run("replay", file, f"impls.mutants:{file.stem.removeprefix('case-1-')}")
+    wrong = user.run("replay", file, f"impls.mutants:{file.stem.split('-')[2]}")
     assert wrong.status == 1
     assert wrong.printed.lstrip().startswith("FAIL")
 

@@ -8,11 +8,7 @@ import numpy as np
 from conformance.harness.trial import Trial
 from spec.tensor import Array, Weights
 
-DRAWS = 1024
 _SIGMAS = 6.5  # a right draw strays this many standard errors about once in 10¹⁰ comparisons
-_OVERSHOOT = 1e-3  # how far rounding may put a draw outside its range
-# By the Dvoretzky–Kiefer–Wolfowitz bound, a right draw strays this far less than once in 10⁹ runs.
-_STRAY = 0.105
 
 
 def require_moments(trial: Trial, name: str, values: Array, mean: float, std: float) -> None:
@@ -45,26 +41,3 @@ def require_normal_weights(trial: Trial, weights: Weights, std: float) -> None:
     for (name, array), (other, twin) in itertools.combinations(weights.items(), 2):
         differ = (array.flat[:8] != twin.flat[:8]).any()
         trial.require(differ, f"{name} and {other} are the same draw")
-
-
-def require_spread(trial: Trial, what: str, found: Array, like: Array) -> None:
-    """`found` holds at least DRAWS values that should lie in [0, 1] and be spread as `like` is."""
-    found = np.sort(found.ravel())
-    low, high = found[0], found[-1]
-    trial.require(
-        low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT,
-        f"{what} runs from {low:.4g} to {high:.4g}, outside [0, 1]",
-    )
-    below = np.searchsorted(np.sort(like), found) / len(like)
-    stray = np.abs(below - (np.arange(len(found)) + 0.5) / len(found)).max()
-    got, wanted = (np.percentile(each, [25, 50, 75]).round(3) for each in (found, like))
-    trial.require(stray < _STRAY, f"{what} is wrongly spread: quartiles {got}, not {wanted}")
-
-
-def require_unrelated(trial: Trial, what: str, first: Array, second: Array) -> None:
-    """Over most of DRAWS rows, a correlation of a half is more than ten standard errors from 0."""
-    correlation = np.corrcoef(first, second)[0, 1]
-    trial.require(
-        abs(correlation) < 0.5,
-        f"{what} is not drawn for each token: neighbours have a correlation of {correlation:.2f}",
-    )

@@ -29,19 +29,14 @@ _OVERRUNS_PER_FUNCTION = 3
 class Adapter:
     """A loaded adapter. After a crash, the next request starts a new worker."""
 
-    def __init__(
-        self, plan: Plan, connect: type[WorkerProcess | InProcess] = WorkerProcess
-    ) -> None:
+    def __init__(self, plan: Plan, host: type[WorkerProcess | InProcess] = WorkerProcess) -> None:
         self.plan = plan
         self.restarts = 0
-        self._connect = connect
+        self._host = host
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
         try:
             described = self._start()
-        except Violation as error:
-            self.close()
-            raise CannotGrade(f"cannot load {plan.target}: {error}") from None
-        except (Broke, Declined) as error:
+        except (Broke, Declined, Violation) as error:
             self.close()
             details = getattr(error, "traceback", "") or self.take_output()
             lines = details.strip().splitlines()[-7:]
@@ -86,7 +81,7 @@ class Adapter:
         self._connection.close()
 
     def _start(self) -> dict[str, Any]:
-        self._connection = self._connect(self.plan)
+        self._connection = self._host(self.plan)
         target = self.plan.target
         arguments = {
             "target": BUILT_IN.get(target, target),

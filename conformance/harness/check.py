@@ -57,21 +57,13 @@ def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property
 
 
 @functools.cache
-def tests_of(spec: str) -> dict[str, Any]:
-    """Every test function in `conformance/<spec>/test_*.py`, by its qualified name."""
-    package = importlib.import_module(f"conformance.{spec}")
-    modules = [
-        importlib.import_module(f"{package.__name__}.{module.name}")
-        for module in pkgutil.iter_modules(package.__path__)
-        if module.name.startswith("test_")
-    ]
-    return {
-        f"{module.__name__}.{name}": test
-        for module in modules
-        for name, test in vars(module).items()
-        if name.startswith("test_")
-    }
-
-
 def checks_of(spec: str) -> dict[str, Check]:
-    return {each.clause: each for test in tests_of(spec).values() for each in test.checks}
+    """By clause, those of every test in `conformance/<spec>/test_*.py`."""
+    package = importlib.import_module(f"conformance.{spec}")
+    found: dict[str, Check] = {}
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        for name, test in vars(importlib.import_module(module.name)).items():
+            for each in test.checks if name.startswith("test_") else ():
+                assert each.clause not in found, f"{each.clause} has two checks"
+                found[each.clause] = each
+    return found

@@ -19,22 +19,13 @@ from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, Primit
 
 BACKEND = "seqconform"
 _LARGEST_DECK = 128
-_seed: ContextVar[str] = ContextVar("seed")
-
-
-@contextlib.contextmanager
-def seeded(seed: str) -> Iterator[None]:
-    token = _seed.set(seed)
-    try:
-        yield
-    finally:
-        _seed.reset(token)
+SEED: ContextVar[str] = ContextVar("seed")  # hypothesis passes a backend no arguments of ours
 
 
 class DeckProvider(PrimitiveProvider):
     def __init__(self, conjecturedata: Any, /) -> None:
         super().__init__(conjecturedata)
-        self._random = random.Random(_seed.get())
+        self._random = random.Random(SEED.get())
         self._decks: dict[object, list[int]] = {}
         self._visits: Counter[object] = Counter()
 

@@ -139,12 +139,9 @@ def search(
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
+    sampler.SEED.set(f"{plan.seed} {check.clause}")
     # A failure that does not repeat (Flaky) is a failure all the same, and is already recorded.
-    with (
-        sampler.seeded(f"{plan.seed} {check.clause}"),
-        precision.declared(dtype or plan.dtype),
-        contextlib.suppress(_Finished, _Failed, Flaky),
-    ):
+    with precision.declared(dtype or plan.dtype), contextlib.suppress(_Finished, _Failed, Flaky):
         settings(hypothesis.given(check.cases.map(_Drawn))(examine))()
     return findings
 

@@ -40,7 +40,7 @@ class Trial:
 
     def call(self, operation: Operation, *arguments: Any, reuse_buffers: bool = False) -> Any:
         """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
-        return self._call(None, operation, arguments, {}, reuse_buffers)
+        return self._call(None, operation, arguments, {}, reuse_buffers=reuse_buffers)
 
     def call_on_views(self, operation: Operation, *arguments: Any) -> Any:
         """Call it on arrays that are not contiguous. To refuse those is to decline the case."""
@@ -65,7 +65,8 @@ class Trial:
 
         `meanwhile` holds the arguments of a second call, made before the first one's backward pass.
         """
-        found = self._gradients(None, operation, arguments, cotangents, meanwhile)
+        request = {"arguments": arguments, "cotangents": cotangents, "meanwhile": meanwhile}
+        found = self._ask("gradients", None, operation, **request)
         named: dict[str, Array | None] = {}
         for value, gradient in zip(operation.inputs, found, strict=True):
             if value.kind in ("arrays", "float"):
@@ -143,8 +144,7 @@ class Trial:
         signature: Signature,
         arguments: Sequence[Any],
         sizes: Mapping[str, int],
-        reuse_buffers: bool = False,
-        strided: bool = False,
+        **how: bool,
     ) -> Any:
         for value, argument in zip(signature.inputs, arguments, strict=True):
             if value.name == "config":
@@ -152,11 +152,7 @@ class Trial:
             elif value.kind in ARRAY_KINDS:
                 sizes = bind_sizes(value, argument.shape, sizes)  # a misfit here is the check's
         subject = self._subject(owner, signature)
-        request = _request(owner, signature, arguments)
-        answer = self._adapter.ask(
-            subject, "call", **request, reuse_buffers=reuse_buffers, strided=strided
-        )
-        self.calls += 1
+        answer = self._ask("call", owner, signature, arguments=arguments, **how)
         self._changed_inputs += [
             f"{subject} changed its input {signature.inputs[position].name}"
             for position in answer["changed"]
@@ -170,23 +166,14 @@ class Trial:
                     raise Violation(f"{subject}: {misfit}") from None
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _gradients(
-        self,
-        owner: Handle | None,
-        signature: Signature,
-        arguments: Sequence[Any],
-        cotangents: Sequence[Array | None],
-        meanwhile: Sequence[Any] = (),
-    ) -> Any:
-        found = self._adapter.ask(
-            f"the backward pass of {self._subject(owner, signature)}",
-            "gradients",
-            **_request(owner, signature, arguments),
-            cotangents=stored(cotangents),
-            meanwhile=stored(meanwhile),
-        )
+    def _ask(self, action: str, owner: Handle | None, signature: Signature, **request: Any) -> Any:
+        """Have the worker's `Host.call` or `Host.gradients` run an operation or a method."""
+        subject = "the backward pass of " * (action != "call") + self._subject(owner, signature)
+        outputs = [[value.name, value.kind] for value in signature.outputs]
+        request = stored(request) | {"owner": owner, "name": signature.name, "outputs": outputs}
+        answer = self._adapter.ask(subject, action, **request)
         self.calls += 1
-        return found
+        return answer
 
     def _subject(self, owner: Handle | None, signature: Signature) -> str:
         return f"{self.clause.spec}.model's {signature.name}" if owner else signature.name
@@ -204,10 +191,9 @@ class Model:
     def has(self, method: str) -> bool:
         return self._ask("has_method", owner=self.handle, name=method)
 
-    def call(self, method: str, *arguments: Any, reuse_buffers: bool = False) -> Any:
-        """Call a method. If it is optional and absent, the case is declined."""
-        signature = self._signature(method)
-        return self.trial._call(self.handle, signature, arguments, self.sizes, reuse_buffers)
+    def call(self, method: str, *arguments: Any, **how: bool) -> Any:
+        """As `Trial.call`. If the method is optional and absent, the case is declined."""
+        return self.trial._call(self.handle, self._signature(method), arguments, self.sizes, **how)
 
     def forward(self, tokens: Array) -> Array:
         return self.call("forward", tokens)
@@ -235,7 +221,8 @@ class Model:
     ) -> dict[str, Array]:
         """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
         self._signature("trainable")
-        return self.trial._gradients(self.handle, self._signature(method), arguments, cotangents)
+        request = {"arguments": arguments, "cotangents": cotangents}
+        return self.trial._ask("gradients", self.handle, self._signature(method), **request)
 
     def update(self, weights: Weights) -> None:
         """Overwrite the tensors of `trainable()` in place."""
@@ -258,15 +245,6 @@ class Model:
         if not self.has(name):
             raise (Declined if method.optional else Broke)(f"the model has no method {name}")
         return method
-
-
-def _request(owner: Handle | None, signature: Signature, arguments: Any) -> dict[str, Any]:
-    return {
-        "owner": owner,
-        "name": signature.name,
-        "arguments": stored(arguments),
-        "outputs": [[value.name, value.kind] for value in signature.outputs],
-    }
 
 
 def _sizes_in(config: Mapping[str, Any]) -> dict[str, int]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from conformance.common import language_model
 from conformance.common.language_model import AXES, Agree
-from conformance.harness import comparator
+from conformance.harness import comparator, precision
 from conformance.harness.oracle import Oracle, widened
 from conformance.harness.outcomes import Inexact
 from conformance.harness.trial import Trial
@@ -27,7 +27,8 @@ TRACE_AXES = "B T step"
 NO_EDIT, PAIR = "a position without edits", "an edit of a pair"
 EARLY_STOP, FULL_BUDGET = "a STOP after some edits", "a position that used its whole budget"
 MIXED = (NO_EDIT, FULL_BUDGET, PAIR)
-_TRACES = 16  # the most that are tried for one position. At a coarse precision there are thousands
+# The most that are tried for one position. At a coarse precision there can be millions.
+_TRACES = {"float32": 4096, "tf32": 16, "float16": 16, "bfloat16": 16}
 
 
 @dataclass(frozen=True)
@@ -87,17 +88,6 @@ class ModelOracle:
             nearest, settled = self._nearest(logits)
             trial.agree(what, logits * settled, nearest * settled, oracle, AXES)
 
-    def require_trace(self, trial: Trial, logits: Array, actions: Array, values: Array) -> None:
-        """Follow the model's own trace, and hold each of its actions to the best one's Q."""
-        trial.require(((actions >= 0) & (actions <= STOP)).all(), "an action id is not in 0 to 24")
-        result, oracle = self.following(actions), self.along(actions)
-        trial.same("an action after STOP or beyond the budget", actions, result.actions, TRACE_AXES)
-        taken, best = result.chosen_values, result.values.max(axis=-1)
-        what = "against the best action's, the Q of the action taken"
-        trial.agree(what, taken, best, oracle[1], TRACE_AXES)
-        trial.agree("a traced Q", values, taken, oracle[1], TRACE_AXES)
-        trial.close("a traced logit", logits, oracle[0], AXES)
-
     def agreement(self, trial: Trial, stated: float | None = None) -> Agree:
         """Two of a model's own results may part at as many positions as have a near-tie."""
         strictly = language_model.agreement(trial, self.along()[0], stated)
@@ -121,7 +111,7 @@ class ModelOracle:
         """
         nearest = self.greedy.logits
         untried: dict[Any, list[list[int]]] = {(b, t): [[]] for b, t in np.argwhere(self.tied)}
-        for _ in range(_TRACES):
+        for _ in range(_TRACES[precision.current().name]):
             starts = {place: queue.pop(0) for place, queue in untried.items() if queue}
             if not starts:
                 break

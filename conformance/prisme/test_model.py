@@ -87,8 +87,17 @@ def test_sizes(trial: Trial, config: Config, weights: Weights, tokens: Array) ->
     needs=(*MIXED, EARLY_STOP),
 )
 def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    """Follow the model's own trace, and hold each of its actions to the best one's Q."""
+    logits, actions, values = trial.model(config, weights).call("forward_traced", tokens)
+    trial.require(((actions >= 0) & (actions <= STOP)).all(), "an action id is not in 0 to 24")
     oracle = ModelOracle(config, weights, tokens)
-    oracle.require_trace(trial, *trial.model(config, weights).call("forward_traced", tokens))
+    result, along = oracle.following(actions), oracle.along(actions)
+    trial.same("an action after STOP or beyond the budget", actions, result.actions, TRACE_AXES)
+    taken, best = result.chosen_values, result.values.max(axis=-1)
+    what = "against the best action's, the Q of the action taken"
+    trial.agree(what, taken, best, along[1], TRACE_AXES)
+    trial.agree("a traced Q", values, taken, along[1], TRACE_AXES)
+    trial.close("a traced logit", logits, along[0], AXES)
     oracle.record_depths(trial)
 
 

@@ -18,6 +18,7 @@ from spec.prisme.config import PrismeConfig
 from spec.prisme.weights import weight_layout
 from spec.tensor import Array, Weights
 
+_OUTLASTS = "a row that goes on editing where the first has stopped"
 _TINY = model_cases(shapes=((2, 3),), layers=(1,), budgets=(2,))
 
 
@@ -41,7 +42,7 @@ def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, s
     "prisme.model.batch",
     model_cases(shapes=((2, 3), (3, 6)), layers=(1,), budgets=(2, 4)),
     examples=2,
-    needs=(NO_EDIT, FULL_BUDGET),
+    needs=(NO_EDIT, FULL_BUDGET, _OUTLASTS),
 )
 def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model = trial.model(config, weights)
@@ -49,6 +50,7 @@ def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) ->
     independent = partial(require_independent_rows, model, agree=oracle.agreement(trial), steps=2)
     despite_near_ties(trial, independent, config["vocab"], tokens)
     oracle.record_depths(trial)
+    trial.saw(_OUTLASTS, (oracle.greedy.depths[1:] > oracle.greedy.depths[0]).any())
 
 
 @check(

@@ -97,11 +97,6 @@ def scan_cases(
     return {value.name: every[value.name] for value in operation.inputs}
 
 
-def surprise_draws() -> Array:
-    """A fine sample of tanh |N(0,1)|, which is the random surprise gain less 1."""
-    return np.tanh(np.abs(np.random.default_rng(0).standard_normal(2**17)))
-
-
 def each_scan(
     clause: str, cases: Callable[..., Cases] = scan_cases, **options: Any
 ) -> dict[str, Cases]:

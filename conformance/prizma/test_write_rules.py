@@ -3,16 +3,15 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, lengths, normal, unit_rows
-from conformance.common.statistics import require_spread
+from conformance.common.drawing import generators, lengths, normal
 from conformance.harness.check import Case, check
 from conformance.harness.comparator import rms
 from conformance.harness.oracle import Oracle, widened
 from conformance.harness.trial import Trial
-from conformance.prizma.part_cases import scan_cases, surprise_draws
+from conformance.prizma.part_cases import scan_cases
 from conformance.prizma.parts import SCANS
 from spec.prizma.equations import free_energy
-from spec.prizma.operations import DELTA_SCAN, SURPRISE_SCAN
+from spec.prizma.operations import DELTA_SCAN
 from spec.tensor import Array
 
 
@@ -73,34 +72,3 @@ def test_accumulate(trial: Trial, keys: Array, slots: Array, values: Array) -> N
     sums = np.zeros((len(keys), values.shape[1]))
     np.add.at(sums, slots, values)
     _require_recall(trial, keys, slots, values, sums, "the sum of the writes")
-
-
-@st.composite
-def repeated_writes(draw: st.DrawFn) -> Case:
-    rng = draw(generators)
-    return {"key": unit_rows(normal(rng, [4])), "values": normal(rng, (4, 4, 129, 8))}
-
-
-@check("prizma.surprise-scan.random", repeated_writes(), examples=2, float32_only=True)
-def test_random_surprise(trial: Trial, key: Array, values: Array) -> None:
-    beta, erase, alpha = (np.full(values.shape[:3], x, np.float32) for x in (0.4, 0.3, 0.9))
-    keys = np.broadcast_to(key, (*values.shape[:3], len(key)))
-    empty = np.zeros((*values.shape[:2], values.shape[3], len(key)), np.float32)
-    arguments = (keys, keys, values, beta, erase, alpha, empty, "random")
-    out, state = trial.call(SURPRISE_SCAN, *arguments)
-    again, _ = trial.call(SURPRISE_SCAN, *arguments)
-    trial.require((again != out).any(), "two calls get the same gains")
-
-    # With one key, each read is the whole memory, so two reads give away the gain between them.
-    memory = np.concatenate([out, (state @ key)[:, :, None]], axis=2).astype(float)
-    decayed = alpha[..., None] * memory[:, :, :-1]
-    write = beta[..., None] * values - erase[..., None] * decayed
-    gain = np.sum((memory[:, :, 1:] - decayed) * write, axis=-1) / np.sum(write**2, axis=-1)
-    scaled = decayed + gain[..., None] * write
-    oracle = Oracle(SCANS[SURPRISE_SCAN].equation, *arguments[:-1], "constant")[0]
-    what = "against a write of any gain, the memory"
-    trial.agree(what, memory[:, :, 1:], scaled, oracle, "B H T V")
-    require_spread(trial, "the gain less 1", gain - 1, surprise_draws())
-    for axis, name in enumerate(("rows", "heads", "tokens")):
-        alike = np.mean(np.abs(np.diff(gain, axis=axis)) < 1e-4)
-        trial.require(alike < 0.1, f"neighbouring {name} get the same gain")

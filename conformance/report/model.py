@@ -1,7 +1,6 @@
 """What a run found. This is the format of report.json."""
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
@@ -147,14 +146,12 @@ class Report(Frozen):
     def tally(self, spec: str | None = None, level: Level = "reading") -> Tally:
         """Judge one spec, or all those offered, against the document or the full reading."""
         specs = [spec] if spec else self.offered_specs or self.specs
-        return self._tally(
+        counted = [
             result
             for result in self.results
-            if result.spec in specs and (level == "reading" or result.basis != "reading")
-        )
-
-    def _tally(self, results: Iterable[Result]) -> Tally:
-        counted = [result for result in results if result.scored or result.broke]
+            if result.spec in specs and (result.scored or result.broke)
+            if level == "reading" or result.basis != "reading"
+        ]
         counts = Counter(result.status for result in counted)
         verdict: Verdict = "conforms"
         if not self.complete:

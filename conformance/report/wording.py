@@ -32,16 +32,11 @@ def counts(tally: Tally) -> str:
     return ", ".join([f"{tally.passed} of {tally.total} pass", *parts]) + declined
 
 
-def verdict(tally: Tally) -> str:
-    return f"{tally.verdict}: {counts(tally)}"
-
-
-def verdict_rows(report: Report) -> list[tuple[str, str, str]]:
+def verdict_rows(report: Report) -> list[tuple[str, ...]]:
     """Per spec: its name, the verdict against the document, and that against the full reading."""
-    return [
-        (spec, verdict(report.tally(spec, "document")), verdict(report.tally(spec)))
-        for spec in report.offered_specs or report.specs
-    ]
+    specs = report.offered_specs or report.specs
+    tallies = {spec: (report.tally(spec, "document"), report.tally(spec)) for spec in specs}
+    return [(spec, *(f"{t.verdict}: {counts(t)}" for t in tallies[spec])) for spec in specs]
 
 
 def margin(found: Margin | None) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from conformance.harness.comparator import rms
 from conformance.harness.precision import within_range
 from conformance.thretnet.configs import configs
 from conformance.thretnet.model_cases import LAYOUTS, rows
-from conformance.thretnet.weights import REGIMES, bank_size, layer_weights
+from conformance.thretnet.weights import REGIMES, layer_weights, scales_of
 from spec.tensor import Array
 from spec.thretnet.banks import BANKS
 from spec.thretnet.equations.memory import GAMMA, head_norm
@@ -173,11 +172,9 @@ def region_cases(pick: Pick, rng: Rng) -> Inputs:
 
 
 FORMS = ("parallel", "recurrent")
-# A regime and the first position. Late positions widen the limit, so every regime has an early one.
+# A regime and the first position.
 ORDINARY = tuple(zip(2 * ("at epsilon", "above epsilon"), EARLY_STARTS, strict=True))
-EXTREME = (*zip(REGIMES, cycle(EARLY_STARTS)), *(("above epsilon", each) for each in LATE_STARTS))
 FEW = ((2, 3), (1, 5), (3, 2))  # batch and length
-MANY = ((1, 1), (2, 3), (3, 9), (1, 17), (2, 33), (1, 70), (1, 140))
 EACH_BRANCH = tuple((branch, form) for form in FORMS for branch in BANKS)
 ONE_FORM_EACH = tuple(zip(BANKS, 2 * FORMS, strict=True))
 
@@ -201,6 +198,7 @@ def cell_inputs(call: dict[str, Any]) -> Inputs:
     rng, regime = np.random.default_rng([call["seed"], 1]), call["regime"]
     batch, length = call["batch"], call["length"]
     others = [name for name in BANKS if name != call["branch"]]
+    written = scales_of(regime).inner ** 2 / KEY_WIDTH**0.5  # the size of a bank's entries
     return {
         "config": call["config"],
         "weights": layer_weights(call["seed"], regime),
@@ -208,5 +206,5 @@ def cell_inputs(call: dict[str, Any]) -> Inputs:
         "form": call["form"],
         "x": (normal(rng, (batch, length, WIDTH)) + 0.5) * REGIMES[regime].update,
         "positions": _positions(rng, batch, length, call["start"]),
-        "banks": {name: normal(rng, (batch, *_BANK), bank_size(regime)) for name in others},
+        "banks": {name: normal(rng, (batch, *_BANK), written) for name in others},
     }

@@ -1,5 +1,6 @@
 """One cell against its equations, and the order of its steps under any faithful reading."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,15 @@ from conformance.harness.check import Cases, check, check_each
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet.part_cases import (
-    EXTREME,
+    EARLY_STARTS,
     FORMS,
-    MANY,
+    LATE_STARTS,
     ONE_FORM_EACH,
     cell_cases,
     cell_inputs,
 )
 from conformance.thretnet.parts import CELL
-from conformance.thretnet.weights import silenced
+from conformance.thretnet.weights import REGIMES, silenced
 from spec.tensor import Array, Weights
 from spec.thretnet.banks import BANKS, BRANCHES
 from spec.thretnet.equations.cell import mlp_half, normed, shocked
@@ -30,6 +31,9 @@ from spec.thretnet.geometry import HEADS, LIFTED, RADIX
 AXES = "B T width"
 # Against a stream of this size, no usual layer norm epsilon matters.
 STRONG = 4
+# Late positions widen the limit, so every regime has an early one.
+EXTREME = (*zip(REGIMES, cycle(EARLY_STARTS)), *(("above epsilon", each) for each in LATE_STARTS))
+MANY = ((1, 1), (2, 3), (3, 9), (1, 17), (2, 33), (1, 70), (1, 140))  # batch and length
 
 
 def _equation_cases(form: str) -> Cases:

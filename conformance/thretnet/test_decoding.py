@@ -1,23 +1,59 @@
 """The model against itself: however it is called, a row gets the same logits."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common import language_model
+from conformance.common.drawing import normal
 from conformance.common.language_model import Agree, agreement
 from conformance.harness.check import check
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import OPTIONS, Config
-from conformance.thretnet.model import despite_chaos, logits
+from conformance.thretnet.model import logits
 from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases, words
 from conformance.thretnet.weights import model_weights
 from spec.tensor import Array
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.geometry import INIT_STD
+from spec.thretnet.weights import weight_layout
 
 UNEVEN = model_cases(Batch(("complete", "empty prompt", "no EOR"), 7), options=OPTIONS[:2])
 BRIEF = model_cases(Batch(("empty prompt",), 4))  # it still reaches finalization
+_FURTHER_ROWS = 7
+_TYPICAL = ThRetNetConfig(vocab=23, classes=13, eor=5).model_dump()
+_TYPICAL_ROW = np.array([[1, 2, 3, 4]])
+
+
+def _untrained_weights(config: Config) -> dict[str, Array]:
+    rng, layout = np.random.default_rng(0), weight_layout(ThRetNetConfig(**config))
+    return {
+        name: normal(rng, tensor.shape, INIT_STD)
+        if len(tensor.shape) == 2
+        else np.full(tensor.shape, float(name.endswith("norm.weight")))
+        for name, tensor in layout.items()
+    }
+
+
+def despite_chaos(
+    trial: Trial, config: Config, seed: int, tokens: Array, compare: Callable[..., None]
+) -> None:
+    """Run `compare(tokens, agree=...)`, which holds the model of `seed` to itself.
+
+    A model that keeps its own weights is most likely untrained, and then it magnifies rounding, on
+    some rows without bound. It gets the limit of an untrained oracle on a typical row. A difference
+    is tried again with other words between the same EORs: only a fault shows on all of them.
+    """
+    attempts, oracle = [tokens], logits(config, model_weights(config, seed), tokens)
+    if not trial.loads_weights:
+        oracle = logits(_TYPICAL, _untrained_weights(_TYPICAL), _TYPICAL_ROW)
+        fresh = words(np.random.default_rng(seed), config, _FURTHER_ROWS, *tokens.shape)
+        attempts += list(np.where(tokens == config["eor"], tokens, fresh))
+    compare = partial(compare, agree=language_model.agreement(trial, oracle))
+    language_model.retrying(trial, compare, [[rows] for rows in attempts])
 
 
 def _model(trial: Trial, config: Config, seed: int) -> Model:
@@ -60,7 +96,7 @@ def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
 @check(
     "thretnet.model.extend",
     model_cases(Batch(LAYOUTS[:3]), pieces=st.sampled_from(([3, 1, 2, 2], [1, 3, 4], [4, 2, 2]))),
-    examples=1,
+    examples=2,
     simplest=False,
 )
 def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: list[int]) -> None:

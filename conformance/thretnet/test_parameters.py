@@ -13,13 +13,13 @@ from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import Config
 from conformance.thretnet.model import logits
 from conformance.thretnet.model_cases import model_cases, region_masks
-from conformance.thretnet.weights import model_weights, owner
+from conformance.thretnet.weights import model_weights
 from spec.tensor import Array, layout_problems, parameters
 from spec.thretnet.banks import READ_GROUPINGS
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.geometry import LAYERS, MIN_CLASSES
 from spec.thretnet.regions import Region
-from spec.thretnet.weights import weight_layout
+from spec.thretnet.weights import owner, weight_layout
 
 ROW = model_cases()
 OTHER_GEOMETRY = {

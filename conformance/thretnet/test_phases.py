@@ -16,11 +16,12 @@ from conformance.harness.trial import Trial
 from conformance.thretnet.configs import Config
 from conformance.thretnet.model import logits
 from conformance.thretnet.model_cases import Batch, model_cases, region_masks, with_eors
-from conformance.thretnet.weights import in_layer, model_weights, owner, silenced
+from conformance.thretnet.weights import in_layer, model_weights, silenced
 from spec.maths import under
 from spec.tensor import Array
 from spec.thretnet.geometry import LAYERS
 from spec.thretnet.regions import Region
+from spec.thretnet.weights import owner
 
 WORDS = model_cases(Batch(("no EOR",), 6))
 READ_OF_R = "*read.finalization.R"  # with this head at zero, finalization cannot see reasoning

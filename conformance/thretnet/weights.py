@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.common.drawing import normal
 from conformance.common.weights import replaced
 from conformance.harness.precision import within_range
 from spec.tensor import Array, TensorSpec, Weights
-from spec.thretnet.banks import BRANCHES
 from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import INIT_STD, KEY_WIDTH, LAYERS, MLP_WIDTH, READ_WIDTH, WIDTH
+from spec.thretnet.geometry import LAYERS, MLP_WIDTH, READ_WIDTH, WIDTH
 from spec.thretnet.weights import layer_layout, weight_layout
 
 
@@ -59,9 +57,10 @@ def _fill(
     return filled
 
 
-def _scales(regime: str) -> Scales:
-    """A bank holds the square of the memory's input. Where that would not fit the dtype, the input
-    grows and the scores shrink, so that a read keeps its size.
+def scales_of(regime: str) -> Scales:
+    """Within the dtype's range. A bank holds the square of the memory's input.
+
+    Where that square would not fit, the input grows and the scores shrink: a read keeps its size.
     """
     inner, score, update, hidden = REGIMES[regime]
     fitting = math.sqrt(within_range(inner**2))
@@ -69,7 +68,7 @@ def _scales(regime: str) -> Scales:
 
 
 def layer_weights(seed: int, regime: str) -> dict[str, Array]:
-    return _layer(seed, _scales(regime))
+    return _layer(seed, scales_of(regime))
 
 
 def _layer(seed: int, scales: Scales) -> dict[str, Array]:
@@ -91,11 +90,6 @@ def _layer(seed: int, scales: Scales) -> dict[str, Array]:
         "": 0.12,  # the deltas
     }
     return _fill(np.random.default_rng(seed), layer_layout(), sizes)
-
-
-def bank_size(regime: str) -> float:
-    """The size of the entries of a bank that a layer of this regime writes."""
-    return _scales(regime).inner ** 2 / math.sqrt(KEY_WIDTH)
 
 
 _pooled_layer = functools.cache(_layer)
@@ -120,27 +114,8 @@ def model_weights(config: Mapping[str, Any], seed: int, *, faint: bool = False) 
     weights["head.weight"] = weights["embedding.weight"]
     for layer, number in enumerate(rng.permutation(_POOL)[:LAYERS].tolist()):
         regime = "faint" if faint else _MIXED[number % len(_MIXED)]
-        weights |= in_layer(layer, _pooled_layer(number, _scales(regime)))
+        weights |= in_layer(layer, _pooled_layer(number, scales_of(regime)))
     return weights
-
-
-def initial_weights(config: Mapping[str, Any]) -> dict[str, Array]:
-    """Those of an untrained model."""
-    rng, layout = np.random.default_rng(0), weight_layout(ThRetNetConfig(**config))
-    return {
-        name: normal(rng, tensor.shape, INIT_STD)
-        if len(tensor.shape) == 2
-        else np.full(tensor.shape, float(name.endswith("norm.weight")))
-        for name, tensor in layout.items()
-    }
-
-
-def owner(name: str) -> str | None:
-    """The phase that owns a tensor of the checkpoint, or None if the phases share it."""
-    for bank, branch in BRANCHES.items():
-        if f".write.{bank}." in name or branch.phase in name:
-            return branch.phase
-    return None
 
 
 def in_layer(layer: int, weights: Weights) -> dict[str, Array]:

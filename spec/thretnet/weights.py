@@ -1,7 +1,7 @@
 """The names and shapes of a checkpoint. The document names no tensor, so the names are ours."""
 
 from spec.tensor import TensorSpec
-from spec.thretnet.banks import BANKS, PHASES, READ_GROUPINGS
+from spec.thretnet.banks import BANKS, BRANCHES, PHASES, READ_GROUPINGS
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.geometry import (
     GROUPS,
@@ -94,3 +94,11 @@ def parameter_count(config: ThRetNetConfig) -> int:
     )
     # Outside the layers: the classifier and two tables; two shocks in two phases; one norm.
     return LAYERS * layer + WIDTH * (config.vocab + 3 * config.classes + 8 + 2)
+
+
+def owner(name: str) -> str | None:
+    """The phase that owns a tensor of the checkpoint, or None if the phases share it."""
+    for bank, branch in BRANCHES.items():
+        if f".write.{bank}." in name or branch.phase in name:
+            return branch.phase
+    return None

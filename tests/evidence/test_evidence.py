@@ -34,15 +34,20 @@ def test_every_clause_is_aimed_at_by_a_mutant():
     assert aimed == {each.id for each in all_clauses().values() if each.subject == "implementation"}
 
 
-def test_a_caught_mutant_and_a_right_variant_give_a_limits_room(evidence, user):
+def test_a_caught_mutant_and_a_right_variant_give_the_room_on_each_side(evidence, user):
     assert evidence("mutants", f"--only={WRONG.name}", "--seeds=2").exit_code == 0
     with (user.folder / "reports/mutants/matrix.csv").open() as file:
         assert {row["clause"]: row[WRONG.name] for row in csv.DictReader(file)}[OUTPUT] == "2 of 2"
     right = ("--only=prizma_reference", "--seeds=1", "--profile=quick", f"--clause={OUTPUT}")
     assert evidence("variants", *right).exit_code == 0
-    row = evidence("limits").output.splitlines()[2]
-    assert row.startswith("| prizma.scan | 1,200 eps |")
-    assert WRONG.name in row
+    lines = evidence("limits").output.splitlines()
+    assert lines[2].startswith("| float32 | 2 of 2 | 1 | 0 | ")
+    assert WRONG.name in lines[-1]
+
+
+def test_a_fault_that_a_coarse_precision_hides_is_listed(evidence):
+    result = evidence("mutants", f"--only={WRONG.name}", "--dtype=bfloat16")
+    assert (result.exit_code, "Caught in 0 of 1 runs" in result.output) == (0, True)
 
 
 def test_a_survivor_fails_the_run(evidence, monkeypatch):

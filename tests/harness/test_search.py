@@ -6,23 +6,24 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from conformance.common.drawing import named
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Check
-from conformance.harness.comparator import Limit
 from conformance.harness.grading import grade_check
+from conformance.harness.oracle import Oracle
 from conformance.harness.plan import Plan
 from tests.user import OUTPUT, scan_adapter
 
-NUMBERS = st.fixed_dictionaries({"n": st.integers(0, 19)})
+NUMBERS = named(n=st.integers(0, 19))
 
 
 @pytest.fixture
 def graded(user):
     user.write("adapter.py", scan_adapter())
 
-    def grade(holds, needs=(), **options):
+    def grade(holds, needs=(), simplest=True, **options):
         with contextlib.closing(Adapter(Plan(target="adapter.py", **options))) as adapter:
-            check = Check(OUTPUT, NUMBERS, holds, 20, frozenset(needs), bfloat16=False)
+            check = Check(OUTPUT, NUMBERS, holds, 20, needs, simplest)
             return grade_check(adapter, check, shrink_seconds=60).result
 
     return grade
@@ -45,6 +46,10 @@ def test_a_profile_runs_the_first_cases_of_a_deeper_one(graded):
     assert standard[: len(quick)] == quick
 
 
+def test_the_simplest_case_is_neither_run_nor_counted_when_left_out(graded):
+    assert drawn(graded) == [0, *drawn(graded, simplest=False)]
+
+
 def test_a_failure_is_shrunk(graded):
     result = graded(lambda trial, n: trial.require(n < 7, "too large"))
     assert (result.status, result.counterexample.inputs) == ("fail", {"n": "7"})
@@ -62,13 +67,27 @@ def test_a_situation_that_never_came_up_is_no_pass(graded):
 
 
 def test_comparing_only_zeros_is_no_pass(graded):
-    result = graded(lambda trial, n: trial.close("x", np.zeros(2), np.zeros(2), Limit("x", 1)))
+    result = graded(lambda trial, n: trial.close("x", np.zeros(2), Oracle(np.abs, np.zeros(2))))
     assert result.status == "error"
 
 
-def test_one_unlucky_sample_of_a_floor_is_no_false_alarm(graded):
+def test_a_precision_whose_limit_zeros_would_meet_gives_no_pass(graded):
     def holds(trial, n):
-        samples = iter([0.0, 100.0])
-        trial.close("x", np.array([1 + 1e-6]), np.ones(1), Limit("x", 1), floor=samples.__next__)
+        oracle = Oracle(lambda x: (x + 1000) - 1000, np.linspace(-1, 1, 50))
+        trial.close("x", oracle.rounded(0), oracle)
 
     assert graded(holds).status == "pass"
+    result = graded(holds, dtype="float16")
+    assert (result.status, "too coarse" in result.message) == ("not_offered", True)
+
+
+def test_a_case_past_the_dtypes_range_is_drawn_again(graded):
+    seen = []
+
+    def holds(trial, n):
+        oracle = Oracle(lambda x: x * x, np.full(1, 1.0 + 10 * n))
+        trial.close("x", oracle.exact, oracle)
+        seen.append(n)
+
+    assert graded(holds, dtype="float16").status == "pass"
+    assert max(seen) == 12

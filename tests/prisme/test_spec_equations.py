@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from conformance.common.weights import matching, replaced, scaled, shuffled, zeroed
+from conformance.common.weights import zeroed
 from conformance.harness.oracle import widened
-from conformance.prisme.configs import changed
 from conformance.prisme.weights import BRANCHES, draw_weights
 from spec.prisme.actions import STOP
 from spec.prisme.config import PrismeConfig
@@ -76,8 +75,8 @@ def test_the_three_bypasses_give_the_backbone_exactly(weights):
     plain = backbone(CONFIG, weights, TOKENS)
     assert (run(CONFIG, weights, TOKENS).logits != plain).all()
     for config, each in (
-        (changed(CONFIG, max_budget=0), weights),
-        (changed(CONFIG, cost_weight=1e3), weights),
+        (CONFIG.model_copy(update={"max_budget": 0}), weights),
+        (CONFIG.model_copy(update={"cost_weight": 1e3}), weights),
         (CONFIG, zeroed(weights, "readout.out_proj*")),
     ):
         assert run(config, each, TOKENS).logits.tobytes() == plain.tobytes()

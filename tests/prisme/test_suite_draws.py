@@ -1,32 +1,19 @@
 """PRISME's drawn cases expose every weight, and the neutral ones hide every reading."""
 
-import hypothesis
 import numpy as np
 import pytest
 
-from conformance.common.oracle import as_tuple, widened
-from conformance.harness import sampler
 from conformance.harness.check import checks_of
-from conformance.harness.comparator import EPSILON, rms
-from conformance.prisme.model_cases import model_cases
+from conformance.harness.comparator import limit, rms
+from conformance.harness.oracle import widened
+from conformance.harness.worker.wire import leaves
 from conformance.prisme.model import ModelOracle
+from conformance.prisme.model_cases import model_cases
 from conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
-from spec.prisme.contract import ARCHITECTURE
 from spec.prisme.equations import backbone, layers, workspace
+from tests.drawn import drawn, limits_moved
 
-
-def drawn(strategy, count):
-    cases = []
-    settings = hypothesis.settings(
-        backend=sampler.BACKEND,
-        max_examples=count,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    with sampler.seeded("test"):
-        settings(hypothesis.given(strategy)(lambda case: cases.append(case)))()
-    return cases
+ROOM = 4  # a nudged tensor must move a result by this many limits
 
 
 def cases_of(clause, count):
@@ -38,18 +25,14 @@ def oracle_of(case):
 
 
 def distance(found, expected):
-    """In the comparator's units."""
-    return np.abs(found - expected).max() / rms(expected) / EPSILON["float32"]
+    """In float32's epsilons."""
+    return np.abs(found - expected).max() / rms(expected) / 2**-23
 
 
 def nudged(weights, name):
     """Each value of one tensor moves up or down by a tenth of the tensor's RMS."""
     signs = np.random.default_rng(0).choice([-1, 1], weights[name].shape)
     return widened(weights) | {name: weights[name] + 0.1 * rms(weights[name]) * signs}
-
-
-def test_every_clause_has_a_check():
-    assert set(checks_of("prisme")) == {clause.id for clause in ARCHITECTURE.clauses}
 
 
 @pytest.mark.parametrize(
@@ -68,26 +51,26 @@ def test_every_clause_has_a_check():
 def test_each_weight_of_a_part_moves_its_results(part, clause):
     moved = {}
     for inputs in (case["inputs"] for case in cases_of(clause, 5)):
-        before = part.expected(inputs).results
+        before = part.oracle(inputs).map(leaves)
         for name in inputs["weights"]:
-            if moved.get(name, 0) < 4 * part.limit.float32:
-                after = part.expected(inputs | {"weights": nudged(inputs["weights"], name)}).results
-                moved[name] = max(map(distance, after, before))
-    assert [name for name in moved if moved[name] < 4 * part.limit.float32] == []
+            if moved.get(name, 0) < ROOM:
+                after = leaves(part.oracle(inputs, weights=nudged(inputs["weights"], name)).exact)
+                moved[name] = max(limits_moved(x, before[i]) for i, x in enumerate(after))
+    assert [name for name in moved if not moved[name] >= ROOM] == []
 
 
 def test_each_weight_moves_the_model():
     """With the trace held, the controller's weights show in Q and all others in the logits."""
     for case in drawn(model_cases(shapes=((2, 5),), budgets=(3,)), 3):
         oracle = oracle_of(case)
-        before = oracle.greedy
+        before, along = oracle.greedy, oracle.along()
         for name in oracle.weights:
             after = oracle.following(before.actions, nudged(oracle.weights, name))
             if name.startswith("controller."):
                 moved = np.abs(after.chosen_values - before.chosen_values).max()
-                assert moved > limits.VALUES.float32 * EPSILON["float32"] * oracle.value_size, name
+                assert moved > ROOM * limit(along[1]), name
             else:
-                assert distance(after.logits, before.logits) > limits.MODEL.float32, name
+                assert limits_moved(after.logits, along[0]) > ROOM, name
 
 
 def test_drawn_models_take_every_action_and_stop_at_every_depth():
@@ -120,7 +103,7 @@ def read_otherwise(monkeypatch):
 def outputs(part, case):
     if part is None:
         return oracle_of(case).greedy.logits
-    return as_tuple(part.expected(case["inputs"]).results)[0]
+    return leaves(part.oracle(case["inputs"]).exact)[0]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from conformance.harness.check import checks_of
+from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Violation
 from conformance.harness.plan import Plan
 from conformance.harness.trial import Trial
-from conformance.prisme.weights import draw_weights
 from conformance.prisme.model import ModelOracle, despite_near_ties
+from conformance.prisme.weights import draw_weights
 from spec.architecture import all_clauses
 from spec.prisme.actions import STOP
 from spec.prisme.config import PrismeConfig
@@ -56,22 +58,27 @@ def parted(oracle, actions):
     return result
 
 
+def require_trace(oracle, trial, logits, run):
+    """Grade a model that answers with these logits, and with the trace of `run`."""
+    answer = logits, run.actions, run.chosen_values
+    trial.model = lambda config, weights: SimpleNamespace(call=lambda method, tokens: answer)
+    checks_of("prisme")["prisme.model.trace"].holds(trial, oracle.config, oracle.weights, TOKENS)
+
+
 GRADERS = {
     "untraced": lambda oracle, trial, run: oracle.require_logits(trial, "logits", run.logits),
-    "traced": lambda oracle, trial, run: oracle.require_trace(
-        trial, run.logits, run.actions, run.chosen_values
-    ),
+    "traced": lambda oracle, trial, run: require_trace(oracle, trial, run.logits, run),
 }
 
 
 @pytest.mark.parametrize("grade", GRADERS.values(), ids=GRADERS)
 @pytest.mark.parametrize(
-    ("gain", "actions"), [(1.0, [7]), (1.0, [2, 9]), (1e-7, [STOP]), (-1e-7, [3, STOP])]
+    ("gain", "actions"), [(1.0, [7]), (1.0, [2, 9]), (1e-9, [STOP]), (-1e-9, [3, STOP])]
 )
 def test_an_action_within_rounding_of_the_best_passes(trial, grade, gain, actions):
     oracle = flat_oracle(gain)
     grade(oracle, trial, parted(oracle, actions))
-    assert trial.judged
+    assert trial.decisive
 
 
 @pytest.mark.parametrize("grade", GRADERS.values(), ids=GRADERS)
@@ -86,14 +93,14 @@ def test_a_trace_must_be_the_one_behind_the_logits(trial):
     oracle = flat_oracle(1.0)
     claimed = parted(oracle, [7])
     with pytest.raises(Violation, match="a traced logit"):
-        oracle.require_trace(trial, oracle.greedy.logits, claimed.actions, claimed.chosen_values)
+        require_trace(oracle, trial, oracle.greedy.logits, claimed)
 
 
 def compare_with_itself(trial, error_at):
     def agreement(tokens):
         expected = np.ones((*tokens.shape, 4))
         found = expected + error_at(tokens)[..., None]
-        trial.close("logits", found, expected, limits.MODEL, "B T vocab")
+        trial.close("logits", found, Oracle(np.abs, expected), "B T vocab")
 
     despite_near_ties(trial, agreement, CONFIG.vocab, TOKENS)
 

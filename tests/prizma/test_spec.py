@@ -8,12 +8,18 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from conformance.prizma.model_cases import draw_weights, parse
-from conformance.prizma.option_pairs import SETTINGS, covering, pairs_at_work
+from conformance.harness.oracle import widened
+from conformance.harness.precision import stored
+from conformance.prizma.configs import SETTINGS, covering, pairs_at_work, parse
+from conformance.prizma.part_cases import scan_cases
+from conformance.prizma.parts import SCANS
+from conformance.prizma.weights import draw_weights
+from spec.prizma.chunked import in_chunks
 from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
 from spec.prizma.equations import logits
 from spec.prizma.weights import parameter_count, weight_layout
 from spec.tensor import count_parameters, parameters
+from tests.drawn import drawn
 
 VECTORS = sorted((Path(__file__).parent / "vectors").glob("*.npz"))
 
@@ -81,3 +87,15 @@ def test_every_drawn_tensor_moves_the_logits(options, unused):
     for name in parameters(weight_layout(config)):
         moved = np.abs(logits(config, weights | {name: redrawn[name]}, tokens) - before).max()
         assert (moved > 1e-3 * before.std()) != name.endswith(unused), name
+
+
+@pytest.mark.parametrize("operation", SCANS, ids=lambda operation: operation.name)
+def test_the_chunked_form_equals_the_equations(operation):
+    """Otherwise its difference would pass for rounding, and widen the limit."""
+    for case in drawn(scan_cases(operation, longest=129, mode="constant"), 20):
+        oracle = SCANS[operation].oracle(case["inputs"])
+        inputs = widened(stored(case["inputs"]))
+        if operation.name == "prizma.additive_scan":
+            inputs["beta_erase"] = 0 * inputs["beta"]
+        for found, expected in zip(in_chunks(inputs), oracle.exact, strict=True):
+            assert np.abs(found - expected).max() <= 1e-9 * np.abs(expected).max()

@@ -3,26 +3,23 @@
 import numpy as np
 import pytest
 
-from conformance.harness.comparator import EPSILON, rms
-from conformance.thretnet import limits
-from conformance.thretnet.drawing.cells import cell_arguments
-from conformance.thretnet.drawing.memory import ONE_SIGN, sequence_arguments
-from conformance.thretnet.drawing.rows import LAYOUTS, region_masks, rows
-from conformance.thretnet.drawing.weights import REGIMES, model_weights, shuffled
-from conformance.thretnet.oracles import cell_equation
+from conformance.common.weights import shuffled
+from conformance.harness.comparator import limit, rms
+from conformance.thretnet.model import logits
+from conformance.thretnet.model_cases import LAYOUTS, region_masks, rows
+from conformance.thretnet.part_cases import ONE_SIGN, cell_inputs, sequence
+from conformance.thretnet.parts import CELL
+from conformance.thretnet.weights import REGIMES, model_weights
 from spec.maths import under
 from spec.thretnet.banks import BANKS, BRANCHES
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations import memory, model
 from spec.thretnet.geometry import LAYERS, SCORE_MASS_RANGE
+from tests.drawn import limits_moved
 
 CONFIG = ThRetNetConfig(vocab=23, eor=5)
 ROW = np.array([[3, 1, 5, 2, 4, 5, 1, 2]])
 ROOM = 10  # a changed tensor must move the result by this many limits
-
-
-def limits_moved(after, before, limit):
-    return np.abs(after - before).max() / rms(before) / EPSILON["float32"] / limit.float32
 
 
 def user_of(name):
@@ -36,13 +33,12 @@ def user_of(name):
 @pytest.mark.parametrize("regime", REGIMES)
 def test_each_tensor_of_a_drawn_cell_moves_its_output(regime):
     call = {"config": {}, "form": "parallel", "batch": 1, "length": 3, "start": 2, "seed": 1}
-    calls = {b: cell_arguments(call | {"branch": b, "regime": regime}) for b in BANKS}
-    before = {b: cell_equation(*arguments.values())[0] for b, arguments in calls.items()}
+    calls = {b: cell_inputs(call | {"branch": b, "regime": regime}) for b in BANKS}
+    before = {branch: CELL.oracle(inputs)[0] for branch, inputs in calls.items()}
     for name in calls["F"]["weights"]:
-        arguments = calls[user_of(name)]
-        changed = arguments | {"weights": shuffled(arguments["weights"], name.__eq__)}
-        after = cell_equation(*changed.values())[0]
-        assert limits_moved(after, before[user_of(name)], limits.CELL) > ROOM, name
+        inputs = calls[user_of(name)]
+        after = CELL.oracle(inputs, weights=shuffled(inputs["weights"], name))[0].exact
+        assert limits_moved(after, before[user_of(name)]) > ROOM, name
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["ordinary", "faint"])
@@ -52,6 +48,8 @@ def weights(request):
 
 def test_each_tensor_of_a_drawn_model_moves_the_stream_that_it_acts_on(weights, monkeypatch):
     """Running the whole model for each of 600 tensors is too slow, so only its cell runs again."""
+    oracle = logits(CONFIG.model_dump(), weights, ROW)
+    share = limit(oracle) / rms(oracle.exact)
     calls, cell = [], model.cell
     monkeypatch.setattr(model, "cell", lambda *given: calls.append(given) or cell(*given))
     model.observe(CONFIG, weights, ROW, ROW.size)
@@ -61,23 +59,23 @@ def test_each_tensor_of_a_drawn_model_moves_the_stream_that_it_acts_on(weights, 
         own = under(f"layers.{layer}.", weights)
         for name in own:
             config, _, *rest = of_branch[user_of(name)]
-            after = cell(config, shuffled(own, name.__eq__), *rest)[0]
-            assert limits_moved(after, before[user_of(name)], limits.MODEL) > ROOM, (layer, name)
+            after, stream = cell(config, shuffled(own, name), *rest)[0], before[user_of(name)]
+            assert np.abs(after - stream).max() > ROOM * share * rms(stream), (layer, name)
 
 
 def test_the_outer_tensors_and_the_first_and_last_layers_move_the_logits(weights):
-    before = model.observe(CONFIG, weights, ROW, ROW.size)
+    before = logits(CONFIG.model_dump(), weights, ROW)
     outer = [name for name in weights if not name.startswith(("layers.", "head."))]
     for name in (*outer, "layers.0.write.P_F.key", "layers.12.read.finalization.R"):
-        after = model.observe(CONFIG, shuffled(weights, name.__eq__), ROW, ROW.size)
-        assert limits_moved(after, before, limits.MODEL) > ROOM, name
+        after = model.observe(CONFIG, shuffled(weights, name), ROW, ROW.size)
+        assert limits_moved(after, before) > ROOM, name
 
 
 def test_drawn_weights_set_the_three_observations_far_apart():
     weights = model_weights(CONFIG.model_dump(), 2)
     parallel, cached, recurrent = (model.observe(CONFIG, weights, ROW, n)[:, 4:] for n in (8, 4, 0))
     for one, other in ((parallel, cached), (cached, recurrent), (recurrent, parallel)):
-        assert rms(one - other) > ROOM * limits.MOVED * rms(one)
+        assert rms(one - other) > ROOM * 1e-3 * rms(one)  # `has_moved` asks for 1e-3
 
 
 @pytest.mark.parametrize("length", [8, 12, 270])
@@ -95,7 +93,8 @@ def test_every_layout_fits_every_length(length):
 
 @pytest.mark.parametrize("regime", ONE_SIGN)
 def test_scores_of_one_sign_have_a_mass_that_no_clamp_touches(regime):
-    q, k, _ = sequence_arguments(np.random.default_rng(0), 3, 70, regime).values()
+    picks = iter((3, 70, regime))  # batch, length and scores
+    q, k, _ = sequence(lambda *_: next(picks), np.random.default_rng(0)).values()
     scores = memory.scores(q, k)
     mass, (least, greatest) = np.abs(scores.sum(-1)), SCORE_MASS_RANGE
     np.testing.assert_allclose(mass, np.abs(scores).sum(-1))

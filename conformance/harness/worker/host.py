@@ -72,8 +72,8 @@ class Host:
         name: str,
         arguments: list[Any],
         outputs: list[list[str]],  # [name, kind] of each result
-        reuse_buffers: bool,
-        strided: bool,
+        reuse_buffers: bool = False,
+        strided: bool = False,
     ) -> dict[str, Any]:
         given = self._given(arguments, reuse_buffers)
         if strided:
@@ -115,7 +115,7 @@ class Host:
         arguments: list[Any],
         outputs: list[list[str]],
         cotangents: list[Any],  # per result, like it or None
-        meanwhile: list[Any] | None,  # arguments of another call, made before the backward pass
+        meanwhile: list[Any] | None = None,  # another call's arguments; it runs before the backward
     ) -> Any:
         """Gradients of Σ result · cotangent: in the arguments, or in a model's `trainable()`."""
         torch = self._converter.torch

@@ -1,0 +1,143 @@
+"""The random controls. No one value of theirs is right, so they are judged by their spread."""
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import generators, normal, unit_rows
+from conformance.harness.check import Case, check
+from conformance.harness.oracle import Oracle
+from conformance.harness.trial import Trial
+from conformance.prizma.configs import Options, parse
+from conformance.prizma.model import build, logits
+from conformance.prizma.parts import SCANS
+from conformance.prizma.weights import draw_weights
+from spec.prizma.operations import SURPRISE_SCAN
+from spec.tensor import Array, Weights
+
+_SMALL = {"vocab": 19, "d_model": 8, "n_heads": 1, "n_layers": 1, "short_conv": 0}
+_DRAWS = 1024
+_OVERSHOOT = 1e-3  # how far rounding may put a draw outside its range
+# By the Dvoretzky–Kiefer–Wolfowitz bound, a right draw strays this far less than once in 10⁹ runs.
+_STRAY = 0.105
+
+
+def _require_spread(trial: Trial, what: str, found: Array, like: Array) -> None:
+    """`found` holds at least _DRAWS values that should lie in [0, 1] and be spread as `like` is."""
+    found = np.sort(found.ravel())
+    low, high = found[0], found[-1]
+    trial.require(
+        low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT,
+        f"{what} runs from {low:.4g} to {high:.4g}, outside [0, 1]",
+    )
+    below = np.searchsorted(np.sort(like), found) / len(like)
+    stray = np.abs(below - (np.arange(len(found)) + 0.5) / len(found)).max()
+    got, wanted = (np.percentile(each, [25, 50, 75]).round(3) for each in (found, like))
+    trial.require(stray < _STRAY, f"{what} is wrongly spread: quartiles {got}, not {wanted}")
+
+
+def _require_unrelated(trial: Trial, what: str, first: Array, second: Array) -> None:
+    """Over most of _DRAWS rows, a correlation of a half is more than ten standard errors from 0."""
+    correlation = np.corrcoef(first, second)[0, 1]
+    trial.require(
+        abs(correlation) < 0.5,
+        f"{what} is not drawn for each token: neighbours have a correlation of {correlation:.2f}",
+    )
+
+
+def _surprise_draws() -> Array:
+    """A fine sample of tanh |N(0,1)|, which is the random surprise gain less 1."""
+    return np.tanh(np.abs(np.random.default_rng(0).standard_normal(2**17)))
+
+
+@st.composite
+def repeated_writes(draw: st.DrawFn) -> Case:
+    rng = draw(generators)
+    return {"key": unit_rows(normal(rng, [4])), "values": normal(rng, (4, 4, 129, 8))}
+
+
+@check("prizma.surprise-scan.random", repeated_writes(), examples=2, float32_only=True)
+def test_random_scan(trial: Trial, key: Array, values: Array) -> None:
+    beta, erase, alpha = (np.full(values.shape[:3], x, np.float32) for x in (0.4, 0.3, 0.9))
+    keys = np.broadcast_to(key, (*values.shape[:3], len(key)))
+    empty = np.zeros((*values.shape[:2], values.shape[3], len(key)), np.float32)
+    arguments = (keys, keys, values, beta, erase, alpha, empty, "random")
+    out, state = trial.call(SURPRISE_SCAN, *arguments)
+    again, _ = trial.call(SURPRISE_SCAN, *arguments)
+    trial.require((again != out).any(), "two calls get the same gains")
+
+    # With one key, each read is the whole memory, so two reads give away the gain between them.
+    memory = np.concatenate([out, (state @ key)[:, :, None]], axis=2).astype(float)
+    decayed = alpha[..., None] * memory[:, :, :-1]
+    write = beta[..., None] * values - erase[..., None] * decayed
+    gain = np.sum((memory[:, :, 1:] - decayed) * write, axis=-1) / np.sum(write**2, axis=-1)
+    scaled = decayed + gain[..., None] * write
+    oracle = Oracle(SCANS[SURPRISE_SCAN].equation, *arguments[:-1], "constant")[0]
+    what = "against a write of any gain, the memory"
+    trial.agree(what, memory[:, :, 1:], scaled, oracle, "B H T V")
+    _require_spread(trial, "the gain less 1", gain - 1, _surprise_draws())
+    for axis, name in enumerate(("rows", "heads", "tokens")):
+        alike = np.mean(np.abs(np.diff(gain, axis=axis)) < 1e-4)
+        trial.require(alike < 0.1, f"neighbouring {name} get the same gain")
+
+
+@st.composite
+def one_write(draw: st.DrawFn, /, **options: Any) -> Case:
+    """A model in which token 1 reads what token 0 wrote, and the MLP is silent.
+
+    Before the final norm, the stream at token 1 is then a straight line in the write's strength.
+    """
+    options |= _SMALL | {"beta_cap": draw(st.sampled_from((0.99, 0.4)))}
+    weights = draw_weights(parse(options), draw(generators))
+    query, key, _ = weights["blocks.0.W_qkv.weight"].reshape(3, -1)
+    query[:] = key
+    weights["blocks.0.mlp.wo.weight"][:] = 0
+    weights["blocks.0.beta_logit"][:] = 40  # a uniform gate is then beta_cap itself
+    return {"options": options, "weights": weights}
+
+
+def _require_strengths(
+    trial: Trial, options: Options, weights: Weights, least: float, what: str, like: Array
+) -> None:
+    """The write's strength is beta_cap · (least + x), where x is spread on [0, 1] as `like` is."""
+    tokens = np.zeros((_DRAWS, 3), np.int64)
+
+    def second_logits(x: float) -> Oracle:
+        fixed = {"precision_gate": "uniform", "surprise_gate": False}
+        strength = {"beta_cap": options["beta_cap"] * (least + x)}
+        return logits(options | fixed | strength, weights, tokens[:1])[0, 1]
+
+    # The final norm only rescales, so all results lie in the plane of the two ends. The middle
+    # tells how each end was rescaled.
+    ends, middle = np.stack([second_logits(x).exact for x in (0, 1)]), second_logits(0.5)
+    ends *= (middle.exact @ np.linalg.pinv(ends))[:, None]
+    model = build(trial, options, weights)
+    for method, found in (("forward", model.forward(tokens)), ("step", model.steps(tokens)[0])):
+        shares = found[:, 1:] @ np.linalg.pinv(ends)
+        fitted = shares[:, 0] @ ends
+        trial.agree(f"against any gate, a logit of `{method}`", found[:, 1], fitted, middle, "B V")
+        along = shares[..., 1] / shares.sum(axis=-1)
+        _require_spread(trial, f"in `{method}`, {what}", along[:, 0], like)
+        # The second write closes its own share of the gap that the first one left.
+        first, both = (options["beta_cap"] * (least + along)).T
+        gap = np.abs(1 - first) > 0.05
+        second = (both - first)[gap] / (1 - first[gap])
+        _require_unrelated(trial, f"in `{method}`, {what}", first[gap], second)
+
+
+@check(
+    "prizma.model.random-gate", one_write(precision_gate="random"), examples=2, float32_only=True
+)
+def test_random_gate(trial: Trial, options: Options, weights: Weights) -> None:
+    _require_strengths(trial, options, weights, 0, "β / beta_cap", (np.arange(2**14) + 0.5) / 2**14)
+
+
+@check(
+    "prizma.model.random-surprise",
+    one_write(precision_gate="uniform", surprise_gate=True, surprise_mode="random"),
+    examples=2,
+    float32_only=True,
+)
+def test_random_surprise(trial: Trial, options: Options, weights: Weights) -> None:
+    _require_strengths(trial, options, weights, 1, "the gain less 1", _surprise_draws())

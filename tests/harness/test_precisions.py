@@ -1,0 +1,54 @@
+"""Grading at each precision, as a user does it."""
+
+import numpy as np
+import pytest
+
+from conformance.harness import precision
+from conformance.harness.check import checks_of
+from conformance.harness.worker.wire import leaves
+from spec.architecture import architectures
+from tests.drawn import drawn
+from tests.user import OUTPUT, STATE, only, scan_adapter
+
+ON_TF32 = "impls.variants:prizma_tf32_products"
+GRADIENTS, MODEL = "prizma.delta-scan.gradients", "prizma.model.output"
+
+
+def test_tf32_products_fail_in_float32_with_the_flag_that_passes_them(user):
+    grade = ("grade", ON_TF32, "--out=out", "--profile=quick", *only(OUTPUT, GRADIENTS, MODEL))
+    ran = user.run(*grade)
+    assert ran.status == 1
+    for clause in (OUTPUT, GRADIENTS, MODEL):
+        assert ran.results[clause]["status"] == "fail"
+        assert "--dtype tf32" in ran.results[clause]["message"]
+    replayed = user.run("replay", f"out/cases/{OUTPUT}.safetensors", ON_TF32)
+    assert (replayed.status, "--dtype tf32" in replayed.printed) == (1, True)
+    assert user.run(*grade, "--dtype=tf32").statuses(OUTPUT, GRADIENTS, MODEL) == 3 * ["pass"]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["out = out * np.float32(1.03)", "out = out * np.float32(1 + 1e-4 * out.shape[2])"],
+    ids=["always large", "small on the smallest case"],
+)
+def test_a_real_fault_is_not_put_down_to_tf32(user, fault):
+    result = user.grade(scan_adapter(fault), *only(OUTPUT)).results[OUTPUT]
+    assert result["status"] == "fail"
+    assert "tf32" not in result["message"].lower()
+
+
+def test_a_float16_loop_passes_in_float16_and_a_wrong_one_does_not(user):
+    options = ("--dtype=float16", *only(OUTPUT, STATE))
+    check = "assert out.dtype == np.float16 and np.isfinite(v).all()"
+    assert user.grade(scan_adapter(check), *options).statuses(OUTPUT, STATE) == ["pass", "pass"]
+    ran = user.grade(scan_adapter("out = out * np.float16(1.03)"), *options)
+    assert ran.statuses(OUTPUT, STATE) == ["fail", "pass"]
+
+
+@pytest.mark.parametrize("spec", architectures())
+def test_the_values_drawn_for_float16_fit_it(spec):
+    strategies = {id(each.cases): each for each in checks_of(spec).values()}
+    for check in strategies.values():
+        for case in drawn(check.cases, 3, dtype="float16"):
+            arrays = filter(precision.is_float_array, leaves(case))
+            assert all(np.abs(each).max(initial=0) < 65504 for each in arrays), check.clause

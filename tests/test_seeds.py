@@ -1,0 +1,32 @@
+"""A seed means the same cases, whichever version of hypothesis draws them."""
+
+import hashlib
+import json
+
+import numpy as np
+import pytest
+
+from conformance.harness.check import checks_of
+from conformance.harness.worker.wire import map_leaves
+from spec.architecture import architectures
+from tests.drawn import drawn
+
+# These change when a check's cases do. They must not change with the version of hypothesis.
+DIGESTS = {"prisme": "", "prizma": "", "thretnet": ""}
+
+
+def outline(leaf):
+    """Floats are left out: some come from the equations, whose last bits vary between machines."""
+    if isinstance(leaf, np.ndarray):
+        return list(leaf.shape) if leaf.dtype.kind == "f" else leaf.tolist()
+    return None if isinstance(leaf, float | np.floating) else str(leaf)
+
+
+@pytest.mark.parametrize("spec", architectures())
+def test_a_seed_draws_the_cases_that_it_always_has(spec):
+    outlines = {
+        clause: map_leaves(outline, drawn(check.cases, 5, f"0 {clause}"))
+        for clause, check in checks_of(spec).items()
+    }
+    text = json.dumps(outlines, sort_keys=True)
+    assert hashlib.sha256(text.encode()).hexdigest()[:12] == DIGESTS[spec]
