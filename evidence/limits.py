@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
 import heapq
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+from unittest import mock
 
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Case, Property, checks_of
 from conformance.harness.grading import not_graded
 from conformance.harness.in_process import InProcess
-from conformance.harness.outcomes import Violation
+from conformance.harness.outcomes import Inexact, Violation
 from conformance.harness.plan import Plan
 from conformance.harness.precision import PRECISIONS
 from conformance.harness.search import search
@@ -32,8 +34,13 @@ class _Fault(NamedTuple):
     place: int  # of its record
 
 
+def _forgiving(agree: Callable[..., None], *arguments: Any) -> None:
+    with contextlib.suppress(Inexact):
+        agree(*arguments)
+
+
 def _worst_error(record: Record, clauses: Iterable[str]) -> float:
-    """Run all the cases of these clauses on a mutant, going on past its failures."""
+    """Run all the cases of these clauses on a mutant, going on past each wrong number."""
     plan = Plan(target=f"{PACKAGE}:{record.name}", seed=record.seed, dtype=record.dtype)
     worst = 0.0
     with contextlib.closing(Adapter(plan, InProcess)) as adapter:
@@ -43,7 +50,8 @@ def _worst_error(record: Record, clauses: Iterable[str]) -> float:
             check = checks_of(clause.spec)[clause.id]
 
             def regardless(trial: Trial, case: Case, run: Property = check.run) -> None:
-                with contextlib.suppress(Violation):
+                forgiving = functools.partial(_forgiving, trial.agree)
+                with contextlib.suppress(Violation), mock.patch.object(trial, "agree", forgiving):
                     run(trial, case)
                 trial.require(True, "")  # or the search would draw on for a case that passes
 

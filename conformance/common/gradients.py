@@ -20,6 +20,7 @@ from conformance.harness.worker.wire import leaves
 from spec.tensor import Array, Weights
 
 _STEP = 2.0**-30  # h
+_DEVIATIONS = 3  # the error of one sum is one normal draw, so it can be this many times its RMS
 _ZERO_ROW = 0.1  # the most that a row of zeros moves, since it has no size of its own
 
 
@@ -81,13 +82,14 @@ def require_gradients(
     cotangents = precision.stored([scale * each for each in cotangents])
     found = backward([c if np.any(on) else None for c, on in zip(cotangents, counted, strict=True)])
 
-    def sum_like(results: list[Array]) -> Array:
-        """Values whose RMS, and whose RMS error, are those of the sum of the terms.
+    def like_the_sum(oracle: Oracle) -> Oracle:
+        """Values with the RMS of the sum of the terms, and with the most error that it may have.
 
         The loss's own terms count too: a backward pass rounds them where they have no slope.
         """
-        both = terms(results).view(float)
-        return both * math.sqrt(both.size)
+        both = oracle.map(lambda results: terms(results).view(float))
+        exact, root = both.exact, math.sqrt(both.exact.size)
+        return both.map(lambda values: root * (exact + _DEVIATIONS * (values - exact)))
 
     for oracle, direction in zip(oracles, directions, strict=True):
         for name in direction:
@@ -100,5 +102,5 @@ def require_gradients(
         first, *others = direction
         named = ", ".join(direction) if len(others) < 3 else f"{first} and {len(others)} others"
         what = f"the gradient of {named}, along a random direction,"
-        trial.agree(what, np.asarray(claimed), terms(oracle.exact).imag.sum(), oracle.map(sum_like))
+        trial.agree(what, np.asarray(claimed), terms(oracle.exact).imag.sum(), like_the_sum(oracle))
     return found

@@ -93,7 +93,7 @@ def search(
     plan = adapter.plan
     wanted = check.simplest + math.ceil(check.examples * _EFFORT[plan.profile])
     findings = Findings(missing={*check.needs, SOMETHING_JUDGED})
-    shrink_until = math.inf
+    shrink_until, coarse = math.inf, (dtype or plan.dtype) != "float32"
     skip = not check.simplest  # hypothesis always begins with the simplest case
 
     def examine(drawn: _Drawn) -> None:
@@ -123,7 +123,8 @@ def search(
         elif isinstance(outcome, Declined):
             findings.declines.append(str(outcome))
         enough = findings.cases + len(findings.declines) >= wanted
-        if enough and (findings.declines or not findings.missing):
+        too_coarse = findings.missing == {SOMETHING_JUDGED} and findings.cases >= 3 * wanted
+        if enough and (findings.declines or not findings.missing or (too_coarse and coarse)):
             raise _Finished
 
     # Every setting is given, so that neither a profile nor a CI variable can change a verdict.
@@ -153,7 +154,10 @@ def explained_by_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
     """
     if adapter.plan.dtype != "float32" or check.float32_only:
         return False
-    if not isinstance(failure.cause, Inexact) or run_case(adapter, check, failure.case, "tf32")[1]:
+    if not isinstance(failure.cause, Inexact):
+        return False
+    trial, outcome = run_case(adapter, check, failure.case, "tf32")
+    if outcome or not trial.decisive:
         return False
     findings = search(adapter, check, 0, "tf32")
     return findings.failure is None and not findings.missing

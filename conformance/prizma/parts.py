@@ -7,7 +7,7 @@ from conformance.common.part import Part, by_operation
 from conformance.harness.rounding import also_as
 from spec.operation import Operation
 from spec.prizma import equations, operations
-from spec.prizma.chunked import in_chunks
+from spec.prizma.rearranged import in_chunks
 
 
 def _scan(operation: Operation, equation: Callable[..., Any]) -> Part:

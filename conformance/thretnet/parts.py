@@ -5,23 +5,13 @@ from typing import Any
 from conformance.common.part import Part, by_operation
 from conformance.harness.rounding import also_as
 from conformance.thretnet.configs import Config
-from spec.maths import detached
 from spec.tensor import Array
 from spec.thretnet import operations
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations import maps, memory
 from spec.thretnet.equations.cell import cell
 from spec.thretnet.equations.model import regions
-
-
-def _summed_twice(q: Array, k: Array, v: Array) -> Array:
-    """A chunked kernel sums a score's terms twice: once for the read, and once for its mass.
-
-    The equation sums them once, so where a lone score all but cancels, its rounding divides out.
-    Tripling the query makes the second sum round in a way of its own.
-    """
-    mass = memory.score_mass(memory.scores(3 * q, k) / 3)
-    return memory.scores(q, k) @ v / detached(mass)
+from spec.thretnet.rearranged import scored_twice, summed_by_token
 
 
 def _cell(config: Config, *arguments: Any) -> tuple[Array, Array]:
@@ -34,8 +24,8 @@ BUTTERFLY = Part(operations.BUTTERFLY, maps.butterfly)
 LIFT = Part(operations.LIFT, maps.lift)
 REDUCTION = Part(operations.REDUCTION, maps.reduction)
 CLASS_PHASE = Part(operations.CLASS_PHASE, maps.class_phase)
-DECAYED_SUM = Part(operations.DECAYED_SUM, memory.decayed_sum)
-PARALLEL = Part(operations.PARALLEL_RETENTION, also_as(memory.parallel_retention, _summed_twice))
+DECAYED_SUM = Part(operations.DECAYED_SUM, also_as(memory.decayed_sum, summed_by_token))
+PARALLEL = Part(operations.PARALLEL_RETENTION, also_as(memory.parallel_retention, scored_twice))
 # No weight affects the count, and its root has no slope at zero.
 RECURRENT = Part(operations.RECURRENT_RETENTION, memory.recurrent_retention, untrained=("count",))
 FROZEN = Part(operations.FROZEN_READ, memory.frozen_read)

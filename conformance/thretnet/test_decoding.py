@@ -25,7 +25,8 @@ UNEVEN = model_cases(Batch(("complete", "empty prompt", "no EOR"), 7), options=O
 BRIEF = model_cases(Batch(("empty prompt",), 4))  # it still reaches finalization
 _FURTHER_ROWS = 7
 _TYPICAL = ThRetNetConfig(vocab=23, classes=13, eor=5).model_dump()
-_TYPICAL_ROW = np.array([[1, 2, 3, 4]])
+# The median of a dozen random rows. In float32 its limit is about 6% of the logits' RMS.
+_TYPICAL_ROW = np.array([[20, 16, 5, 10, 11, 5, 7, 6]])
 
 
 def _untrained_weights(config: Config) -> dict[str, Array]:

@@ -9,6 +9,7 @@ from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Inexact, OutOfRange, Violation
 
 LEAST = {"float32": 2**-20, "tf32": 2**-10, "float16": 2**-10, "bfloat16": 2**-7}
+MULTIPLE = {"float32": 12, "tf32": 8, "float16": 8, "bfloat16": 8}
 
 
 def given(values):
@@ -22,8 +23,9 @@ def judged(actual, oracle, *options, **named):
 
 @pytest.mark.parametrize("dtype", LEAST)
 @pytest.mark.parametrize("size", [2.0**-8, 1.0, 2.0**10])
-@pytest.mark.parametrize(("multiple", "fails"), [(7.9, False), (8.1, True)])
-def test_an_easy_case_allows_eight_times_the_least_error(dtype, size, multiple, fails):
+@pytest.mark.parametrize(("share", "fails"), [(0.99, False), (1.01, True)])
+def test_an_easy_case_allows_a_multiple_of_the_least_error(dtype, size, share, fails):
+    multiple = share * MULTIPLE[dtype]
     with precision.declared(dtype):
         oracle = given(np.full(4, size))
         margin, violation, _ = judged(oracle.exact * (1 + multiple * LEAST[dtype]), oracle)

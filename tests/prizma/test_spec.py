@@ -14,9 +14,9 @@ from conformance.prizma.configs import SETTINGS, covering, pairs_at_work, parse
 from conformance.prizma.part_cases import scan_cases
 from conformance.prizma.parts import SCANS
 from conformance.prizma.weights import draw_weights
-from spec.prizma.chunked import in_chunks
 from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
 from spec.prizma.equations import logits
+from spec.prizma.rearranged import in_chunks
 from spec.prizma.weights import parameter_count, weight_layout
 from spec.tensor import count_parameters, parameters
 from tests.drawn import drawn

@@ -5,6 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from spec.thretnet import rearranged
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations import maps, memory, model
 from spec.thretnet.equations.cell import empty_bank
@@ -125,3 +126,14 @@ def test_generation_emits_the_final_eor_without_consuming_it(weights):
     pushed = {f"vocab_out.{phase}.offset": towards_eor for phase in ("reasoning", "finalization")}
     generated, row = model.generate(CONFIG, weights | pushed, [3], limit=9)
     assert (generated, row.tokens) == ([0, 0, 0], (3, 0, 0))
+
+
+def test_the_rearranged_forms_equal_their_equations():
+    """Otherwise their difference would pass for rounding, and widen the limit."""
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((2, 8, 70, width)) for width in (32, 32, 48))
+    for form, equation in (
+        (rearranged.summed_by_token, memory.decayed_sum),
+        (rearranged.scored_twice, memory.parallel_retention),
+    ):
+        np.testing.assert_allclose(form(q, k, v), equation(q, k, v), rtol=0, atol=1e-11)
