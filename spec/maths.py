@@ -12,8 +12,8 @@ import numpy as np
 
 from spec.tensor import Array, Weights
 
-# Angles come from integers, so no array class reaches them. The suite sets this to round them.
-ANGLE_ROUNDING: ContextVar[Callable[[Array], Array]] = ContextVar("rounding", default=np.asarray)
+# Rounds what right code keeps in float32 at every precision, such as angles. The suite sets it.
+IN_FLOAT32: ContextVar[Callable[[Array], Array]] = ContextVar("rounding", default=np.asarray)
 _LARGEST_EXPONENT = 700.0  # e^700 still fits float64
 
 
@@ -24,7 +24,7 @@ def detached(x: Array) -> Array:
 
 def rotary_angles(positions: Array, base: float, width: int) -> Array:
     """[..., width/2]: pair i turns by position · base^(−2i/width)."""
-    rounded = ANGLE_ROUNDING.get()
+    rounded = IN_FLOAT32.get()
     return rounded(positions[..., None] * rounded(base ** (-np.arange(0, width, 2) / width)))
 
 

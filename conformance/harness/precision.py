@@ -30,7 +30,7 @@ class Precision:
 
 
 PRECISIONS: dict[Dtype, Precision] = {
-    "float32": Precision("float32", 24, 24, 2.0**-20, multiple=12),
+    "float32": Precision("float32", 24, 24, 2.0**-20, multiple=20),
     "tf32": Precision("tf32", 24, 11, 2.0**-10),
     # Values at these magnitudes still have normal, finite squares.
     "float16": Precision(

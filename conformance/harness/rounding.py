@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.harness.precision import PRECISIONS, Precision, is_float_array, round_in_place
 from conformance.harness.worker.wire import map_leaves
-from spec.maths import ANGLE_ROUNDING
+from spec.maths import IN_FLOAT32
 from spec.tensor import Array
 
 _FLOAT32 = PRECISIONS["float32"]
@@ -111,8 +111,7 @@ def run_rounded(
 
     def run() -> Any:
         _machine.set(machine)
-        # Right code computes rotary angles in float32 at every precision.
-        ANGLE_ROUNDING.set(lambda angles: machine.rounded(angles, _FLOAT32.bits))
+        IN_FLOAT32.set(lambda values: machine.rounded(values, _FLOAT32.bits))
         given = map_leaves(lambda x: x.view(_Rounded) if is_float_array(x) else x, arguments)
         return map_leaves(_plain, equation(*given))
 

@@ -8,7 +8,7 @@ import numpy as np
 from conformance.common.effects import require_moved
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES
-from conformance.common.weights import replaced, zeroed
+from conformance.common.weights import replaced, scaled, zeroed
 from conformance.harness.check import check
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Model, Trial
@@ -23,6 +23,7 @@ from spec.thretnet.equations.model import observe
 from spec.thretnet.geometry import WIDTH
 
 LONG = 270  # past the integers that bfloat16 holds, with regions of more than 64 tokens
+_SHORT, _LOUD = 8, 32
 STEPS = 7  # the most single steps that a row is given
 
 
@@ -47,9 +48,12 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
     simplest=False,
 )
 def test_parallel(trial: Trial, config: Config, seed: int, tokens: Array, faint: bool) -> None:
-    weights = model_weights(config, seed, faint=faint)
-    found = trial.model(config, weights).forward(tokens)
-    trial.close("a logit", found, logits(config, weights, tokens), AXES)
+    """Short rows run again with MLPs that make up the stream, so a small fault in one shows."""
+    usual = model_weights(config, seed, faint=faint)
+    loud = [scaled(usual, _LOUD, "*mlp_down*")] if tokens.shape[1] <= _SHORT else []
+    for weights in (usual, *loud):
+        found = trial.model(config, weights).forward(tokens)
+        trial.close("a logit", found, logits(config, weights, tokens), AXES)
 
 
 @check(
@@ -106,8 +110,11 @@ def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
     return zeroed(loud, "*.key*", "*meta_query*")
 
 
-@check("thretnet.model.distinct-forms", model_cases(), examples=1, simplest=False)
+@check(
+    "thretnet.model.distinct-forms", model_cases(), examples=1, simplest=False, float32_only=True
+)
 def test_distinct_forms(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+    """At a coarser precision, rounding alone would set the forms apart."""
     weights, prefix = model_weights(config, seed), tokens.shape[1] - 2
     for epsilon_matters in (True, False):
         weights = weights if epsilon_matters else _far_above_epsilon(weights)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from spec.maths import IN_FLOAT32
 from spec.tensor import Array
 
-_CHUNK = 64
+_CHUNK = 64  # tokens
 
 
 def in_chunks(inputs: Mapping[str, Any]) -> tuple[Array, Array]:
@@ -24,10 +25,12 @@ def in_chunks(inputs: Mapping[str, Any]) -> tuple[Array, Array]:
     )
     alpha = np.where(np.arange(k.shape[2]) % writes, 1, alpha.repeat(writes, 2))[..., None]
     reads, tokens = [], (q.repeat(writes, 2), k, v, beta, erase, alpha)
-    for start in range(0, k.shape[2], _CHUNK):
-        q, k, v, beta, erase, alpha = (each[:, :, start : start + _CHUNK] for each in tokens)
+    size = _CHUNK * writes
+    for start in range(0, k.shape[2], size):
+        q, k, v, beta, erase, alpha = (each[:, :, start : start + size] for each in tokens)
         earlier = np.tri(k.shape[2], k=-1)
-        kept, fade = alpha.cumprod(2), np.where(earlier, alpha, 1).cumprod(2)  # fade[t,s]: s to t
+        logs = IN_FLOAT32.get()(np.log(np.asarray(alpha)).cumsum(2))
+        kept, fade = np.exp(logs), np.exp((logs - logs.mT) * earlier)  # fade[t,s]: from s to t
         inverse = 1.0 * np.linalg.inv(np.eye(len(earlier)) + (erase * k) @ k.mT * (fade * earlier))
         written = inverse @ (beta * v) - inverse @ (erase * kept * k) @ state.mT
         reads.append(((kept * q) @ state.mT + q @ k.mT * (fade * earlier) @ written) / alpha)

@@ -9,7 +9,7 @@ from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Inexact, OutOfRange, Violation
 
 LEAST = {"float32": 2**-20, "tf32": 2**-10, "float16": 2**-10, "bfloat16": 2**-7}
-MULTIPLE = {"float32": 12, "tf32": 8, "float16": 8, "bfloat16": 8}
+MULTIPLE = {"float32": 20, "tf32": 8, "float16": 8, "bfloat16": 8}
 
 
 def given(values):
@@ -35,7 +35,7 @@ def test_an_easy_case_allows_a_multiple_of_the_least_error(dtype, size, share, f
 
 def test_one_wrong_value_is_not_lost_among_many():
     actual = np.ones(10**6)
-    actual[5] += 20 * LEAST["float32"]
+    actual[5] += 30 * LEAST["float32"]
     margin, violation, _ = judged(actual, given(np.ones(10**6)))
     assert (margin.limit, violation.difference.where) == ("largest", "[5]")
 
