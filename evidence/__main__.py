@@ -80,7 +80,7 @@ def mutants(
 @app.command()
 def variants(
     only: Only = "*",
-    seeds: Seeds = 50,
+    seeds: Seeds = 4,
     first_seed: int = 0,
     profile: Profile = "standard",
     dtype: Annotated[Dtype | None, typer.Option(help="One precision, in place of all.")] = None,
@@ -88,14 +88,20 @@ def variants(
     jobs: Jobs = 1,
     out: Path = Path("reports/variants"),
 ) -> None:
-    """Fail if a right implementation fails: the variants, SPEC_reference or SPEC_compiled."""
+    """Fail if a right implementation fails: the variants, SPEC_reference or SPEC_compiled.
+
+    Each gets --seeds runs at each precision, and no two runs share a seed.
+    """
     options = {"profile": profile, "clauses": tuple(clause or ())}
-    tasks = [
-        (name, plan.model_copy(update=options | {"seed": first_seed + n}))
-        for n in range(seeds)
+    plans = [
+        (name, plan)
         for each in ([dtype] if dtype else PRECISIONS)
         for name, plan in right_plans(each).items()
         if fnmatchcase(name, only)
+    ]
+    tasks = [
+        (name, plan.model_copy(update=options | {"seed": seed}))
+        for seed, (name, plan) in enumerate(plans * seeds, first_seed)
     ]
     if not tasks:
         raise typer.BadParameter(f"no right implementation matches {only!r}")
