@@ -12,7 +12,7 @@ from spec.architecture import architectures
 from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
-DIGESTS = {"prisme": "", "prizma": "", "thretnet": ""}
+DIGESTS = {"prisme": "1aba264bc417", "prizma": "b510a7c00abc", "thretnet": "6486d1d229c8"}
 
 
 def outline(leaf):
