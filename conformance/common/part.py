@@ -84,9 +84,8 @@ class Part:
 
         def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
             other = self.arguments(meanwhile) if meanwhile else ()
-            arguments = self.arguments(inputs)
             found = trial.gradients(
-                self.operation, *arguments, cotangents=cotangents, meanwhile=other
+                self.operation, *self.arguments(inputs), cotangents=cotangents, meanwhile=other
             )
             # Training may take another path than inference, so its results are judged too.
             in_training = tuple(trial.reread(trial.calls - 1))

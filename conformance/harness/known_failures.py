@@ -41,10 +41,8 @@ def load(path: Path) -> dict[str, str]:
     try:
         return KnownFailures.model_validate(read_table(path)).failures
     except ValidationError as error:
-        problems = explain(error, KnownFailures)
-        raise CannotGrade(
-            "\n  ".join([f"{path} is not a known-failures file:", *problems])
-        ) from None
+        problems = "\n  ".join(explain(error, KnownFailures))
+        raise CannotGrade(f"{path} is not a known-failures file:\n  {problems}") from None
 
 
 def stale_entries(entries: Mapping[str, str], results: Sequence[Result]) -> list[str]:

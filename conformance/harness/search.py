@@ -152,9 +152,8 @@ def explained_by_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
 
     The case alone would mislead: shrinking can make a real fault look as small as rounding.
     """
-    if adapter.plan.dtype != "float32" or check.float32_only:
-        return False
-    if not isinstance(failure.cause, Inexact):
+    at_full_precision = adapter.plan.dtype == "float32" and not check.float32_only
+    if not (at_full_precision and isinstance(failure.cause, Inexact)):
         return False
     trial, outcome = run_case(adapter, check, failure.case, "tf32")
     if outcome or not trial.decisive:

@@ -10,12 +10,12 @@ from conformance.common.drawing import generators, seeds, splits
 from conformance.common.weights import zeroed
 from conformance.harness.check import Case
 from conformance.harness.oracle import widened
-from conformance.harness.precision import within_range
+from conformance.harness.precision import current, within_range
 from conformance.prisme.configs import configs
 from conformance.prisme.part_cases import draw_tokens
-from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights
+from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights, favouring
 from spec.prisme.actions import action_cost
-from spec.prisme.config import PrismeConfig
+from spec.prisme.config import SLOTS, PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
 from spec.prisme.equations.workspace import bank
 
@@ -62,7 +62,10 @@ def model_cases(
     config = _tamed(config, length, scale)
     weights = zeroed(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
     tokens = draw_tokens(rng, config.vocab, batch, length)
-    if config.max_budget:
+    # At a coarse precision most positions have a near-tie, which would excuse any difference.
+    if current().name != "float32" and draw(st.sampled_from((True, False, False))):
+        weights = favouring(weights, int(rng.integers(SLOTS)), scale)
+    elif config.max_budget:
         if not neutral:
             add_drift(config, weights, draw(st.sampled_from(drifts)))
         exact = widened(weights)

@@ -7,6 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import rarely
+from conformance.common.effects import require_gradient
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES, agreement
 from conformance.common.weights import matching, zeroed
@@ -207,7 +208,7 @@ def test_gradient(trial: Trial, config: Config, weights: Weights, tokens: Array,
     groups = [matching(weights, each) for each in _GRADIENT_GROUPS]
     oracle = ModelOracle(config, weights, tokens)
     found = _require_model_gradients(trial, oracle, groups, seed)
-    trial.saw(_LAST_EDIT, (oracle.greedy.depths == BUDGET_CAP).any())
+    trial.saw(_LAST_EDIT, ((oracle.greedy.depths == BUDGET_CAP) & ~oracle.tied).any())
     for name in matching(found, "controller.*"):
         trial.require(not found[name].any(), f"the logits give {name} a gradient")
 
@@ -223,4 +224,6 @@ def test_first_gradient(
 ) -> None:
     groups = [["readout.out_proj.weight"], matching(weights, "backbone.*")]
     oracle = ModelOracle(config, weights, tokens)
-    _require_model_gradients(trial, oracle, groups, seed)
+    found = _require_model_gradients(trial, oracle, groups, seed)
+    if oracle.greedy.depths[~oracle.tied].any():  # bfloat16's limit would pass a gradient of zero
+        require_gradient(trial, found, "readout.out_proj.weight", "edited positions")

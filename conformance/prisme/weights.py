@@ -66,6 +66,7 @@ def draw_weights(
 
 
 def _neutralised(config: PrismeConfig, weights: dict[str, Array]) -> dict[str, Array]:
+    """Hide our readings, as a `stated` or `derived` clause needs: any faithful model now agrees."""
     # A head's first and last channels turn at the same rates however channels are paired.
     kept = np.zeros(config.head_dim, np.float32)
     kept[[0, -1]] = (config.head_dim / 2) ** 0.25
@@ -74,6 +75,17 @@ def _neutralised(config: PrismeConfig, weights: dict[str, Array]) -> dict[str, A
     if "editor.ctx_proj.weight" in weights:
         weights["editor.ctx_proj.weight"][:, :2] = 0  # step and remaining
     return zeroed(weights, "controller.in_proj*")  # u = 0, whatever f is
+
+
+def favouring(weights: dict[str, Array], slot: int, scale: float) -> dict[str, Array]:
+    """Have every position spend its budget on one slot, by a lead that no rounding closes."""
+    weights = zeroed(weights, "controller.*")
+    for name in matching(weights, "*z_proj*", "*ctx_proj*", "editor*o_proj*", "editor*down_proj*"):
+        weights[name][0] = 0  # channel 0 marks the slot, so nothing else may write to it
+    weights["bank.slot_embed.weight"][:, 0] = scale * (np.arange(SLOTS) == slot)
+    weights["controller.slot_proj.weight"][0, 0] = 4 / scale
+    weights["controller.heads.weight"][GAIN, 0] = 8
+    return weights
 
 
 def _uphill(weights: dict[str, Array]) -> Array:

@@ -34,6 +34,8 @@ OTHER_GEOMETRY = {
 }
 # A relative change that is at most an eighth of the spacing of float16 and TF32.
 NUDGE = 2.0**-14
+# A loss of size 1 gives these weights gradients from 0.01 to 90,000, which float16 cannot hold.
+LOSS_SCALE = 2.0**-5
 
 
 def _gradients(
@@ -41,7 +43,7 @@ def _gradients(
 ) -> dict[str, Array]:
     """Of a loss on the logits that `where` marks."""
     cotangent = normal(np.random.default_rng(seed), (*tokens.shape, model.sizes["vocab"]))
-    return model.gradients("forward", tokens, cotangents=[cotangent * where])
+    return model.gradients("forward", tokens, cotangents=[LOSS_SCALE * cotangent * where])
 
 
 @check("thretnet.model.detached-read", ROW, examples=1, simplest=False)

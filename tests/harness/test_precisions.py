@@ -52,3 +52,12 @@ def test_the_values_drawn_for_float16_fit_it(spec):
         for case in drawn(check.cases, 3, dtype="float16"):
             arrays = filter(precision.is_float_array, leaves(case))
             assert all(np.abs(each).max(initial=0) < 65504 for each in arrays), check.clause
+
+
+def test_a_loss_is_scaled_so_that_its_gradients_fit_float16(user):
+    """Unscaled, this seed's largest true gradient is 89,000."""
+    clause = "thretnet.model.fixed-bases"
+    ran = user.run(
+        "grade", "reference", "--out=out", "--dtype=float16", "--seed=1068", *only(clause)
+    )
+    assert ran.statuses(clause) == ["pass"]

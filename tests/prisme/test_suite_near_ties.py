@@ -12,6 +12,7 @@ from conformance.harness.plan import Plan
 from conformance.harness.trial import Trial
 from conformance.prisme.model import ModelOracle, despite_near_ties
 from conformance.prisme.weights import draw_weights
+from evidence.grading import grade
 from spec.architecture import all_clauses
 from spec.prisme.actions import STOP
 from spec.prisme.config import PrismeConfig
@@ -122,3 +123,19 @@ def test_a_lone_difference_that_does_not_recur_is_a_near_tie(trial):
 def test_any_other_difference_is_a_fault(trial, error_at):
     with pytest.raises(Violation):
         compare_with_itself(trial, error_at)
+
+
+@pytest.mark.parametrize(
+    ("mutant", "clause"),
+    [
+        ("unmasked_bank", "model.causal"),
+        ("old_state_grows", "cache.reuse"),
+        ("step_skips_workspace", "cache.step"),
+        ("baseline_detached", "model.gradient"),
+        ("zero_correction_skipped", "model.first-gradient"),
+    ],
+)
+def test_the_near_ties_of_bfloat16_do_not_excuse_a_gross_fault(mutant, clause):
+    plan = Plan(target=f"impls.mutants:prisme_{mutant}", dtype="bfloat16")
+    (result,) = grade(plan, [f"prisme.{clause}"])
+    assert result.status == "fail"
