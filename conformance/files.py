@@ -24,23 +24,20 @@ def read_text(path: Path, limit: int = MIB) -> str:
     except OSError as error:
         raise CannotGrade(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise CannotGrade(
-            f"{path} is not UTF-8 text (byte {error.start}); save it as that"
-        ) from None
+        problem = f"{path} is not UTF-8 text (byte {error.start}); save it as that"
+        raise CannotGrade(problem) from None
 
 
 def read_table(path: Path) -> dict[str, Any]:
     """A .json or .toml file that holds one table."""
-    language = path.suffix.lower().removeprefix(".")
-    if language not in ("json", "toml"):
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in ("json", "toml"):
         raise CannotGrade(f"{path} must be a .json or a .toml file")
     text = read_text(path)
     try:
-        table = (
-            tomllib.loads(text) if language == "toml" else json.loads(text, object_pairs_hook=_once)
-        )
+        table = tomllib.loads(text) if kind == "toml" else json.loads(text, object_pairs_hook=_once)
     except (ValueError, RecursionError) as error:
-        raise CannotGrade(f"{path} is not valid {language.upper()}: {error}") from None
+        raise CannotGrade(f"{path} is not valid {kind.upper()}: {error}") from None
     if not isinstance(table, dict):
         raise CannotGrade(f"{path} must hold an object with named fields")
     return table

@@ -89,6 +89,7 @@ def normal(rng: Rng, shape: Sequence[int], scale: float = 1.0) -> Array:
 
 
 def unit_rows(array: Array) -> Array:
+    array = np.where(array.any(-1, keepdims=True), array, 1)  # a row of one draw can be zero
     return (array / np.linalg.norm(array, axis=-1, keepdims=True)).astype(np.float32)
 
 

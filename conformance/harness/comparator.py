@@ -16,6 +16,7 @@ from spec.tensor import Array
 _MEASURES = ("largest", "RMS")
 _SAMPLES = 6  # one rounding of the oracle can by luck miss what a case is sensitive to
 _COMFORTABLE = 1 / 4  # an error within this share of its limit needs no further sample
+_SUM = 16  # a sum of 256 terms that each underflow errs √256 times as much as one of them
 _POSITION_AXIS = "T"
 _HUGE = 1e30  # stands in for an infinite error, which JSON cannot hold
 
@@ -38,7 +39,7 @@ def _sizes(array: Array) -> Array:
 def _oracle_errors(oracle: Oracle) -> Iterator[Array]:
     """What the oracle errs at the declared precision. Each sample can only raise it."""
     declared = precision.current()
-    errors = np.maximum(declared.least_error * _sizes(oracle.exact), declared.underflow)
+    errors = np.maximum(declared.least_error * _sizes(oracle.exact), _SUM * declared.underflow)
     yield errors
     for sample in range(_SAMPLES):
         errors = np.fmax(errors, _sizes(oracle.rounded(sample) - oracle.exact))

@@ -18,9 +18,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--seqconform-plan", help="the run's Plan, as JSON")
 
 
-def _shrink_seconds(earlier_failures: int) -> float:
-    """One fault tends to fail many clauses, and the first few counterexamples tell the story."""
-    return 10.0 if earlier_failures < 4 else 1.5
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    """Run in the spec's order, so that a hang or a fault is first met by its plainest clause."""
+    items.sort(key=lambda item: list(all_clauses()).index(item.callspec.id))
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +38,8 @@ def grade(adapter: Adapter, request: pytest.FixtureRequest) -> Callable[[Check],
     def run(check: Check) -> None:
         if skipped := not_graded(adapter, all_clauses()[check.clause]):
             pytest.skip(skipped.message)
-        graded = grade_check(adapter, check, _shrink_seconds(request.session.testsfailed))
+        # One fault tends to fail many clauses, and the first few counterexamples tell the story.
+        graded = grade_check(adapter, check, 10.0 if request.session.testsfailed < 4 else 1.5)
         # Properties reach the controller from any host.
         request.node.user_properties += [
             ("result", graded.result.model_dump_json()),

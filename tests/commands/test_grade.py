@@ -89,4 +89,4 @@ FRAMEWORK, OPERATIONS = "torch", {"prizma.delta_scan": scan}
 """
     gradients = "prizma.delta-scan.gradients"
     ran = user.grade(source, "--dtype=bfloat16", *only(OUTPUT, STATE, gradients))
-    assert ran.statuses(OUTPUT, STATE, gradients) == ["pass", "fail", "not_offered"]
+    assert ran.statuses(OUTPUT, STATE, gradients) == ["pass", "fail", "fail"]

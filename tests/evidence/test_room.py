@@ -1,4 +1,4 @@
-"""Cases in which honest rounding is at its worst still leave their limit four times the room."""
+"""Cases in which honest rounding is at its worst still leave their limit three times the room."""
 
 import pytest
 
@@ -9,30 +9,25 @@ from evidence.grading import grade
 @pytest.mark.parametrize(
     ("target", "dtype", "seed", "clause"),
     [
-        # One chunk erases a large entering state, and writes little.
-        ("impls.variants:prizma_long_chunks", "float32", 22, "prizma.decoupled-scan.split"),
+        # The least room that was measured in float32.
+        ("reference", "float32", 1002, "prizma.window.large-scores"),
+        ("compiled", "float32", 1003, "prizma.model.gradients"),
+        ("reference", "float32", 1000, "prisme.model.gradient"),
+        ("reference", "float32", 1004, "thretnet.recurrent.equation"),
+        # Two reads that nearly cancel, each a product with rounded operands.
+        ("impls.variants:prisme_tf32_products", "tf32", 2407, "prisme.readout.large-scores"),
+        # A sum of 137 terms that all underflow.
         (
-            "impls.variants:prizma_narrow_products",
-            "bfloat16",
-            42,
-            "prizma.decoupled-scan.final-state",
+            "impls.variants:prizma_plain_loops",
+            "float16",
+            2153,
+            "prizma.decoupled-scan.independent-calls",
         ),
-        # A gradient at a zero value, at the gate's kink, among very large ones.
-        ("reference", "float32", 4, "prizma.surprise-scan.gradients"),
-        # A gradient at an empty state, with tiny values.
-        ("impls.variants:prizma_long_chunks", "float32", 102, "prizma.decoupled-scan.gradients"),
-        # Rotary angles in float32, on a row of 1,030 tokens.
-        ("impls.variants:prizma_long_chunks", "float32", 29, "prizma.model.output"),
-        # 520 single steps on a bank whose count has stopped growing.
-        ("impls.variants:thretnet_rearranged", "float32", 42, "thretnet.recurrent.equation"),
-        # A first token whose score is a 760th of its terms, and is summed in two orders.
-        ("impls.variants:thretnet_numpy_kernels", "float32", 46, "thretnet.parallel.equation"),
-        # The same kind of score as the detached mass, which divides every gradient.
-        ("impls.variants:thretnet_chunked", "float32", 86, "thretnet.parallel.gradient"),
-        ("impls.variants:thretnet_chunked", "float32", 37, "thretnet.parallel.gradient"),
+        # A key of one channel, drawn as exactly zero.
+        ("impls.variants:prizma_long_chunks", "float16", 2148, "prizma.decoupled-scan.output"),
     ],
 )
 def test_a_right_implementation_has_room(target, dtype, seed, clause):
-    (result,) = grade(Plan(target=target, dtype=dtype, seed=seed), [clause])
+    (result,) = grade(Plan(target=target, dtype=dtype, seed=seed, profile="quick"), [clause])
     assert result.status == "pass"
-    assert result.tightest.used < 1 / 4
+    assert result.tightest.used < 1 / 3

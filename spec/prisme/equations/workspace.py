@@ -126,6 +126,6 @@ def readout(
 
     def read(slots: Array) -> Array:
         scores = dense(weights, "readout.k_proj", slots) @ query / np.sqrt(config.workspace_width)
-        return (softmax(scores, axis=-2) * slots).sum(axis=-2)
+        return (softmax(scores, axis=-2).mT @ slots)[..., 0, :]
 
     return dense(weights, "readout.out_proj", read(final) - read(initial))
