@@ -1,33 +1,47 @@
-"""Cases in which honest rounding is at its worst still leave their limit three times the room."""
+"""Cases in which honest rounding is at its worst still leave their limit four times the room."""
 
 import pytest
 
 from conformance.harness.plan import Plan
 from evidence.grading import grade
 
+QUICK = [
+    # The least room that was measured in float32.
+    ("reference", "float32", 1002, "prizma.window.large-scores"),
+    ("compiled", "float32", 1003, "prizma.model.gradients"),
+    ("reference", "float32", 1000, "prisme.model.gradient"),
+    ("reference", "float32", 1004, "thretnet.recurrent.equation"),
+    # Two reads that nearly cancel, each a product with rounded operands.
+    ("impls.variants:prisme_tf32_products", "tf32", 2407, "prisme.readout.large-scores"),
+    # A sum of 137 terms that all underflow.
+    (
+        "impls.variants:prizma_plain_loops",
+        "float16",
+        2153,
+        "prizma.decoupled-scan.independent-calls",
+    ),
+    # A key of one channel, drawn as exactly zero.
+    ("impls.variants:prizma_long_chunks", "float16", 2148, "prizma.decoupled-scan.output"),
+]
+# Seeds of the standard profile, on clauses where rounding is amplified or cancels.
+STANDARD = [
+    ("impls.variants:prizma_long_chunks", "float32", 22, "prizma.decoupled-scan.split"),
+    ("impls.variants:prizma_narrow_products", "bfloat16", 42, "prizma.decoupled-scan.final-state"),
+    ("reference", "float32", 4, "prizma.surprise-scan.gradients"),
+    ("impls.variants:prizma_long_chunks", "float32", 102, "prizma.decoupled-scan.gradients"),
+    ("impls.variants:prizma_long_chunks", "float32", 29, "prizma.model.output"),
+    ("impls.variants:thretnet_rearranged", "float32", 42, "thretnet.recurrent.equation"),
+    ("impls.variants:thretnet_numpy_kernels", "float32", 46, "thretnet.parallel.equation"),
+    ("impls.variants:thretnet_chunked", "float32", 86, "thretnet.parallel.gradient"),
+    ("impls.variants:thretnet_chunked", "float32", 37, "thretnet.parallel.gradient"),
+]
+
 
 @pytest.mark.parametrize(
-    ("target", "dtype", "seed", "clause"),
-    [
-        # The least room that was measured in float32.
-        ("reference", "float32", 1002, "prizma.window.large-scores"),
-        ("compiled", "float32", 1003, "prizma.model.gradients"),
-        ("reference", "float32", 1000, "prisme.model.gradient"),
-        ("reference", "float32", 1004, "thretnet.recurrent.equation"),
-        # Two reads that nearly cancel, each a product with rounded operands.
-        ("impls.variants:prisme_tf32_products", "tf32", 2407, "prisme.readout.large-scores"),
-        # A sum of 137 terms that all underflow.
-        (
-            "impls.variants:prizma_plain_loops",
-            "float16",
-            2153,
-            "prizma.decoupled-scan.independent-calls",
-        ),
-        # A key of one channel, drawn as exactly zero.
-        ("impls.variants:prizma_long_chunks", "float16", 2148, "prizma.decoupled-scan.output"),
-    ],
+    ("target", "dtype", "seed", "clause", "profile"),
+    [(*case, "quick") for case in QUICK] + [(*case, "standard") for case in STANDARD],
 )
-def test_a_right_implementation_has_room(target, dtype, seed, clause):
-    (result,) = grade(Plan(target=target, dtype=dtype, seed=seed, profile="quick"), [clause])
+def test_a_right_implementation_has_room(target, dtype, seed, clause, profile):
+    (result,) = grade(Plan(target=target, dtype=dtype, seed=seed, profile=profile), [clause])
     assert result.status == "pass"
-    assert result.tightest.used < 1 / 3
+    assert result.tightest.used < 1 / 4
