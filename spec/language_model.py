@@ -1,6 +1,6 @@
 """The operations that every architecture has: `<name>.model` and `<name>.init`."""
 
-from spec.operation import Method, Operation, arrays, floats, ints, opaque, plain
+from spec.operation import Method, Operation, arrays, bools, floats, ints, opaque, plain
 
 CONFIG = plain("config", "Every field of the architecture's config, as a dict.")
 WEIGHTS = arrays("weights", "The tensors of a checkpoint, by name.")
@@ -37,6 +37,25 @@ MODEL_METHODS = (
         optional=False,
     ),
     _continuation("extend", "n", "Consume several tokens, from any state.", optional=True),
+    Method(
+        name="extend_padded",
+        summary="`extend` for rows of unequal length. Pads are ignored, now and in later calls.",
+        inputs=(
+            ints("tokens", "B n", "The next token ids. A pad holds any valid id."),
+            bools("mask", "B n", "False at pads. A row is pads, one or more tokens, then pads."),
+            STATE,
+        ),
+        outputs=(floats("logits", "B n vocab", "Next-token scores; anything at a pad."), STATE),
+        optional=True,
+    ),
+    Method(
+        name="select",
+        summary="Reorder, repeat or drop a state's rows, as beam search and a server do. Leave "
+        "`state` as it was, or update it and return that same object.",
+        inputs=(STATE, ints("rows", "R", "Row i of the new state continues row rows[i].")),
+        outputs=(STATE,),
+        optional=True,
+    ),
     Method(
         name="trainable",
         summary="Give the tensors that training updates, so that their gradients can be graded.",
