@@ -1,10 +1,11 @@
 """What every language model here shares: building from weights, files, and decoding."""
 
 import functools
+import inspect
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from impls import cohorts
 from impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
 from spec.tensor import TensorSpec
 
@@ -70,16 +72,64 @@ class _SkipRandomFills(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _per_cohort(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`method(self, tokens, state)`, called once for each cohort if the state is uneven."""
+
+    def each(self: Any, /, tokens: Tensor, state: Any, *others: Any, **options: Any) -> Any:
+        _check_token_layout(tokens)
+        return cohorts.continue_each(
+            lambda ids, own: method(self, ids, own, *others, **options), tokens, state
+        )
+
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        state = arguments[1] if len(arguments) > 1 else options.get("state")
+        if isinstance(state, cohorts.UnevenState):
+            return each(self, *arguments, **options)
+        return method(self, *arguments, **options)
+
+    return call
+
+
+def _inherited(cls: type[Any], name: str) -> Callable[..., Any]:
+    """A method that only passes the call on to the class after `cls`."""
+
+    @functools.wraps(getattr(cls, name))
+    def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        return getattr(super(cls, self), name)(*arguments, **options)
+
+    return call
+
+
 class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
     """A subclass sets the three class attributes and writes `forward`, `init_state` and `extend`.
 
     Its constructor takes the config alone, and its `state_dict` follows `weight_layout`. Draw
     initial weights in place (`nn.init.normal_`), which is what `from_weights` skips.
+
+    With `locate` and `take_rows` it also gets `select` and `extend_padded`. Those may return an
+    `UnevenState`, which a subclass never sees: each of its `continuations` is wrapped, and is
+    called once for each ordinary state inside.
     """
 
     architecture: ClassVar[str]
     config_type: ClassVar[type[BaseModel]]
     weight_layout: ClassVar["staticmethod[[Any], Mapping[str, TensorSpec]]"]
+    # The methods that take (tokens, state), and return tensors [B, ...] and then a state.
+    continuations: ClassVar[tuple[str, ...]] = ("step", "extend")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # Splitting inside the architecture's own `extend` would be too late: an override around it
+        # would be handed an uneven state.
+        super().__init_subclass__(**options)
+        for name in cls.continuations:
+            owner = next((each for each in cls.__mro__ if name in vars(each)), None)
+            if owner is None or not inspect.isfunction(vars(owner)[name]):
+                continue
+            if owner is cls:
+                setattr(cls, name, _per_cohort(vars(cls)[name]))
+            elif not issubclass(owner, LanguageModel):  # a mixin
+                setattr(cls, name, _per_cohort(_inherited(cls, name)))
 
     def __init__(self, config: ConfigT) -> None:
         super().__init__()
@@ -103,6 +153,32 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
             raise ValueError(f"step takes tokens [batch, 1], not {list(tokens.shape)}; use extend")
         with torch.no_grad():
             return self.extend(tokens, state)
+
+    def extend_padded(self, tokens: Tensor, mask: Tensor, state: Any) -> tuple[Tensor, Any]:
+        """`extend` for rows that are pads, real tokens, then pads; `mask` [B, n] is False at pads.
+
+        A pad may hold any integer, and its logits are zeros.
+        """
+        _check_token_layout(tokens)
+        return cohorts.extend_padded(self, tokens, mask, state)
+
+    def select(self, state: Any, rows: Tensor) -> Any:
+        """A new state whose row i continues row `rows[i]` of `state`."""
+        return cohorts.select(self, state, rows)
+
+    def locate(self, state: StateT) -> tuple[int, Hashable]:
+        """Check a state; return its number of rows, and the position that they must all share."""
+        raise self._lacks_row_hooks()
+
+    def take_rows(self, states: Sequence[StateT], rows: Tensor) -> StateT:
+        """A copy of `rows` [R] of the states, which are at one position and laid end to end."""
+        raise self._lacks_row_hooks()
+
+    def _lacks_row_hooks(self) -> NotImplementedError:
+        return NotImplementedError(
+            f"{type(self).__name__} must define locate and take_rows to offer select and "
+            "extend_padded"
+        )
 
     @torch.no_grad()
     def generate(

@@ -1,10 +1,12 @@
 """The PRISME language model."""
 
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from impls.cohorts import gather_rows
 from impls.language_model import LanguageModel, check_count
 from impls.reference.prisme.backbone import Backbone
 from impls.reference.prisme.bank import Bank
@@ -48,6 +50,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     architecture = "prisme"
     config_type = PrismeConfig
     weight_layout = staticmethod(weight_layout)
+    continuations = (*LanguageModel.continuations, "extend_traced")
     backbone_type: ClassVar[type[Backbone]] = Backbone
     bank_type: ClassVar[type[Bank]] = Bank
     editor_type: ClassVar[type[Editor]] = Editor
@@ -89,6 +92,21 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         self.backbone.check(tokens, batch=len(state.bank.keys))
         logits, trace, state = self.advance(tokens, state)
         return logits, *trace, state
+
+    def locate(self, state: PrismeState) -> tuple[int, int]:
+        self.check_state(state)
+        return len(state.bank.keys), state.layers[0].length
+
+    def take_rows(self, states: Sequence[PrismeState], rows: Tensor) -> PrismeState:
+        """Plain caches, which share no memory with a cache that grows in place."""
+        *layers, bank = (
+            Cache(
+                gather_rows([cache.keys for cache in caches], rows),
+                gather_rows([cache.values for cache in caches], rows),
+            )
+            for caches in zip(*((*state.layers, state.bank) for state in states), strict=True)
+        )
+        return PrismeState(tuple(layers), bank)
 
     def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
         """Consume tokens that have been checked."""

@@ -1,11 +1,12 @@
 """The Prizma-Seq language model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
 from impls.checkpoint import CheckpointError
+from impls.cohorts import gather_rows
 from impls.language_model import LanguageModel, check_count, check_tokens
 from impls.reference.layers import RMSNorm
 from impls.reference.prizma.block import BlockState, PrizmaBlock
@@ -84,6 +85,17 @@ class PrizmaLM(LanguageModel[PrizmaConfig, PrizmaState]):
         self.check_state(state)
         check_tokens(tokens, self.config.vocab, batch=len(state.blocks[0].memory))
         return self.advance(tokens, state)
+
+    def locate(self, state: PrizmaState) -> tuple[int, int]:
+        self.check_state(state)
+        return len(state.blocks[0].memory), state.position
+
+    def take_rows(self, states: Sequence[PrizmaState], rows: Tensor) -> PrizmaState:
+        blocks = (
+            BlockState(*(gather_rows(field, rows) for field in zip(*layer, strict=True)))
+            for layer in zip(*(state.blocks for state in states), strict=True)
+        )
+        return PrizmaState(tuple(blocks), states[0].position)
 
     def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         """`extend` for arguments that have been checked."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from impls.cohorts import gather_rows
 from impls.language_model import LanguageModel, check_count, check_tokens, sample
 from impls.reference.thretnet import parameters
 from impls.reference.thretnet.cell import Banks, Layer, Span
@@ -80,13 +81,29 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         return self.advance(tokens, self.rows.regions(tokens, state.eors), state, "parallel", order)
 
     def extend(self, tokens: Tensor, state: ThRetNetState) -> tuple[Tensor, ThRetNetState]:
+        self.check_state(state)
+        check_tokens(tokens, self.config.vocab, batch=len(state.clock))
+        regions = self.rows.regions(tokens, state.eors)
+        return self.advance(tokens, regions, state, "recurrent", self.rows.by_regions())
+
+    def check_state(self, state: ThRetNetState) -> None:
         if not isinstance(state, ThRetNetState):
             raise TypeError(
                 f"state must come from init_state or prefill, not be a {type(state).__name__}"
             )
-        check_tokens(tokens, self.config.vocab, batch=len(state.clock))
-        regions = self.rows.regions(tokens, state.eors)
-        return self.advance(tokens, regions, state, "recurrent", self.rows.by_regions())
+
+    def locate(self, state: ThRetNetState) -> tuple[int, None]:
+        """Each row has its own clock, so any rows can share a state and none is ever uneven."""
+        self.check_state(state)
+        return len(state.clock), None
+
+    def take_rows(self, states: Sequence[ThRetNetState], rows: Tensor) -> ThRetNetState:
+        clocks, eors, banks = zip(*states, strict=True)
+        taken = {}
+        for name in BANKS:
+            fields = zip(*(each[name] for each in banks), strict=True)
+            taken[name] = Bank(*(gather_rows(field, rows, axis=1) for field in fields))
+        return ThRetNetState(gather_rows(clocks, rows), gather_rows(eors, rows), taken)
 
     @torch.no_grad()
     def generate(  # type: ignore[override]  # rows end at different times, so no tensor holds them
