@@ -202,6 +202,31 @@ def test_compiled_takes_the_gpu_route(architecture, config, device, captures, mo
     assert captures
 
 
+@pytest.mark.parametrize(
+    ("graphed_type", "reference_type", "config", "noise"),
+    [
+        (GraphedPrizmaLM, PrizmaLM, PRIZMA, 0.3),
+        (GraphedPrismeLM, PrismeLM, PRISME | {"max_budget": 2, "cost_weight": 0.0}, 0.3),
+        (GraphedThRetNetLM, ThRetNetLM, {"vocab": 12, "eor": 11}, 0.02),
+    ],
+)
+def test_padded_and_selected_rows_decode_as_they_do_alone(
+    graphed_type, reference_type, config, noise, device, captures
+):
+    graphed, reference = pair(graphed_type, reference_type, config, device, noise)
+    if reference_type is ThRetNetLM:  # in float32, its rounding depends too much on the batch
+        graphed, reference = graphed.double(), reference.double()
+    tokens, lengths, rows = draw(device, 3, 6), [4, 1, 3], [2, 1, 0, 1]
+    mask = torch.arange(4, device=device) < torch.tensor(lengths, device=device)[:, None]
+    with torch.no_grad():
+        state = graphed.extend_padded(tokens[:, :4], mask, graphed.init_state(3))[1]
+    logits = decode(graphed, tokens[rows, 4:], graphed.select(state, torch.tensor(rows)))[0]
+    for scores, row in zip(logits, rows, strict=True):
+        whole = torch.cat([tokens[row, : lengths[row]], tokens[row, 4:]])
+        assert_close(scores, decode(reference, whole[None])[0][0, -2:])
+    assert captures
+
+
 @pytest.fixture
 def prizma(device, captures):
     return *pair(GraphedPrizmaLM, PrizmaLM, PRIZMA, device), draw(device, 2, 5)
