@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from conformance.files import MIB
@@ -26,6 +26,14 @@ def open_checkpoint(path: Path) -> dict[str, torch.Tensor]:
     if all(_WRAPPER.match(name) for name in tensors):
         return {_WRAPPER.sub("", name, count=1): tensor for name, tensor in tensors.items()}
     return tensors
+
+
+def metadata(path: Path) -> dict[str, str]:
+    open_checkpoint(path)  # for its account of a file that cannot be read
+    if path.suffix.lower() != ".safetensors":
+        return {}
+    with safe_open(path, framework="pt") as file:
+        return file.metadata() or {}
 
 
 def _require_small_index(path: Path, size: int) -> None:

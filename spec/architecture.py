@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from spec.clause import Clause, Erratum, Reading
 from spec.operation import Operation
-from spec.tensor import TensorSpec
+from spec.tensor import Array, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Architecture:
     clauses: tuple[Clause, ...]
     readings: tuple[Reading, ...]
     errata: tuple[Erratum, ...]
+    # Why the equations give no logits for a config and a row of valid ids, or "" if they do.
+    scoring_problem: Callable[[Any, Array], str] = lambda config, row: ""
 
 
 @functools.cache

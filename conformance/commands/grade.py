@@ -10,12 +10,14 @@ from typer import Option
 
 from conformance.commands import options
 from conformance.harness import known_failures as known
+from conformance.harness import own_model
 from conformance.harness.adapter import Adapter
 from conformance.harness.outcomes import CannotGrade
-from conformance.harness.plan import Plan
+from conformance.harness.plan import OwnFiles, Plan
 from conformance.harness.run import Grading
 from conformance.report import terminal
 from conformance.report.model import Dtype, Level, Profile, Report
+from conformance.validation import stored_fields
 
 _INTERRUPTED = 130
 
@@ -35,8 +37,19 @@ def grade(
         list[str] | None,
         Option(metavar="PATTERN", help="A clause id, its leading parts, or a glob. Repeatable."),
     ] = None,
+    weights: Annotated[
+        Path | None, Option(metavar="FILE", help="Grade the model on this checkpoint.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The config of bare --weights: .json or .toml.")
+    ] = None,
+    tokens: Annotated[
+        Path | None, Option(metavar="FILE", help="Token ids for --weights: .json, .npy or text.")
+    ] = None,
     level: Annotated[Level, Option(help="document leaves out the readings.")] = "reading",
-    profile: Annotated[Profile, Option(help="A quarter, one or ten times the cases.")] = "standard",
+    profile: Annotated[
+        Profile, Option(help="quick has a quarter of the cases; deep has more, and larger ones.")
+    ] = "standard",
     dtype: Annotated[Dtype, Option(help="tf32: float32 tensors, TF32 products.")] = "float32",
     device: options.Device = "cpu",
     python: options.Python = None,
@@ -65,10 +78,13 @@ def grade(
     Exit status: 0 if all that it offers conforms, 1 if not, 2 if nothing could be graded.
     """
     options.require_clauses(clause or ())
+    specs = tuple(dict.fromkeys(options.architecture(name).name for name in spec or ()))
+    own = _own_files(specs, weights, config, tokens)
     plan = Plan(
         target=impl,
         python=python,
-        specs=tuple(options.architecture(name).name for name in spec or ()),
+        specs=(own.spec,) if own else specs,
+        own=own,
         clauses=tuple(clause or ()),
         level=level,
         profile=profile,
@@ -93,9 +109,30 @@ def grade(
     raise typer.Exit(report.exit_status if report.complete or report.problems else _INTERRUPTED)
 
 
+def _own_files(
+    specs: tuple[str, ...], weights: Path | None, config: Path | None, tokens: Path | None
+) -> OwnFiles | None:
+    if weights is None:
+        if config or tokens:
+            raise CannotGrade("--config and --tokens describe a checkpoint: give it with --weights")
+        return None
+    if not specs and (stored := stored_fields(weights)):
+        specs = (options.architecture(stored["architecture"]).name,)
+    if len(specs) != 1:
+        raise CannotGrade(f"name the architecture of {weights} with one --spec")
+    files = {"weights": weights, "config": config, "tokens": tokens}
+    return OwnFiles(spec=specs[0], **{name: str(path) for name, path in files.items() if path})
+
+
 def _load(plan: Plan, out: Path) -> Adapter:
     try:
-        return Adapter(plan)
+        if plan.own:
+            own_model.of(plan)  # so that a misfit is found before anything is written
+        adapter = Adapter(plan)
+        if plan.own and not adapter.implementation.loads_weights:
+            adapter.close()
+            raise CannotGrade(f"{plan.target} sets LOADS_WEIGHTS = False, so it takes no --weights")
+        return adapter
     except CannotGrade as error:
         if (out / "report.json").exists():
             raise CannotGrade(f"{error}\nThe report in {out} is from an earlier run.") from None
@@ -105,5 +142,7 @@ def _load(plan: Plan, out: Path) -> Adapter:
 def _why_nothing(report: Report) -> str:
     if report.tally().declined_cases:
         return "every clause had a case that the adapter declined with NotImplementedError"
+    if unsupported := [each for each in report.results if "SUPPORTS" in each.message]:
+        return f"no case has supported sizes ({unsupported[0].clause}: {unsupported[0].message})"
     offered = ", ".join(report.implementation.operations)
     return f"these options select no clause for what the adapter offers ({offered})"

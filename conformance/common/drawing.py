@@ -9,8 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from hypothesis import strategies as st
 
+from conformance.common.sizes import sizes
 from conformance.harness.check import Case, Cases
 from conformance.harness.precision import within_range
+from conformance.harness.scope import fit
 from spec.tensor import Array
 
 Pick: TypeAlias = Callable[..., Any]
@@ -25,14 +27,14 @@ _LONG = (300, 513, 1030)
 
 def lengths(longest: int, shortest: int = 1) -> st.SearchStrategy[int]:
     """Lengths at and beside each power of two, and some of several hundred."""
-    return st.sampled_from([each for each in _EDGES + _LONG if shortest <= each <= longest])
+    return sizes("T", [each for each in _EDGES + _LONG if shortest <= each <= longest])
 
 
 def part_cases(fill: Callable[..., dict[str, Any]]) -> Callable[..., Cases]:
     """Turn `fill(pick, rng, ...)`, which returns a part's inputs, into a maker of strategies.
 
     `pick(options)` draws from a sequence or a strategy; a pick that is given a name shows in the
-    report, under `regime`. A case has the `inputs` and a `seed` for the check's own use. With
+    report, under `regime`, and can be wished for. A case has the `inputs` and a `seed` for the check's own use. With
     `twice=True` it has `others` too, from the same picks and with other values.
     """
 
@@ -43,7 +45,8 @@ def part_cases(fill: Callable[..., dict[str, Any]]) -> Callable[..., Cases]:
         def pick(among: Any, name: str = "") -> Any:
             drawable = isinstance(among, st.SearchStrategy)
             picks.append(draw(among if drawable else st.sampled_from(among)))
-            regime.update({name: picks[-1]} if name else {})
+            if name:
+                regime[name] = picks[-1] = fit(name, picks[-1])
             return picks[-1]
 
         rng = np.random.default_rng([seed, 1])

@@ -7,7 +7,7 @@ every operation is rounded, and shows how far rounding moves the derivative.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,10 @@ from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import leaves
 from spec.tensor import Array, Weights
 
+Backward: TypeAlias = Callable[[list[Array | None], str], Mapping[str, Array]]
+
+_STRIDED = ("sliced", "transposed")
+_SMALL = 4096  # a result of up to this many values gets its cotangent in every layout
 _STEP = 2.0**-30  # h
 _DEVIATIONS = 3  # the error of one sum is one normal draw, so it can be this many times its RMS
 _ZERO_ROW = 0.1  # the most that a row of zeros moves, since it has no size of its own
@@ -47,14 +51,14 @@ def _cotangent(rng: np.random.Generator, result: Array) -> Array:
 
 def require_gradients(
     trial: Trial,
-    backward: Callable[[list[Array | None]], Mapping[str, Array]],
+    backward: Backward,
     equation: Callable[[Weights], Any],
     at: Weights,
     seed: int,
     groups: Iterable[Sequence[str]] | None = None,
     counted: Sequence[Array | bool] = (True,),
 ) -> Mapping[str, Array]:
-    """Compare `backward(cotangents)` with the derivative of Σ equation(at) · cotangent.
+    """Compare `backward(cotangents, layout)` with the derivative of Σ equation(at) · cotangent.
 
     Each tensor of `at` moves along a random direction of its own. Where that is too dear, the
     tensors of each of `groups` move together. Per result, `counted` says which values the loss has.
@@ -70,37 +74,72 @@ def require_gradients(
         for result, wanted in zip(oracles[0].exact, counted, strict=True)
     ]
 
-    def terms(results: list[Array]) -> Array:
-        return np.concatenate([(y * c).ravel() for y, c in zip(results, cotangents, strict=True)])
-
     # As float16 training does, scale the loss down until its gradients are sure to fit.
     steepest = max(
-        np.linalg.norm(terms(oracle.exact).imag) / min(rms(sizes[name]) or 1 for name in direction)
+        np.linalg.norm(_terms(oracle.exact, cotangents).imag)
+        / min(rms(sizes[name]) or 1 for name in direction)
         for oracle, direction in zip(oracles, directions, strict=True)
     )
     scale = 1 / max(1.0, 8 * float(steepest) / precision.current().largest)
-    cotangents = precision.stored([scale * each for each in cotangents])
-    found = backward([c if np.any(on) else None for c, on in zip(cotangents, counted, strict=True)])
 
-    def like_the_sum(oracle: Oracle) -> Oracle:
-        """Values with the RMS of the sum of the terms, and with the most error that it may have.
+    def require_pass(cotangents: list[Array], layout: str, alike: int = 1) -> Mapping[str, Array]:
+        """Where `alike` values of a cotangent are equal, their terms' errors may all add up."""
+        cotangents = precision.stored([scale / math.sqrt(alike) * each for each in cotangents])
+        sent = [c if np.any(on) else None for c, on in zip(cotangents, counted, strict=True)]
+        found = backward(sent, layout)
+        how = "" if layout == "contiguous" else f"when the incoming gradient is {layout}, "
+        for oracle, direction in zip(oracles, directions, strict=True):
+            terms = oracle.map(lambda results: _terms(results, cotangents))
+            _require_derivative(trial, how, found, direction, terms, alike)
+        return found
 
-        The loss's own terms count too: a backward pass rounds them where they have no slope.
-        """
-        both = oracle.map(lambda results: terms(results).view(float))
-        exact, root = both.exact, math.sqrt(both.exact.size)
-        return both.map(lambda values: root * (exact + _DEVIATIONS * (values - exact)))
-
-    for oracle, direction in zip(oracles, directions, strict=True):
-        for name in direction:
-            trial.require(name in found, f"there is no gradient of {name}")
-            shape = found[name].shape
-            trial.require(
-                shape == at[name].shape, f"the gradient of {name} has shape {list(shape)}"
-            )
-        claimed = sum(np.sum(found[name] * moves) for name, moves in direction.items())
-        first, *others = direction
-        named = ", ".join(direction) if len(others) < 3 else f"{first} and {len(others)} others"
-        what = f"the gradient of {named}, along a random direction,"
-        trial.agree(what, np.asarray(claimed), terms(oracle.exact).imag.sum(), like_the_sum(oracle))
+    layouts = ["contiguous", *_STRIDED]
+    if cotangents[0].size > _SMALL:
+        return require_pass(cotangents, layouts[seed % len(layouts)])
+    found, *_ = [require_pass(cotangents, layout) for layout in layouts]
+    # A sum over one axis sends back an expanded gradient, and so does a sum over all. The second
+    # has so wide a limit that only float32 can judge it.
+    shape = cotangents[0].shape
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    for axes in [long_axes[:1], long_axes][: 1 + (precision.current().name == "float32")]:
+        repeated = [_repeated(c, axes) * on for c, on in zip(cotangents, counted, strict=True)]
+        alike = max(
+            math.prod(n for axis, n in enumerate(c.shape) if axis in axes) for c in repeated
+        )
+        require_pass(repeated, "expanded", max(alike, 1))
     return found
+
+
+def _repeated(cotangent: Array, axes: Sequence[int]) -> Array:
+    first = tuple(slice(1 if axis in axes else None) for axis in range(cotangent.ndim))
+    return np.broadcast_to(cotangent[first], cotangent.shape)
+
+
+def _terms(results: list[Array], cotangents: list[Array]) -> Array:
+    return np.concatenate([(y * c).ravel() for y, c in zip(results, cotangents, strict=True)])
+
+
+def _require_derivative(
+    trial: Trial,
+    how: str,
+    found: Mapping[str, Array],
+    direction: Weights,
+    terms: Oracle,
+    alike: int,
+) -> None:
+    """`terms` are those of the loss, + i · their derivatives along `direction`."""
+    for name, moves in direction.items():
+        trial.require(name in found, f"there is no gradient of {name}")
+        shape = found[name].shape
+        trial.require(shape == moves.shape, f"the gradient of {name} has shape {list(shape)}")
+    # Values with the RMS of the sum of the terms, and with the most error that it may have. The
+    # loss's own terms count too: a backward pass rounds them where they have no slope.
+    both = terms.map(lambda values: values.view(float))
+    exact, root = both.exact, math.sqrt(both.exact.size * alike)
+    like_the_sum = both.map(lambda values: root * (exact + _DEVIATIONS * (values - exact)))
+
+    claimed = sum(np.sum(found[name] * moves) for name, moves in direction.items())
+    first, *others = direction
+    named = ", ".join(direction) if len(others) < 3 else f"{first} and {len(others)} others"
+    what = f"{how}the gradient of {named}, along a random direction,"
+    trial.agree(what, np.asarray(claimed), terms.exact.imag.sum(), like_the_sum)

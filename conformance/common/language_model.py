@@ -1,4 +1,4 @@
-"""Properties of any language model. They compare it with itself, so they need no known weights."""
+"""Properties of any language model. Most compare it with itself, so they need no known weights."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
@@ -6,13 +6,18 @@ from typing import TypeAlias
 import numpy as np
 
 from conformance.common.drawing import spans
+from conformance.common.sizes import Sizes
+from conformance.common.whole import Config, Scored, Whole
 from conformance.harness.comparator import rms
 from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Declined, Inexact
 from conformance.harness.trial import Model, Trial
+from conformance.harness.worker.wire import Handle
 from spec.tensor import Array, Weights
 
 AXES = "B T vocab"
+_REPEAT_SECONDS = 3.0
+_DECODED = (1, 1, 1, 1, 1, 1, 4, 1, 1)  # a row's last calls: in 8,200 tokens, steps pass 8,192
 Agree: TypeAlias = Callable[[str, Array, Array], None]
 """`agree(what, actual, expected)` requires two sets of a model's own logits to match."""
 
@@ -21,7 +26,10 @@ def agreement(trial: Trial, logits: Oracle, stated: float | None = None) -> Agre
     """Match within the limit of the oracle's `logits`, or within a bound that the document states.
 
     A model that keeps its own weights has logits of another size, so its limit is scaled to them.
+    A stated bound is absolute, and the user's weights may give logits of any size, so there the
+    limit is the oracle's too.
     """
+    stated = stated if trial.own_weights is None else None
 
     def agree(what: str, actual: Array, expected: Array) -> None:
         like = logits
@@ -141,3 +149,42 @@ def require_follows_updates(
     what = "after an update of the weights in place, a"
     agree(f"{what} logit", model.forward(tokens), twin.forward(tokens))
     agree(f"{what} stepped logit", model.steps(tokens)[0], twin.steps(tokens)[0])
+
+
+def require_every_route(
+    trial: Trial, whole: Whole, config: Config, weights: Weights, tokens: Array, rung: Sizes
+) -> None:
+    """Score the rows whole, and as a prompt followed by steps and a piece.
+
+    A rung's `route` may name the call that takes the prompt: `forward` and `prefill`, or `extend`.
+    """
+    model, length = trial.model(config, weights), tokens.shape[1]
+    route, prompt = rung.get("route"), max(1, length - sum(_DECODED))
+
+    def require(what: str, logits: Array, prefilled: int) -> None:
+        scored = Scored(tokens[:, : logits.shape[1]], logits, prefilled)
+        whole.require_equations(trial, what, config, weights, scored)
+
+    def decoded(logits: list[Array], state: Handle) -> Array:
+        for count in _DECODED:
+            done = sum(each.shape[1] for each in logits)
+            if done < length:
+                feed = model.extend if count > 1 and model.has("extend") else model.steps
+                latest, state = feed(tokens[:, done : done + count], state)
+                logits.append(latest)
+        return np.concatenate(logits, axis=1)
+
+    if route != "extend":
+        require("a logit", model.forward(tokens), length)
+        if rung.get("repeated"):
+            require("on repeating the call, a logit", trial.repeat(_REPEAT_SECONDS), length)
+        if model.has("prefill"):
+            logits, state = model.call("prefill", tokens[:, :prompt])
+            require("after `prefill`, a logit", decoded([logits], state), prompt)
+    if route != "forward":
+        logits, state = [], model.init_state(len(tokens))
+        feed = model.extend if model.has("extend") else model.steps
+        for piece in np.array_split(tokens[:, :prompt], 1 + (prompt > 64), axis=1):
+            latest, state = feed(piece, state)
+            logits.append(latest)
+        require("a decoded logit", decoded(logits, state), 0)

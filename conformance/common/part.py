@@ -25,6 +25,11 @@ class Part:
     operation: Operation
     equation: Callable[..., Any]  # with the operation's arguments and results
     untrained: tuple[str, ...] = ()  # the arguments and results that need carry no gradient
+    chosen: tuple[str, ...] = ()  # the results that may rightly differ at a near-tie
+
+    @property
+    def determined(self) -> list[str]:
+        return [value.name for value in self.operation.outputs if value.name not in self.chosen]
 
     def arguments(self, inputs: Inputs) -> list[Any]:
         return [inputs[value.name] for value in self.operation.inputs]
@@ -37,7 +42,7 @@ class Part:
         return Oracle(self.equation, *self.arguments(inputs | replaced))
 
     def require_results(
-        self, trial: Trial, results: Any, oracle: Oracle, only: Collection[str] = ()
+        self, trial: Trial, results: Any, oracle: Oracle, only: Collection[str] = (), when: str = ""
     ) -> None:
         """Compare each result, or those named in `only`. Integers must be equal."""
         results, several = as_tuple(results), oracle.map(leaves)
@@ -45,16 +50,25 @@ class Part:
             if only and value.name not in only:
                 continue
             if value.kind == "float":
-                trial.close(value.name, results[index], several[index], " ".join(value.shape))
+                trial.close(
+                    when + value.name, results[index], several[index], " ".join(value.shape)
+                )
             else:
-                trial.same(value.name, results[index], several[index].exact, " ".join(value.shape))
+                trial.same(
+                    when + value.name, results[index], several[index].exact, " ".join(value.shape)
+                )
 
     def require_equation(self, trial: Trial, inputs: Inputs, only: Collection[str] = ()) -> None:
         self.require_results(trial, self.call(trial, inputs), self.oracle(inputs), only)
 
-    def require_views(self, trial: Trial, inputs: Inputs) -> None:
-        results = trial.call_on_views(self.operation, *self.arguments(inputs))
-        self.require_results(trial, results, self.oracle(inputs))
+    def require_views(self, trial: Trial, inputs: Inputs, layout: str) -> None:
+        found = trial.call_on_views(self.operation, *self.arguments(inputs), layout=layout)
+        pairs = zip(as_tuple(found), as_tuple(self.call(trial, inputs)), strict=True)
+        oracle = self.oracle(inputs).map(leaves)
+        for index, (value, pair) in enumerate(zip(self.operation.outputs, pairs, strict=True)):
+            if value.kind == "float":
+                what = f"against that of contiguous arrays, the {value.name} of views ({layout})"
+                trial.agree(what, pair[0], pair[1], oracle[index], " ".join(value.shape))
 
     def require_gradients(
         self,
@@ -64,10 +78,12 @@ class Part:
         loss_on: Collection[str] = (),
         meanwhile: Inputs | None = None,
         groups: Iterable[Sequence[str]] | None = None,
+        together: bool = False,
     ) -> None:
         """In each float array and each array of a dict, for a loss on the named results or on all.
 
         `meanwhile` holds the inputs of a second call, made before the first one's backward pass.
+        With `together`, all arrays move in one direction, as a large case can afford.
         """
         inputs = widened(stored(inputs))
         trained = [value for value in self.operation.inputs if value.name not in self.untrained]
@@ -82,18 +98,26 @@ class Part:
             moved = {each: {name: point[name] for name in inputs[each]} for each in dicts}
             return self.equation(*self.arguments({**inputs, **point, **moved}))
 
-        def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
+        oracle = self.oracle(inputs)
+
+        def backward(cotangents: list[Array | None], layout: str) -> Mapping[str, Array]:
             other = self.arguments(meanwhile) if meanwhile else ()
             found = trial.gradients(
-                self.operation, *self.arguments(inputs), cotangents=cotangents, meanwhile=other
+                self.operation,
+                *self.arguments(inputs),
+                cotangents=cotangents,
+                meanwhile=other,
+                layout=layout,
             )
             # Training may take another path than inference, so its results are judged too.
             in_training = tuple(trial.reread(trial.calls - 1))
-            self.require_results(trial, in_training, self.oracle(inputs), results)
+            self.require_results(trial, in_training, oracle, results)
             return found
 
         counted = [value.name in loss_on for value in self.operation.outputs]
-        require_gradients(trial, backward, equation, at, seed, groups, counted)
+        require_gradients(
+            trial, backward, equation, at, seed, [list(at)] if together else groups, counted
+        )
 
     def require_inputs_unchanged(self, trial: Trial, inputs: Inputs) -> None:
         self.call(trial, inputs)

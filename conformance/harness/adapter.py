@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.harness import supports
 from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import (
     Broke,
@@ -47,6 +48,13 @@ class Adapter:
             self.close()
             named = ", ".join(f"{name!r}{suggestion(name, known)}" for name in unknown)
             raise CannotGrade(f"{plan.target} names an unknown operation: {named}")
+        try:
+            self.supports = supports.parse(
+                self.implementation.supports, self.implementation.operations
+            )
+        except ValueError as error:
+            self.close()
+            raise CannotGrade(f"cannot load {plan.target}: {error}") from None
 
     @property
     def alive(self) -> bool:

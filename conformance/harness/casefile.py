@@ -18,6 +18,7 @@ from spec.clause import Frozen
 _METADATA_KEY = "seqconform.case"
 _SHOWN_VALUES = 12
 _SHOWN_ARRAYS = 8
+_SHOWN_ITEMS = 24
 
 
 class CaseFile(Frozen):
@@ -70,7 +71,8 @@ def _describe(value: Any) -> str:
     if isinstance(value, dict):
         return " ".join(f"{key}={_describe(each)}" for key, each in value.items())
     if isinstance(value, list):
-        return f"[{', '.join(map(_describe, value))}]"
+        more = [f"and {len(value) - _SHOWN_ITEMS} more"] * (len(value) > _SHOWN_ITEMS)
+        return f"[{', '.join([*map(_describe, value[:_SHOWN_ITEMS]), *more])}]"
     if not isinstance(value, np.ndarray):
         return value if isinstance(value, str) else json.dumps(wire.split(value)[0])
     shape = f"[{','.join(map(str, value.shape))}]"

@@ -4,13 +4,14 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import pytest
 from hypothesis import strategies as st
 
+from conformance.harness.own_model import OwnModel
 from conformance.harness.trial import Trial
 
 Case: TypeAlias = dict[str, Any]
@@ -18,6 +19,8 @@ Case: TypeAlias = dict[str, Any]
 
 Cases: TypeAlias = st.SearchStrategy[Case]
 Property: TypeAlias = Callable[..., None]
+Always: TypeAlias = Callable[[], Sequence[Cases]]
+"""Strategies that each give one case on every seed. They may depend on the `scope`."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Check:
     needs: Collection[str] = ()  # it draws on until the property has passed each to `trial.saw`
     simplest: bool = True  # whether to run the simplest case too, which is the same for every seed
     float32_only: bool = False  # for a property that coarser rounding would itself break
+    always: Always = tuple  # these follow the drawn cases, in order
+    own: Callable[[OwnModel], Sequence[Cases]] | None = None  # all of its cases under --weights
 
     def run(self, trial: Trial, case: Case) -> None:
         """Pass the entries that the property names. The others only describe the case."""
@@ -42,10 +47,18 @@ def check(clause: str, cases: Cases, **options: Any) -> Callable[[Property], Pro
 
 
 def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property], Property]:
-    """Like `check`, for one property that serves several clauses, each with its own cases."""
+    """Like `check`, for one property that serves several clauses, each with its own cases.
+
+    An option that is a dict gives its value by clause.
+    """
+
+    def options_of(clause: str) -> dict[str, Any]:
+        by_clause = {name: each for name, each in options.items() if isinstance(each, dict)}
+        shared = {name: each for name, each in options.items() if name not in by_clause}
+        return shared | {name: each[clause] for name, each in by_clause.items() if clause in each}
 
     def make_test(holds: Property) -> Property:
-        checks = [Check(clause, strategy, holds, **options) for clause, strategy in cases.items()]
+        checks = [Check(clause, cases[clause], holds, **options_of(clause)) for clause in cases]
 
         def test(grade: Callable[[Check], None], check: Check) -> None:
             grade(check)

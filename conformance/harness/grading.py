@@ -15,7 +15,7 @@ from conformance.harness.search import (
     explained_by_tf32,
     search,
 )
-from conformance.report.model import Counterexample, Dtype, Result, Status
+from conformance.report.model import Counterexample, Result, Status
 from spec.architecture import all_clauses, all_operations
 from spec.clause import Clause
 
@@ -63,6 +63,8 @@ def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
     builds_a_model = f"{clause.spec}.model" in clause.operations
     if builds_a_model and clause.needs_weights and not implementation.loads_weights:
         return result_of(clause, "not_offered", "the adapter does not load weights")
+    if plan.own and not checks_of(clause.spec)[clause.id].own:
+        return result_of(clause, "not_offered", "it needs weights of its own", selected=False)
     if plan.dtype != "float32" and checks_of(clause.spec)[clause.id].float32_only:
         return result_of(clause, "not_offered", "graded in float32 only", selected=False)
     return None
@@ -95,26 +97,36 @@ def grade_check(adapter: Adapter, check: Check, shrink_seconds: float) -> Graded
         "cases": findings.cases,
         "declined": len(findings.declines),
         "margins": tuple(findings.margins.values()),
+        "sizes": {name: sorted(sizes) for name, sizes in findings.sizes.items()},
         "seconds": round(time.monotonic() - started, 3),
     }
     if findings.failure is None:
-        return Graded(result_of(clause, *_judge(findings, plan.dtype), **details))
-    saved_case = b"" if known else casefile.encode(clause.id, plan.dtype, findings.failure.case)
+        return Graded(result_of(clause, *_judge(findings, adapter, clause), **details))
+    # A case on the user's own model would be a copy of their checkpoint.
+    case = findings.failure.case
+    saved_case = b"" if known or plan.own else casefile.encode(clause.id, plan.dtype, case)
     # A run with no time to shrink a failure has none to explain it.
     tf32 = shrink_seconds > 0 and not known and explained_by_tf32(adapter, check, findings.failure)
     return Graded(failure_result(clause, findings.failure, known, tf32, **details), saved_case)
 
 
-def _judge(findings: Findings, dtype: Dtype) -> tuple[Status, str]:
+def _judge(findings: Findings, adapter: Adapter, clause: Clause) -> tuple[Status, str]:
     """The status of a check that no case broke."""
+    dtype = adapter.plan.dtype
     if declines := findings.declines:
         # The declined cases may be just those that it would get wrong.
         drawn = findings.cases + len(declines)
         return "not_offered", f"declined {len(declines)} of {drawn} cases: {declines[0]}"
+    if findings.unsupported and not findings.cases:
+        return "not_offered", f"it needs {findings.unsupported}, which SUPPORTS leaves out"
+    if findings.missing and adapter.plan.own:
+        return "not_offered", f"with these weights, {dtype} rounding would hide a wrong result"
     if findings.missing == {SOMETHING_JUDGED} and dtype != "float32":
         return "not_offered", f"{dtype} is too coarse to tell right from wrong here"
     if findings.missing:
         missing = "; ".join(sorted(findings.missing))
+        if adapter.supports.keys() & set(clause.operations):
+            return "not_offered", f"at the supported sizes this never came up: {missing}"
         if dtype == "float16":
             return "not_offered", f"within float16's range this never came up: {missing}"
         return "error", f"undecided: in {findings.cases} cases this never came up: {missing}"

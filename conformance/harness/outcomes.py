@@ -32,6 +32,10 @@ class OutOfRange(Exception):
     """The case or its true result does not fit the dtype, so it is drawn again."""
 
 
+class Unsupported(OutOfRange):
+    """The case has a size that the adapter's SUPPORTS leaves out, so it is drawn again."""
+
+
 class Broke(Exception):
     """The implementation gave no result: it raised, crashed or had to be stopped."""
 

@@ -9,6 +9,15 @@ from conformance.report.model import Dtype, Level, Profile
 from spec.clause import Clause, Frozen
 
 
+class OwnFiles(Frozen):
+    """The user's model: the paths of --weights, --config and --tokens."""
+
+    spec: str
+    weights: str
+    config: str | None = None
+    tokens: str | None = None
+
+
 class Plan(Frozen):
     target: str
     directory: str = Field(default_factory=lambda: str(Path.cwd()))  # where `target` is looked up
@@ -20,6 +29,7 @@ class Plan(Frozen):
     dtype: Dtype = "float32"
     device: str = "cpu"
     seed: int = 0
+    own: OwnFiles | None = None
     timeout: float = 120.0
     max_memory_gib: float | None = None  # None: half of the machine's
     known_failures: dict[str, str] = Field(default_factory=dict)  # pattern -> reason

@@ -90,6 +90,10 @@ def _plain(leaf: Any) -> Any:
     return leaf.view(np.ndarray) if isinstance(leaf, _Rounded) else leaf
 
 
+def is_on() -> bool:
+    return _machine.get(None) is not None
+
+
 def also_as(equation: Callable[..., Any], rearranged: Callable[..., Any]) -> Callable[..., Any]:
     """`equation`, whose every other rounded sample is taken from an equal form of it.
 

@@ -64,6 +64,7 @@ class Grading:
                 started=self._started.isoformat(timespec="seconds"),
                 seconds=round(time.monotonic() - self._clock, 1),
                 **plan.model_dump(include={"seed", "profile", "level", "dtype", "device"}),
+                checkpoint=plan.own.weights if plan.own else None,
                 machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
                 versions=self._versions,
             ),
@@ -81,6 +82,8 @@ class Grading:
             return result
         rerun = ["grade", plan.target, "--clause", result.clause, "--seed", str(plan.seed)]
         rerun += self._flags("python", "device", "dtype", "profile", "timeout")
+        for name, value in plan.own or ():
+            rerun += [f"--{name}", value] if value else []
         commands = [[*rerun, "--out", str(self._shown_out / "rerun")]]
         example = result.counterexample
         if example and graded.saved_case:

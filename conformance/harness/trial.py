@@ -1,22 +1,26 @@
 """What a check uses to call the implementation and to judge its answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from conformance.harness import comparator
+from conformance.harness import comparator, own_model
 from conformance.harness.adapter import Adapter
 from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Broke, Declined, Raised, Violation
 from conformance.harness.precision import stored
+from conformance.harness.supports import require_supported
 from conformance.harness.worker.wire import Handle
 from conformance.report.model import Margin
 from spec.architecture import all_operations
 from spec.clause import Clause
 from spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
 from spec.tensor import Array, Weights
+
+Made = TypeVar("Made")
 
 
 class Trial:
@@ -28,8 +32,10 @@ class Trial:
         self.operation = all_operations()[clause.operations[0]]
         self.situations: set[str] = set()
         self.margins: list[Margin] = []
+        self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
         self._changed_inputs: list[str] = []  # by any call so far
         self.calls = 0
+        self._last_made: tuple[Any, Any, Any] = (None, None, None)
         self._judged = False  # whether anything was held to more than an all-zero expectation
         self._swamped = False  # whether some limit was as large as the values that it judged
 
@@ -42,12 +48,17 @@ class Trial:
         """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
         return self._call(None, operation, arguments, {}, reuse_buffers=reuse_buffers)
 
-    def call_on_views(self, operation: Operation, *arguments: Any) -> Any:
+    def call_on_views(self, operation: Operation, *arguments: Any, layout: str) -> Any:
         """Call it on arrays that are not contiguous. To refuse those is to decline the case."""
         try:
-            return self._call(None, operation, arguments, {}, strided=True)
+            return self._call(None, operation, arguments, {}, layout=layout)
         except Raised as error:
             raise Declined(str(error)) from None
+
+    def repeat(self, seconds: float) -> Any:
+        """Make the last call again and again. Return the results that are furthest from its own."""
+        results = self._adapter.ask(f"a repeat of {self.operation.name}", "repeat", seconds=seconds)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def model(self, config: Mapping[str, Any], weights: Weights) -> "Model":
         operation = all_operations()[f"{self.clause.spec}.model"]
@@ -60,13 +71,15 @@ class Trial:
         *arguments: Any,
         cotangents: Sequence[Array | None],
         meanwhile: Sequence[Any] = (),
+        layout: str = "contiguous",
     ) -> dict[str, Array]:
         """Gradients of Σ result · cotangent, by name; a dict of arrays gives its own names.
 
         `meanwhile` holds the arguments of a second call, made before the first one's backward pass.
+        `layout` is how the cotangents lie in memory.
         """
         request = {"arguments": arguments, "cotangents": cotangents, "meanwhile": meanwhile}
-        found = self._ask("gradients", None, operation, **request)
+        found = self._ask("gradients", None, operation, layout=layout, **request)
         named: dict[str, Array | None] = {}
         for value, gradient in zip(operation.inputs, found, strict=True):
             if value.kind in ("arrays", "float"):
@@ -80,6 +93,36 @@ class Trial:
     @property
     def loads_weights(self) -> bool:
         return self._adapter.implementation.loads_weights
+
+    @property
+    def own_weights(self) -> Weights | None:
+        """Those of --weights."""
+        plan = self._adapter.plan
+        return own_model.of(plan).weights if plan.own else None
+
+    def supports(self, name: str, value: int) -> bool:
+        return value in self._adapter.supports.get(self.operation.name, {}).get(name, [value])
+
+    def largest(self, name: str) -> float:
+        return self._adapter.supports.get(self.operation.name, {}).get(name, [math.inf])[-1]
+
+    def remembered(self, make: Callable[..., Made], *arguments: Any) -> Made:
+        """`make(*arguments)`, or the last result if that had the same arguments: oracles are dear."""
+        key = [
+            (x.shape, x.tobytes())
+            if isinstance(x, np.ndarray)
+            else x
+            if isinstance(x, int)
+            else id(x)
+            for x in (make, *arguments)
+        ]
+        if key != self._last_made[0]:
+            self._last_made = (
+                key,
+                arguments,
+                make(*arguments),
+            )  # the arguments keep their ids alive
+        return self._last_made[2]
 
     def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
         """Require the oracle's result. `axes` names the axes for the report, as in "B H T V"."""
@@ -144,13 +187,9 @@ class Trial:
         signature: Signature,
         arguments: Sequence[Any],
         sizes: Mapping[str, int],
-        **how: bool,
+        **how: bool | str,
     ) -> Any:
-        for value, argument in zip(signature.inputs, arguments, strict=True):
-            if value.name == "config":
-                sizes = _sizes_in(argument) | dict(sizes)
-            elif value.kind in ARRAY_KINDS:
-                sizes = bind_sizes(value, argument.shape, sizes)  # a misfit here is the check's
+        sizes = {**_sizes_in(_named_sizes(signature, arguments)), **sizes}
         subject = self._subject(owner, signature)
         answer = self._ask("call", owner, signature, arguments=arguments, **how)
         self._changed_inputs += [
@@ -169,6 +208,10 @@ class Trial:
     def _ask(self, action: str, owner: Handle | None, signature: Signature, **request: Any) -> Any:
         """Have the worker's `Host.call` or `Host.gradients` run an operation or a method."""
         subject = "the backward pass of " * (action != "call") + self._subject(owner, signature)
+        operation = f"{self.clause.spec}.model" if owner else signature.name
+        sizes = _named_sizes(signature, request["arguments"])
+        require_supported(operation, self._adapter.supports.get(operation, {}), sizes)
+        self.sizes.update(_sizes_in(sizes).items())
         outputs = [[value.name, value.kind] for value in signature.outputs]
         request = stored(request) | {"owner": owner, "name": signature.name, "outputs": outputs}
         answer = self._adapter.ask(subject, action, **request)
@@ -189,7 +232,8 @@ class Model:
     sizes: dict[str, int]
 
     def has(self, method: str) -> bool:
-        return self._ask("has_method", owner=self.handle, name=method)
+        in_contract = any(each.name == method for each in self.operation.methods)
+        return in_contract and self._ask("has_method", owner=self.handle, name=method)
 
     def call(self, method: str, *arguments: Any, **how: bool) -> Any:
         """As `Trial.call`. If the method is optional and absent, the case is declined."""
@@ -217,17 +261,26 @@ class Model:
         return np.concatenate(logits, axis=1), state
 
     def gradients(
-        self, method: str, *arguments: Any, cotangents: Sequence[Array | None]
+        self,
+        method: str,
+        *arguments: Any,
+        cotangents: Sequence[Array | None],
+        layout: str = "contiguous",
     ) -> dict[str, Array]:
         """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
         self._signature("trainable")
-        request = {"arguments": arguments, "cotangents": cotangents}
+        request = {"arguments": arguments, "cotangents": cotangents, "layout": layout}
         return self.trial._ask("gradients", self.handle, self._signature(method), **request)
 
-    def update(self, weights: Weights) -> None:
-        """Overwrite the tensors of `trainable()` in place."""
+    def update(self, weights: Weights, kept: Collection[str] = ()) -> None:
+        """Overwrite the tensors of `trainable()` in place, apart from those named in `kept`."""
         self._signature("trainable")
-        self._ask("update", owner=self.handle, weights=stored(dict(weights)))
+        written = {name: array for name, array in weights.items() if name not in kept}
+        self._ask("update", owner=self.handle, weights=stored(written), kept=list(kept))
+
+    def keep_only(self, states: Iterable[Handle]) -> None:
+        """Have the worker drop every other state, and all results, as a server would."""
+        self._ask("keep_only", handles=[self.handle, *states])
 
     def footprint(self, state: Handle) -> int:
         """Bytes held by the model and a state together."""
@@ -245,6 +298,19 @@ class Model:
         if not self.has(name):
             raise (Declined if method.optional else Broke)(f"the model has no method {name}")
         return method
+
+
+def _named_sizes(signature: Signature, arguments: Sequence[Any]) -> dict[str, Any]:
+    """All that SUPPORTS can name in a call: axes, config fields and other plain arguments."""
+    sizes: dict[str, Any] = {}
+    for value, argument in zip(signature.inputs, arguments, strict=True):
+        if value.name == "config":
+            sizes |= argument
+        elif value.kind in ARRAY_KINDS:
+            sizes = bind_sizes(value, argument.shape, sizes)  # a misfit here is the check's
+        elif value.kind == "plain" and value.name != "seed":
+            sizes["B" if value.name == "batch" else value.name] = argument
+    return sizes
 
 
 def _sizes_in(config: Mapping[str, Any]) -> dict[str, int]:

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
+from conformance.common.sizes import factored
+from conformance.harness.scope import fit, wish
 from spec.prisme.config import PrismeConfig
 
 Config: TypeAlias = dict[str, Any]
@@ -16,17 +18,15 @@ STATED_HEADS = ((64, 1, 1), (64, 2, 1), (64, 2, 2))
 # (workspace_width, workspace_heads, workspace_ff)
 WORKSPACES = ((6, 1, 9), (12, 3, 21), (14, 2, 5), (20, 4, 50), (34, 2, 19), (64, 1, 27))
 WIDE_WORKSPACES = (*WORKSPACES, (10, 5, 23), (192, 3, 300), (130, 1, 17))
-# As arguments of `configs`: the widths of the smallest preset, and more than ten layers.
-REAL_SIZES: tuple[dict[str, Any], ...] = (
-    {"heads": UNGROUPED[:1], "layers": (11,)},
-    {
-        "heads": ((64, 12, 4),),
-        "mlp_widths": (2048,),
-        "workspaces": ((256, 4, 768),),
-        "layers": (1,),
-        "vocabs": (300,),
-    },
-)
+
+
+def _attention(kv_heads: int, group: int, pairs: int) -> dict[str, int]:
+    heads = {"n_heads": kv_heads * group, "n_kv_heads": kv_heads}
+    return {**heads, "head_dim": 2 * pairs, "d_model": kv_heads * group * 2 * pairs}
+
+
+def _workspace(heads: int, size: int) -> dict[str, int]:
+    return {"workspace_heads": heads, "workspace_width": heads * size * (1 + heads * size % 2)}
 
 
 @st.composite
@@ -44,20 +44,25 @@ def configs(
     heads = heads or (UNGROUPED if neutral else UNGROUPED + GROUPED)
     head_dim, n_heads, n_kv_heads = draw(st.sampled_from(heads))
     width, workspace_heads, workspace_ff = draw(st.sampled_from(workspaces))
+    drawn = {
+        "vocab": draw(st.sampled_from(vocabs)),
+        "n_layers": draw(st.sampled_from(layers)),
+        "d_ff": draw(st.sampled_from(mlp_widths)),
+        "workspace_ff": workspace_ff,
+        "max_budget": draw(st.sampled_from(budgets)),
+        "eta_max": draw(st.sampled_from((1.0, 0.25, 0.7))),
+        "clip": draw(st.sampled_from((1.0, 2.2, 0.6, 8.0))),
+        "cost_weight": 0.0 if neutral else draw(st.sampled_from((0.1, 0.0, 0.7))),
+        "risk_weight": draw(st.sampled_from((0.0, 0.3, 1.1))),
+    }
+    n_kv_heads, workspace_heads = (
+        wish("n_kv_heads", n_kv_heads),
+        wish("workspace_heads", workspace_heads),
+    )
+    group, pairs = wish("n_heads", n_heads) // n_kv_heads, wish("head_dim", head_dim) // 2
+    size = wish("workspace_width", width) // workspace_heads
     return PrismeConfig(
-        vocab=draw(st.sampled_from(vocabs)),
-        d_model=n_heads * head_dim,
-        n_layers=draw(st.sampled_from(layers)),
-        n_heads=n_heads,
-        n_kv_heads=n_kv_heads,
-        head_dim=head_dim,
-        d_ff=draw(st.sampled_from(mlp_widths)),
-        workspace_width=width,
-        workspace_heads=workspace_heads,
-        workspace_ff=workspace_ff,
-        max_budget=draw(st.sampled_from(budgets)),
-        eta_max=draw(st.sampled_from((1.0, 0.25, 0.7))),
-        clip=draw(st.sampled_from((1.0, 2.2, 0.6, 8.0))),
-        cost_weight=0.0 if neutral else draw(st.sampled_from((0.1, 0.0, 0.7))),
-        risk_weight=draw(st.sampled_from((0.0, 0.3, 1.1))),
+        **{name: fit(name, value) for name, value in drawn.items()},
+        **factored((n_kv_heads, group, pairs), _attention),
+        **factored((workspace_heads, size), _workspace),
     )

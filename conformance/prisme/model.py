@@ -13,10 +13,11 @@ import numpy as np
 
 from conformance.common import language_model
 from conformance.common.language_model import AXES, Agree
-from conformance.harness import comparator, precision
+from conformance.common.whole import Scored, Vocabulary, Whole
+from conformance.harness import comparator, precision, rounding
 from conformance.harness.oracle import Oracle, widened
 from conformance.harness.outcomes import Inexact
-from conformance.harness.trial import Trial
+from conformance.harness.trial import Model, Trial
 from conformance.prisme.configs import Config
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig
@@ -29,6 +30,17 @@ EARLY_STOP, FULL_BUDGET = "a STOP after some edits", "a position that used its w
 MIXED = (NO_EDIT, FULL_BUDGET, PAIR)
 # The most that are tried for one position. At a coarse precision there can be millions.
 _TRACES = {"float32": 4096, "tf32": 16, "float16": 16, "bfloat16": 16}
+_WORK, _FEWEST_TRACES = (
+    2**32,
+    16,
+)  # a large case tries fewer: this over its weights times its tokens
+_STEPS = 2
+_WHOLE_ROW, _TAIL = 4_500, 96
+
+
+def first_judged(config: PrismeConfig, length: int) -> int:
+    """Each edit reads the whole bank, so of a very long row only the last positions are judged."""
+    return length - _TAIL if config.max_budget and length > _WHOLE_ROW else 0
 
 
 @dataclass(frozen=True)
@@ -38,10 +50,11 @@ class ModelOracle:
     config: Config
     weights: Weights
     tokens: Array
+    first: int = 0  # the first position that it scores
 
     def following(self, trace: Array | None, weights: Weights | None = None) -> Run:
-        given = widened(self.weights) if weights is None else weights
-        return run(PrismeConfig(**self.config), given, self.tokens, trace)
+        given = widened(precision.stored(self.weights)) if weights is None else weights
+        return run(PrismeConfig(**self.config), given, self.tokens, trace, self.first)
 
     @cached_property
     def greedy(self) -> Run:
@@ -49,9 +62,16 @@ class ModelOracle:
 
     def along(self, trace: Array | None = None) -> Oracle:
         """The logits and every Q that is not −inf, when `trace` or the exact argmax chooses."""
+        return self._along_greedy if trace is None else self._along(trace)
 
+    @cached_property
+    def _along_greedy(self) -> Oracle:
+        return self._along(self.greedy.actions)
+
+    def _along(self, trace: Array) -> Oracle:
         def results(weights: Weights) -> tuple[Array, Array]:
-            result = self.following(self.greedy.actions if trace is None else trace, weights)
+            known = trace is self.greedy.actions and not rounding.is_on()
+            result = self.greedy if known else self.following(trace, weights)
             return result.logits, np.where(np.isinf(result.values), 0, result.values)
 
         return Oracle(results, self.weights)
@@ -109,9 +129,10 @@ class ModelOracle:
 
         Also [B,T,1]: whether all such traces were tried. Each run tries one for every position.
         """
-        nearest = self.greedy.logits
+        nearest, size = self.greedy.logits, sum(array.size for array in self.weights.values())
         untried: dict[Any, list[list[int]]] = {(b, t): [[]] for b, t in np.argwhere(self.tied)}
-        for _ in range(_TRACES[precision.current().name]):
+        affordable = max(_FEWEST_TRACES, _WORK // (size * self.tokens.size))
+        for _ in range(min(_TRACES[precision.current().name], affordable)):
             starts = {place: queue.pop(0) for place, queue in untried.items() if queue}
             if not starts:
                 break
@@ -124,8 +145,16 @@ class ModelOracle:
                     untried[row, t].append([*result.actions[row, t, :step], action])
             new, old = (np.abs(logits - each).max(axis=-1) for each in (result.logits, nearest))
             nearest = np.where((new < old)[..., None], result.logits, nearest)
-        settled = [not untried.get(place) for place in np.ndindex(self.tokens.shape)]
-        return nearest, np.reshape(settled, (*self.tokens.shape, 1))
+        settled = [not untried.get(place) for place in np.ndindex(self.tied.shape)]
+        return nearest, np.reshape(settled, (*self.tied.shape, 1))
+
+
+def by_every_route(model: Model, tokens: Array) -> dict[str, Array]:
+    """The logits of `forward`, and those of a few steps and an `extend` over the rest."""
+    cached, state = model.steps(tokens[:, :_STEPS])
+    if model.has("extend") and tokens.shape[1] > _STEPS:
+        cached = np.concatenate([cached, model.extend(tokens[:, _STEPS:], state)[0]], axis=1)
+    return {"a logit of `forward`": model.forward(tokens), "a decoded logit": cached}
 
 
 def despite_near_ties(
@@ -142,3 +171,15 @@ def despite_near_ties(
 
     replaced = [(tokens + 1) % vocab for tokens in token_arrays]
     language_model.retrying(trial, compare, [token_arrays, replaced], at_one_position)
+
+
+def _require_equations(
+    trial: Trial, what: str, config: Config, weights: Weights, scored: Scored
+) -> None:
+    first = 0 if trial.own_weights else first_judged(PrismeConfig(**config), scored.tokens.shape[1])
+    oracle = trial.remembered(ModelOracle, config, weights, scored.tokens, first)
+    what += f" (T counts from position {first:,})" * bool(first)
+    oracle.require_logits(trial, what, scored.logits[:, first:])
+
+
+WHOLE = Whole(lambda config: Vocabulary(config["vocab"]), _require_equations)

@@ -7,11 +7,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import generators, seeds, splits
+from conformance.common.sizes import sizes
 from conformance.common.weights import zeroed
 from conformance.harness.check import Case
 from conformance.harness.oracle import widened
 from conformance.harness.precision import current, within_range
+from conformance.harness.scope import fit
 from conformance.prisme.configs import configs
+from conformance.prisme.model import first_judged
 from conformance.prisme.part_cases import draw_tokens
 from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights, favouring
 from spec.prisme.actions import action_cost
@@ -33,7 +36,7 @@ def _tamed(config: PrismeConfig, length: int, scale: float) -> PrismeConfig:
         # A long row is there for its length, and two edits show that as well as eight.
         "max_budget": min(config.max_budget, 2) if length > 60 else config.max_budget,
     }
-    return config.model_copy(update=tamed)
+    return config.model_copy(update={name: fit(name, value) for name, value in tamed.items()})
 
 
 @st.composite
@@ -50,14 +53,14 @@ def model_cases(
     stopping: float = 0.2,
     layers: Sequence[int] = (1, 2),
     budgets: Sequence[int] = (2, 8, 5),
-    **sizes: Any,
+    **fields: Any,
 ) -> Case:
     """The share `stopping` of the positions makes no edit.
 
     With `split`, the case also has the `pieces` in which to feed its rows.
     """
-    config = draw(configs(neutral=neutral, layers=layers, budgets=budgets, **sizes))
-    rng, (batch, length) = draw(generators), draw(st.sampled_from(shapes))
+    config = draw(configs(neutral=neutral, layers=layers, budgets=budgets, **fields))
+    rng, (batch, length) = draw(generators), draw(sizes("B T", shapes))
     scale = within_range(NEUTRAL_SCALE if neutral else draw(st.sampled_from(scales)))
     config = _tamed(config, length, scale)
     weights = zeroed(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
@@ -70,6 +73,8 @@ def model_cases(
             add_drift(config, weights, draw(st.sampled_from(drifts)))
         exact = widened(weights)
         _, _, summary, slots = bank(config, exact, residual_stream(config, exact, tokens))
-        balance(config, weights, summary, slots, np.arange(length), 0, stopping=stopping)
+        first = first_judged(config, length)
+        judged = (summary[:, first:], slots[:, first:], np.arange(first, length))
+        balance(config, weights, *judged, 0, stopping=stopping)
     case = {"config": config.model_dump(), "weights": weights, "tokens": tokens}
     return case | {"seed": draw(seeds)} | ({"pieces": draw(splits(length))} if split else {})

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases
 from conformance.common.part import Inputs
+from conformance.common.sizes import sizes
 from conformance.common.weights import scaled, zeroed
 from conformance.harness.oracle import widened
 from conformance.harness.precision import within_range
+from conformance.harness.scope import fit, wish
 from conformance.prisme.configs import WIDE_WORKSPACES, configs
 from conformance.prisme.weights import NEUTRAL_SCALE, balance, draw_weights
 from spec.prisme.actions import STOP
@@ -53,15 +55,15 @@ def backbone_cases(
     sharpness: Sequence[float] = (1.0, 2.0),
     silence: Sequence[str] = (),
     all_channels: bool = False,
-    **sizes: Any,
+    **fields: Any,
 ) -> Inputs:
     """With `all_channels`, a case is neutral in all but the pairing of the rotated channels."""
-    config = pick(configs(neutral=neutral, **sizes))
+    config = pick(configs(neutral=neutral, **fields))
     scale, sharp = _scale(pick, neutral, scales), pick(sharpness)
     plain = neutral and not all_channels
     weights = draw_weights(rng, config, "backbone", scale=scale, sharpness=sharp, neutral=plain)
-    count = pick(lengths(33) if length is None else length)
-    batch = pick(batches) if count < 100 else min(batches)
+    count = fit("T", pick(lengths(33) if length is None else length))
+    batch = fit("B", pick(batches) if count < 100 else min(batches))
     tokens = draw_tokens(rng, config.vocab, batch, count)
     return {"config": config.model_dump(), "weights": zeroed(weights, *silence), "tokens": tokens}
 
@@ -69,10 +71,10 @@ def backbone_cases(
 @part_cases
 def bank_cases(pick: Pick, rng: Rng, *, neutral: bool = False) -> Inputs:
     config = pick(configs(workspaces=WIDE_WORKSPACES))
-    shape = pick(SHAPES)
+    shape = pick(sizes("B T", SHAPES))
     scales = (NEUTRAL_SCALE, 1e4) if neutral else (0, 1e-4, 1e-3, 1e-2, 1)
-    sizes = rng.choice([within_range(each) for each in scales], (*shape, 1))
-    hidden = (normal(rng, (*shape, config.d_model)) * sizes).astype(np.float32)
+    rows = rng.choice([within_range(each) for each in scales], (*shape, 1))
+    hidden = (normal(rng, (*shape, config.d_model)) * rows).astype(np.float32)
     weights = draw_weights(rng, config, "bank")
     return {"config": config.model_dump(), "weights": weights, "hidden": hidden}
 
@@ -91,15 +93,15 @@ def edit_cases(
     silence: Sequence[str] = (),
     actions: Sequence[int] = range(STOP + 1),
     workspaces: Sequence[tuple[int, int, int]] = WIDE_WORKSPACES,
-    **sizes: Any,
+    **fields: Any,
 ) -> Inputs:
     """The actions are dealt evenly. In half the cases the clip is at the median proposed change."""
-    config = pick(configs(workspaces=workspaces, **sizes))
-    (batch, length), width = pick(shapes), config.workspace_width
+    config = pick(configs(workspaces=workspaces, **fields))
+    (batch, length), width = pick(sizes("B T", shapes)), config.workspace_width
     scale, sharp = _scale(pick, neutral, scales), pick(sharpness)
     weights = draw_weights(rng, config, "editor", scale=scale, sharpness=sharp, neutral=neutral)
     weights["editor.gate.bias"] += pick(gates)
-    bank_shape = (batch, length + pick(pasts), width)
+    bank_shape = (batch, max(length, fit("N", length + wish("past", pick(pasts)))), width)
     inputs = {
         "weights": zeroed(weights, *silence),
         "slots": normal(rng, (batch, length, SLOTS, width), scale),
@@ -112,7 +114,7 @@ def edit_cases(
     if pick(st.booleans()):
         old, proposed = propose(config, *widened(list(inputs.values())))
         clip = 0.99 * float(np.median(np.sqrt(np.mean((proposed - old) ** 2, axis=-1)))) or clip
-    return {"config": config.model_dump() | {"clip": clip}, **inputs}
+    return {"config": config.model_dump() | {"clip": fit("clip", clip)}, **inputs}
 
 
 @part_cases
@@ -125,11 +127,11 @@ def controller_cases(
     spreads: Sequence[float] = (1.0,),
     state_scales: Sequence[float] = (1.0,),
     workspaces: Sequence[tuple[int, int, int]] = WIDE_WORKSPACES,
-    **sizes: Any,
+    **fields: Any,
 ) -> Inputs:
     """A position's slots differ by one of `spreads`; the input of f has one of `state_scales`."""
-    config = pick(configs(neutral=neutral, workspaces=workspaces, **sizes))
-    shape, width = pick(shapes), config.workspace_width
+    config = pick(configs(neutral=neutral, workspaces=workspaces, **fields))
+    shape, width = pick(sizes("B T", shapes)), config.workspace_width
     weights = draw_weights(rng, config, "controller", neutral=neutral)
     weights = scaled(weights, within_range(pick(state_scales)), "*in_proj*")
     summary = normal(rng, (*shape, width))
@@ -154,10 +156,10 @@ def readout_cases(
     sharpness: Sequence[float] = (1.0, 2.0),
     silence: Sequence[str] = (),
     workspaces: Sequence[tuple[int, int, int]] = WIDE_WORKSPACES,
-    **sizes: Any,
+    **fields: Any,
 ) -> Inputs:
-    config = pick(configs(workspaces=workspaces, **sizes))
-    shape, width = pick(shapes), config.workspace_width
+    config = pick(configs(workspaces=workspaces, **fields))
+    shape, width = pick(sizes("B T", shapes)), config.workspace_width
     scale, sharp = within_range(pick(SCALES)), pick(sharpness)
     initial = normal(rng, (*shape, SLOTS, width), scale)
     edited = rng.random((*shape, SLOTS, 1)) < pick((1.0, 0.3))

@@ -19,6 +19,8 @@ def _parsing(equation: Callable[..., Any]) -> Callable[..., Any]:
 BACKBONE = Part(operations.BACKBONE, _parsing(backbone))
 BANK = Part(operations.BANK, _parsing(workspace.bank))
 EDIT = Part(operations.EDIT, _parsing(workspace.edit))
-CONTROLLER = Part(operations.CONTROLLER, _parsing(workspace.controller), untrained=("costs",))
+CONTROLLER = Part(
+    operations.CONTROLLER, _parsing(workspace.controller), untrained=("costs",), chosen=("actions",)
+)
 READOUT = Part(operations.READOUT, _parsing(workspace.readout))
 PARTS = by_operation(BACKBONE, BANK, EDIT, CONTROLLER, READOUT)

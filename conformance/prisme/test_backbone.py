@@ -11,7 +11,7 @@ from conformance.common.part import Inputs
 from conformance.common.weights import matching
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
-from conformance.prisme.configs import GROUPED, REAL_SIZES, STATED_HEADS, UNGROUPED
+from conformance.prisme.configs import GROUPED, STATED_HEADS, UNGROUPED
 from conformance.prisme.part_cases import backbone_cases, with_bad_tokens
 from conformance.prisme.parts import BACKBONE
 from conformance.prisme.weights import BRANCHES
@@ -49,16 +49,6 @@ def test_one_feature(trial: Trial, inputs: Inputs) -> None:
     examples=10,
 )
 def test_equations(trial: Trial, inputs: Inputs) -> None:
-    BACKBONE.require_equation(trial, inputs)
-
-
-@check(
-    "prisme.backbone.sizes",
-    st.one_of([backbone_cases(length=lengths(9, 7), **each) for each in REAL_SIZES]),
-    examples=len(REAL_SIZES),
-    simplest=False,
-)
-def test_sizes(trial: Trial, inputs: Inputs) -> None:
     BACKBONE.require_equation(trial, inputs)
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from conformance.common.language_model import AXES
+from conformance.common.sizes import unfitted
 from conformance.common.weights import scaled
 from conformance.harness.check import check
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Model, Trial
 from conformance.prisme.configs import UNGROUPED, Config
-from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle
+from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, by_every_route
 from conformance.prisme.model_cases import model_cases
 from conformance.prisme.weights import draw_weights
 from spec.prisme.actions import STOP
@@ -16,23 +17,14 @@ from spec.prisme.config import SLOTS, PrismeConfig
 from spec.tensor import Array, Weights
 
 _SHAPES = ((1, 2), (3, 5), (2, 17), (1, 70))
-_STEPS = 2
-
-
-def _by_every_route(model: Model, tokens: Array) -> dict[str, Array]:
-    """The logits of `forward`, and those of a few steps and an `extend` over the rest."""
-    cached, state = model.steps(tokens[:, :_STEPS])
-    if model.has("extend") and tokens.shape[1] > _STEPS:
-        cached = np.concatenate([cached, model.extend(tokens[:, _STEPS:], state)[0]], axis=1)
-    return {"a logit of `forward`": model.forward(tokens), "a decoded logit": cached}
 
 
 def _require_bypass(
     trial: Trial, config: Config, weights: Weights, tokens: Array, where: Array
 ) -> None:
     """The positions `where` [B,T] have the bits of budget 0."""
-    found = _by_every_route(trial.model(config, weights), tokens)
-    bypass = _by_every_route(trial.model(config | {"max_budget": 0}, weights), tokens)
+    found = by_every_route(trial.model(config, weights), tokens)
+    bypass = by_every_route(trial.model(config | {"max_budget": 0}, weights), tokens)
     for what, logits in found.items():
         held = np.where(where[:, : logits.shape[1], None], logits, bypass[what])
         trial.same(f"against budget 0, {what}", held, bypass[what], AXES)
@@ -40,7 +32,7 @@ def _require_bypass(
 
 @check(
     "prisme.bypass.budget-zero",
-    model_cases(neutral=True, shapes=_SHAPES[:3], budgets=(0,)),
+    unfitted(model_cases(neutral=True, shapes=_SHAPES[:3], budgets=(0,)), "max_budget"),
     examples=2,
 )
 def test_budget_zero(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
@@ -53,14 +45,19 @@ def test_budget_zero(trial: Trial, config: Config, weights: Weights, tokens: Arr
     # Whatever reads these overflows, and multiplying its result by zero does not hide that.
     wild = scaled(weights, within_range(-1e30), "bank.*", "editor.*", "controller.*", "readout.*")
     settings = {"eta_max": 9.0, "clip": 1e3, "cost_weight": 0.01, "risk_weight": 0.0}
-    found = _by_every_route(trial.model(config | settings, wild), tokens)
-    for what, logits in _by_every_route(model, tokens).items():
+    found = by_every_route(trial.model(config | settings, wild), tokens)
+    for what, logits in by_every_route(model, tokens).items():
         trial.same(f"with another workspace, {what}", found[what], logits, AXES)
 
 
 @check(
     "prisme.bypass.no-slots",
-    model_cases(shapes=((16, 16),), budgets=(0,), heads=UNGROUPED[:1], workspaces=((128, 2, 9),)),
+    unfitted(
+        model_cases(
+            shapes=((16, 16),), budgets=(0,), heads=UNGROUPED[:1], workspaces=((128, 2, 9),)
+        ),
+        "max_budget",
+    ),
     examples=0,
 )
 def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:

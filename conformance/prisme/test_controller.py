@@ -11,6 +11,7 @@ from conformance.harness.check import check
 from conformance.harness.oracle import Oracle
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
+from conformance.prisme.ladders import STRETCHES
 from conformance.prisme.part_cases import controller_cases
 from conformance.prisme.parts import CONTROLLER
 from spec.prisme.actions import STOP
@@ -83,6 +84,7 @@ def test_stop_value(trial: Trial, inputs: Inputs) -> None:
     controller_cases(spreads=(1.0, 1e-3, 1.0)),
     examples=12,
     needs=(_STOPPED, _SINGLE, _PAIR),
+    always=STRETCHES["prisme.controller"].results.over(controller_cases()),
 )
 def test_greedy(trial: Trial, inputs: Inputs) -> None:
     _, _, values, actions = CONTROLLER.call(trial, inputs)

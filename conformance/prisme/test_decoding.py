@@ -19,6 +19,7 @@ from conformance.prisme.model import (
     FULL_BUDGET,
     NO_EDIT,
     TRACE_AXES,
+    WHOLE,
     ModelOracle,
     despite_near_ties,
 )
@@ -38,6 +39,7 @@ _FEW_STEPS = model_cases(shapes=((2, 4),), layers=(2,), budgets=(2,))
     rarely(5).flatmap(lambda rare: _OUTGROWS_A_CACHE if rare else _STEPPED),
     examples=5,
     needs=_EDITING,
+    own=WHOLE.own_batch(24),
 )
 def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
@@ -60,6 +62,7 @@ def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> 
     ),
     examples=8,
     needs=_EDITING,
+    own=WHOLE.own_batch(40),
 )
 def test_split(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
@@ -120,6 +123,7 @@ def test_trace(
     },
     examples=4,
     needs=_EDITING,
+    own={"prisme.cache.equations": WHOLE.own_batch(24)},
 )
 def test_equations(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
@@ -135,7 +139,9 @@ def test_equations(
     oracle.record_depths(trial)
 
 
-@check("prisme.cache.requests", _FEW_STEPS, examples=1, needs=(FULL_BUDGET,))
+@check(
+    "prisme.cache.requests", _FEW_STEPS, examples=1, own=WHOLE.own_batch(4), needs=(FULL_BUDGET,)
+)
 def test_requests(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
     model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
@@ -144,7 +150,7 @@ def test_requests(trial: Trial, config: Config, weights: Weights, tokens: Array,
     oracle.record_depths(trial)
 
 
-@check("prisme.cache.reuse", _FEW_STEPS, examples=1, needs=(FULL_BUDGET,))
+@check("prisme.cache.reuse", _FEW_STEPS, examples=1, own=WHOLE.own_batch(4), needs=(FULL_BUDGET,))
 def test_reuse(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
     model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)

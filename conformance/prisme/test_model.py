@@ -4,25 +4,28 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 
 from conformance.common.drawing import rarely
 from conformance.common.effects import require_gradient
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES, agreement
+from conformance.common.sizes import Sizes, unfitted
 from conformance.common.weights import matching, zeroed
 from conformance.harness.check import check
 from conformance.harness.oracle import widened
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
-from conformance.prisme.configs import GROUPED, REAL_SIZES, UNGROUPED, WORKSPACES, Config
+from conformance.prisme.configs import GROUPED, UNGROUPED, WORKSPACES, Config
+from conformance.prisme.ladders import model_gradient_rungs
 from conformance.prisme.model import (
     EARLY_STOP,
     FULL_BUDGET,
     MIXED,
     NO_EDIT,
     TRACE_AXES,
+    WHOLE,
     ModelOracle,
+    by_every_route,
 )
 from conformance.prisme.model_cases import RISING, SHAPES, model_cases
 from spec.prisme.actions import STOP
@@ -65,19 +68,9 @@ _STRAGGLERS = model_cases(shapes=((3, 40),), stopping=0.98, drifts=(RISING,), bu
     rarely(10).flatmap(lambda rare: _STRAGGLERS if rare else _USUAL),
     examples=10,
     needs=(*MIXED, EARLY_STOP),
+    own=WHOLE.own_rows(130),
 )
 def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    _require_forward(trial, config, weights, tokens)
-
-
-@check(
-    "prisme.model.sizes",
-    st.one_of([model_cases(shapes=((1, 7),), budgets=(2,), **each) for each in REAL_SIZES]),
-    examples=len(REAL_SIZES),
-    needs=(FULL_BUDGET,),
-    simplest=False,
-)
-def test_sizes(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     _require_forward(trial, config, weights, tokens)
 
 
@@ -86,6 +79,7 @@ def test_sizes(trial: Trial, config: Config, weights: Weights, tokens: Array) ->
     model_cases(shapes=(*SHAPES, (1, 130)), budgets=(2, 8, 0, 1, 5, 8)),
     examples=6,
     needs=(*MIXED, EARLY_STOP),
+    own=WHOLE.own_batch(20),
 )
 def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     """Follow the model's own trace, and hold each of its actions to the best one's Q."""
@@ -121,19 +115,48 @@ def test_budget(trial: Trial, config: Config, weights: Weights, tokens: Array) -
 
 @check(
     "prisme.model.stop-tie",
-    model_cases(neutral=True, shapes=((2, 3),), layers=(1,), budgets=(1, 2)),
+    unfitted(
+        model_cases(neutral=True, shapes=((2, 5),), layers=(1,), budgets=(1, 2)),
+        "cost_weight",
+        "max_budget",
+    ),
     examples=1,
 )
 def test_stop_tie(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     """With only the gain's bias left, every Q is exactly that bias."""
     config, weights = config | {"risk_weight": 0.0}, zeroed(weights, "controller.heads.*")
-    bypass = trial.model(config | {"max_budget": 0}, weights).forward(tokens)
-    tied = trial.model(config, weights).forward(tokens)
+    bypass = by_every_route(trial.model(config | {"max_budget": 0}, weights), tokens)
+    tied = by_every_route(trial.model(config, weights), tokens)
     oracle = ModelOracle(config | {"max_budget": 0}, weights, tokens).along()[0]
-    trial.agree("against budget 0, with every Q at 0, a logit", tied, bypass, oracle, AXES)
+    for what, logits in tied.items():
+        trial.agree(
+            f"against budget 0, with every Q at 0, {what}", logits, bypass[what], oracle, AXES
+        )
     weights["controller.heads.bias"][GAIN] = within_range(1e-30)
-    barely = trial.model(config, weights).forward(tokens)
-    trial.require((barely != tied).any(), "with every edit's Q just above 0, no edit is made")
+    for what, logits in by_every_route(trial.model(config, weights), tokens).items():
+        trial.require(
+            (logits != tied[what]).any(), f"with every Q just above 0, {what} has no edit"
+        )
+
+
+@check(
+    "prisme.model.edit-tie",
+    unfitted(
+        model_cases(neutral=True, shapes=((2, 5),), layers=(1,), budgets=(1, 2)), "cost_weight"
+    ),
+    examples=2,
+)
+def test_edit_tie(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    """A Q is a whole number that its size alone decides: all edits tie, or all the pairs do."""
+    for pair_bonus in (0, 64):
+        tied = zeroed(weights, "controller.*")
+        tied["controller.heads.bias"][GAIN] = 4
+        tied["controller.heads.weight"][GAIN, 0] = 1
+        tied["controller.size_embed.weight"][1, 0] = pair_bonus
+        oracle = ModelOracle(config, tied, tokens).along()[0]
+        for what, logits in by_every_route(trial.model(config, tied), tokens).items():
+            what = f"with {'the pairs' if pair_bonus else 'all edits'} tied, {what}"
+            trial.close(what, logits, oracle[:, : logits.shape[1]], AXES)
 
 
 def _tempted(oracle: ModelOracle) -> Array:
@@ -186,8 +209,8 @@ def _require_model_gradients(
     """A position at a near-tie is left out of the loss, since either choice's gradient is right."""
     greedy, model = oracle.greedy, trial.model(oracle.config, oracle.weights)
 
-    def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
-        return model.gradients("forward", oracle.tokens, cotangents=cotangents)
+    def backward(cotangents: list[Array | None], layout: str) -> Mapping[str, Array]:
+        return model.gradients("forward", oracle.tokens, cotangents=cotangents, layout=layout)
 
     def logits(weights: Weights) -> Array:
         return oracle.following(greedy.actions, weights).logits
@@ -203,9 +226,21 @@ def _require_model_gradients(
     model_cases(shapes=((2, 3), (1, 6)), budgets=(2, 3, 0, BUDGET_CAP), **_SMALL),
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET, _LAST_EDIT),
+    always=model_gradient_rungs,
+    own=WHOLE.own_batch(4),
 )
-def test_gradient(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
-    groups = [matching(weights, each) for each in _GRADIENT_GROUPS]
+def test_gradient(
+    trial: Trial,
+    config: Config,
+    weights: Weights,
+    tokens: Array,
+    seed: int,
+    rung: Sizes | None = None,
+) -> None:
+    groups = [
+        matching(weights, each)
+        for each in (["*"] if rung or trial.own_weights else _GRADIENT_GROUPS)
+    ]
     oracle = ModelOracle(config, weights, tokens)
     found = _require_model_gradients(trial, oracle, groups, seed)
     trial.saw(_LAST_EDIT, ((oracle.greedy.depths == BUDGET_CAP) & ~oracle.tied).any())

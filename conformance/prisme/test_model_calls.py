@@ -11,7 +11,7 @@ from conformance.common.weights import scaled
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
 from conformance.prisme.configs import Config
-from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, despite_near_ties
+from conformance.prisme.model import FULL_BUDGET, NO_EDIT, WHOLE, ModelOracle, despite_near_ties
 from conformance.prisme.model_cases import model_cases
 from conformance.prisme.part_cases import with_bad_tokens
 from spec.prisme.config import PrismeConfig
@@ -27,6 +27,7 @@ _TINY = model_cases(shapes=((2, 3),), layers=(1,), budgets=(2,))
     model_cases(shapes=((1, 2), (2, 9), (3, 17), (1, 70))),
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET),
+    own=WHOLE.own_batch(24),
 )
 def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     rng, model = np.random.default_rng(seed), trial.model(config, weights)
@@ -43,6 +44,7 @@ def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, s
     model_cases(shapes=((2, 3), (3, 6)), layers=(1,), budgets=(2, 4)),
     examples=2,
     needs=(NO_EDIT, FULL_BUDGET, _OUTLASTS),
+    own=WHOLE.own_batch(8),
 )
 def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model = trial.model(config, weights)

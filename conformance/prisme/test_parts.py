@@ -7,12 +7,15 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import lengths, normal, other_tokens
 from conformance.common.part import Inputs
+from conformance.common.sizes import Sizes
 from conformance.common.weights import scaled
 from conformance.harness.check import Cases, check_each
 from conformance.harness.precision import is_float_array, within_range
+from conformance.harness.scope import fit
 from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import map_leaves
 from conformance.prisme.configs import WORKSPACES
+from conformance.prisme.ladders import GRADIENT_RUNGS
 from conformance.prisme.part_cases import (
     backbone_cases,
     bank_cases,
@@ -46,9 +49,9 @@ def _clauses(name: str, cases: dict[str, Cases]) -> dict[str, Cases]:
     return {f"prisme.{part}.{name}": strategy for part, strategy in cases.items()}
 
 
-@check_each(_clauses("gradient", _DIFFERENTIABLE), examples=4)
-def test_gradient(trial: Trial, inputs: Inputs, seed: int) -> None:
-    PARTS[trial.operation].require_gradients(trial, inputs, seed)
+@check_each(_clauses("gradient", _DIFFERENTIABLE), examples=4, always=GRADIENT_RUNGS)
+def test_gradient(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
+    PARTS[trial.operation].require_gradients(trial, inputs, seed, together=bool(rung))
 
 
 @check_each(
@@ -83,6 +86,7 @@ def test_independent_calls(trial: Trial, inputs: Inputs, seed: int) -> None:
         others["tokens"] = other_tokens(rng, inputs["tokens"], inputs["config"]["vocab"])
     if "actions" in inputs:
         others["actions"] = rng.permuted(inputs["actions"])
-    others["config"] = inputs["config"] | {"eta_max": 0.5, "risk_weight": 0.6}
+    settings = {"eta_max": 0.5, "risk_weight": 0.6}
+    others["config"] = inputs["config"] | {name: fit(name, each) for name, each in settings.items()}
     # Of the controller's results, a neutral case fixes only the values.
     part.require_independent_calls(trial, inputs, others, ["values"] if part is CONTROLLER else [])

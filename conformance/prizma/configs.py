@@ -1,5 +1,6 @@
-"""Prizma's options: the values to draw, and configs that set every two of them to work together."""
+"""Prizma's options: the values to draw, and configs that set any few of them to work together."""
 
+import functools
 import itertools
 import random
 import warnings
@@ -35,6 +36,14 @@ OPTIONS: dict[str, tuple[Any, ...]] = {
 }
 WIDTHS = ((4, 1), (12, 2), (12, 3), (16, 2), (24, 2), (32, 1), (64, 2))  # (d_model, n_heads)
 
+# The options for which the source's own `step` is right. The others have clauses of their own.
+HONOURED: Options = {
+    "write_mode": "delta",
+    "use_workspace": True,
+    "use_window": True,
+    "surprise_mode": "norm",
+}
+
 _WRITE_GATES = {"decoupled_gate", "surprise_gate"}
 _RULES = {"feat_map", "precision_gate", "n_delta", "write_mode", "gated", "state_norm"}
 _SWITCHES_OFF: dict[Setting, set[str]] = {
@@ -58,32 +67,57 @@ def parse(options: Mapping[str, Any]) -> PrizmaConfig:
         return PrizmaConfig.model_validate(options)
 
 
-def pairs_at_work(options: Mapping[str, Any]) -> set[tuple[Setting, Setting]]:
-    """The pairs of non-default settings of which no third one switches either off."""
+def at_work(options: Mapping[str, Any], strength: int) -> set[tuple[Setting, ...]]:
+    """The sets of `strength` settings, default ones too, of which no other setting switches any off."""
     if not (options["use_workspace"] or options["use_window"]):
         return set()
-    chosen = [(name, options[name]) for name in SETTINGS if options[name] != _DEFAULTS[name]]
+    settings = [(name, options[name]) for name in SETTINGS]
+    switches = [
+        (setting, _SWITCHES_OFF[setting]) for setting in settings if setting in _SWITCHES_OFF
+    ]
+    return {
+        chosen
+        for chosen in itertools.combinations(settings, strength)
+        if not any(
+            name in off for switch, off in switches if switch not in chosen for name, _ in chosen
+        )
+    }
 
-    def is_at_work(pair: tuple[Setting, Setting]) -> bool:
-        off = [_SWITCHES_OFF.get(third, ()) for third in chosen if third not in pair]
-        return not any(name in names for name, _ in pair for names in off)
 
-    return set(filter(is_at_work, itertools.combinations(chosen, 2)))
+@functools.cache
+def covering(strength: int, *, honoured: bool = False) -> list[dict[str, Any]]:
+    """A covering array: configs in which any `strength` settings are at work together at least once.
 
-
-def covering(fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """A short list of configs in which every two options are at work together at least once.
-
-    Independent draws would need hundreds of cases for that, as some options switch others off.
-    These are chosen greedily from a pool that is the same in every run.
+    Independent draws would need thousands of cases for that, as some options switch others off.
+    Each config starts from a combination that is still missing, and is the best of a few such.
     """
-    rng = random.Random(0)
-    pool = [{n: fixed.get(n, rng.choice(each)) for n, each in SETTINGS.items()} for _ in range(600)]
-    candidates = [(options, pairs_at_work(options)) for options in pool]
-    uncovered = set().union(*(pairs for _, pairs in candidates))
-    chosen = []
-    while uncovered:
-        options, pairs = max(candidates, key=lambda candidate: len(candidate[1] & uncovered))
-        chosen.append(options)
-        uncovered -= pairs
-    return chosen
+    rng, fixed = random.Random(0), HONOURED if honoured else {}
+    choices = {name: (fixed[name],) if name in fixed else each for name, each in SETTINGS.items()}
+    plain = {name: each[0] for name, each in choices.items()}
+    combinations = itertools.combinations(choices, strength)
+    missing = {
+        chosen: None
+        for names in combinations
+        for values in itertools.product(*map(choices.get, names))  # type: ignore[arg-type]
+        if _is_at_work(chosen := tuple(zip(names, values, strict=True)), plain)
+    }
+    rows = []
+    while missing:
+        needed = dict(next(iter(missing)))
+        candidates = [
+            {name: rng.choice(each) for name, each in choices.items()} | needed for _ in range(12)
+        ]
+        candidates += [
+            row | {name: plain[name] for name, _ in _SWITCHES_OFF} | needed
+            for row in candidates[:6]
+        ]
+        options = max(candidates, key=lambda row: len(missing.keys() & at_work(row, strength)))
+        rows.append(options)
+        for chosen in at_work(options, strength):
+            missing.pop(chosen, None)
+    return rows
+
+
+def _is_at_work(chosen: tuple[Setting, ...], plain: Mapping[str, Any]) -> bool:
+    options = {**plain, **dict(chosen)}
+    return bool(options["use_workspace"] or options["use_window"])

@@ -1,9 +1,11 @@
 """The whole model, and its oracle."""
 
+import math
 from functools import partial
 from typing import Any
 
 from conformance.common import language_model
+from conformance.common.whole import Config, Scored, Vocabulary, Whole
 from conformance.harness.oracle import Oracle
 from conformance.harness.trial import Model, Trial
 from conformance.prizma.configs import Options, parse
@@ -23,3 +25,19 @@ def agreement(
     trial: Trial, options: Options, weights: Weights, tokens: Array, stated: float | None = None
 ) -> language_model.Agree:
     return language_model.agreement(trial, logits(options, weights, tokens), stated)
+
+
+def _vocabulary(config: Config) -> Vocabulary:
+    return Vocabulary(
+        config["vocab"], longest=config["max_len"] if config["learned_pos"] else math.inf
+    )
+
+
+def _require_equations(
+    trial: Trial, what: str, config: Config, weights: Weights, scored: Scored
+) -> None:
+    oracle = trial.remembered(logits, config, weights, scored.tokens)
+    trial.close(what, scored.logits, oracle, language_model.AXES)
+
+
+WHOLE = Whole(_vocabulary, _require_equations)

@@ -1,14 +1,31 @@
 """Cases for the whole model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from hypothesis import strategies as st
 
 from conformance.common.drawing import generators, lengths, other_tokens, seeds
-from conformance.harness.check import Case
-from conformance.prizma.configs import OPTIONS, SETTINGS, WIDTHS, Options, parse
+from conformance.common.sizes import factored, sizes
+from conformance.harness.check import Always, Case
+from conformance.harness.scope import fit, wish
+from conformance.prizma.configs import HONOURED, OPTIONS, SETTINGS, WIDTHS, Options, covering, parse
 from conformance.prizma.weights import REGIMES, draw_weights
+
+
+def _width(heads: int, pairs: int) -> dict[str, int]:
+    return {"n_heads": heads, "d_model": 2 * pairs * heads}
+
+
+def _fitted(options: Options, fixed: Options) -> Options:
+    """A switch that a check fixes is what the check is about, and no check can grade a random one."""
+    heads = wish("n_heads", options["n_heads"])
+    pairs = wish("d_h", options["d_model"] // options["n_heads"]) // 2
+    fitted = {
+        name: value
+        for name, drawn in options.items()
+        if (name not in fixed or type(drawn) is int) and (value := fit(name, drawn)) != "random"
+    }
+    return options | fitted | factored((heads, pairs), _width)
 
 
 @st.composite
@@ -17,25 +34,30 @@ def model_cases(
     /,
     length: st.SearchStrategy[int] = lengths(65),  # noqa: B008 (strategies are immutable)
     batches: tuple[int, ...] = (1, 2, 3),
-    among: Sequence[Options] = (),
+    setting: Options | None = None,
     regimes: tuple[str, ...] = REGIMES,
     **fixed: Any,
 ) -> Case:
     """`options` lists what differs from the defaults. A tuple in `fixed` gives values to draw.
 
-    With `among`, one of those sets of options replaces the drawn ones.
+    `setting`, a row of a covering array, replaces the drawn options.
     """
-    shape = (draw(st.sampled_from(batches)), draw(length))
+    batch, count = draw(sizes("B", batches)), draw(length)
     options = dict(zip(("d_model", "n_heads"), draw(st.sampled_from(WIDTHS)), strict=True))
     for name, values in (OPTIONS | fixed).items():
         options[name] = draw(st.sampled_from(values)) if isinstance(values, tuple) else values
-    if among:
-        for name, value in draw(st.sampled_from(among)).items():
-            # Zero comes up only in shrinking, which can so drop the options that do not matter.
-            options[name] = value if draw(st.integers(0, 2**30)) else SETTINGS[name][0]
+    for name, value in (setting or {}).items():
+        # Zero comes up only in shrinking, which can so drop the options that do not matter.
+        options[name] = value if draw(st.integers(0, 2**30)) else SETTINGS[name][0]
+    options = _fitted(options, fixed)
     # The table has just enough rows. Without one, max_len limits nothing.
-    options |= {"max_len": shape[1] if options["learned_pos"] else 16}
-    config, regime, rng = parse(options), draw(st.sampled_from(regimes)), draw(generators)
+    options["max_len"] = fit("max_len", count if options["learned_pos"] else 16)
+    shape = (batch, min(count, options["max_len"]) if options["learned_pos"] else count)
+    config, regime, rng = (
+        parse(options),
+        wish("regime", draw(st.sampled_from(regimes))),
+        draw(generators),
+    )
     tokens = rng.integers(0, config.vocab, shape)
     return {
         "options": config.model_dump(exclude_defaults=True),
@@ -45,3 +67,12 @@ def model_cases(
         "others": other_tokens(rng, tokens, config.vocab),
         "seed": draw(seeds),
     }
+
+
+def covered(strength: int, length: st.SearchStrategy[int], **fixed: Any) -> Always:
+    """A case for each row of a covering array. Each row wraps its window and ends a chunk."""
+    honoured = fixed.keys() >= HONOURED.keys()
+    sized = {"window": (2, 3, 5), "chunk": (3, 4), "regimes": ("plain", "long memory"), **fixed}
+    return lambda: [
+        model_cases(length, (2,), row, **sized) for row in covering(strength, honoured=honoured)
+    ]

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 import numpy as np
-from hypothesis import strategies as st
 
 from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, rarely, unit_rows
 from conformance.common.part import Inputs
+from conformance.common.sizes import sizes
 from conformance.harness.check import Cases
 from conformance.harness.precision import within_range
+from conformance.harness.scope import fit, wish
 from conformance.prizma.parts import SCANS
 from conformance.prizma.weights import draw_buffers
 from spec.operation import Operation
@@ -74,13 +75,17 @@ def scan_cases(
     rows: tuple[tuple[int, int], ...] = _ROWS,
     mode: str = "norm",
 ) -> Inputs:
-    length, (batch, heads) = pick(lengths(longest, shortest)), pick(rows)
+    length, (batch, heads) = pick(lengths(longest, shortest)), pick(sizes("B H", rows))
     if batch * heads > 8:
-        length = min(length, _LONGEST_WIDE // 2 + 1)
+        length = fit("T", min(length, _LONGEST_WIDE // 2 + 1))
     wide = pick(rarely(5)) and length <= _LONGEST_WIDE and batch * heads <= 8
-    key_width, value_width = pick(_WIDE) if wide else pick(_WIDTHS)
+    key_width, value_width = pick(sizes("K V", _WIDE)) if wide else pick(sizes("K V", _WIDTHS))
     tokens = (batch, heads, length)
-    writes = (*tokens, pick((1, 2, 2, 3, 4))) if operation is operations.PRODUCT_SCAN else tokens
+    writes = (
+        (*tokens, pick(sizes("N", (1, 2, 2, 3, 4))))
+        if operation is operations.PRODUCT_SCAN
+        else tokens
+    )
     # Values near 0.3 keep the surprise gain off its ceiling.
     size = within_range(pick((1.0, 0.3, 0.3, 1e-4, 1e5), "values")) / value_width**0.5
     state = normal(rng, (batch, heads, value_width, key_width), size)
@@ -107,36 +112,40 @@ def each_scan(
 
 
 @part_cases
-def feature_cases(pick: Pick, rng: Rng, sizes: tuple[float, ...] = (1.0, 0.3, 3e-6)) -> Inputs:
+def feature_cases(pick: Pick, rng: Rng, scales: tuple[float, ...] = (1.0, 0.3, 3e-6)) -> Inputs:
     """At a length near 1e-6 the epsilon of the norm counts."""
-    width, kind = pick((4, 6, 16, 32)), pick(KINDS)
-    pairs, rank = pick((1, 0, 7, 96, 224)), pick((1, 3, 0))
-    config = PrizmaConfig(d_model=width, n_heads=1, feat_map=kind, feat_n2=pairs, feat_rank=rank)
-    shape = (*pick(((1, 1), (2, 3), (3, 1))), pick(lengths(129)), width)
-    x = within_range(pick(sizes)) * unit_rows(normal(rng, shape))
+    width, kind = pick(sizes("D", (4, 6, 16, 32))), pick(sizes("kind", KINDS))
+    pairs, rank = wish("feat_n2", pick((1, 0, 7, 96, 224))), wish("feat_rank", pick((1, 3, 0)))
+    config = PrizmaConfig.model_construct(
+        d_model=width, n_heads=1, feat_map=kind, feat_n2=pairs, feat_rank=rank
+    )
+    shape = (*pick(sizes("B H", ((1, 1), (2, 3), (3, 1)))), pick(lengths(129)), width)
+    x = within_range(pick(scales)) * unit_rows(normal(rng, shape))
     return {"x": x, "kind": kind, "buffers": draw_buffers(config, rng)}
 
 
 @part_cases
 def window_cases(pick: Pick, rng: Rng, longest: int = 1030, large: bool = False) -> Inputs:
-    window = pick(WINDOWS)
-    edges = st.sampled_from([max(1, window - 1), window, window + 1, 2 * window + 1])
+    window = pick(sizes("window", WINDOWS))
+    edges = sizes("T", [max(1, window - 1), window, window + 1, 2 * window + 1])
     length = pick(lengths(longest) | edges)
-    shape = (*pick(((1, 1), (2, 3), (3, 1), (1, 2))), length, pick((2, 5, 8, 16, 34, 64)))
+    rows = pick(sizes("B H", ((1, 1), (2, 3), (3, 1), (1, 2))))
+    shape = (*rows, length, pick(sizes("D", (2, 5, 8, 16, 34, 64))))
     q, k = normal(rng, shape), normal(rng, shape)
     if large:  # e^100 is past float32, and a hidden key may outscore all those in reach
         k[..., 0] = np.where(np.arange(length) // (window + 1) % 2, -8, 8)
         q[..., 0] = rng.choice((-12.5, 12.5), shape[:3]) * shape[3] ** 0.5
     elif pick(("unit", "normal", "normal"), "queries and keys") == "unit":
         q, k = unit_rows(q), unit_rows(k)
-    return {"q": q, "k": k, "v": normal(rng, shape, pick((1.0, 1e-4, 1e5))), "window": window}
+    v = normal(rng, shape, pick((1.0, 1e-4, 1e5))) + np.float32(wish("mean", 0))
+    return {"q": q, "k": k, "v": v, "window": window}
 
 
 @part_cases
 def conv_cases(pick: Pick, rng: Rng, shortest: int = 1) -> Inputs:
-    length = pick(st.integers(shortest, 3) | lengths(1030, shortest))
-    taps, size = pick((1, 2, 3, 4, 4, 7)), pick((1.0, 1.0, 1e-3, 100.0))
-    batch, width = pick(((1, 1), (2, 5), (3, 16), (1, 37)))
+    length = pick(sizes("T", range(shortest, 4)) | lengths(1030, shortest))
+    taps, size = pick(sizes("W", (1, 2, 3, 4, 4, 7))), pick((1.0, 1.0, 1e-3, 100.0))
+    batch, width = pick(sizes("B D", ((1, 1), (2, 5), (3, 16), (1, 37))))
     return {
         "x": normal(rng, (batch, length, width), size),
         "weight": normal(rng, (width, 1, taps), taps**-0.5),

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from conformance.common.drawing import generators, normal, unit_rows
 from conformance.harness.check import Case, check
 from conformance.harness.oracle import Oracle
+from conformance.harness.scope import fit
 from conformance.harness.trial import Trial
 from conformance.prizma.configs import Options, parse
 from conformance.prizma.model import build, logits
@@ -54,7 +55,8 @@ def _surprise_draws() -> Array:
 @st.composite
 def repeated_writes(draw: st.DrawFn) -> Case:
     rng = draw(generators)
-    return {"key": unit_rows(normal(rng, [4])), "values": normal(rng, (4, 4, 129, 8))}
+    key, values = normal(rng, [fit("K", 4)]), normal(rng, (4, 4, 129, fit("V", 8)))
+    return {"key": unit_rows(key), "values": values}
 
 
 @check("prizma.surprise-scan.random", repeated_writes(), examples=2, float32_only=True)

@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import spans, splits
 from conformance.common.part import Inputs
+from conformance.common.sizes import Sizes
 from conformance.harness.check import Case, check
 from conformance.harness.trial import Trial
+from conformance.prizma.ladders import GRADIENT_RUNGS
 from conformance.prizma.part_cases import conv_cases
 from conformance.prizma.parts import CONV
 
@@ -28,9 +30,9 @@ def test_history(trial: Trial, inputs: Inputs) -> None:
     _note_length(trial, inputs)
 
 
-@check("prizma.conv.gradients", conv_cases(), examples=24, needs=[_SHORT])
-def test_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
-    CONV.require_gradients(trial, inputs, seed)
+@check("prizma.conv.gradients", conv_cases(), examples=24, needs=[_SHORT], always=GRADIENT_RUNGS)
+def test_gradients(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
+    CONV.require_gradients(trial, inputs, seed, together=bool(rung))
     _note_length(trial, inputs)
 
 

@@ -5,34 +5,27 @@ from hypothesis import strategies as st
 
 from conformance.common import language_model
 from conformance.common.drawing import lengths, rarely, splits
-from conformance.harness.check import Case, check
+from conformance.common.sizes import unfitted
+from conformance.harness.check import Case, Cases, check
 from conformance.harness.trial import Trial
-from conformance.prizma.configs import Options, covering, parse
-from conformance.prizma.model import agreement, build
-from conformance.prizma.model_cases import model_cases
+from conformance.prizma.configs import HONOURED, Options, covering, parse
+from conformance.prizma.model import WHOLE, agreement, build
+from conformance.prizma.model_cases import covered, model_cases
 from conformance.prizma.weights import draw_weights
 from spec.prizma.weights import weight_layout
 from spec.tensor import Array, Weights
 
-# The options for which the source's own `step` is right. The others have clauses of their own.
-_HONOURED: Options = {
-    "write_mode": "delta",
-    "use_workspace": True,
-    "use_window": True,
-    "surprise_mode": "norm",
-}
 _ABLATIONS: tuple[Options, ...] = (
     {"write_mode": "additive"},
     {"use_workspace": False},
     {"use_window": False},
 )
 _CONSTANT_SURPRISE: Options = {
-    **_HONOURED,
+    **HONOURED,
     "surprise_mode": "constant",
     "surprise_gate": True,
     "n_delta": 1,
 }
-_PAIRS = covering(_HONOURED)
 _STATED_BOUND = 1e-4
 _SPARE_BYTES = 256  # what counters and the like may add to a state
 
@@ -46,18 +39,31 @@ def require_steps_match(trial: Trial, options: Options, weights: Weights, tokens
 @st.composite
 def step_cases(draw: st.DrawFn) -> Case:
     if draw(rarely(16)):  # steps are dear, so the few long rows are also those with wide windows
-        return draw(model_cases(lengths(300, 257), n_layers=(1, 2), window=(40, 130), **_HONOURED))
-    return draw(
-        model_cases(lengths(33, 3), **_HONOURED)
-        | model_cases(lengths(17, 7), among=_PAIRS, window=(2, 3, 5), **_HONOURED)
-    )
+        return draw(model_cases(lengths(300, 257), n_layers=(1, 2), window=(40, 130), **HONOURED))
+    return draw(model_cases(lengths(33, 3), **HONOURED))
 
 
-test_step = check("prizma.model.step", step_cases(), examples=48)(require_steps_match)
+def _ablated() -> list[Cases]:
+    """The rows of the pairwise array that have an ablation."""
+    return [
+        model_cases(lengths(9, 7), (2,), row, window=(2, 3, 5), surprise_mode="norm")
+        for row in covering(2)
+        if any(each.items() <= row.items() for each in _ABLATIONS)
+    ]
+
+
+test_step = check(
+    "prizma.model.step",
+    step_cases(),
+    examples=32,
+    always=covered(3, lengths(9, 7), **HONOURED),
+    own=WHOLE.own_batch(40),
+)(require_steps_match)
 test_step_ablations = check(
     "prizma.model.step-ablations",
     st.one_of([model_cases(lengths(17, 3), surprise_mode="norm", **each) for each in _ABLATIONS]),
     examples=24,
+    always=_ablated,
 )(require_steps_match)
 test_step_constant_surprise = check(
     "prizma.model.step-constant-surprise",
@@ -72,7 +78,7 @@ def split_cases(draw: st.DrawFn) -> Case:
     return case | {"pieces": draw(splits(case["tokens"].shape[1]))}
 
 
-@check("prizma.model.split", split_cases(), examples=46)
+@check("prizma.model.split", split_cases(), examples=46, own=WHOLE.own_batch(140))
 def test_split(
     trial: Trial, options: Options, weights: Weights, tokens: Array, pieces: list[int]
 ) -> None:
@@ -82,7 +88,7 @@ def test_split(
     agree("against `forward`, a logit", joined, model.forward(tokens))
 
 
-@check("prizma.model.requests", model_cases(lengths(9, 2)), examples=8)
+@check("prizma.model.requests", model_cases(lengths(9, 2)), examples=8, own=WHOLE.own_batch(6))
 def test_requests(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
 ) -> None:
@@ -97,7 +103,7 @@ def test_requests(
         agree(what, model.forward(tokens), before)
 
 
-@check("prizma.model.state-reuse", model_cases(lengths(9, 4)), examples=8)
+@check("prizma.model.state-reuse", model_cases(lengths(9, 4)), examples=8, own=WHOLE.own_batch(8))
 def test_state_reuse(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
 ) -> None:
@@ -108,8 +114,12 @@ def test_state_reuse(
 @check(
     "prizma.model.state-bounded",
     # Without positions, since a table of them that grows with use is no part of the state.
-    model_cases(
-        st.just(128), n_layers=1, window=(1, 3, 8), chunk=(4, 8), rope=False, learned_pos=False
+    unfitted(
+        model_cases(
+            st.just(128), n_layers=1, window=(1, 3, 8), chunk=(4, 8), rope=False, learned_pos=False
+        ),
+        "window",
+        "chunk",
     ),
     examples=4,
 )

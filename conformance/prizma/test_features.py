@@ -7,6 +7,7 @@ from conformance.common.drawing import generators, normal, unit_rows
 from conformance.common.part import Inputs
 from conformance.harness.check import Case, check
 from conformance.harness.trial import Trial
+from conformance.prizma.ladders import GRADIENT_RUNGS
 from conformance.prizma.part_cases import KINDS, feature_cases
 from conformance.prizma.parts import FEATURES
 from conformance.prizma.weights import draw_buffers
@@ -25,12 +26,12 @@ def test_output(trial: Trial, inputs: Inputs) -> None:
     FEATURES.require_equation(trial, inputs | {"x": x})
 
 
-@check("prizma.feature-map.gradients", feature_cases(), examples=24)
+@check("prizma.feature-map.gradients", feature_cases(), examples=24, always=GRADIENT_RUNGS)
 def test_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
     FEATURES.require_gradients(trial, inputs, seed)
 
 
-@check("prizma.feature-map.unit-norm", feature_cases(sizes=(1.0,)), examples=16)
+@check("prizma.feature-map.unit-norm", feature_cases(scales=(1.0,)), examples=16)
 def test_unit_norm(trial: Trial, inputs: Inputs) -> None:
     found = np.linalg.norm(FEATURES.call(trial, inputs).astype(float), axis=-1)
     oracle = FEATURES.oracle(inputs).map(lambda features: np.linalg.norm(features, axis=-1))

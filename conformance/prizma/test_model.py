@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 
-from conformance.common.drawing import lengths, rarely
+from conformance.common.drawing import lengths
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES, require_causal, require_independent_rows
+from conformance.common.sizes import Sizes, unfitted
 from conformance.harness import comparator
 from conformance.harness.check import check
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Trial
-from conformance.prizma.configs import Options, covering, parse
-from conformance.prizma.model import agreement, build, logits
-from conformance.prizma.model_cases import model_cases
+from conformance.prizma.configs import Options, parse
+from conformance.prizma.ladders import model_gradient_rungs
+from conformance.prizma.model import WHOLE, agreement, build, logits
+from conformance.prizma.model_cases import covered, model_cases
 from spec.prizma import equations
 from spec.prizma.weights import parameter_count, weight_layout
 from spec.tensor import Array, Weights, parameters
@@ -31,67 +32,35 @@ def require_logits(trial: Trial, options: Options, weights: Weights, tokens: Arr
 
 test_output = check(
     "prizma.model.output",
-    st.one_of(
-        model_cases(lengths(33)),
-        model_cases(lengths(1030, 63)),
-        model_cases(lengths(33, 7), among=covering({}), window=(2, 3, 5), chunk=(64, 3)),
-    ),
-    examples=99,
+    model_cases(lengths(33)) | model_cases(lengths(1030, 63)),
+    examples=66,
+    always=covered(2, lengths(33, 7)),
+    own=WHOLE.own_rows(300),
 )(require_logits)
-
-
-_SIZES = st.one_of(
-    model_cases(lengths(33, 15), vocab=70_000, d_model=4, n_heads=1, n_layers=1),
-    model_cases(lengths(9, 7), n_layers=11, d_model=16, n_heads=2),
-    model_cases(lengths(33, 15), d_model=256, n_heads=(2, 16), n_layers=1, vocab=300),
-    model_cases(
-        lengths(9, 7),
-        regimes=("open gates",),
-        beta_cap=1.5,
-        use_workspace=True,
-        surprise_gate=False,
-    ),
-    # Heads of width 4 turn by 1 and 0.01 a token, so float32 angles are still honest this late.
-    model_cases(
-        st.just(2100),
-        (1,),
-        regimes=("plain",),
-        d_model=4,
-        n_heads=1,
-        n_layers=1,
-        rope=True,
-        route_readout=True,
-        use_window=True,
-        window=5,
-        chunk=64,
-        surprise_gate=False,
-        n_delta=1,
-    ),
-)
-test_sizes = check("prizma.model.sizes", _SIZES, examples=5)(require_logits)
-
-_SHORT_ROWS = model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8))
-# Across such a chunk the decay is 2^−256, and a form that divides by it overflows.
-_STEEP_DECAY = model_cases(
-    st.just(257), (1,), regimes=("short memory",), d_model=4, n_heads=1, n_layers=1, chunk=256,
-    gated=True, use_workspace=True, write_mode="delta", surprise_gate=False, n_delta=1,
-)  # fmt: skip
 
 
 @check(
     "prizma.model.gradients",
-    rarely(24).flatmap(lambda rare: _STEEP_DECAY if rare else _SHORT_ROWS),
-    examples=36,
+    model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8)),
+    examples=24,
+    always=lambda: [*covered(2, lengths(9, 7), n_layers=(1, 2))(), *model_gradient_rungs()],
+    own=WHOLE.own_batch(8),
 )
 def test_gradients(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, seed: int
+    trial: Trial,
+    options: Options,
+    weights: Weights,
+    tokens: Array,
+    seed: int,
+    rung: Sizes | None = None,
 ) -> None:
     config, model = parse(options), build(trial, options, weights)
+    oracle = logits(options, weights, tokens)
 
-    def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
-        found = model.gradients("forward", tokens, cotangents=cotangents)
+    def backward(cotangents: list[Array | None], layout: str) -> Mapping[str, Array]:
+        found = model.gradients("forward", tokens, cotangents=cotangents, layout=layout)
         (scored,) = trial.reread(trial.calls - 1)
-        trial.close("in training, a logit", scored, logits(options, weights, tokens), AXES)
+        trial.close("in training, a logit", scored, oracle, AXES)
         if "tok.weight" not in found and "head.weight" in found:  # one tensor, under either name
             found["tok.weight"] = found["head.weight"]
         return found
@@ -102,11 +71,12 @@ def test_gradients(
     at = {name: weights[name] for name in parameters(weight_layout(config))}
     # Neighbours in this order have like gradients, so none hides behind another of its group.
     names = sorted(at, key=lambda name: name.split(".")[2:] or [name])
-    groups = [each.tolist() for each in np.array_split(names, _GRADIENT_GROUPS)]
+    count = 1 if rung or trial.own_weights else _GRADIENT_GROUPS
+    groups = [each.tolist() for each in np.array_split(names, count)]
     require_gradients(trial, backward, equation, at, seed, groups)
 
 
-@check("prizma.model.causal", model_cases(lengths(129, 2)), examples=20)
+@check("prizma.model.causal", model_cases(lengths(129, 2)), examples=20, own=WHOLE.own_batch(70))
 def test_causal(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array, seed: int
 ) -> None:
@@ -116,13 +86,15 @@ def test_causal(
     require_causal(build(trial, options, weights), tokens, altered, agree)
 
 
-@check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12)
+@check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12, own=WHOLE.own_batch(20))
 def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     agree = agreement(trial, options, weights, tokens)
     require_independent_rows(build(trial, options, weights), tokens, agree)
 
 
-@check("prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8)
+@check(
+    "prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8, own=WHOLE.own_batch(4)
+)
 def test_inputs_unchanged(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     model = build(trial, options, weights)
     model.forward(tokens)
@@ -162,13 +134,16 @@ def test_banded(trial: Trial, options: Options, weights: Weights, tokens: Array)
 
 @check(
     "prizma.model.product-overrides",
-    model_cases(
-        lengths(17, 3),
-        n_delta=(2, 3),
-        use_workspace=True,
-        feat_map=("quad2", "quad2_lowrank", "rand_linear"),
-        decoupled_gate=True,
-        surprise_gate=True,
+    unfitted(
+        model_cases(
+            lengths(17, 3),
+            n_delta=(2, 3),
+            use_workspace=True,
+            feat_map=("quad2", "quad2_lowrank", "rand_linear"),
+            decoupled_gate=True,
+            surprise_gate=True,
+        ),
+        "n_delta",
     ),
     examples=6,
 )
@@ -180,7 +155,15 @@ def test_product_overrides(trial: Trial, options: Options, weights: Weights, tok
 
 @check(
     "prizma.model.window-reach",
-    model_cases(lengths(65, 63), n_layers=1, short_conv=0, use_workspace=False, use_window=True),
+    unfitted(
+        model_cases(
+            lengths(65, 63), n_layers=1, short_conv=0, use_workspace=False, use_window=True
+        ),
+        "T",
+        "window",
+        "n_layers",
+        "short_conv",
+    ),
     examples=12,
 )
 def test_window_reach(
@@ -221,7 +204,7 @@ def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -
             trial.require(table[0].any(), "the embedding gets no gradient from its use as the head")
 
 
-@check("prizma.model.parameters", model_cases(lengths(1)), examples=16)
+@check("prizma.model.parameters", model_cases(lengths(1)), examples=16, own=WHOLE.own_batch(1))
 def test_parameters(trial: Trial, options: Options, weights: Weights) -> None:
     found = sum(each.size for each in build(trial, options, weights).call("trainable").values())
     expected = parameter_count(parse(options))

@@ -1,14 +1,18 @@
 """What all five scans have in common."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import spans, splits
 from conformance.common.part import Inputs
+from conformance.common.sizes import Sizes
 from conformance.harness.check import Case, check, check_each
 from conformance.harness.oracle import Oracle
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
+from conformance.prizma.ladders import GRADIENT_RUNGS
 from conformance.prizma.part_cases import each_scan, scan_cases
 from conformance.prizma.parts import SCANS
 from spec.operation import Operation
@@ -58,11 +62,18 @@ def gradient_cases(draw: st.DrawFn, operation: Operation, mode: str = "norm") ->
     each_scan("gradients", gradient_cases)
     | {"prizma.surprise-scan.constant-gradients": gradient_cases(SURPRISE_SCAN, "constant")},
     examples=24,
+    always=GRADIENT_RUNGS,
 )
 def test_gradients(
-    trial: Trial, inputs: Inputs, others: Inputs, loss_on: list[str], seed: int
+    trial: Trial,
+    inputs: Inputs,
+    seed: int,
+    others: Inputs | None = None,
+    loss_on: Sequence[str] = (),
+    rung: Sizes | None = None,
 ) -> None:
-    SCANS[trial.operation].require_gradients(trial, inputs, seed, loss_on, others)
+    part = SCANS[trial.operation]
+    part.require_gradients(trial, inputs, seed, loss_on, others, together=bool(rung))
 
 
 @st.composite
@@ -138,8 +149,3 @@ def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
     joined, oracle = np.concatenate(reads, axis=2), oracle_of(trial, inputs)
     trial.agree("against one call, out", joined, whole, oracle[0], READS)
     trial.agree("against one call, state", state, last, oracle[1], MEMORY)
-
-
-@check_each(each_scan("views", longest=65, shortest=2, rows=((1, 2), (2, 3))), examples=4)
-def test_views(trial: Trial, inputs: Inputs) -> None:
-    SCANS[trial.operation].require_views(trial, inputs)

@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import generators, lengths, normal, unit_rows
 from conformance.common.part import Inputs
+from conformance.common.sizes import Sizes, sizes
 from conformance.harness.check import Case, check
+from conformance.harness.scope import fit
 from conformance.harness.trial import Trial
+from conformance.prizma.ladders import GRADIENT_RUNGS
 from conformance.prizma.part_cases import WINDOWS, window_cases
 from conformance.prizma.parts import WINDOW
 from spec.prizma.operations import WINDOW_ATTENTION
-
-_VIEW = "several heads and tokens, so that a view differs from an array"
 
 
 @check("prizma.window.output", window_cases(), examples=54)
@@ -26,21 +27,15 @@ def test_large_scores(trial: Trial, inputs: Inputs) -> None:
     WINDOW.require_equation(trial, inputs)
 
 
-@check("prizma.window.views", window_cases(longest=65), examples=8, needs=[_VIEW])
-def test_views(trial: Trial, inputs: Inputs) -> None:
-    WINDOW.require_views(trial, inputs)
-    trial.saw(_VIEW, min(*inputs["q"].shape[1:3], inputs["window"]) > 1)
-
-
-@check("prizma.window.gradients", window_cases(longest=129), examples=18)
-def test_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
-    WINDOW.require_gradients(trial, inputs, seed)
+@check("prizma.window.gradients", window_cases(longest=129), examples=18, always=GRADIENT_RUNGS)
+def test_gradients(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
+    WINDOW.require_gradients(trial, inputs, seed, together=bool(rung))
 
 
 @st.composite
 def reach_cases(draw: st.DrawFn) -> Case:
-    window = draw(st.sampled_from(WINDOWS))
-    shape = (1, 2, window + draw(lengths(300)), 16)
+    window = draw(sizes("window", WINDOWS))
+    shape = (fit("B", 1), fit("H", 2), fit("T", window + draw(lengths(300))), fit("D", 16))
     rng = draw(generators)
     q, k = (unit_rows(normal(rng, shape)) for _ in range(2))
     # Channel c of v is 1 at one token and 0 elsewhere, so the output shows who sees that token.

@@ -4,9 +4,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import generators, lengths, normal
+from conformance.common.sizes import sizes
 from conformance.harness.check import Case, check
 from conformance.harness.comparator import rms
 from conformance.harness.oracle import Oracle, widened
+from conformance.harness.scope import fit
 from conformance.harness.trial import Trial
 from conformance.prizma.part_cases import scan_cases
 from conformance.prizma.parts import SCANS
@@ -37,12 +39,16 @@ def test_free_energy(trial: Trial, inputs: dict[str, Array]) -> None:
 @st.composite
 def orthogonal_writes(draw: st.DrawFn) -> Case:
     """Token t writes values[t] to keys[slots[t]], which are orthonormal."""
-    length, width = draw(lengths(300, shortest=2)), draw(st.sampled_from((2, 5, 16, 32)))
+    length, width = draw(lengths(300, shortest=2)), draw(sizes("K", (2, 5, 16, 32)))
     rng = draw(generators)
     keys = np.linalg.qr(rng.standard_normal((width, width)))[0].astype(np.float32)
     slots = rng.integers(0, width, length)
     slots[-1] = slots[0]
-    return {"keys": keys, "slots": slots, "values": normal(rng, (length, max(3, width // 2)))}
+    return {
+        "keys": keys,
+        "slots": slots,
+        "values": normal(rng, (length, fit("V", max(3, width // 2)))),
+    }
 
 
 def _require_recall(

@@ -1,7 +1,7 @@
 """What a run found. This is the format of report.json."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from pydantic import Field
 
@@ -14,6 +14,17 @@ Dtype = Literal["float32", "tf32", "float16", "bfloat16"]
 Verdict = Literal[
     "conforms", "conforms in part", "known failures", "fails", "nothing graded", "incomplete"
 ]
+
+
+class Range(Frozen):
+    """Python's range."""
+
+    start: int
+    stop: int
+    step: int
+
+
+Declared: TypeAlias = dict[str, dict[str, Range | tuple[bool | int | float | str | None, ...]]]
 
 
 class Margin(Frozen):
@@ -66,6 +77,9 @@ class Result(Frozen):
     cases: int = Field(default=0, description="Cases that ran and held.")
     declined: int = Field(default=0, description="Cases that raised NotImplementedError.")
     margins: tuple[Margin, ...] = ()
+    sizes: dict[str, tuple[int, ...]] = Field(
+        default={}, description="Per axis or config field, its values in the cases that held."
+    )
     counterexample: Counterexample | None = None
     output: str = Field(default="", description="The end of the adapter's stdout and stderr.")
     reproduce: tuple[str, ...] = ()
@@ -85,6 +99,7 @@ class Implementation(Frozen):
     framework: str
     operations: tuple[str, ...]
     loads_weights: bool
+    supports: Declared = Field(default={}, description="The adapter's SUPPORTS.")
     versions: dict[str, str]
 
 
@@ -96,6 +111,7 @@ class Run(Frozen):
     level: Level
     dtype: Dtype
     device: str
+    checkpoint: str | None = Field(default=None, description="The file given as --weights.")
     machine: str
     versions: dict[str, str] = Field(description="The grader's own.")
 
@@ -120,7 +136,7 @@ class Tally(Frozen):
 class Report(Frozen):
     """The grades of one implementation."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     implementation: Implementation
     run: Run
     complete: bool = Field(description="False if the run was cut short.")

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
+from conformance.harness.scope import fit
 from spec.thretnet.config import ThRetNetConfig
 
 Config: TypeAlias = dict[str, Any]
@@ -23,6 +24,8 @@ _TASKS = st.sampled_from(((23, 13, 5), (17, 12, 0), (70, 19, 69)))
 @st.composite
 def configs(draw: st.DrawFn, options: Sequence[tuple[str, str]] = OPTIONS) -> Config:
     (vocab, classes, eor), (second_eor, lift_norm) = draw(_TASKS), draw(st.sampled_from(options))
-    fields = {"vocab": vocab, "classes": classes, "eor": eor}
-    fields_of_options = {"second_eor": second_eor, "lift_norm": lift_norm}
-    return ThRetNetConfig.model_validate(fields | fields_of_options).model_dump()
+    drawn = {"vocab": vocab, "classes": classes, "second_eor": second_eor, "lift_norm": lift_norm}
+    fields = {name: fit(name, value) for name, value in drawn.items()}
+    # EOR keeps its distance from the vocabulary's end, so a large vocabulary has a large id for it.
+    fields["eor"] = min(fit("eor", max(0, eor + fields["vocab"] - vocab)), fields["vocab"] - 1)
+    return ThRetNetConfig.model_validate(fields).model_dump()

@@ -1,15 +1,73 @@
-"""The whole model's oracle."""
+"""The whole model's weights in a case, and its oracle."""
 
+from collections.abc import Sequence
 from functools import partial
 
+from conformance.common.language_model import AXES
+from conformance.common.weights import matching, scaled
+from conformance.common.whole import Scored, Whole
 from conformance.harness.oracle import Oracle
+from conformance.harness.trial import Trial
 from conformance.thretnet.configs import Config
+from conformance.thretnet.model_cases import vocabulary
+from conformance.thretnet.weights import in_layer, model_weights, silenced
+from spec.maths import under
 from spec.tensor import Array, Weights
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.equations.model import observe
+from spec.thretnet.geometry import LAYERS
+
+_THINNER = 1 / 4  # so few layers are not chaotic, and may each be half of the stream
+
+
+def weights_of(
+    trial: Trial, config: Config, seed: int, active: Sequence[int] = (), *, faint: bool = False
+) -> dict[str, Array]:
+    """The user's own, or those of `seed`. If some layers are `active`, the others add nothing."""
+    if trial.own_weights:
+        return dict(trial.own_weights)
+    weights = model_weights(config, seed, faint=faint)
+    if not active:
+        return weights
+    idle = [f"layers.{layer}.*_out" for layer in range(LAYERS) if layer not in active]
+    weights = scaled(
+        silenced(weights, *idle), _THINNER, "embedding*", "class_table*", "vocab_in*offset"
+    )
+    return weights | {"head.weight": weights["embedding.weight"]}
+
+
+def at_work(weights: Weights) -> dict[str, str]:
+    """The tensors without the layers that add nothing: from each name to its new one."""
+    layers = [under(f"layers.{layer}.", weights) for layer in range(LAYERS)]
+    working = [
+        number
+        for number, layer in enumerate(layers)
+        if any((layer[name] != -1).any() for name in matching(layer, "*_out.*.scale"))
+    ]
+    names = {name: name for name in weights if not name.startswith(("layers.", "head."))}
+    for place, number in enumerate(working):
+        names |= zip(in_layer(number, layers[number]), in_layer(place, layers[number]), strict=True)
+    return names
+
+
+def observed(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Array:
+    """`observe`, with as many layers as the weights have."""
+    layers = len(matching(weights, "layers.*.meta_key"))
+    return observe(ThRetNetConfig(**config), weights, tokens, prefilled, layers)
 
 
 def logits(config: Config, weights: Weights, tokens: Array, prefilled: int | None = None) -> Oracle:
     """The first `prefilled` tokens, or all, take the parallel form and the rest the recurrent."""
     prefilled = tokens.shape[1] if prefilled is None else prefilled
-    return Oracle(partial(observe, ThRetNetConfig(**config)), weights, tokens, prefilled)
+    working = {new: weights[name] for name, new in at_work(weights).items()}
+    return Oracle(partial(observed, config), working, tokens, prefilled)
+
+
+def _require_equations(
+    trial: Trial, what: str, config: Config, weights: Weights, scored: Scored
+) -> None:
+    oracle = trial.remembered(logits, config, weights, scored.tokens, scored.prefilled)
+    trial.close(what, scored.logits, oracle, AXES)
+
+
+WHOLE = Whole(vocabulary, _require_equations)

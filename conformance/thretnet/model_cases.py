@@ -1,5 +1,6 @@
 """Cases for the whole model: rows of tokens whose EORs fall in every kind of place."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import seeds
+from conformance.common.whole import Vocabulary
 from conformance.harness.check import Case
+from conformance.harness.scope import fit
 from conformance.thretnet.configs import OPTIONS, configs
 from spec.tensor import Array
 from spec.thretnet.config import ThRetNetConfig
@@ -17,9 +20,13 @@ from spec.thretnet.regions import Region
 LAYOUTS = ("complete", "empty prompt", "adjacent EORs", "no EOR", "one EOR", "ends at an EOR")
 
 
+def vocabulary(config: Mapping[str, Any]) -> Vocabulary:
+    return Vocabulary(config["vocab"], marker=config["eor"])
+
+
 def words(rng: np.random.Generator, config: Mapping[str, Any], *shape: int) -> Array:
     """Any tokens but EOR."""
-    return (config["eor"] + rng.integers(1, config["vocab"], shape)) % config["vocab"]
+    return vocabulary(config).words(rng, *shape)
 
 
 def with_eors(config: Mapping[str, Any], tokens: Array, places: Sequence[Sequence[int]]) -> Array:
@@ -47,6 +54,8 @@ def rows(
             "ends at an EOR": {second, length - 1},
         }[layout]
 
+    layouts = list(itertools.islice(itertools.cycle(layouts), fit("B", len(layouts))))
+    length = fit("T", length)
     tokens = words(rng, config, len(layouts), length)
     return with_eors(config, tokens, [sorted(eors(layout)) for layout in layouts])
 

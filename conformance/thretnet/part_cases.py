@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, seeds
 from conformance.common.part import Inputs
+from conformance.common.sizes import sizes
 from conformance.harness.check import Case
 from conformance.harness.comparator import rms
 from conformance.harness.precision import within_range
+from conformance.harness.scope import fit, wish
 from conformance.thretnet.configs import configs
 from conformance.thretnet.model_cases import LAYOUTS, rows
 from conformance.thretnet.weights import REGIMES, layer_weights, scales_of
@@ -61,7 +63,7 @@ def _positions(rng: Rng, batch: int, length: int, start: int) -> Array:
 
 @part_cases
 def shock_cases(pick: Pick, rng: Rng, few: bool = False) -> Inputs:
-    size, magnitude = pick(_FEW if few else _SIZES), pick(_MAGNITUDES)
+    size, magnitude = pick(sizes("B T", _FEW if few else _SIZES)), pick(_MAGNITUDES)
     spread = pick((0.3, 2.0, 1e-4, 0.0))  # at 2, some factors are negative
     x, offset = normal(rng, (*size, WIDTH), magnitude), normal(rng, [WIDTH], magnitude * spread)
     return {"x": x, "offset": offset, "scale": normal(rng, [WIDTH], spread)}
@@ -69,8 +71,8 @@ def shock_cases(pick: Pick, rng: Rng, few: bool = False) -> Inputs:
 
 @part_cases
 def _with_delta(pick: Pick, rng: Rng, width: int, shape: list[int], few: bool = False) -> Inputs:
-    x = normal(rng, (*pick(_FEW if few else _SIZES), width), pick(_MAGNITUDES))
-    return {"x": x, "delta": normal(rng, shape, pick(_DELTAS))}
+    x = normal(rng, (*pick(sizes("B T", _FEW if few else _SIZES)), width), pick(_MAGNITUDES))
+    return {"x": x, "delta": normal(rng, shape, wish("deltas", pick(_DELTAS)))}
 
 
 butterfly_cases = partial(_with_delta, WIDTH, BUTTERFLY_SHAPE)
@@ -81,16 +83,23 @@ reduction_cases = partial(_with_delta, READ_WIDTH, REDUCTION_SHAPE)
 def lift_cases(pick: Pick, rng: Rng, few: bool = False, at_epsilon: bool = True) -> Inputs:
     regimes = [(norm, each) for each in _MAGNITUDES for norm in ("rescaled", "at_init")]
     lift_norm, magnitude = pick(regimes + [("rescaled", _AT_LIFT_EPSILON)] * at_epsilon)
-    x = normal(rng, (*pick(_FEW if few else _SIZES), WIDTH), magnitude)
+    x = normal(rng, (*pick(sizes("B T", _FEW if few else _SIZES)), WIDTH), magnitude)
     if magnitude == _AT_LIFT_EPSILON:
         x.reshape(-1, *LIFT_SHAPE[::2])[:, ::5] = 0  # every fifth group of four
-    return {"x": x, "delta": normal(rng, LIFT_SHAPE, pick(_DELTAS)), "lift_norm": lift_norm}
+    return {
+        "x": x,
+        "delta": normal(rng, LIFT_SHAPE, wish("deltas", pick(_DELTAS))),
+        "lift_norm": fit("lift_norm", lift_norm),
+    }
 
 
 @part_cases
 def class_phase_cases(pick: Pick, rng: Rng, few: bool = False, blank: bool = False) -> Inputs:
     """With `blank`, the last of several tokens has no class scores at all."""
-    (batch, length), classes = pick(_FEW if few else _SIZES), pick((12, 13, 37))
+    (batch, length), classes = (
+        pick(sizes("B T", _FEW if few else _SIZES)),
+        pick(sizes("C", (12, 13, 37))),
+    )
     x = normal(rng, (batch, length, WIDTH), pick(_MAGNITUDES))
     if blank and batch * length > 1:
         x[-1, -1] = 0
@@ -107,9 +116,9 @@ def class_phase_cases(pick: Pick, rng: Rng, few: bool = False, blank: bool = Fal
 def sequence(
     pick: Pick, rng: Rng, among: Sequence[int] = LENGTHS, regimes: Sequence[str] = ()
 ) -> Inputs:
-    batch, length = pick(_BATCHES), pick(among)
+    batch, length = pick(sizes("B", _BATCHES)), pick(sizes("T", among))
     product, value, alike = _SCORE_REGIMES[pick(regimes or list(_SCORE_REGIMES), "scores")]
-    shape = (batch if length <= _LONGEST_IN_A_BATCH else 1, HEADS, length)
+    shape = (batch if length <= _LONGEST_IN_A_BATCH else fit("B", 1), HEADS, length)
     shared = np.sign(normal(rng, (*shape[:2], 1, KEY_WIDTH))) * alike
     q, k = (shared + normal(rng, (*shape, KEY_WIDTH), 1 - alike) for _ in range(2))
     q, k = q * within_range(product), k / (KEY_WIDTH if alike else KEY_WIDTH**0.5)
@@ -124,7 +133,7 @@ def continuation_cases(pick: Pick, rng: Rng, among: Sequence[int] = LENGTHS) -> 
     """A sequence and its bank. The rows of a batch have written different numbers of tokens."""
     inputs = sequence(pick, rng, among)
     written = pick(((3, 0, 40), (0, 0, 0), (5000, 1, 2), (1, 300, 0)))
-    tokens = np.array(written[: len(inputs["q"])]) * rng.integers(1, 9)
+    tokens = np.resize(written, len(inputs["q"])) * rng.integers(1, 9)
     state = normal(rng, (len(tokens), *_BANK), float(inputs["k"].std() * inputs["v"].std()))
     state[tokens == 0] = 0
     return inputs | {"state": state, "count": (1 - GAMMA ** tokens[:, None]) / (1 - GAMMA)}
@@ -132,27 +141,34 @@ def continuation_cases(pick: Pick, rng: Rng, among: Sequence[int] = LENGTHS) -> 
 
 @part_cases
 def frozen_cases(pick: Pick, rng: Rng) -> Inputs:
-    q = normal(rng, (pick(_BATCHES), HEADS, pick(SHORT), KEY_WIDTH))
+    q = normal(rng, (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT)), KEY_WIDTH))
     return {"q": q, "state": normal(rng, (len(q), *_BANK), pick(_READ_SIZES))}
 
 
 def _reads(rng: Rng, shape: Sequence[int], magnitude: float) -> Array:
     """Reads of unequal sizes and with a mean. Of those that epsilon dominates, some are zero."""
-    sizes = within_range(magnitude) * 4 ** rng.uniform(-1, 1, (*shape, 1))
+    scales = within_range(magnitude) * 4 ** rng.uniform(-1, 1, (*shape, 1))
     if magnitude == min(_READ_SIZES):
-        sizes[..., ::3, :] *= rng.integers(0, 2, sizes[..., ::3, :].shape)
-    return ((normal(rng, (*shape, VALUE_WIDTH)) + 0.3) * sizes).astype(np.float32)
+        scales[..., ::3, :] *= rng.integers(0, 2, scales[..., ::3, :].shape)
+    return ((normal(rng, (*shape, VALUE_WIDTH)) + 0.3) * scales).astype(np.float32)
 
 
 @part_cases
 def head_norm_cases(pick: Pick, rng: Rng) -> Inputs:
-    return {"read": _reads(rng, (pick(_BATCHES), HEADS, pick(SHORT)), pick(_READ_SIZES))}
+    return {
+        "read": _reads(
+            rng, (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT))), pick(_READ_SIZES)
+        )
+    }
 
 
 @part_cases
 def selection_cases(pick: Pick, rng: Rng, sharpness: Sequence[float] = (1.0, 0.1, 4.0)) -> Inputs:
     """`sharpness` is the size of the meta scores."""
-    shape, magnitude = (pick(_BATCHES), pick(lengths(17)), pick((3, 2, 1))), pick(_READ_SIZES)
+    shape, magnitude = (
+        (pick(sizes("B", _BATCHES)), pick(lengths(17)), pick(sizes("N", (3, 2, 1)))),
+        pick(_READ_SIZES),
+    )
     always = rng.integers(shape[2], size=(*shape[:2], 1)) == np.arange(shape[2])
     reads = _reads(rng, (*shape, HEADS), magnitude)
     if magnitude == min(_READ_SIZES):
@@ -184,12 +200,18 @@ def cell_cases(
     draw: st.DrawFn,
     runs: Sequence[tuple[str, str]] = EACH_BRANCH,
     settings: Sequence[tuple[str, int]] = ORDINARY,
-    sizes: Sequence[tuple[int, int]] = FEW,
+    shapes: Sequence[tuple[int, int]] = FEW,
 ) -> Case:
     """A `call`, which `cell_inputs` fills in. `runs` are pairs of a branch and a form."""
-    (branch, form), (batch, length) = draw(st.sampled_from(runs)), draw(st.sampled_from(sizes))
+    (branch, form), (batch, length) = draw(st.sampled_from(runs)), draw(sizes("B T", shapes))
     regime, start = draw(st.sampled_from(settings))
-    call = {"branch": branch, "form": form, "batch": batch, "length": length, "start": start}
+    call = {
+        "branch": branch,
+        "form": fit("form", form),
+        "batch": batch,
+        "length": length,
+        "start": start,
+    }
     return {"call": call | {"regime": regime, "seed": draw(seeds), "config": draw(configs())}}
 
 

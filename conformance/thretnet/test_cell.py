@@ -8,10 +8,12 @@ import numpy as np
 from conformance.common.drawing import rarely
 from conformance.common.effects import require_moved
 from conformance.common.part import Inputs
+from conformance.common.sizes import Sizes, unfitted
 from conformance.common.weights import zeroed
 from conformance.harness.check import Cases, check, check_each
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
+from conformance.thretnet.ladders import GRADIENT_RUNGS
 from conformance.thretnet.part_cases import (
     EARLY_STARTS,
     FORMS,
@@ -70,13 +72,14 @@ def test_unwritten_bank(trial: Trial, call: dict[str, Any]) -> None:
     cell_cases((*ONE_FORM_EACH, ("F", "parallel"))),
     examples=5,
     simplest=False,
+    always=GRADIENT_RUNGS,
 )
-def test_gradient(trial: Trial, call: dict[str, Any]) -> None:
+def test_gradient(trial: Trial, call: dict[str, Any], rung: Sizes | None = None) -> None:
     inputs = cell_inputs(call)
     kinds = (("read", "meta"), ("write", "reduction", "output"), ("memory",), ("mlp",))
     groups = [[name for name in inputs["weights"] if name.startswith(kind)] for kind in kinds]
     groups += [list(inputs["banks"]), ["x"]]
-    CELL.require_gradients(trial, inputs, call["seed"], groups=groups)
+    CELL.require_gradients(trial, inputs, call["seed"], groups=groups, together=bool(rung))
 
 
 def _memory_update(trial: Trial, inputs: Inputs, weights: Weights) -> Array:
@@ -134,7 +137,7 @@ def test_output_butterfly(trial: Trial, call: dict[str, Any]) -> None:
 
 @check(
     "thretnet.cell.written-pair",
-    cell_cases(ONE_FORM_EACH, sizes=((2, 1),)),
+    unfitted(cell_cases(ONE_FORM_EACH, shapes=((2, 1),)), "T"),
     examples=4,
     simplest=False,
 )

@@ -13,7 +13,7 @@ from conformance.harness.check import check
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import OPTIONS, Config
-from conformance.thretnet.model import logits
+from conformance.thretnet.model import WHOLE, logits, weights_of
 from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases, words
 from conformance.thretnet.weights import model_weights
 from spec.tensor import Array
@@ -48,7 +48,7 @@ def despite_chaos(
     some rows without bound. It gets the limit of an untrained oracle on a typical row. A difference
     is tried again with other words between the same EORs: only a fault shows on all of them.
     """
-    attempts, oracle = [tokens], logits(config, model_weights(config, seed), tokens)
+    attempts, oracle = [tokens], logits(config, weights_of(trial, config, seed), tokens)
     if not trial.loads_weights:
         oracle = logits(_TYPICAL, _untrained_weights(_TYPICAL), _TYPICAL_ROW)
         fresh = words(np.random.default_rng(seed), config, _FURTHER_ROWS, *tokens.shape)
@@ -58,7 +58,7 @@ def despite_chaos(
 
 
 def _model(trial: Trial, config: Config, seed: int) -> Model:
-    return trial.model(config, model_weights(config, seed))
+    return trial.model(config, weights_of(trial, config, seed))
 
 
 def _others(config: Config, seed: int, tokens: Array) -> Array:
@@ -67,7 +67,7 @@ def _others(config: Config, seed: int, tokens: Array) -> Array:
     return np.where(np.roll(tokens, 1, axis=1) == config["eor"], config["eor"], fresh)
 
 
-@check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False)
+@check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False, own=WHOLE.own_batch(8))
 def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
 
@@ -78,7 +78,7 @@ def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None
     despite_chaos(trial, config, seed, tokens, compare)
 
 
-@check("thretnet.model.cuts", UNEVEN, examples=2, simplest=False)
+@check("thretnet.model.cuts", UNEVEN, examples=2, simplest=False, own=WHOLE.own_batch(8))
 def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     schedules = list(filter(model.has, ("forward_by_cuts", "forward_by_regions")))
@@ -99,6 +99,7 @@ def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model_cases(Batch(LAYOUTS[:3]), pieces=st.sampled_from(([3, 1, 2, 2], [1, 3, 4], [4, 2, 2]))),
     examples=2,
     simplest=False,
+    own=WHOLE.own_batch(8),
 )
 def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: list[int]) -> None:
     model = _model(trial, config, seed)
@@ -115,6 +116,7 @@ def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: 
     model_cases(Batch(("complete", "adjacent EORs", "no EOR"), 12)),
     examples=1,
     simplest=False,
+    own=WHOLE.own_batch(8),
 )
 def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The rows are in different regions at the change, and gain or lose EORs after it."""
@@ -136,6 +138,7 @@ def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model_cases(Batch(("complete", "adjacent EORs", "no EOR"))),
     examples=1,
     simplest=False,
+    own=WHOLE.own_batch(8),
 )
 def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
@@ -143,7 +146,7 @@ def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     despite_chaos(trial, config, seed, tokens, compare)
 
 
-@check("thretnet.model.requests", BRIEF, examples=1, simplest=False)
+@check("thretnet.model.requests", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
 def test_requests(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model, others = _model(trial, config, seed), _others(config, seed, tokens)
 
@@ -153,7 +156,7 @@ def test_requests(trial: Trial, config: Config, seed: int, tokens: Array) -> Non
     despite_chaos(trial, config, seed, tokens, compare)
 
 
-@check("thretnet.model.state-reuse", BRIEF, examples=1, simplest=False)
+@check("thretnet.model.state-reuse", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
 def test_state_reuse(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     others = words(np.random.default_rng(seed), config, *tokens.shape)
     model = _model(trial, config, seed)
@@ -172,7 +175,7 @@ def test_updates(trial: Trial, config: Config, seed: int, tokens: Array) -> None
     language_model.require_follows_updates(model, twin, weights, tokens, agree)
 
 
-@check("thretnet.model.inputs-unchanged", BRIEF, examples=1, simplest=False)
+@check("thretnet.model.inputs-unchanged", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
 def test_inputs_unchanged(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     for method in filter(

@@ -1,29 +1,38 @@
 """The model's three observations and its gradients against the equations."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from conformance.common.effects import require_moved
 from conformance.common.gradients import require_gradients
 from conformance.common.language_model import AXES
-from conformance.common.weights import replaced, scaled, zeroed
+from conformance.common.sizes import Sizes
+from conformance.common.weights import matching, replaced, scaled, zeroed
 from conformance.harness.check import check
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Model, Trial
 from conformance.harness.worker.wire import Handle
 from conformance.thretnet.configs import OPTIONS, Config
-from conformance.thretnet.model import logits
+from conformance.thretnet.ladders import model_gradient_rungs
+from conformance.thretnet.model import WHOLE, at_work, logits, observed, weights_of
 from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
 from conformance.thretnet.weights import model_weights
 from spec.tensor import Array, Weights
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations.model import observe
 from spec.thretnet.geometry import WIDTH
 
 LONG = 270  # past the integers that bfloat16 holds, with regions of more than 64 tokens
 _SHORT, _LOUD = 8, 32
+_KINDS = (
+    *(
+        ["embedding*", "final_norm*", "vocab_out*"],
+        ["class*", "vocab_in*"],
+        ["*.read.*"],
+        ["*.meta_*"],
+    ),
+    *(["*.write.*"], ["*.reduction", "*.output"], ["*.memory_*"], ["*.mlp_*"]),
+)
 STEPS = 7  # the most single steps that a row is given
 
 
@@ -46,11 +55,18 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
     ),
     examples=4,
     simplest=False,
+    own=WHOLE.own_rows(40),
 )
-def test_parallel(trial: Trial, config: Config, seed: int, tokens: Array, faint: bool) -> None:
+def test_parallel(
+    trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
+) -> None:
     """Short rows run again with MLPs that make up the stream, so a small fault in one shows."""
-    usual = model_weights(config, seed, faint=faint)
-    loud = [scaled(usual, _LOUD, "*mlp_down*")] if tokens.shape[1] <= _SHORT else []
+    usual = weights_of(trial, config, seed, faint=faint)
+    loud = (
+        [scaled(usual, _LOUD, "*mlp_down*")]
+        if tokens.shape[1] <= _SHORT and not trial.own_weights
+        else []
+    )
     for weights in (usual, *loud):
         found = trial.model(config, weights).forward(tokens)
         trial.close("a logit", found, logits(config, weights, tokens), AXES)
@@ -61,9 +77,12 @@ def test_parallel(trial: Trial, config: Config, seed: int, tokens: Array, faint:
     model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(LAYOUTS[:2], 90)),
     examples=3,
     simplest=False,
+    own=WHOLE.own_rows(40),
 )
-def test_recurrent(trial: Trial, config: Config, seed: int, tokens: Array, faint: bool) -> None:
-    weights = model_weights(config, seed, faint=faint)
+def test_recurrent(
+    trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
+) -> None:
+    weights = weights_of(trial, config, seed, faint=faint)
     model = trial.model(config, weights)
     found = _continued(model, tokens, model.init_state(len(tokens)))
     trial.close("a logit", found, logits(config, weights, tokens, 0), AXES)
@@ -74,29 +93,48 @@ def test_recurrent(trial: Trial, config: Config, seed: int, tokens: Array, faint
     model_cases(Batch(LAYOUTS[:4], 7), Batch(length=100), options=OPTIONS[:2]),
     examples=2,
     simplest=False,
+    own=WHOLE.own_rows(20),
 )
 def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The short rows are in different regions when the prefill ends, and move on after it."""
-    weights, prefix = model_weights(config, seed), tokens.shape[1] - 4
+    weights, prefix = weights_of(trial, config, seed), tokens.shape[1] - 4
     model = trial.model(config, weights)
     head, state = model.call("prefill", tokens[:, :prefix])
     found = np.concatenate([head, model.steps(tokens[:, prefix:], state)[0]], axis=1)
     trial.close("a logit", found, logits(config, weights, tokens, prefix), AXES)
 
 
-@check("thretnet.model.gradient", model_cases(Batch(LAYOUTS[:2])), examples=1, simplest=False)
-def test_gradient(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
-    weights = model_weights(config, seed)
-    model = trial.model(config, weights)
+@check(
+    "thretnet.model.gradient",
+    model_cases(Batch(LAYOUTS[:2])),
+    examples=1,
+    simplest=False,
+    always=model_gradient_rungs,
+    own=WHOLE.own_batch(8),
+)
+def test_gradient(
+    trial: Trial,
+    config: Config,
+    seed: int,
+    tokens: Array,
+    active: Sequence[int] = (),
+    rung: Sizes | None = None,
+) -> None:
+    """With few layers at work and no large size, each kind of tensor can move on its own."""
+    weights = weights_of(trial, config, seed, active)
+    model, names = trial.model(config, weights), at_work(weights)
 
-    def backward(cotangents: list[Array | None]) -> Mapping[str, Array]:
-        return model.gradients("forward", tokens, cotangents=cotangents)
+    def backward(cotangents: list[Array | None], layout: str) -> Mapping[str, Array]:
+        return model.gradients("forward", tokens, cotangents=cotangents, layout=layout)
 
     def equation(point: Weights) -> Array:
-        return observe(ThRetNetConfig(**config), point, tokens, tokens.shape[1])
+        return observed(
+            config, {names[name]: point[name] for name in point}, tokens, tokens.shape[1]
+        )
 
-    del weights["head.weight"]
-    require_gradients(trial, backward, equation, weights, seed, [list(weights)])
+    at = {name: weights[name] for name in names}
+    groups = [matching(at, *kind) for kind in (_KINDS if active and not rung else [["*"]])]
+    require_gradients(trial, backward, equation, at, seed, groups)
 
 
 def _far_above_epsilon(weights: Weights) -> dict[str, Array]:

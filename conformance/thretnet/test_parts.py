@@ -6,10 +6,12 @@ from typing import Any
 
 from conformance.common.effects import has_moved, require_moved
 from conformance.common.part import Inputs, as_tuple
+from conformance.common.sizes import Sizes
 from conformance.harness.check import Cases, check, check_each
 from conformance.harness.precision import is_float_array
 from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import leaves
+from conformance.thretnet.ladders import GRADIENT_RUNGS
 from conformance.thretnet.part_cases import (
     ONE_SIGN,
     SHORT,
@@ -75,9 +77,10 @@ test_equation = check_each(
     {f"thretnet.{part}.gradient": cases() for part, cases in SMALL.items()}
     | {"thretnet.parallel.detached-mass": sequence_cases(SHORT, ONE_SIGN)},
     examples=10,
+    always=GRADIENT_RUNGS,
 )
-def test_gradient(trial: Trial, inputs: Inputs, seed: int) -> None:
-    PARTS[trial.operation].require_gradients(trial, inputs, seed)
+def test_gradient(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
+    PARTS[trial.operation].require_gradients(trial, inputs, seed, together=bool(rung))
 
 
 @check_each(

@@ -5,7 +5,7 @@ from spec.operation import Operation
 from spec.prizma import operations as op
 from spec.prizma import readings
 from spec.prizma.operations import CAUSAL_CONV, FEATURE_MAP, INIT, MODEL, WINDOW_ATTENTION
-from spec.section import Section
+from spec.section import MODEL_SIZES, Section
 
 _OVERVIEW = Section("prizma", "Module docstring")
 _CONFIG = Section("prizma", "PrizmaSeqConfig")
@@ -47,6 +47,7 @@ def _scan(operation: Operation, section: Section = _STEP, mode: str = "") -> tup
         ),
         _FORWARD.derived(f"{part}.views", _VIEWS, operation),
         *section.purity(part, operation),
+        section.sizes(part, operation),
     )
 
 
@@ -101,7 +102,9 @@ _PARTS = (
         "quad2 at width 256, and 0.127 with quad2_lowrank at width 137.",
         FEATURE_MAP,
     ),
+    _PHI.views("feature-map", FEATURE_MAP),
     *_PHI.purity("feature-map", FEATURE_MAP),
+    _PHI.sizes("feature-map", FEATURE_MAP),
     _WINDOW.stated(
         "window.output",
         "It is softmax attention at scale D^−0.5 over the window.",
@@ -121,6 +124,7 @@ _PARTS = (
     ),
     _FORWARD.derived("window.views", _VIEWS, WINDOW_ATTENTION),
     *_WINDOW.purity("window", WINDOW_ATTENTION),
+    _WINDOW.sizes("window", WINDOW_ATTENTION),
     _CONV.stated(
         "conv.output", "It is a causal depthwise convolution with bias, then SiLU.", CAUSAL_CONV
     ),
@@ -133,7 +137,9 @@ _PARTS = (
         "Any split into calls that hand the history on gives the result of one call.",
         CAUSAL_CONV,
     ),
+    _CONV.views("conv", CAUSAL_CONV),
     *_CONV.purity("conv", CAUSAL_CONV),
+    _CONV.sizes("conv", CAUSAL_CONV),
 )
 
 _MODEL = (
@@ -223,8 +229,7 @@ _MODEL = (
     ),
     _LM.derived(
         "model.sizes",
-        "The equations hold for a large vocabulary, many blocks, wide heads, late positions and a "
-        "beta_cap above 1.",
+        MODEL_SIZES,
         MODEL,
     ),
     _LM.updates(MODEL),
@@ -249,6 +254,7 @@ _MODEL = (
         of=readings.MISSPELT_OPTIONS,
         needs_weights=False,
     ),
+    *_STEP.serving(MODEL, fixed=True),
     _LM.stated(
         "init.layout",
         "New weights have the checkpoint's names and shapes, with the head equal to the embedding.",

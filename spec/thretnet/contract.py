@@ -1,11 +1,19 @@
 """ThRetNet's whole contract."""
 
 from spec.architecture import Architecture
+from spec.tensor import Array
 from spec.thretnet.clauses import CLAUSES
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.operations import OPERATIONS
 from spec.thretnet.readings import ERRATA, READINGS
+from spec.thretnet.regions import MAX_CONSUMED_EORS
 from spec.thretnet.weights import weight_layout
+
+
+def _scoring_problem(config: ThRetNetConfig, row: Array) -> str:
+    too_many = (row == config.eor).sum() > MAX_CONSUMED_EORS
+    return "it has a third EOR, which is never consumed" if too_many else ""
+
 
 ARCHITECTURE = Architecture(
     name="thretnet",
@@ -16,4 +24,5 @@ ARCHITECTURE = Architecture(
     clauses=CLAUSES,
     readings=READINGS,
     errata=ERRATA,
+    scoring_problem=_scoring_problem,
 )

@@ -19,6 +19,7 @@ def summed_by_token(q: Array, k: Array, v: Array) -> Array:
     return np.concatenate(reads, axis=2)
 
 
+@memory.by_queries
 def scored_twice(q: Array, k: Array, v: Array) -> Array:
     """A chunked parallel read sums a score's terms twice: for the read, and for its mass.
 

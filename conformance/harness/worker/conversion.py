@@ -37,13 +37,6 @@ class Converter:
         dtype = getattr(self.torch, self.dtype) if tensor.is_floating_point() else tensor.dtype
         return tensor.to(self.device, dtype, copy=True, memory_format=self.torch.contiguous_format)
 
-    def strided(self, given: Any) -> Any:
-        """The same values, stored with axes 1 and 2 swapped: [B,H,T,D] as a view of [B,T,H,D]."""
-        if given.ndim < 3:
-            return given
-        packed = self.torch.Tensor.contiguous if self.torch else np.ascontiguousarray
-        return packed(given.swapaxes(1, 2)).swapaxes(1, 2)
-
     def refill(self, given: Any, array: NDArray[Any]) -> Any:
         """Put new values in an argument of an earlier call, keeping its address."""
         given[...] = self.to_adapter(array)

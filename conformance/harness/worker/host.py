@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ import numpy as np
 
 from .conversion import Converter, Malformed, is_tensor, type_of
 from .footprint import allocated, footprint
+from .layouts import laid_out
 from .loading import UnusableAdapter, claim_device, describe, import_adapter
 from .wire import Handle, leaves, map_leaves
 
@@ -28,6 +32,7 @@ class Host:
         self._objects: list[Any] = []  # indexed by Handle.number
         self._results: list[tuple[list[list[str]], list[Any]]] = []
         self._last_arguments: list[Any] = []
+        self._again: Callable[[], list[Any]] = list  # repeats the last call
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         """Errors that the adapter raises pass through."""
@@ -53,7 +58,13 @@ class Host:
         return description
 
     def release(self) -> None:
-        self._objects, self._results, self._last_arguments = [], [], []
+        self.keep_only([])
+        self._objects = []
+
+    def keep_only(self, handles: list[Handle]) -> None:
+        kept = {handle.number for handle in handles}
+        self._objects = [each if n in kept else None for n, each in enumerate(self._objects)]
+        self._results, self._last_arguments, self._again = [], [], list
 
     def has_method(self, owner: Handle, name: str) -> bool:
         return callable(getattr(self._objects[owner.number], name, None))
@@ -73,18 +84,17 @@ class Host:
         arguments: list[Any],
         outputs: list[list[str]],  # [name, kind] of each result
         reuse_buffers: bool = False,
-        strided: bool = False,
+        layout: str = "contiguous",
     ) -> dict[str, Any]:
         given = self._given(arguments, reuse_buffers)
-        if strided:
-            given = [
-                self._converter.strided(each) if isinstance(sent, np.ndarray) else each
-                for sent, each in zip(arguments, given)
-            ]
+        given = [
+            laid_out(each, layout) if isinstance(sent, np.ndarray) else each
+            for sent, each in zip(arguments, given)
+        ]
         before = [leaves(argument) for argument in given]
+        self._again = functools.partial(self._invoke, owner, name, given, outputs)
         with self._no_grad():
-            results = self._invoke(owner, name, given, outputs)
-        self._results.append((outputs, results))
+            self._results.append((outputs, self._again()))
         self._last_arguments = given
         return {
             "results": self.reread(len(self._results) - 1),
@@ -97,6 +107,20 @@ class Host:
                 )
             ],
         }
+
+    def repeat(self, seconds: float) -> list[Any]:
+        """Of the results of the last call's repeats, those furthest from its own."""
+        first = furthest = self.reread(-1)
+        largest, outputs, until = 0.0, self._results[-1][0], time.monotonic() + seconds
+        while True:
+            with self._no_grad():
+                self._results[-1] = (outputs, self._again())
+            again = self.reread(-1)
+            distance = max(map(_distance, first, again))
+            if distance > largest:
+                furthest, largest = again, distance
+            if time.monotonic() > until:
+                return furthest
 
     def reread(self, call: int) -> list[Any]:
         """The results of an earlier call, as they are now."""
@@ -116,6 +140,7 @@ class Host:
         outputs: list[list[str]],
         cotangents: list[Any],  # per result, like it or None
         meanwhile: list[Any] | None = None,  # another call's arguments; it runs before the backward
+        layout: str = "contiguous",  # of the cotangents
     ) -> Any:
         """Gradients of Σ result · cotangent: in the arguments, or in a model's `trainable()`."""
         torch = self._converter.torch
@@ -133,7 +158,7 @@ class Host:
                 if meanwhile:
                     others = map_leaves(_differentiable, self._given(meanwhile))
                     self._invoke(owner, name, others, outputs)
-                self._backpropagate(results, cotangents)
+                self._backpropagate(results, cotangents, layout)
         except RuntimeError as error:
             for phrase in _FORWARD_ONLY:
                 if phrase in str(error):
@@ -149,27 +174,30 @@ class Host:
         self._results.append((outputs, results))
         return map_leaves(gradient, variables)
 
-    def update(self, owner: Handle, weights: dict[str, Any]) -> None:
+    def update(self, owner: Handle, weights: dict[str, Any], kept: list[str]) -> None:
         """Write new values into a model's `trainable()` tensors, as an optimiser does."""
         with self._no_grad():
             for name, tensor in self._objects[owner.number].trainable().items():
+                if name in kept:
+                    continue
                 if name not in weights or tuple(tensor.shape) != weights[name].shape:
                     raise Malformed(
                         f"trainable() lists {name}, unlike any tensor of the checkpoint"
                     )
                 self._converter.refill(tensor, weights[name])
 
-    def _backpropagate(self, results: list[Any], cotangents: list[Any]) -> None:
-        terms = []
+    def _backpropagate(self, results: list[Any], cotangents: list[Any], layout: str) -> None:
+        roots, incoming = [], []
         for result, cotangent in zip(results, cotangents):
             if cotangent is None:
                 continue
             if not is_tensor(result) or tuple(result.shape) != cotangent.shape:
                 raise Malformed(f"a result is not a tensor of shape {list(cotangent.shape)}")
             if result.requires_grad:
-                terms.append((result * self._converter.to_adapter(cotangent).to(result)).sum())
-        if terms:
-            self._converter.torch.stack(terms).sum().backward()
+                roots.append(result)
+                incoming.append(laid_out(self._converter.to_adapter(cotangent).to(result), layout))
+        if roots:
+            self._converter.torch.autograd.backward(roots, incoming)
         elif not any(is_tensor(result) and result.requires_grad for result in results):
             raise NotImplementedError("its results carry no gradient")
 
@@ -212,6 +240,14 @@ class Host:
                 return Handle(number)
         self._objects.append(value)
         return Handle(len(self._objects) - 1)
+
+
+def _distance(first: Any, again: Any) -> float:
+    if np.array_equal(first, again):
+        return 0.0
+    if first.shape != again.shape:
+        return np.inf
+    return float(np.nan_to_num(np.abs(again - first).max() / np.abs(first).max(), nan=np.inf))
 
 
 def _differentiable(leaf: Any) -> Any:

@@ -100,8 +100,35 @@ def describe(adapter: Any) -> dict[str, Any]:
         "framework": framework,
         "operations": [str(name) for name in operations],
         "loads_weights": bool(getattr(adapter, "LOADS_WEIGHTS", True)),
+        "supports": _supports(getattr(adapter, "SUPPORTS", {})),
         "versions": versions,
     }
+
+
+def _supports(declared: Any) -> dict[str, dict[str, Any]]:
+    """As plain data. The grader, which has the contracts, checks the names and the values."""
+    tables = declared.values() if isinstance(declared, Mapping) else [None]
+    if not all(isinstance(table, Mapping) for table in tables):
+        raise UnusableAdapter('SUPPORTS must be a dict like {"OPERATION": {"K": [64, 128]}}')
+    return {
+        str(operation): {
+            str(name): _values(f"SUPPORTS[{operation!r}][{name!r}]", values)
+            for name, values in table.items()
+        }
+        for operation, table in declared.items()
+    }
+
+
+def _values(where: str, values: Any) -> Any:
+    if not isinstance(values, (list, tuple, set, frozenset, range)) or not values:
+        raise UnusableAdapter(f"{where} must be a list or a range of values, but is {values!r:.60}")
+    if isinstance(values, range):
+        rising = values if values.step > 0 else values[::-1]
+        return {"start": rising.start, "stop": rising.stop, "step": rising.step}
+    for value in values:
+        if not isinstance(value, (int, float, str, type(None), np.integer)):
+            raise UnusableAdapter(f"{where} holds {value!r:.60}, which is not a number or a name")
+    return list(values)
 
 
 def claim_device(torch: Any, device: str, dtype: str) -> str:

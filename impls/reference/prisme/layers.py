@@ -9,6 +9,8 @@ from torch.nn import functional as F
 from impls.reference.layers import in_wide_range, rms_norm, widened
 from spec.prisme.config import INIT_STD, RMS_EPSILON
 
+_MOST_SCORES = 2**22  # per head at one time: all those of 32,768 tokens would take gigabytes
+
 
 def _draw(weight: Tensor) -> None:
     if not weight.is_meta:  # there is nothing to fill, and trying takes seconds of imports
@@ -79,6 +81,10 @@ def causal_mask(queries: int, keys: int, device: torch.device) -> Tensor:
 
 def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, visible: Tensor | None = None) -> Tensor:
     """Multi-head attention of q [...,n,width] over k and v [...,m,width]; `visible` is [n,m]."""
+    if visible is not None and visible.numel() > _MOST_SCORES and len(visible) > 1:
+        count = max(1, _MOST_SCORES // visible.shape[1])
+        pairs = zip(q.split(count, -2), visible.split(count), strict=True)
+        return torch.cat([attend(some, k, v, heads, seen) for some, seen in pairs], -2)
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(-2, -3) for x in (q, k, v))
     scores = widened(in_wide_range(q) @ in_wide_range(k).mT) * q.shape[-1] ** -0.5
     if visible is not None:

@@ -5,7 +5,7 @@ which come before its padding.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import torch
@@ -17,6 +17,8 @@ from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_WHOLE, _BLOCK = 1024, 128  # all the scores of 32,768 tokens would take 34 GB
 
 
 def widening(method: Callable[P, R]) -> Callable[P, R]:
@@ -61,6 +63,18 @@ class Retention:
         time = torch.arange(q.shape[2], device=q.device)
         return self.fade(time[:, None] - time, q)
 
+    def blocks(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """Queries with the keys, values and decays that they see: a long row's come a few at a time."""
+        length = q.shape[2]
+        if length <= _WHOLE:
+            yield q, k, v, self.decay_mask(q)
+            return
+        time = torch.arange(length, device=q.device)
+        last = self.fade(time[-_BLOCK:, None] - time, q)  # any other block's is a corner of this
+        for start in range(0, length, _BLOCK):
+            end = min(start + _BLOCK, length)
+            yield q[:, :, start:end], k[:, :, :end], v[:, :, :end], last[:, start - end :, -end:]
+
     def scores(self, q: Tensor, k: Tensor, mask: Tensor) -> Tensor:
         return q @ k.mT * mask
 
@@ -72,12 +86,15 @@ class Retention:
 
     @widening
     def decayed_sum(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return self.scores(q, k, self.decay_mask(q)) @ v
+        return torch.cat([self.scores(q, k, mask) @ v for q, k, v, mask in self.blocks(q, k, v)], 2)
 
     @widening
     def parallel_retention(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        scores = self.scores(q, k, self.normalised(self.decay_mask(q)))
-        return scores @ v / self.score_mass(scores)
+        reads = []
+        for queries, keys, values, mask in self.blocks(q, k, v):
+            scores = self.scores(queries, keys, self.normalised(mask))
+            reads.append(scores @ values / self.score_mass(scores))
+        return torch.cat(reads, 2)
 
     @widening
     def parallel_bank(self, k: Tensor, v: Tensor, *, valid: Tensor) -> Bank:

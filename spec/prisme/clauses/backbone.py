@@ -58,12 +58,6 @@ CLAUSES = (
         of=None,
     ),
     DECODER.reading(
-        "backbone.sizes",
-        "The equations hold at the widths of the smallest preset, and with more than ten layers.",
-        BACKBONE,
-        of=None,
-    ),
-    DECODER.reading(
         "backbone.bad-token",
         "A token outside the vocabulary is refused, with an error that says `tokens`.",
         BACKBONE,

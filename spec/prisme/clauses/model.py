@@ -12,6 +12,7 @@ from spec.prisme.clauses.sections import (
     VALUES,
 )
 from spec.prisme.operations import INIT, MODEL, PARAMETER_COUNT
+from spec.section import MODEL_SIZES
 
 _MODEL = (
     BYPASS.stated(
@@ -39,8 +40,15 @@ _MODEL = (
     ),
     VALUES.stated(
         "model.stop-tie",
-        "In `forward` too, a largest Q of exactly 0 means STOP, and one just above 0 an edit.",
+        "In `forward` and in decoding too, a largest Q of exactly 0 means STOP, and one just above "
+        "0 an edit.",
         MODEL,
+    ),
+    VALUES.reading(
+        "model.edit-tie",
+        "In `forward` and in decoding too, the lowest id wins among edits of exactly equal Q.",
+        MODEL,
+        of=readings.EQUAL_EDITS,
     ),
     NOTATION.stated(
         "model.budget",
@@ -73,7 +81,7 @@ _MODEL = (
     ),
     VALUES.reading(
         "model.sizes",
-        "The equations hold at the widths of the smallest preset, and with more than ten layers.",
+        MODEL_SIZES,
         MODEL,
         of=None,
     ),
@@ -220,4 +228,4 @@ _WEIGHTS = (
     ),
 )
 
-CLAUSES = (*_MODEL, *_BYPASS, *_CACHE, *_WEIGHTS)
+CLAUSES = (*_MODEL, *_BYPASS, *_CACHE, *CACHE.serving(MODEL), *_WEIGHTS)

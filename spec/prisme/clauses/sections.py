@@ -29,5 +29,7 @@ def part_clauses(section: Section, operation: Operation, part: str) -> tuple[Cla
             operation,
             of=readings.GRADIENTS,
         ),
+        *([] if part == "backbone" else [section.views(part, operation)]),  # it takes only tokens
         *CACHE.purity(part, operation),
+        section.sizes(part, operation, fixed=False),
     )

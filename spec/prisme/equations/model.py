@@ -29,17 +29,28 @@ class Run:
         return np.take_along_axis(self.values, self.actions[..., None], axis=-1)[..., 0]
 
 
-def run(config: PrismeConfig, weights: Weights, tokens: Array, trace: Array | None = None) -> Run:
-    """Score rows [B,T]. Given a `trace` [B,T,8], take its actions in place of the controller's."""
-    hidden = residual_stream(config, weights, tokens)
-    actions = np.full((*tokens.shape, BUDGET_CAP), STOP)
+def run(
+    config: PrismeConfig,
+    weights: Weights,
+    tokens: Array,
+    trace: Array | None = None,
+    first: int = 0,
+) -> Run:
+    """Score rows [B,T] from position `first` on.
+
+    Given a `trace` [B,T − first,8], take its actions in place of the controller's.
+    """
+    stream = residual_stream(config, weights, tokens)
+    hidden, positions = stream[:, first:], np.arange(first, tokens.shape[1])
+    actions = np.full((*hidden.shape[:2], BUDGET_CAP), STOP)
     values = np.zeros((*actions.shape, STOP + 1), hidden.dtype)
     values[..., :STOP] = -np.inf
     if config.max_budget == 0:
         return Run(head(weights, hidden), actions, values)
 
-    bank_keys, bank_values, summary, initial = bank(config, weights, hidden)
-    slots, going, positions = initial, np.full(tokens.shape, True), np.arange(tokens.shape[1])
+    bank_keys, bank_values, summary, initial = bank(config, weights, stream)
+    summary, initial = summary[:, first:], initial[:, first:]
+    slots, going = initial, np.full(hidden.shape[:2], True)
     for step in range(config.max_budget):
         _, _, q, chosen = controller(config, weights, summary, slots, positions, step)
         if trace is not None:

@@ -1,7 +1,7 @@
 """Clauses on one cell: its eight steps, and which banks and weights each branch uses."""
 
 from spec.thretnet import readings
-from spec.thretnet.clauses.section import BANKS, HEADS, LAYER, RETENTION
+from spec.thretnet.clauses.section import BANKS, HEADS, LAYER, RETENTION, part_clauses
 from spec.thretnet.operations import CELL
 
 CLAUSES = (
@@ -86,5 +86,5 @@ CLAUSES = (
         CELL,
         of=None,
     ),
-    *LAYER.purity("cell", CELL),
+    *part_clauses(LAYER, "cell", CELL, fixed=False),
 )

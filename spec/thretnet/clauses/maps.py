@@ -2,7 +2,15 @@
 
 from spec.thretnet import operations as op
 from spec.thretnet import readings
-from spec.thretnet.clauses.section import BUTTERFLIES, CLASSES, HEADS, LAYER, REGIONS, RETENTION
+from spec.thretnet.clauses.section import (
+    BUTTERFLIES,
+    CLASSES,
+    HEADS,
+    LAYER,
+    REGIONS,
+    RETENTION,
+    part_clauses,
+)
 
 CLAUSES = (
     REGIONS.stated(
@@ -132,9 +140,10 @@ CLAUSES = (
         of=readings.CLASS_PHASE,
     ),
     *REGIONS.purity("regions", op.REGIONS),
-    *LAYER.purity("shock", op.SHOCK),
-    *BUTTERFLIES.purity("butterfly", op.BUTTERFLY),
-    *BUTTERFLIES.purity("lift", op.LIFT),
-    *BUTTERFLIES.purity("reduction", op.REDUCTION),
-    *CLASSES.purity("class-phase", op.CLASS_PHASE),
+    REGIONS.sizes("regions", op.REGIONS, fixed=False),
+    *part_clauses(LAYER, "shock", op.SHOCK),
+    *part_clauses(BUTTERFLIES, "butterfly", op.BUTTERFLY),
+    *part_clauses(BUTTERFLIES, "lift", op.LIFT, fixed=False),
+    *part_clauses(BUTTERFLIES, "reduction", op.REDUCTION, fixed=False),
+    *part_clauses(CLASSES, "class-phase", op.CLASS_PHASE, fixed=False),
 )

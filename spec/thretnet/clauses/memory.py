@@ -2,7 +2,7 @@
 
 from spec.thretnet import operations as op
 from spec.thretnet import readings
-from spec.thretnet.clauses.section import BANKS, RETENTION
+from spec.thretnet.clauses.section import BANKS, RETENTION, part_clauses
 
 _DECAY = "In head h, an impulse fades by 1 − 2^−(5+h) per token against a later one."
 _BOTH_FORMS = (op.PARALLEL_RETENTION, op.RECURRENT_RETENTION, op.HEAD_NORM)
@@ -116,10 +116,10 @@ CLAUSES = (
         op.SELECT_BANKS,
         of=readings.META,
     ),
-    *RETENTION.purity("decayed-sum", op.DECAYED_SUM),
-    *RETENTION.purity("parallel", op.PARALLEL_RETENTION),
-    *RETENTION.purity("recurrent", op.RECURRENT_RETENTION),
-    *RETENTION.purity("frozen", op.FROZEN_READ),
-    *RETENTION.purity("head-norm", op.HEAD_NORM),
-    *RETENTION.purity("selection", op.SELECT_BANKS),
+    *part_clauses(RETENTION, "decayed-sum", op.DECAYED_SUM),
+    *part_clauses(RETENTION, "parallel", op.PARALLEL_RETENTION, fixed=False),
+    *part_clauses(RETENTION, "recurrent", op.RECURRENT_RETENTION),
+    *part_clauses(RETENTION, "frozen", op.FROZEN_READ),
+    *part_clauses(RETENTION, "head-norm", op.HEAD_NORM),
+    *part_clauses(RETENTION, "selection", op.SELECT_BANKS, fixed=False),
 )

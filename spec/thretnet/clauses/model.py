@@ -1,5 +1,6 @@
 """Clauses on the language model and its initial weights."""
 
+from spec.section import MODEL_SIZES
 from spec.thretnet import readings
 from spec.thretnet.clauses.section import (
     BANKS,
@@ -171,6 +172,8 @@ CLAUSES = (
         of=readings.BAD_INPUT,
         needs_weights=False,
     ),
+    GEOMETRY.reading("model.sizes", MODEL_SIZES, MODEL, of=None),
+    *RETENTION.serving(MODEL),
     HEADS.stated(
         "init.read-heads",
         "In each layer the five read heads start as bit-identical copies of one random draw.",

@@ -1,5 +1,7 @@
 """The document's sections, each of which writes the clauses that come from it."""
 
+from spec.clause import Clause
+from spec.operation import Operation
 from spec.section import Section
 
 GEOMETRY = Section("thretnet", "Fixed geometry")
@@ -10,3 +12,13 @@ RETENTION = Section("thretnet", "Retention")
 CLASSES = Section("thretnet", "Class-phase attention and position")
 LAYER = Section("thretnet", "Layer structure")
 BUTTERFLIES = Section("thretnet", "Butterflies")
+
+
+def part_clauses(
+    section: Section, part: str, operation: Operation, *, fixed: bool = True
+) -> tuple[Clause, ...]:
+    return (
+        section.views(part, operation),
+        *section.purity(part, operation),
+        section.sizes(part, operation, fixed=fixed),
+    )

@@ -1,27 +1,45 @@
 """Writing a bank, reading it, and choosing among the reads. Heads are [B,8,T,width]."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from spec.maths import detached, rms_norm, softmax
 from spec.tensor import Array
 from spec.thretnet.geometry import DECAYS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
 
+Read: TypeAlias = Callable[[Array, Array, Array], Array]
+
 GAMMA = np.array(DECAYS)
+_QUERIES = 48
 
 
-def decay_mask(length: int) -> Array:
-    """[8,t,j]: γ^(t−j) where j ≤ t, and 0 elsewhere."""
-    age = np.arange(length)[:, None] - np.arange(length)
-    powers = GAMMA[:, None] ** np.arange(length)
-    return np.tril(powers[:, np.abs(age)])
+def decay_mask(queries: int, keys: int) -> Array:
+    """[8,t,j]: γ^(t−j) where j ≤ t, and 0 elsewhere. The queries are at the last of the keys."""
+    age = np.arange(keys - 1, -queries, -1)
+    powers = np.where(age >= 0, GAMMA[:, None] ** np.abs(age), 0)
+    return np.lib.stride_tricks.sliding_window_view(powers, keys, axis=1)[:, ::-1]
 
 
+def by_queries(read: Read) -> Read:
+    """`read`, on a few queries at a time, so that a long row's scores never all exist at once."""
+
+    def in_turns(q: Array, k: Array, v: Array) -> Array:
+        ends = range(_QUERIES, q.shape[2] + _QUERIES, _QUERIES)
+        reads = [read(q[:, :, end - _QUERIES : end], k[:, :, :end], v[:, :, :end]) for end in ends]
+        return np.concatenate(reads, axis=2)
+
+    return in_turns
+
+
+@by_queries
 def decayed_sum(q: Array, k: Array, v: Array) -> Array:
-    return (q @ k.mT * decay_mask(q.shape[2])) @ v
+    return (q @ k.mT * decay_mask(q.shape[2], k.shape[2])) @ v
 
 
 def scores(q: Array, k: Array) -> Array:
-    mask = decay_mask(q.shape[2])
+    mask = decay_mask(q.shape[2], k.shape[2])
     return q @ k.mT * (mask / np.sqrt(mask.sum(-1, keepdims=True)))
 
 
@@ -29,6 +47,7 @@ def score_mass(s: Array) -> Array:
     return np.abs(s).sum(-1, keepdims=True).clip(*SCORE_MASS_RANGE)
 
 
+@by_queries
 def parallel_retention(q: Array, k: Array, v: Array) -> Array:
     s = scores(q, k)
     return s @ v / detached(score_mass(s))

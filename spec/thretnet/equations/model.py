@@ -78,14 +78,16 @@ def consume(
     return logits, Row(tuple(whole.tolist()), tuple(banks))
 
 
-def observe(config: ThRetNetConfig, w: Weights, tokens: Array, prefilled: int) -> Array:
+def observe(
+    config: ThRetNetConfig, w: Weights, tokens: Array, prefilled: int, layers: int = LAYERS
+) -> Array:
     """Logits [B,T,vocab] with the first `prefilled` tokens in parallel form and the rest recurrent.
 
     All of them give the parallel observation, none the recurrent one, and some the cached one.
     """
     logits = []
     for each in tokens:
-        head, row = consume(config, w, "parallel", each[:prefilled])
+        head, row = consume(config, w, "parallel", each[:prefilled], Row((), ({},) * layers))
         tail, _ = consume(config, w, "recurrent", each[prefilled:], row)
         logits.append(np.concatenate([head, tail]))
     return np.stack(logits)

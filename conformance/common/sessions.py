@@ -1,0 +1,245 @@
+"""A server's use of one model, as a state machine. A run of it is a session, for `server.py`.
+
+Hypothesis draws the walk and shrinks it. Its own RuleBasedStateMachine switches rules off at random
+and leaves no data to save, so the machine is a strategy: each tour then covers its orders of calls
+on every seed, and a failing session replays from its file.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from hypothesis import strategies as st
+
+from conformance.common.drawing import Rng, generators
+from conformance.harness import scope
+from conformance.harness.check import Case, Cases
+from conformance.harness.scope import fit
+
+Session: TypeAlias = list[list[Any]]
+"""Calls, each as [a method of `Server`, the request's number, further arguments]."""
+
+# The models of a session have windows, chunks and convolutions of 3 to 5 tokens. Six steps wrap
+# any such ring, and pieces fall on either side of its length.
+USES = (("steps", 1), ("steps", 6), ("extend", 1), ("extend", 2), ("extend", 7))
+PROMPTS = (1, 2, 3, 5, 17)
+_PROMPT_CALLS = ("extend", "prefill", "steps")
+_DEEPER = 4  # the deep profile's load, in standard ones
+
+
+class Load(NamedTuple):
+    """Each is just past the power of two at which a pool, a counter or a block of keys ends."""
+
+    requests: int
+    steps: int
+    prefix: int
+
+
+class Machine:
+    """The calls so far, and the requests that are open, with their numbers of rows."""
+
+    def __init__(self, rng: Rng) -> None:
+        self.rng = rng
+        self.calls: Session = []
+        self.open: dict[int, int] = {}
+        self._numbers = itertools.count(1)
+
+    def _begin(self, call: str, rows: int, *arguments: Any) -> int:
+        request = next(self._numbers)
+        self.open[request] = rows
+        self.calls.append([call, request, *arguments])
+        return request
+
+    def any_of(self, options: Sequence[Any]) -> Any:
+        return options[self.rng.integers(len(options))]
+
+    def start(self, rows: int = 1, like: int = 0, changed: int = -1) -> int:
+        """A new request. It is sent the tokens of request `like`, apart from the one `changed`."""
+        rows = fit("B", rows)
+        return self._begin("start", rows, rows, *([like, changed] if like else []))
+
+    def use(self, request: int, *uses: tuple[str, int]) -> int:
+        self.calls += [[call, request, count] for call, count in uses]
+        return request
+
+    def fork(self, source: int) -> int:
+        return self._begin("fork", self.open[source], source)
+
+    def select(self, source: int, rows: Sequence[int]) -> int:
+        chosen = itertools.islice(itertools.cycle(rows), fit("B", len(rows)))
+        rows = [row % self.open[source] for row in chosen]
+        return self._begin("select", len(rows), source, rows)
+
+    def pad(self, request: int, side: str, width: int) -> int:
+        """Of several rows, one has no pad and one a single token. A lone row always has pads."""
+        lengths = [width, 1, *self.rng.integers(1, width, self.open[request]).tolist()]
+        lengths = self.rng.permutation(lengths[: self.open[request]]).tolist()
+        lengths = lengths if len(lengths) > 1 else [max(1, width // 3)]
+        share = {"right": 0, "both": 0.5, "left": 1}[side]
+        spans = [[int(share * (width - length)), length] for length in lengths]
+        self.calls.append(["padded", request, width, spans])
+        return request
+
+    def close(self, *requests: int) -> None:
+        for request in requests:
+            del self.open[request]
+            self.calls.append(["close", request])
+
+    def update(self, share: float) -> None:
+        """A state is of no use once the weights have changed."""
+        self.close(*self.open)
+        self.calls.append(["update", 0, share])
+
+
+def many_requests(machine: Machine, load: Load) -> None:
+    """Half of the requests end early, and half wait until all have come. Any use follows any."""
+    orders = machine.rng.permutation(list(itertools.product(range(len(USES)), repeat=2)))
+    prompts = itertools.cycle(itertools.product(_PROMPT_CALLS, PROMPTS))
+    waiting: dict[int, list[tuple[str, int]]] = {}
+    # Requests of other sizes come on top, since a pool may be kept for each size.
+    batches = [
+        rows for n in range(load.requests) for rows in [1, 2 + n // 8 % 2][: 1 + (n % 8 == 7)]
+    ]
+    for rows, order, prompt in zip(batches, itertools.cycle(orders), prompts):
+        waiting[machine.use(machine.start(rows), prompt)] = [USES[each] for each in order]
+        while sum(map(bool, waiting.values())) > 3:
+            request = machine.any_of([each for each in waiting if waiting[each]])
+            machine.use(request, waiting[request].pop(0))
+            if not waiting[request] and request % 2 == 0:
+                machine.close(request)
+    for request in list(machine.open):
+        machine.close(machine.use(request, *waiting[request], USES[0]))
+
+
+def long_decode(machine: Machine, load: Load) -> None:
+    request = machine.use(machine.start(2), ("prefill", 3), ("steps", load.steps))
+    machine.close(machine.use(request, ("extend", 3), ("steps", 2)))
+    machine.use(machine.start(2), ("steps", 3))
+
+
+def shared_prefixes(machine: Machine, load: Load) -> None:
+    """A prefix is continued again after each kind of use, by its state and by its tokens."""
+    for length, call in zip((1, 2, 17, 70), itertools.cycle(_PROMPT_CALLS)):
+        saved = machine.use(machine.start(), (call, length))
+        forks = [machine.use(machine.fork(saved), use) for use in USES]
+        for fork in forks:  # each goes on after its siblings have written
+            machine.close(machine.use(fork, USES[0]))
+        machine.use(saved, ("extend", 4))
+        for again, changed in itertools.product(("extend", "prefill", "forward"), (-1, length, 0)):
+            machine.close(
+                machine.use(machine.start(like=saved, changed=changed), (again, length + 2))
+            )
+        for use in USES[1::2]:  # a cached prefix must outlast what its first users did with it
+            machine.close(
+                machine.use(machine.start(like=saved, changed=length), (call, length), use)
+            )
+
+    # A key made of a long prompt's first tokens, or of its last, would take these for one prompt.
+    length = load.prefix
+    saved = machine.use(machine.start(), ("prefill", length))
+    forks = [machine.use(machine.fork(saved), use) for use in (USES[1], USES[3])]
+    machine.close(*(machine.use(fork, USES[0]) for fork in forks))
+    for call in ("prefill", "extend"):
+        for changed in (length - 4, 1, -1):
+            request = machine.start(like=saved, changed=changed)
+            machine.close(machine.use(request, (call, length), ("steps", 2)))
+
+
+def beams(machine: Machine, load: Load) -> None:
+    choices = ([1, 0, 2], [2, 2, 0], [1], [2, 0], [0, 1, 2], [1, 2, 0], [0, 0, 1, 2, 1, 2, 2, 0, 1])
+    for before in ((), (("prefill", 1),), (("extend", 7),), (("prefill", 5), ("steps", 6))):
+        source = machine.use(machine.start(3), *before)
+        uses = itertools.cycle(machine.rng.permutation(len(USES)))
+        chosen = [machine.use(machine.select(source, rows), USES[next(uses)]) for rows in choices]
+        machine.close(*(machine.use(request, USES[0]) for request in (source, *chosen)))
+    beam = machine.select(machine.use(machine.start(), ("prefill", 9)), [0] * 4)
+    for turn in range(12):
+        earlier = machine.use(beam, USES[0]) if turn % 4 != 3 else beam
+        beam = machine.select(earlier, machine.rng.integers(4, size=4).tolist())
+        machine.close(earlier)
+    machine.use(beam, ("steps", 2))
+
+
+def uneven_batches(machine: Machine, load: Load) -> None:
+    for side, (rows, width) in itertools.product(("left", "right", "both"), ((1, 3), (3, 9))):
+        request = machine.use(machine.pad(machine.start(rows), side, width), USES[1], USES[3])
+        machine.close(request)
+        request = machine.pad(machine.use(machine.start(rows), ("steps", 6)), side, width)
+        machine.use(machine.pad(request, machine.any_of(("left", "right")), 4), USES[3], USES[0])
+        machine.close(request, machine.use(machine.select(request, [2, 0, 1, 0]), ("steps", 2)))
+    for side, rows, width in (("left", 2, 140), ("right", 2, 140), ("both", 10, 5)):
+        machine.close(machine.use(machine.pad(machine.start(rows), side, width), ("steps", 2)))
+
+
+def changing_weights(machine: Machine, load: Load) -> None:
+    """The same prompts come again after each update, of all tensors or of some."""
+    first = 0
+    for share in (1, 0.5, 0.1, 1, 0):
+        for call in ("extend", "prefill", "steps", "forward"):
+            request = machine.use(machine.start(like=first), (call, 17 if call != "steps" else 3))
+            first = first or request
+            machine.use(request, *([] if call == "forward" else [USES[0]]))
+        if share:
+            machine.update(share)
+
+
+Tour: TypeAlias = Callable[[Machine, Load], None]
+# By the clause's name: its tour, and the rules that its random walks have besides the plain ones.
+TOURS: Mapping[str, tuple[Tour, tuple[str, ...]]] = {
+    "requests": (many_requests, ()),
+    "long-decode": (long_decode, ()),
+    "prefixes": (shared_prefixes, ("fork", "resend")),
+    "select": (beams, ("select", "select")),
+    "padded": (uneven_batches, ("pad", "pad")),
+    "updates": (changing_weights, ("update", "resend")),
+}
+
+
+def _kept(draw: st.DrawFn, calls: Session) -> Session:
+    """Zero comes up only in shrinking, which can so drop each request that does not matter."""
+    kept = {n: draw(st.integers(0, 2**30)) for n in dict.fromkeys(call[1] for call in calls)}
+    return [call for call in calls if kept[call[1]]]
+
+
+@st.composite
+def toured(draw: st.DrawFn, cases: Cases, name: str, load: Load) -> Case:
+    """A case of `cases`, with the `session` of that name's tour."""
+    if scope.current().profile == "deep":
+        load = Load(*(_DEEPER * each for each in load))
+    case, machine = draw(cases), Machine(draw(generators))
+    TOURS[name][0](machine, load)
+    return case | {"session": _kept(draw, machine.calls)}
+
+
+@st.composite
+def walked(draw: st.DrawFn, cases: Cases, name: str, turns: int) -> Case:
+    """A case of `cases`, with a `session` in which each turn takes any rule on any open request."""
+    case, machine = draw(cases), Machine(draw(generators))
+    pick, rules = machine.any_of, ("start", "use", "use", "use", "close", *TOURS[name][1])
+
+    def prompted(request: int) -> int:
+        return machine.use(request, (pick(_PROMPT_CALLS), pick(PROMPTS)))
+
+    # The clause's own rules come first, so that even the shortest walk has them.
+    for rule in (*TOURS[name][1], *(draw(st.sampled_from(rules)) for _ in range(turns))):
+        request = pick(list(machine.open) or [prompted(machine.start(3))])
+        rows = machine.open[request]
+        match rule:
+            case "start":
+                prompted(machine.start(pick((1, 2, 3))))
+            case "use":
+                machine.use(request, pick(USES))
+            case "close":
+                machine.close(request)
+            case "fork":
+                machine.use(machine.fork(request), pick(USES))
+            case "resend":
+                prompted(machine.start(rows, like=request, changed=pick((-1, 0, 2))))
+            case "select":
+                chosen = machine.rng.integers(rows, size=pick((1, 2, 3, 4))).tolist()
+                machine.use(machine.select(request, chosen), pick(USES))
+            case "pad":
+                machine.pad(request, pick(("left", "right", "both")), pick((2, 5, 9)))
+            case "update":
+                machine.update(pick((1, 0.5)))
+    return case | {"session": _kept(draw, machine.calls)}

@@ -1,0 +1,133 @@
+"""Sizes for the cases: fitted to what an adapter supports, and made large one at a time."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from hypothesis import strategies as st
+
+from conformance.harness import scope
+from conformance.harness.check import Always, Case, Cases
+from conformance.harness.scope import fit
+
+Sizes: TypeAlias = Mapping[str, Any]
+
+LONG = 8_200  # past a table of 8,192 positions
+LONGEST = 32_800  # and past one of 32,768, which is also where int16 ends
+_QUICK_TOKENS = 1_100
+_LISTED = 16  # up to this many declared values, or combinations of them, each get a case
+
+
+def sizes(names: str, options: Iterable[Any]) -> st.SearchStrategy[Any]:
+    """One of `options`, fitted. With several `names`, as in "K V", each option is a tuple.
+
+    A size does not fall to 1 unless 1 is an option, since most properties then say nothing.
+    """
+    axes = names.split()
+    rows = [option if len(axes) > 1 else (option,) for option in options]
+
+    def fitted(row: Sequence[Any]) -> Any:
+        found = tuple(
+            drawn if (value := fit(axis, drawn)) == 1 and 1 not in column else value
+            for axis, drawn, column in zip(axes, row, zip(*rows, strict=True), strict=True)
+        )
+        return found if len(axes) > 1 else found[0]
+
+    return st.sampled_from(rows).map(fitted)
+
+
+def factored(wanted: Sequence[int], fields: Callable[..., dict[str, int]]) -> dict[str, int]:
+    """`fields(*factors)` for sizes that divide one another, such as a width and its heads.
+
+    The factors are those nearest to `wanted` that make every field a supported one.
+    """
+    declared, wished = scope.current().supported, fields(*wanted)
+    if all(value in declared.get(name, [value]) for name, value in wished.items()):
+        return wished
+    candidates = {
+        name: frozenset([fit(name, value), *declared[name][:_LISTED]])
+        for name, value in wished.items()
+        if name in declared
+    }
+    return _nearest(tuple(wanted), fields, tuple(candidates.items()))
+
+
+@functools.cache
+def _nearest(
+    wanted: tuple[int, ...],
+    fields: Callable[..., dict[str, int]],
+    candidates: tuple[tuple[str, frozenset[int]], ...],
+) -> dict[str, int]:
+    targets = {value for _, values in candidates for value in values}
+    divisors = {n for target in targets for n in range(1, target + 1) if target % n == 0}
+
+    def distance(factors: Sequence[int]) -> tuple[int, float]:
+        found = fields(*factors)
+        misfits = sum(found[name] not in values for name, values in candidates)
+        return misfits, sum(math.log(a / b) ** 2 for a, b in zip(factors, wanted, strict=True))
+
+    return fields(*min(itertools.product(*(sorted(divisors | {n}) for n in wanted)), key=distance))
+
+
+@st.composite
+def wishing(draw: st.DrawFn, /, cases: Cases, **wished: Any) -> Case:
+    """`cases` with these sizes and regimes in place of drawn ones. An outer wish wins."""
+    with scope.within(wished={**wished, **scope.current().wished}):
+        return draw(cases)
+
+
+@st.composite
+def unfitted(draw: st.DrawFn, cases: Cases, *names: str) -> Case:
+    """For a property that holds only at the drawn values of `names`, supported or not."""
+    supported = {n: each for n, each in scope.current().supported.items() if n not in names}
+    with scope.within(supported=supported):
+        return draw(cases)
+
+
+def each(beside: Sizes | None = None, /, **values: Iterable[Any]) -> list[Sizes]:
+    """A rung for each value of each size, with the sizes `beside` it."""
+    return [{**(beside or {}), name: value} for name in values for value in values[name]]
+
+
+@st.composite
+def _rung_cases(draw: st.DrawFn, cases: Cases, base: Sizes, rung: Sizes, only: Sizes) -> Case:
+    supported = {**scope.current().supported, **{name: [only[name]] for name in only}}
+    with scope.within(supported=supported):
+        return {"rung": {**rung, **only}, **draw(wishing(cases, **{**base, **rung}))}
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Small sizes, and rungs that each make one or two of them large. Every seed climbs them all.
+
+    List the cheap rungs first. A case has its `rung` as an entry.
+    """
+
+    base: Sizes
+    rungs: Sequence[Sizes]
+    deep: Sequence[Sizes] = ()  # only in the deep profile
+
+    def over(self, *strategies: Cases) -> Always:
+        return functools.partial(self._climb, strategies)
+
+    def _climb(self, strategies: Sequence[Cases]) -> list[Cases]:
+        profile, supported = scope.current().profile, scope.current().supported
+        listed = {name: values for name, values in supported.items() if len(values) <= _LISTED}
+        declared = each(**listed)
+        if listed and math.prod(map(len, listed.values())) <= _LISTED:
+            declared = [
+                dict(zip(listed, row, strict=True)) for row in itertools.product(*listed.values())
+            ]
+        rungs = [
+            rung
+            for rung in (*self.rungs, *(self.deep if profile == "deep" else ()))
+            if not (rung and rung.keys() <= listed.keys())  # the declared values stand in for it
+            if profile != "quick" or rung.get("T", 0) <= _QUICK_TOKENS
+        ]
+        return [
+            *(_rung_cases(cases, self.base, {}, only) for only in declared for cases in strategies),
+            *(_rung_cases(cases, self.base, rung, {}) for rung in rungs for cases in strategies),
+        ]

@@ -1,0 +1,65 @@
+"""The checks that every part has at production sizes, and on views."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from conformance.common.part import Inputs, Part
+from conformance.common.sizes import Ladder, Sizes, wishing
+from conformance.harness.check import Always, Cases, check_each
+from conformance.harness.trial import Trial
+from spec.architecture import all_clauses
+
+_REPEAT_SECONDS = 1.0
+_LAYOUTS = [{"layout": "by token"}, {"layout": "sliced"}]
+_FAR_APART = [{"layout": "far apart"}]
+
+
+class Stretch(NamedTuple):
+    part: Part
+    cases: Cases
+    results: Ladder
+    gradients: Ladder | None = None  # a derivative costs several results, so it has fewer rungs
+
+
+def gradient_rungs(stretches: Mapping[str, Stretch], clause: str) -> dict[str, Always]:
+    """For `always`, by the id of each part's gradient clause."""
+    return {
+        f"{name}.{clause}": each.gradients.over(each.cases)
+        for name, each in stretches.items()
+        if each.gradients
+    }
+
+
+def _check_each(stretches: Mapping[str, Stretch], clause: str, ladder_of: Any) -> Any:
+    named = {f"{name}.{clause}": each for name, each in stretches.items()}
+    named = {name: each for name, each in named.items() if name in all_clauses()}
+    return check_each(
+        {name: wishing(each.cases, **each.results.base) for name, each in named.items()},
+        examples=2,
+        simplest=False,
+        always={name: ladder_of(each).over(each.cases) for name, each in named.items()},
+    )
+
+
+def checks_of_stretches(stretches: Mapping[str, Stretch]) -> tuple[Any, Any]:
+    """The tests of the `sizes` and the `views` clauses. A key is a clause's id without that word."""
+    parts = {each.part.operation: each.part for each in stretches.values()}
+
+    def at_any_size(trial: Trial, inputs: Inputs, rung: Sizes | None = None) -> None:
+        part = parts[trial.operation]
+        oracle = part.oracle(inputs)
+        part.require_results(trial, part.call(trial, inputs), oracle, part.determined)
+        if rung and rung.get("repeated"):
+            repeat = trial.repeat(_REPEAT_SECONDS)
+            part.require_results(trial, repeat, oracle, part.determined, "on repeating the call, ")
+
+    def on_views(trial: Trial, inputs: Inputs, rung: Sizes | None = None) -> None:
+        parts[trial.operation].require_views(trial, inputs, (rung or {}).get("layout", "by token"))
+
+    def layouts(stretch: Stretch) -> Ladder:
+        return Ladder(stretch.results.base, _LAYOUTS, _FAR_APART)
+
+    return (
+        _check_each(stretches, "sizes", lambda stretch: stretch.results)(at_any_size),
+        _check_each(stretches, "views", layouts)(on_views),
+    )

@@ -1,0 +1,91 @@
+"""An architecture's model with its equations, as `Part` is for a smaller operation."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.common.drawing import Rng, generators, seeds, splits
+from conformance.harness.check import Case, Cases
+from conformance.harness.own_model import OwnModel
+from spec.tensor import Array, Weights
+
+Config: TypeAlias = dict[str, Any]
+
+_MARKERS = 2
+_EARLY = 8  # a marker falls among a piece's first tokens, so that a long piece is one long region
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The rows that a model takes."""
+
+    size: int
+    marker: int | None = None  # a token that a row may hold only twice
+    longest: float = math.inf
+
+    def words(self, rng: Rng, *shape: int) -> Array:
+        """Any tokens but the marker."""
+        if self.marker is None:
+            return rng.integers(self.size, size=shape)
+        return (self.marker + rng.integers(1, self.size, shape)) % self.size
+
+    def following(self, rng: Rng, row: Sequence[int], count: int) -> list[int]:
+        """Tokens to continue `row` with."""
+        tokens = self.words(rng, count).tolist()
+        if self.marker is not None:
+            for _ in range(_MARKERS - row.count(self.marker) if count else 0):
+                if rng.random() < min(0.7, 0.15 * count):
+                    tokens[rng.integers(min(count, _EARLY))] = self.marker
+        return tokens
+
+
+class Scored(NamedTuple):
+    """Rows, and the logits that a model gave them."""
+
+    tokens: Array  # [B,T]
+    logits: Array  # [B,T,vocab]
+    prefilled: int  # the tokens that went through `forward` or `prefill`, in one call
+
+
+@dataclass(frozen=True)
+class Whole:
+    vocabulary: Callable[[Config], Vocabulary]
+    # Takes the trial, what to call a logit, the config, the weights, and a `Scored`.
+    require_equations: Callable[[Any, str, Config, Weights, Scored], None]
+
+    def own_rows(self, length: int) -> Callable[[OwnModel], list[Cases]]:
+        """For `Check.own`: each row of --tokens whole, or else two drawn rows of this length."""
+        return lambda own: [
+            _own_cases(self, own, rows, max(len(rows[0]), _EARLY) if own.rows else length)
+            for rows in [[row] for row in own.rows] or [2 * [np.zeros(0, int)]]
+        ]
+
+    def own_batch(self, length: int) -> Callable[[OwnModel], list[Cases]]:
+        """For `Check.own`: two rows of this length, which begin as the first of --tokens do."""
+        return lambda own: [_own_cases(self, own, [*own.rows, *2 * [np.zeros(0, int)]][:2], length)]
+
+
+@st.composite
+def _own_cases(
+    draw: st.DrawFn, whole: Whole, own: OwnModel, starts: Sequence[Array], length: int
+) -> Case:
+    """It has every entry that a property of a model names. `options` is Prizma's word for config."""
+    rng, vocabulary = draw(generators), whole.vocabulary(own.config)
+    length = int(min(length, vocabulary.longest))
+    rows = [start[:length].tolist() for start in starts]
+    tokens = np.array([row + vocabulary.following(rng, row, length - len(row)) for row in rows])
+    others = vocabulary.words(rng, *tokens.shape)
+    while (same := others == tokens).any() and vocabulary.size > _MARKERS:
+        others[same] = vocabulary.words(rng, same.sum())
+    return {
+        **dict.fromkeys(("config", "options"), own.config),
+        "weights": own.weights,
+        "tokens": tokens,
+        "others": others,
+        "pieces": draw(splits(max(length, 2))),
+        "seed": draw(seeds),
+    }

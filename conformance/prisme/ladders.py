@@ -1,0 +1,124 @@
+"""The sizes and loads that every seed reaches: those of production, and just past powers of two."""
+
+from typing import Any
+
+from conformance.common.sessions import Load
+from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
+from conformance.common.stretching import Stretch, gradient_rungs
+from conformance.prisme import part_cases
+from conformance.prisme.model_cases import FALLING, model_cases
+from conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
+from spec.prisme.config import PRESETS
+
+
+def _heads(*shapes: tuple[int, int, int]) -> list[Sizes]:
+    return [
+        dict(zip(("head_dim", "n_heads", "n_kv_heads"), shape, strict=True)) for shape in shapes
+    ]
+
+
+def _workspaces(*shapes: tuple[int, int]) -> list[Sizes]:
+    return [{"workspace_width": width, "workspace_heads": heads} for width, heads in shapes]
+
+
+_SMALL: dict[str, Any] = {"B": 2, "T": 9, "vocab": 29, "n_layers": 1, "d_ff": 11, "max_budget": 3}
+_SMALL |= {"head_dim": 8, "n_heads": 4, "n_kv_heads": 2}
+_SMALL |= {"workspace_width": 12, "workspace_heads": 3, "workspace_ff": 9}
+_NARROW = {"B": 1, **_heads((8, 1, 1))[0], **_workspaces((6, 1))[0]}
+_BUSY = {**_NARROW, "repeated": True, "B": 130, "T": 64}
+_PRESETS = [{"B": 1, **preset.model_dump(exclude={"d_model"})} for preset in PRESETS.values()]
+# All of the largest preset would take over 20 GB in float64, so the larger two have two layers.
+_PRESETS = [_PRESETS[0], *({**preset, "n_layers": 2} for preset in _PRESETS[1:])]
+
+_ROWS = each(B=(16, 65, 257))
+_STREAMS = _heads((64, 12, 3), (64, 17, 1), (64, 32, 8), (128, 33, 3))
+_BACKBONES = [
+    *each(head_dim=(48, 64, 80, 96, 128, 160, 192, 256, 258), d_ff=(2048, 4097, 14_336, 32_800)),
+    *_heads((4, 16, 1), (4, 24, 6), (4, 32, 32), (4, 64, 8), (4, 66, 33), (4, 130, 2)),
+    *each(n_layers=(33, 65)),
+    *each({"B": 1}, vocab=(32_768, 50_257, 151_936, 262_200)),
+    *each({"B": 1, "n_heads": 2, "n_kv_heads": 1, "T": 300}, head_dim=(64, 128)),
+    *({"B": 1, **stream} for stream in _STREAMS),
+]
+_WORKSPACES = [
+    *_workspaces((96, 1), (128, 1), (258, 1), (132, 33), (256, 4), (512, 8), (768, 12), (1040, 8)),
+    *each(workspace_ff=(768, 2048, 4097, 16_400)),
+]
+_FEW_BACKBONES = [
+    *each(head_dim=(128, 258), d_ff=(4097,), vocab=(70_000,), n_layers=(9,)),
+    _STREAMS[1],
+]
+_FEW_WORKSPACES = [*_workspaces((258, 1), (256, 4)), {"workspace_ff": 2100}]
+_LONG, _LONGEST = ({**_NARROW, "T": length} for length in (LONG, LONGEST))
+
+
+def _stretch(part: Any, cases: Any, rungs: list[Sizes], few: list[Sizes]) -> Stretch:
+    results = Ladder(_SMALL, [*_ROWS, _BUSY, *rungs], [*_PRESETS, _LONGEST])
+    return Stretch(part, cases, results, Ladder(_SMALL, [{"B": 33}, *few, {**_NARROW, "T": 530}]))
+
+
+_WIDE = [*_WORKSPACES[4:8], *_STREAMS, _LONG]
+_PAST = [{**_NARROW, "past": past} for past in (2040, LONG)]
+STRETCHES = {
+    "prisme.backbone": _stretch(
+        BACKBONE, part_cases.backbone_cases(), [*_BACKBONES, _LONG], _FEW_BACKBONES
+    ),
+    "prisme.bank": _stretch(BANK, part_cases.bank_cases(), _WIDE, [_WORKSPACES[4], _STREAMS[1]]),
+    "prisme.editor": _stretch(
+        EDIT,
+        part_cases.edit_cases(pasts=(5,), gates=(0.0,)),
+        [*_WORKSPACES, *_PAST, {**_NARROW, "T": 2100}],
+        [*_FEW_WORKSPACES, _PAST[1]],
+    ),
+    "prisme.controller": _stretch(
+        CONTROLLER, part_cases.controller_cases(), [*_WORKSPACES, *_PRESETS, _LONG], _FEW_WORKSPACES
+    ),
+    "prisme.readout": _stretch(
+        READOUT, part_cases.readout_cases(), _WIDE, [_WORKSPACES[4], _STREAMS[1]]
+    ),
+}
+GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradient")
+
+_SETTINGS = each(eta_max=(4.0,), clip=(0.01,), cost_weight=(10.0,), risk_weight=(5.0,))
+_MODELS = model_cases(drifts=(FALLING,))
+model_rungs = Ladder(
+    {
+        **_SMALL,
+        "T": 14,
+    },
+    [
+        *(*_SETTINGS, *each(B=(9,)), *_ROWS, *_WORKSPACES, *_BACKBONES),
+        {**_NARROW, "T": 300, "max_budget": 8},
+        {**_NARROW, "T": 1030, "max_budget": 2},
+        {**_BUSY, "max_budget": 1},
+        {**_BUSY, "B": 260, "T": 256, "max_budget": 0, "n_layers": 2},
+        {**_LONG, "max_budget": 0},
+        {**_LONG, "max_budget": 1},
+    ],
+    [*_PRESETS, {**_LONGEST, "max_budget": 1}],
+).over(_MODELS)
+model_gradient_rungs = Ladder(
+    {**_SMALL, "T": 5, "max_budget": 2},
+    [*_FEW_BACKBONES, *_FEW_WORKSPACES, {"B": 33}, {**_NARROW, "T": 270}],
+    [{**_NARROW, "T": 2100, "max_budget": 1}],
+).over(_MODELS)
+
+WALKED = model_cases(shapes=((2, 17),), budgets=(2, 8, 3))
+TOURED = [
+    (
+        wishing(
+            _MODELS,
+            **_SMALL
+            | {
+                "T": 17,
+                "n_layers": 2,
+                "n_heads": 2,
+                "n_kv_heads": 1,
+                "max_budget": 2,
+                "workspace_heads": 1,
+            },
+        ),
+        Load(requests=130, steps=1_100, prefix=1_100),
+    ),
+    (wishing(_MODELS, **_SMALL | {"max_budget": 0}), Load(requests=40, steps=270, prefix=140)),
+]

@@ -1,0 +1,203 @@
+"""The sizes and loads that every seed reaches: those of production, and just past powers of two."""
+
+from typing import Any
+
+from conformance.common.sessions import Load
+from conformance.common.sizes import LONG, LONGEST, Ladder, each, wishing
+from conformance.common.stretching import Stretch, gradient_rungs
+from conformance.prizma import part_cases
+from conformance.prizma.configs import HONOURED
+from conformance.prizma.model_cases import model_cases
+from conformance.prizma.parts import CONV, FEATURES, SCANS, WINDOW
+from spec.prizma.config import PrizmaConfig
+from spec.prizma.operations import PRODUCT_SCAN
+
+_HEAD_SIZES = (48, 64, 80, 96, 128, 160, 192, 256)
+_BUSY = {"repeated": True, "B": 16, "H": 8, "T": 256}
+_SCAN: dict[str, Any] = {"B": 2, "H": 3, "T": 70, "K": 8, "V": 6, "N": 2}
+_SCAN |= {"keys": "random", "beta": "inside", "alpha": "slow", "state": "filled"}
+_ONE_HEAD = {"B": 1, "H": 1}
+_SQUARES = [{"K": n, "V": n, "B": 1, "H": 2, "T": 130} for n in (64, 96, 128, 192, 256)]
+# Over these lengths a decay of a half passes float32's range, at each usual size of chunk.
+_STEEP = each({"alpha": "fastest"}, T=(130, 300, 520))
+_SCAN_RESULTS = [
+    *each(
+        K=(*_HEAD_SIZES, 257, 520), V=(*_HEAD_SIZES, 257, 520), B=(16, 65, 257), H=(16, 32, 65, 129)
+    ),
+    *_SQUARES,
+    *_STEEP,
+    {**_ONE_HEAD, "K": 64, "V": 128, "T": 1},
+    {**_ONE_HEAD, "K": 128, "V": 256, "T": 300},
+    {**_ONE_HEAD, "K": 64, "V": 64, "T": 1030},
+    {"B": 260, "H": 253, "T": 2, "K": 2, "V": 3},  # a launch grid's axis ends at 65,535
+    {**_BUSY, "T": 130},
+    {**_ONE_HEAD, "T": 2048, "alpha": "none", "keys": "near-parallel"},
+    {**_ONE_HEAD, "T": LONG, "alpha": "barely", "beta": "nearly shut"},
+]
+_SCAN_GRADIENTS = [
+    *each(K=(96, 257), V=(96, 257), B=(33,), H=(33,)),
+    *_SQUARES[::2],
+    *_STEEP,
+    {**_ONE_HEAD, "T": 2100, "alpha": "barely", "beta": "nearly shut"},
+]
+_DEEP_SCAN = [{**_ONE_HEAD, "T": LONGEST}, {"B": 1, "H": 4, "K": 128, "V": 128, "T": 4096}]
+
+_WINDOW = {"B": 2, "H": 3, "T": 40, "D": 8, "window": 16, "queries and keys": "normal"}
+_WIDE_WINDOWS = [{**_ONE_HEAD, "window": n, "T": 2 * n + 30} for n in (128, 257, 512, 1025)]
+# The sum of a wide window's values is past float16's range, though their mean is not.
+_LOADED = {**_ONE_HEAD, "window": 512, "T": 520, "queries and keys": "unit", "mean": 300.0}
+_CONV = {"B": 2, "T": 20, "D": 5, "W": 4}
+_FEATURES = {"B": 2, "H": 3, "T": 5, "D": 8, "feat_n2": 7, "feat_rank": 3}
+
+
+def _each_map(**sizes: Any) -> list[Any]:
+    return [{"kind": kind, **rung} for rung in each(**sizes) for kind in part_cases.KINDS[1:]]
+
+
+STRETCHES = {
+    **{
+        operation.name.replace("_", "-"): Stretch(
+            part,
+            part_cases.scan_cases(operation),
+            Ladder(
+                _SCAN, [*each(N=(5, 9) * (operation is PRODUCT_SCAN)), *_SCAN_RESULTS], _DEEP_SCAN
+            ),
+            Ladder(_SCAN, _SCAN_GRADIENTS, [{**_ONE_HEAD, "T": LONG}]),
+        )
+        for operation, part in SCANS.items()
+    },
+    "prizma.window": Stretch(
+        WINDOW,
+        part_cases.window_cases(),
+        Ladder(
+            _WINDOW,
+            [
+                *each(D=(*_HEAD_SIZES, 257, 520), B=(16, 65, 257), H=(16, 32, 65, 129)),
+                *(_LOADED, *_WIDE_WINDOWS, _BUSY, {"B": 260, "H": 253, "T": 2, "D": 2}),
+                *({**_ONE_HEAD, "T": LONG}, {**_ONE_HEAD, "window": 4097, "T": 4200}),
+            ],
+            [{**_ONE_HEAD, "T": LONGEST}],
+        ),
+        Ladder(
+            _WINDOW,
+            [
+                *each(D=(96, 128, 257), B=(33,), H=(33,)),
+                *_WIDE_WINDOWS[:2],
+                {**_ONE_HEAD, "T": 2100},
+            ],
+        ),
+    ),
+    "prizma.conv": Stretch(
+        CONV,
+        part_cases.conv_cases(),
+        Ladder(
+            _CONV,
+            [
+                *each(D=(768, 1025, 2048, 4097, 8192), W=(8, 9, 17, 33), B=(16, 65, 257)),
+                *({"repeated": True, "B": 16, "T": 256, "D": 256}, {"T": 2048}, {"T": LONG}),
+            ],
+            each(T=(LONGEST, 2 * LONGEST)),
+        ),
+        Ladder(_CONV, each(D=(1024, 4097), W=(9,), B=(33,), T=(LONG,))),
+    ),
+    "prizma.feature-map": Stretch(
+        FEATURES,
+        part_cases.feature_cases(),
+        Ladder(
+            _FEATURES,
+            [
+                *_each_map(D=(64, 96, 128, 256, 258, 520), feat_n2=(257, 1025, 4097)),
+                *_each_map(feat_rank=(17, 33, 65), B=(257,), H=(129,), T=(LONG,)),
+                {**_BUSY, "kind": "quad2"},
+            ],
+            _each_map(T=(LONGEST,)),
+        ),
+        Ladder(_FEATURES, _each_map(D=(128, 258), feat_n2=(1025,), feat_rank=(33,), T=(2100,))),
+    ),
+}
+GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradients")
+
+_SMALL = PrizmaConfig().model_dump(exclude={"d_model", "max_len"}) | {"B": 2, "T": 20, "d_h": 8}
+_SMALL |= {"vocab": 19, "n_layers": 1, "d_ff": 20, "window": 4, "chunk": 5, "feat_n2": 11}
+_SWITCHES = ("rope", "gated", "learned_pos", "out_gate", "state_norm", "decoupled_gate")
+# Between them these run each kind of code that an option selects.
+_KINDS: tuple[dict[str, Any], ...] = (
+    {"regime": "plain"},
+    {
+        "regime": "long memory",
+        **dict.fromkeys(_SWITCHES, True),
+        "feat_map": "quad2",
+        "banded_window": True,
+    },
+    {"regime": "plain", "rope": True, "gated": True, "n_delta": 2, "banded_window": True},
+    {
+        "regime": "long memory",
+        "surprise_gate": True,
+        "feat_map": "quad2_lowrank",
+        "banded_window": True,
+    },
+)
+_MODELS = [wishing(model_cases(**HONOURED), **_SMALL | kind) for kind in _KINDS]
+_LONG_ROW = {"B": 1, "n_heads": 1, "chunk": 64}
+
+_EACH_KIND = Ladder(
+    {},
+    [
+        *each(d_h=(*_HEAD_SIZES, 258), n_heads=(12, 16, 32, 65), B=(9, 16, 65, 257)),
+        *each(d_ff=(2048, 4097, 14_336, 32_800), n_layers=(33,), short_conv=(8, 9, 17, 33)),
+        *({"window": n, "T": 2 * n + 30} for n in (64, 128, 257)),
+        *({"chunk": n, "T": 2 * n + 30} for n in (32, 128, 257)),
+        *({"d_h": n, "T": 300, "chunk": 64} for n in (64, 128)),
+        *each({"d_h": 64}, n_heads=(12, 17)),
+        {**_LONG_ROW, "T": 2048},
+        {**_LONG_ROW, "T": LONG, "window": 16},
+    ],
+    [{**_LONG_ROW, "T": LONGEST, "banded_window": True}],
+)
+_ONE_KIND = Ladder(
+    {},
+    [
+        *each(n_delta=(4, 5, 9), feat_n2=(224, 257, 1025), max_len=(1024, LONGEST), n_layers=(65,)),
+        *each({"feat_map": "quad2_lowrank"}, feat_rank=(17, 33, 65)),
+        *each({"feat_map": "rand_linear"}, feat_n2=(257,), d_h=(128,)),
+        *each({"B": 1}, vocab=(32_000, 50_257, 151_936, 262_200)),
+        {**_LONG_ROW, "window": 1025, "T": 2100},
+        {"repeated": True, "B": 130, "T": 512, "d_h": 4, "n_heads": 1, "chunk": 16, "n_layers": 2},
+        *each({"B": 1, "d_h": 128}, n_heads=(16, 33)),
+    ],
+    [
+        PrizmaConfig().model_dump(exclude={"d_model"}) | {"d_h": 32, "T": 1024},
+        {"B": 1, "d_h": 64, "n_heads": 12, "n_layers": 12, "d_ff": 2048, "vocab": 50_257, "T": 300},
+        {**_LONG_ROW, "window": 4097, "T": LONG},
+    ],
+)
+_GRADIENTS = Ladder(
+    {},
+    [
+        *each(d_h=(128, 258), n_heads=(33,), B=(33,), d_ff=(4097,), n_layers=(9,), vocab=(70_000,)),
+        {"d_h": 64, "n_heads": 17, "B": 1},
+        {"window": 130, "T": 200},
+        {**_LONG_ROW, "T": 1030},
+    ],
+    [{**_LONG_ROW, "T": LONG}],
+)
+_STEEP_MODELS = Ladder(
+    {"regime": "short memory", "gated": True, "B": 1, "T": 300}, each(chunk=(64, 128, 256, 512))
+)
+
+
+def model_rungs() -> list[Any]:
+    return [*_ONE_KIND.over(_MODELS[1])(), *_EACH_KIND.over(*_MODELS)()]
+
+
+def model_gradient_rungs() -> list[Any]:
+    return [*_STEEP_MODELS.over(_MODELS[0], _MODELS[2])(), *_GRADIENTS.over(*_MODELS[1:3])()]
+
+
+_SERVED = {"n_layers": 2, "max_len": 4 * 1_200}
+WALKED = wishing(model_cases(**HONOURED), max_len=300, window=4)
+TOURED = [
+    (wishing(_MODELS[1], **_SERVED), Load(requests=260, steps=1_100, prefix=1_100)),
+    (wishing(_MODELS[0], **_SERVED, window=16), Load(requests=40, steps=1_100, prefix=1_100)),
+    *((wishing(kind, **_SERVED), Load(requests=40, steps=270, prefix=140)) for kind in _MODELS[2:]),
+]
