@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from conformance.common.drawing import normal
+from conformance.common.sizes import Sizes
 from conformance.harness import precision
 from conformance.harness.comparator import rms
 from conformance.harness.oracle import Oracle
@@ -21,8 +22,9 @@ from spec.tensor import Array, Weights
 
 Backward: TypeAlias = Callable[[list[Array | None], str], Mapping[str, Array]]
 
-_STRIDED = ("sliced", "transposed")
-_SMALL = 4096  # a result of up to this many values gets its cotangent in every layout
+EVERY_LAYOUT = {"layouts": "all"}  # a rung. Any other case sends its cotangents in one layout
+
+_LAYOUTS = ("contiguous", "sliced", "transposed")
 _STEP = 2.0**-30  # h
 _DEVIATIONS = 3  # the error of one sum is one normal draw, so it can be this many times its RMS
 _ZERO_ROW = 0.1  # the most that a row of zeros moves, since it has no size of its own
@@ -57,12 +59,15 @@ def require_gradients(
     seed: int,
     groups: Iterable[Sequence[str]] | None = None,
     counted: Sequence[Array | bool] = (True,),
+    rung: Sizes | None = None,
 ) -> Mapping[str, Array]:
     """Compare `backward(cotangents, layout)` with the derivative of Σ equation(at) · cotangent.
 
     Each tensor of `at` moves along a random direction of its own. Where that is too dear, the
     tensors of each of `groups` move together. Per result, `counted` says which values the loss has.
+    On a ladder's `rung`, and in the user's own model, all tensors move together.
     """
+    groups = [list(at)] if rung or trial.own_weights else groups
     rng, sizes = np.random.default_rng(seed), {name: _row_sizes(x) for name, x in at.items()}
     directions = [
         {name: sizes[name] * normal(rng, at[name].shape) for name in group}
@@ -93,10 +98,9 @@ def require_gradients(
             _require_derivative(trial, how, found, direction, terms, alike)
         return found
 
-    layouts = ["contiguous", *_STRIDED]
-    if cotangents[0].size > _SMALL:
-        return require_pass(cotangents, layouts[seed % len(layouts)])
-    found, *_ = [require_pass(cotangents, layout) for layout in layouts]
+    if rung != EVERY_LAYOUT:
+        return require_pass(cotangents, _LAYOUTS[seed % len(_LAYOUTS)])
+    found, *_ = [require_pass(cotangents, layout) for layout in _LAYOUTS]
     # A sum over one axis sends back an expanded gradient, and so does a sum over all. The second
     # has so wide a limit that only float32 can judge it.
     shape = cotangents[0].shape

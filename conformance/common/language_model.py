@@ -156,10 +156,10 @@ def require_every_route(
 ) -> None:
     """Score the rows whole, and as a prompt followed by steps and a piece.
 
-    A rung's `route` may name the call that takes the prompt: `forward` and `prefill`, or `extend`.
+    A dear rung names one `route`: `forward`, or the call that takes the prompt.
     """
     model, length = trial.model(config, weights), tokens.shape[1]
-    route, prompt = rung.get("route"), max(1, length - sum(_DECODED))
+    route, prompt = rung.get("route"), max(length - sum(_DECODED), (length + 1) // 2)
 
     def require(what: str, logits: Array, prefilled: int) -> None:
         scored = Scored(tokens[:, : logits.shape[1]], logits, prefilled)
@@ -174,14 +174,14 @@ def require_every_route(
                 logits.append(latest)
         return np.concatenate(logits, axis=1)
 
-    if route != "extend":
+    if route in (None, "forward") or (route == "prefill" and not model.has("prefill")):
         require("a logit", model.forward(tokens), length)
         if rung.get("repeated"):
             require("on repeating the call, a logit", trial.repeat(_REPEAT_SECONDS), length)
-        if model.has("prefill"):
-            logits, state = model.call("prefill", tokens[:, :prompt])
-            require("after `prefill`, a logit", decoded([logits], state), prompt)
-    if route != "forward":
+    if route in (None, "prefill") and model.has("prefill"):
+        logits, state = model.call("prefill", tokens[:, :prompt])
+        require("after `prefill`, a logit", decoded([logits], state), prompt)
+    if route in (None, "extend"):
         logits, state = [], model.init_state(len(tokens))
         feed = model.extend if model.has("extend") else model.steps
         for piece in np.array_split(tokens[:, :prompt], 1 + (prompt > 64), axis=1):

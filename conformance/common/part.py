@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from conformance.common.gradients import require_gradients
+from conformance.common.sizes import Sizes
 from conformance.harness.oracle import Oracle, widened
 from conformance.harness.precision import stored
 from conformance.harness.trial import Trial
@@ -78,12 +79,11 @@ class Part:
         loss_on: Collection[str] = (),
         meanwhile: Inputs | None = None,
         groups: Iterable[Sequence[str]] | None = None,
-        together: bool = False,
+        rung: Sizes | None = None,
     ) -> None:
         """In each float array and each array of a dict, for a loss on the named results or on all.
 
         `meanwhile` holds the inputs of a second call, made before the first one's backward pass.
-        With `together`, all arrays move in one direction, as a large case can afford.
         """
         inputs = widened(stored(inputs))
         trained = [value for value in self.operation.inputs if value.name not in self.untrained]
@@ -115,9 +115,7 @@ class Part:
             return found
 
         counted = [value.name in loss_on for value in self.operation.outputs]
-        require_gradients(
-            trial, backward, equation, at, seed, [list(at)] if together else groups, counted
-        )
+        require_gradients(trial, backward, equation, at, seed, groups, counted, rung)
 
     def require_inputs_unchanged(self, trial: Trial, inputs: Inputs) -> None:
         self.call(trial, inputs)

@@ -46,7 +46,7 @@ class _Request:
 
 
 class Server:
-    """Its public methods are the calls of a session. Those on a request that is not open do nothing."""
+    """Its public methods are a session's calls. Shrinking may leave one without its request."""
 
     def __init__(
         self, trial: Trial, whole: Whole, config: Config, weights: Weights, seed: int
@@ -231,11 +231,16 @@ def _updates_in_place(model: Model, tokens: Array, optional: str | None) -> bool
 
 
 def check_serving(
-    spec: str, whole: Whole, walks: Cases, tours: Sequence[tuple[Cases, Load]], examples: int
+    spec: str,
+    whole: Whole,
+    walks: Cases,
+    tours: Sequence[tuple[Cases, Load]],
+    examples: int,
+    turns: int,
 ) -> Any:
     """Make `property(trial, **case)` the check of each of the spec's serving clauses.
 
-    Each has `examples` random walks on models of `walks`, and its tour on each of `tours`.
+    Each has `examples` random walks of `turns` on models of `walks`, and its tour on each of `tours`.
     """
     names = {f"{spec}.serving.{name}": name for name in TOURS}
 
@@ -244,11 +249,11 @@ def check_serving(
 
     def own(name: str) -> Any:
         if name == "long-decode":
-            return lambda model: [toured(*whole.own_batch(2)(model), name, Load(0, 70, 0))]
-        return lambda model: [walked(*whole.own_batch(2)(model), name, turns=4)]
+            return lambda model: [toured(*whole.own_batch(2)(model), name, Load())]
+        return lambda model: [walked(*whole.own_batch(2)(model), name, tours[0][1], turns=4)]
 
     return check_each(
-        {clause: walked(walks, name, turns=20) for clause, name in names.items()},
+        {clause: walked(walks, name, tours[0][1], turns) for clause, name in names.items()},
         examples=examples,
         simplest=False,
         always={clause: always(name) for clause, name in names.items()},

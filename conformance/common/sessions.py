@@ -19,20 +19,31 @@ from conformance.harness.scope import fit
 Session: TypeAlias = list[list[Any]]
 """Calls, each as [a method of `Server`, the request's number, further arguments]."""
 
-# The models of a session have windows, chunks and convolutions of 3 to 5 tokens. Six steps wrap
-# any such ring, and pieces fall on either side of its length.
-USES = (("steps", 1), ("steps", 6), ("extend", 1), ("extend", 2), ("extend", 7))
+STEP, PIECE = ("steps", 1), ("extend", 2)
 PROMPTS = (1, 2, 3, 5, 17)
-_PROMPT_CALLS = ("extend", "prefill", "steps")
 _DEEPER = 4  # the deep profile's load, in standard ones
 
 
 class Load(NamedTuple):
-    """Each is just past the power of two at which a pool, a counter or a block of keys ends."""
+    """Each count is just past a power of two, at which a pool, a counter or a block of keys ends."""
 
-    requests: int
-    steps: int
-    prefix: int
+    requests: int = 0
+    steps: int = 70
+    prefixes: Sequence[int] = ()  # the last is the long one
+    run: int = 3  # a run of this many steps wraps any ring that the model has
+    prefill: bool = False  # whether the architecture has that method
+
+    @property
+    def uses(self) -> list[tuple[str, int]]:
+        return [STEP, ("steps", self.run), ("extend", 1), PIECE, ("extend", self.run + 1)]
+
+    @property
+    def prompt_calls(self) -> list[str]:
+        return ["prefill", "extend"] if self.prefill else ["extend"]
+
+    @property
+    def prompts(self) -> list[tuple[str, int]]:
+        return [*itertools.product(self.prompt_calls, PROMPTS), STEP]
 
 
 class Machine:
@@ -93,80 +104,76 @@ class Machine:
 
 def many_requests(machine: Machine, load: Load) -> None:
     """Half of the requests end early, and half wait until all have come. Any use follows any."""
-    orders = machine.rng.permutation(list(itertools.product(range(len(USES)), repeat=2)))
-    prompts = itertools.cycle(itertools.product(_PROMPT_CALLS, PROMPTS))
-    waiting: dict[int, list[tuple[str, int]]] = {}
+    pairs = list(itertools.product(load.uses, repeat=2))
+    orders = itertools.chain(
+        (pairs[each] for each in machine.rng.permutation(len(pairs))), itertools.repeat([STEP])
+    )
     # Requests of other sizes come on top, since a pool may be kept for each size.
     batches = [
-        rows for n in range(load.requests) for rows in [1, 2 + n // 8 % 2][: 1 + (n % 8 == 7)]
+        rows for n in range(load.requests) for rows in ([1, 2 + n % 2] if n % 15 == 7 else [1])
     ]
-    for rows, order, prompt in zip(batches, itertools.cycle(orders), prompts):
-        waiting[machine.use(machine.start(rows), prompt)] = [USES[each] for each in order]
+    waiting: dict[int, list[tuple[str, int]]] = {}
+    for rows, order, prompt in zip(batches, orders, itertools.cycle(load.prompts)):
+        waiting[machine.use(machine.start(rows), prompt)] = list(order)
         while sum(map(bool, waiting.values())) > 3:
             request = machine.any_of([each for each in waiting if waiting[each]])
             machine.use(request, waiting[request].pop(0))
             if not waiting[request] and request % 2 == 0:
                 machine.close(request)
     for request in list(machine.open):
-        machine.close(machine.use(request, *waiting[request], USES[0]))
+        machine.close(machine.use(request, *waiting[request], STEP))
 
 
 def long_decode(machine: Machine, load: Load) -> None:
-    request = machine.use(machine.start(2), ("prefill", 3), ("steps", load.steps))
-    machine.close(machine.use(request, ("extend", 3), ("steps", 2)))
+    request = machine.use(machine.start(2), ("prefill", 9), ("steps", load.steps))
+    machine.close(machine.use(request, PIECE, STEP))
     machine.use(machine.start(2), ("steps", 3))
 
 
 def shared_prefixes(machine: Machine, load: Load) -> None:
     """A prefix is continued again after each kind of use, by its state and by its tokens."""
-    for length, call in zip((1, 2, 17, 70), itertools.cycle(_PROMPT_CALLS)):
+    for length, call in itertools.product(load.prefixes, load.prompt_calls):
+        short = length != load.prefixes[-1]
         saved = machine.use(machine.start(), (call, length))
-        forks = [machine.use(machine.fork(saved), use) for use in USES]
-        for fork in forks:  # each goes on after its siblings have written
-            machine.close(machine.use(fork, USES[0]))
-        machine.use(saved, ("extend", 4))
-        for again, changed in itertools.product(("extend", "prefill", "forward"), (-1, length, 0)):
-            machine.close(
-                machine.use(machine.start(like=saved, changed=changed), (again, length + 2))
-            )
-        for use in USES[1::2]:  # a cached prefix must outlast what its first users did with it
-            machine.close(
-                machine.use(machine.start(like=saved, changed=length), (call, length), use)
-            )
-
-    # A key made of a long prompt's first tokens, or of its last, would take these for one prompt.
-    length = load.prefix
-    saved = machine.use(machine.start(), ("prefill", length))
-    forks = [machine.use(machine.fork(saved), use) for use in (USES[1], USES[3])]
-    machine.close(*(machine.use(fork, USES[0]) for fork in forks))
-    for call in ("prefill", "extend"):
-        for changed in (length - 4, 1, -1):
+        uses = load.uses if short else [STEP, PIECE] * (call == load.prompt_calls[0])
+        forks = [machine.use(machine.fork(saved), use) for use in uses]
+        # Each goes on after its siblings have written.
+        machine.close(*(machine.use(fork, STEP) for fork in forks))
+        machine.use(saved, PIECE, STEP)
+        # The same prompt, and two that a key made of its first tokens or its last would confuse.
+        for changed in (-1, length - 1, 0):
             request = machine.start(like=saved, changed=changed)
-            machine.close(machine.use(request, (call, length), ("steps", 2)))
+            machine.close(machine.use(request, (call, length), PIECE if changed else STEP))
+        for again in (call, "forward", "forward") if short else (call,):  # and a longer one
+            machine.close(
+                machine.use(machine.start(like=saved, changed=length), (again, length + 2))
+            )
+        machine.close(saved)
 
 
 def beams(machine: Machine, load: Load) -> None:
     choices = ([1, 0, 2], [2, 2, 0], [1], [2, 0], [0, 1, 2], [1, 2, 0], [0, 0, 1, 2, 1, 2, 2, 0, 1])
-    for before in ((), (("prefill", 1),), (("extend", 7),), (("prefill", 5), ("steps", 6))):
+    uses = itertools.cycle(load.uses)
+    for before in ([], [("prefill", 7)], [("extend", 5), ("steps", load.run)]):
         source = machine.use(machine.start(3), *before)
-        uses = itertools.cycle(machine.rng.permutation(len(USES)))
-        chosen = [machine.use(machine.select(source, rows), USES[next(uses)]) for rows in choices]
-        machine.close(*(machine.use(request, USES[0]) for request in (source, *chosen)))
-    beam = machine.select(machine.use(machine.start(), ("prefill", 9)), [0] * 4)
-    for turn in range(12):
-        earlier = machine.use(beam, USES[0]) if turn % 4 != 3 else beam
+        tried = choices if before else choices[2:3]
+        chosen = [machine.use(machine.select(source, rows), next(uses)) for rows in tried]
+        machine.close(*(machine.use(request, STEP) for request in (source, *chosen)))
+    beam = machine.select(machine.use(machine.start(), ("prefill", 3)), [0] * 4)
+    for turn in range(9):
+        earlier = machine.use(beam, STEP) if turn % 4 != 3 else beam
         beam = machine.select(earlier, machine.rng.integers(4, size=4).tolist())
         machine.close(earlier)
-    machine.use(beam, ("steps", 2))
+    machine.use(beam, STEP)
 
 
 def uneven_batches(machine: Machine, load: Load) -> None:
+    run = ("steps", load.run)
     for side, (rows, width) in itertools.product(("left", "right", "both"), ((1, 3), (3, 9))):
-        request = machine.use(machine.pad(machine.start(rows), side, width), USES[1], USES[3])
-        machine.close(request)
-        request = machine.pad(machine.use(machine.start(rows), ("steps", 6)), side, width)
-        machine.use(machine.pad(request, machine.any_of(("left", "right")), 4), USES[3], USES[0])
-        machine.close(request, machine.use(machine.select(request, [2, 0, 1, 0]), ("steps", 2)))
+        machine.close(machine.use(machine.pad(machine.start(rows), side, width), run, PIECE))
+        request = machine.pad(machine.use(machine.start(rows), run), side, width)
+        machine.use(machine.pad(request, machine.any_of(("left", "right")), 4), PIECE, STEP)
+        machine.close(request, machine.use(machine.select(request, [2, 0, 1, 0]), STEP))
     for side, rows, width in (("left", 2, 140), ("right", 2, 140), ("both", 10, 5)):
         machine.close(machine.use(machine.pad(machine.start(rows), side, width), ("steps", 2)))
 
@@ -174,11 +181,11 @@ def uneven_batches(machine: Machine, load: Load) -> None:
 def changing_weights(machine: Machine, load: Load) -> None:
     """The same prompts come again after each update, of all tensors or of some."""
     first = 0
-    for share in (1, 0.5, 0.1, 1, 0):
-        for call in ("extend", "prefill", "steps", "forward"):
-            request = machine.use(machine.start(like=first), (call, 17 if call != "steps" else 3))
+    for share in (0.5, 0.1, 1, 0):
+        for call in (*load.prompt_calls, "steps", "forward"):
+            request = machine.use(machine.start(like=first), (call, 17 if call != "steps" else 2))
             first = first or request
-            machine.use(request, *([] if call == "forward" else [USES[0]]))
+            machine.use(request, *([] if call == "forward" else [STEP]))
         if share:
             machine.update(share)
 
@@ -205,20 +212,23 @@ def _kept(draw: st.DrawFn, calls: Session) -> Session:
 def toured(draw: st.DrawFn, cases: Cases, name: str, load: Load) -> Case:
     """A case of `cases`, with the `session` of that name's tour."""
     if scope.current().profile == "deep":
-        load = Load(*(_DEEPER * each for each in load))
+        longer = [*load.prefixes, *(_DEEPER * each for each in load.prefixes[-1:])]
+        load = load._replace(
+            requests=_DEEPER * load.requests, steps=_DEEPER * load.steps, prefixes=longer
+        )
     case, machine = draw(cases), Machine(draw(generators))
     TOURS[name][0](machine, load)
     return case | {"session": _kept(draw, machine.calls)}
 
 
 @st.composite
-def walked(draw: st.DrawFn, cases: Cases, name: str, turns: int) -> Case:
+def walked(draw: st.DrawFn, cases: Cases, name: str, load: Load, turns: int) -> Case:
     """A case of `cases`, with a `session` in which each turn takes any rule on any open request."""
     case, machine = draw(cases), Machine(draw(generators))
     pick, rules = machine.any_of, ("start", "use", "use", "use", "close", *TOURS[name][1])
 
     def prompted(request: int) -> int:
-        return machine.use(request, (pick(_PROMPT_CALLS), pick(PROMPTS)))
+        return machine.use(request, pick(load.prompts))
 
     # The clause's own rules come first, so that even the shortest walk has them.
     for rule in (*TOURS[name][1], *(draw(st.sampled_from(rules)) for _ in range(turns))):
@@ -228,16 +238,16 @@ def walked(draw: st.DrawFn, cases: Cases, name: str, turns: int) -> Case:
             case "start":
                 prompted(machine.start(pick((1, 2, 3))))
             case "use":
-                machine.use(request, pick(USES))
+                machine.use(request, pick(load.uses))
             case "close":
                 machine.close(request)
             case "fork":
-                machine.use(machine.fork(request), pick(USES))
+                machine.use(machine.fork(request), pick(load.uses))
             case "resend":
                 prompted(machine.start(rows, like=request, changed=pick((-1, 0, 2))))
             case "select":
                 chosen = machine.rng.integers(rows, size=pick((1, 2, 3, 4))).tolist()
-                machine.use(machine.select(request, chosen), pick(USES))
+                machine.use(machine.select(request, chosen), pick(load.uses))
             case "pad":
                 machine.pad(request, pick(("left", "right", "both")), pick((2, 5, 9)))
             case "update":

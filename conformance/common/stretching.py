@@ -1,8 +1,9 @@
 """The checks that every part has at production sizes, and on views."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from conformance.common.gradients import EVERY_LAYOUT
 from conformance.common.part import Inputs, Part
 from conformance.common.sizes import Ladder, Sizes, wishing
 from conformance.harness.check import Always, Cases, check_each
@@ -18,13 +19,15 @@ class Stretch(NamedTuple):
     part: Part
     cases: Cases
     results: Ladder
-    gradients: Ladder | None = None  # a derivative costs several results, so it has fewer rungs
+    gradients: Sequence[Sizes] = ()  # a derivative costs several results, so it has fewer rungs
 
 
 def gradient_rungs(stretches: Mapping[str, Stretch], clause: str) -> dict[str, Always]:
     """For `always`, by the id of each part's gradient clause."""
     return {
-        f"{name}.{clause}": each.gradients.over(each.cases)
+        f"{name}.{clause}": Ladder(each.results.base, [EVERY_LAYOUT, *each.gradients]).over(
+            each.cases
+        )
         for name, each in stretches.items()
         if each.gradients
     }
@@ -42,7 +45,7 @@ def _check_each(stretches: Mapping[str, Stretch], clause: str, ladder_of: Any) -
 
 
 def checks_of_stretches(stretches: Mapping[str, Stretch]) -> tuple[Any, Any]:
-    """The tests of the `sizes` and the `views` clauses. A key is a clause's id without that word."""
+    """The tests of the `sizes` and `views` clauses. A key is their ids without that last word."""
     parts = {each.part.operation: each.part for each in stretches.values()}
 
     def at_any_size(trial: Trial, inputs: Inputs, rung: Sizes | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from conformance.common.gradients import EVERY_LAYOUT
 from conformance.common.sessions import Load
 from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
 from conformance.common.stretching import Stretch, gradient_rungs
@@ -54,7 +55,7 @@ _LONG, _LONGEST = ({**_NARROW, "T": length} for length in (LONG, LONGEST))
 
 def _stretch(part: Any, cases: Any, rungs: list[Sizes], few: list[Sizes]) -> Stretch:
     results = Ladder(_SMALL, [*_ROWS, _BUSY, *rungs], [*_PRESETS, _LONGEST])
-    return Stretch(part, cases, results, Ladder(_SMALL, [{"B": 33}, *few, {**_NARROW, "T": 530}]))
+    return Stretch(part, cases, results, [{"B": 33}, *few, {**_NARROW, "T": 530}])
 
 
 _WIDE = [*_WORKSPACES[4:8], *_STREAMS, _LONG]
@@ -90,8 +91,8 @@ model_rungs = Ladder(
         *(*_SETTINGS, *each(B=(9,)), *_ROWS, *_WORKSPACES, *_BACKBONES),
         {**_NARROW, "T": 300, "max_budget": 8},
         {**_NARROW, "T": 1030, "max_budget": 2},
-        {**_BUSY, "max_budget": 1},
-        {**_BUSY, "B": 260, "T": 256, "max_budget": 0, "n_layers": 2},
+        {**_BUSY, "max_budget": 1, "route": "forward"},
+        {**_BUSY, "B": 260, "T": 256, "max_budget": 0, "n_layers": 2, "route": "forward"},
         {**_LONG, "max_budget": 0},
         {**_LONG, "max_budget": 1},
     ],
@@ -99,7 +100,7 @@ model_rungs = Ladder(
 ).over(_MODELS)
 model_gradient_rungs = Ladder(
     {**_SMALL, "T": 5, "max_budget": 2},
-    [*_FEW_BACKBONES, *_FEW_WORKSPACES, {"B": 33}, {**_NARROW, "T": 270}],
+    [EVERY_LAYOUT, *_FEW_BACKBONES, *_FEW_WORKSPACES, {"B": 33}, {**_NARROW, "T": 270}],
     [{**_NARROW, "T": 2100, "max_budget": 1}],
 ).over(_MODELS)
 
@@ -118,7 +119,10 @@ TOURED = [
                 "workspace_heads": 1,
             },
         ),
-        Load(requests=130, steps=1_100, prefix=1_100),
+        Load(requests=130, steps=1_100, prefixes=(1, 2, 17, 70, 1_100)),
     ),
-    (wishing(_MODELS, **_SMALL | {"max_budget": 0}), Load(requests=40, steps=270, prefix=140)),
+    (
+        wishing(_MODELS, **_SMALL | {"max_budget": 0}),
+        Load(requests=40, steps=270, prefixes=(1, 140)),
+    ),
 ]

@@ -204,7 +204,7 @@ def test_stop_absorbing(trial: Trial, config: Config, weights: Weights, tokens: 
 
 
 def _require_model_gradients(
-    trial: Trial, oracle: ModelOracle, groups: list[list[str]], seed: int
+    trial: Trial, oracle: ModelOracle, groups: list[list[str]], seed: int, rung: Sizes | None = None
 ) -> Mapping[str, Array]:
     """A position at a near-tie is left out of the loss, since either choice's gradient is right."""
     greedy, model = oracle.greedy, trial.model(oracle.config, oracle.weights)
@@ -216,7 +216,7 @@ def _require_model_gradients(
         return oracle.following(greedy.actions, weights).logits
 
     clear = [~oracle.tied[..., None]]
-    found = require_gradients(trial, backward, logits, oracle.weights, seed, groups, clear)
+    found = require_gradients(trial, backward, logits, oracle.weights, seed, groups, clear, rung)
     oracle.record_depths(trial)
     return found
 
@@ -237,12 +237,9 @@ def test_gradient(
     seed: int,
     rung: Sizes | None = None,
 ) -> None:
-    groups = [
-        matching(weights, each)
-        for each in (["*"] if rung or trial.own_weights else _GRADIENT_GROUPS)
-    ]
+    groups = [matching(weights, each) for each in _GRADIENT_GROUPS]
     oracle = ModelOracle(config, weights, tokens)
-    found = _require_model_gradients(trial, oracle, groups, seed)
+    found = _require_model_gradients(trial, oracle, groups, seed, rung)
     trial.saw(_LAST_EDIT, ((oracle.greedy.depths == BUDGET_CAP) & ~oracle.tied).any())
     for name in matching(found, "controller.*"):
         trial.require(not found[name].any(), f"the logits give {name} a gradient")

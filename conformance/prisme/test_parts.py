@@ -51,7 +51,7 @@ def _clauses(name: str, cases: dict[str, Cases]) -> dict[str, Cases]:
 
 @check_each(_clauses("gradient", _DIFFERENTIABLE), examples=4, always=GRADIENT_RUNGS)
 def test_gradient(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
-    PARTS[trial.operation].require_gradients(trial, inputs, seed, together=bool(rung))
+    PARTS[trial.operation].require_gradients(trial, inputs, seed, rung=rung)
 
 
 @check_each(

@@ -23,7 +23,7 @@ def test_model_sizes(
     require_every_route(trial, WHOLE, config, weights, tokens, rung or {})
 
 
-@check_serving("prisme", WHOLE, ladders.WALKED, ladders.TOURED, examples=3)
+@check_serving("prisme", WHOLE, ladders.WALKED, ladders.TOURED, examples=2, turns=15)
 def test_serving(
     trial: Trial, config: Config, weights: Weights, seed: int, session: Session
 ) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from conformance.common.gradients import EVERY_LAYOUT
 from conformance.common.sessions import Load
 from conformance.common.sizes import LONG, LONGEST, Ladder, each, wishing
 from conformance.common.stretching import Stretch, gradient_rungs
@@ -62,7 +63,7 @@ STRETCHES = {
             Ladder(
                 _SCAN, [*each(N=(5, 9) * (operation is PRODUCT_SCAN)), *_SCAN_RESULTS], _DEEP_SCAN
             ),
-            Ladder(_SCAN, _SCAN_GRADIENTS, [{**_ONE_HEAD, "T": LONG}]),
+            _SCAN_GRADIENTS,
         )
         for operation, part in SCANS.items()
     },
@@ -78,14 +79,11 @@ STRETCHES = {
             ],
             [{**_ONE_HEAD, "T": LONGEST}],
         ),
-        Ladder(
-            _WINDOW,
-            [
-                *each(D=(96, 128, 257), B=(33,), H=(33,)),
-                *_WIDE_WINDOWS[:2],
-                {**_ONE_HEAD, "T": 2100},
-            ],
-        ),
+        [
+            *each(D=(96, 128, 257), B=(33,), H=(33,)),
+            *_WIDE_WINDOWS[:2],
+            {**_ONE_HEAD, "T": 2100},
+        ],
     ),
     "prizma.conv": Stretch(
         CONV,
@@ -98,7 +96,7 @@ STRETCHES = {
             ],
             each(T=(LONGEST, 2 * LONGEST)),
         ),
-        Ladder(_CONV, each(D=(1024, 4097), W=(9,), B=(33,), T=(LONG,))),
+        each(D=(1024, 4097), W=(9,), B=(33,), T=(LONG,)),
     ),
     "prizma.feature-map": Stretch(
         FEATURES,
@@ -112,7 +110,7 @@ STRETCHES = {
             ],
             _each_map(T=(LONGEST,)),
         ),
-        Ladder(_FEATURES, _each_map(D=(128, 258), feat_n2=(1025,), feat_rank=(33,), T=(2100,))),
+        _each_map(D=(128, 258), feat_n2=(1025,), feat_rank=(33,), T=(2100,)),
     ),
 }
 GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradients")
@@ -174,6 +172,7 @@ _ONE_KIND = Ladder(
 _GRADIENTS = Ladder(
     {},
     [
+        EVERY_LAYOUT,
         *each(d_h=(128, 258), n_heads=(33,), B=(33,), d_ff=(4097,), n_layers=(9,), vocab=(70_000,)),
         {"d_h": 64, "n_heads": 17, "B": 1},
         {"window": 130, "T": 200},
@@ -197,7 +196,16 @@ def model_gradient_rungs() -> list[Any]:
 _SERVED = {"n_layers": 2, "max_len": 4 * 1_200}
 WALKED = wishing(model_cases(**HONOURED), max_len=300, window=4)
 TOURED = [
-    (wishing(_MODELS[1], **_SERVED), Load(requests=260, steps=1_100, prefix=1_100)),
-    (wishing(_MODELS[0], **_SERVED, window=16), Load(requests=40, steps=1_100, prefix=1_100)),
-    *((wishing(kind, **_SERVED), Load(requests=40, steps=270, prefix=140)) for kind in _MODELS[2:]),
+    (
+        wishing(_MODELS[1], **_SERVED),
+        Load(requests=260, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), run=6),
+    ),
+    (
+        wishing(_MODELS[0], **_SERVED, window=16),
+        Load(requests=40, steps=530, prefixes=(1, 530), run=18),
+    ),
+    *(
+        (wishing(kind, **_SERVED), Load(requests=25, steps=270, prefixes=(1, 140), run=6))
+        for kind in _MODELS[2:]
+    ),
 ]

@@ -32,7 +32,7 @@ def test_history(trial: Trial, inputs: Inputs) -> None:
 
 @check("prizma.conv.gradients", conv_cases(), examples=24, needs=[_SHORT], always=GRADIENT_RUNGS)
 def test_gradients(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
-    CONV.require_gradients(trial, inputs, seed, together=bool(rung))
+    CONV.require_gradients(trial, inputs, seed, rung=rung)
     _note_length(trial, inputs)
 
 

@@ -71,9 +71,8 @@ def test_gradients(
     at = {name: weights[name] for name in parameters(weight_layout(config))}
     # Neighbours in this order have like gradients, so none hides behind another of its group.
     names = sorted(at, key=lambda name: name.split(".")[2:] or [name])
-    count = 1 if rung or trial.own_weights else _GRADIENT_GROUPS
-    groups = [each.tolist() for each in np.array_split(names, count)]
-    require_gradients(trial, backward, equation, at, seed, groups)
+    groups = [each.tolist() for each in np.array_split(names, _GRADIENT_GROUPS)]
+    require_gradients(trial, backward, equation, at, seed, groups, rung=rung)
 
 
 @check("prizma.model.causal", model_cases(lengths(129, 2)), examples=20, own=WHOLE.own_batch(70))

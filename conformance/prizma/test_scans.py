@@ -73,7 +73,7 @@ def test_gradients(
     rung: Sizes | None = None,
 ) -> None:
     part = SCANS[trial.operation]
-    part.require_gradients(trial, inputs, seed, loss_on, others, together=bool(rung))
+    part.require_gradients(trial, inputs, seed, loss_on, others, rung=rung)
 
 
 @st.composite

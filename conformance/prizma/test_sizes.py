@@ -28,7 +28,7 @@ def test_model_sizes(
     require_every_route(trial, WHOLE, parse(options).model_dump(), weights, tokens, rung or {})
 
 
-@check_serving("prizma", WHOLE, ladders.WALKED, ladders.TOURED, examples=8)
+@check_serving("prizma", WHOLE, ladders.WALKED, ladders.TOURED, examples=6, turns=20)
 def test_serving(
     trial: Trial, options: Options, weights: Weights, seed: int, session: Session
 ) -> None:

@@ -29,7 +29,7 @@ def test_large_scores(trial: Trial, inputs: Inputs) -> None:
 
 @check("prizma.window.gradients", window_cases(longest=129), examples=18, always=GRADIENT_RUNGS)
 def test_gradients(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
-    WINDOW.require_gradients(trial, inputs, seed, together=bool(rung))
+    WINDOW.require_gradients(trial, inputs, seed, rung=rung)
 
 
 @st.composite

@@ -4,6 +4,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from conformance.common.gradients import EVERY_LAYOUT
 from conformance.common.sessions import Load
 from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
 from conformance.common.stretching import Stretch, gradient_rungs
@@ -24,7 +25,7 @@ _CLASSES = (64, 65, 257, 1025, 4097)
 
 def _stretch(part: Any, drawn: Cases, *rungs: Sizes) -> Stretch:
     results = Ladder(_SMALL, [*_ROWS, *rungs, _BUSY, *_LONG], [{"B": 1, "T": LONGEST}])
-    return Stretch(part, drawn, results, Ladder(_SMALL, [*rungs[-1:], *_FEW]))
+    return Stretch(part, drawn, results, [*rungs[-1:], *_FEW])
 
 
 def _each_form(*rungs: Sizes) -> list[Sizes]:
@@ -59,7 +60,7 @@ STRETCHES = {
             [*_each_form(*_ROWS[::2], {**_BUSY, "T": 32}, {"B": 1, "T": 2100})],
             _each_form({"B": 1, "T": LONG}),
         ),
-        Ladder(_SMALL, _each_form({"B": 17, "T": 3}, {"B": 1, "T": 270})),
+        _each_form({"B": 17, "T": 3}, {"B": 1, "T": 270}),
     ),
     "thretnet.regions": Stretch(
         parts.REGIONS,
@@ -75,25 +76,25 @@ def _with_active(*layers: int, batch: Batch, **options: Any) -> Cases:
     return model_cases(batch, active=st.just(list(layers)), **options)
 
 
-_UNEVEN = Batch(LAYOUTS, 14)
-_ENDS = _with_active(0, LAYERS - 1, batch=_UNEVEN)
-_ONE_LAYER = _with_active(LAYERS - 1, batch=Batch())
+_ENDS = _with_active(0, LAYERS - 1, batch=Batch(LAYOUTS, 8))
+_ONE_LAYER = _with_active(LAYERS - 1, batch=Batch(LAYOUTS, 8))
+# The model has one width and 13 layers, so no case is cheap, and two tables grow at a time.
+_TABLES = [
+    {"classes": classes, "vocab": vocab}
+    for classes, vocab in ((64, 32_000), (1000, 50_257), (4097, 151_936))
+]
 _WIDE = Ladder(
-    {"B": 2},
-    [
-        *each(classes=_CLASSES, B=(9, 16, 65)),
-        *each({"B": 1}, vocab=(32_000, 50_257, 151_936)),
-        {"B": 130, "T": 3},
-        {"B": 1, "T": 530},
-        {"repeated": True, "B": 8, "T": 64},
-    ],
-    each({"B": 1}, vocab=(262_200,), classes=(32_800,)),
+    {"B": 2}, [*_TABLES, {"B": 16}, {"B": 65, "T": 4}], [{"vocab": 262_200, "classes": LONGEST}]
 )
-_ROUTES = ("forward", "extend")
 _TALL = Ladder(
     {"B": 1},
-    each({"T": LONG}, route=_ROUTES),
-    [*each({"T": LONGEST}, route=_ROUTES)],
+    [
+        {"B": 260, "T": 2, "route": "prefill"},
+        {"repeated": True, "B": 8, "T": 128, "route": "forward"},
+        {"T": 2060, "route": "prefill"},
+        *each({"T": LONG}, route=("forward", "extend")),
+    ],
+    each({"T": LONGEST}, route=("prefill", "extend")),
 )
 
 
@@ -102,12 +103,10 @@ def model_rungs() -> list[Cases]:
 
 
 def model_gradient_rungs() -> list[Cases]:
-    ladder = Ladder({"B": 1}, [{"classes": 257}, {"B": 9, "T": 8}, {"vocab": 33_000}, {"T": 530}])
-    each_option = [
-        _with_active(0, LAYERS - 1, batch=_UNEVEN, options=[pair]) for pair in OPTIONS[:2]
-    ]
-    return [*(wishing(each, B=2) for each in each_option), *ladder.over(_ENDS)()]
+    rungs = [EVERY_LAYOUT, {"classes": 257, "vocab": 66_000}, {"B": 17}, {"T": 530}]
+    options = [_with_active(0, LAYERS - 1, batch=Batch(), options=[pair]) for pair in OPTIONS[:2]]
+    return [*options, *Ladder({"B": 1}, rungs).over(_ONE_LAYER)()]
 
 
 WALKED = model_cases()
-TOURED = [(_ENDS, Load(requests=70, steps=1_030, prefix=530))]
+TOURED = [(_ONE_LAYER, Load(requests=70, steps=530, prefixes=(1, 17, 530), run=2, prefill=True))]

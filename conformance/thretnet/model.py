@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from conformance.common.language_model import AXES
 from conformance.common.weights import matching, scaled
 from conformance.common.whole import Scored, Whole
@@ -51,9 +53,10 @@ def at_work(weights: Weights) -> dict[str, str]:
 
 
 def observed(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Array:
-    """`observe`, with as many layers as the weights have."""
+    """`observe`, with as many layers as the weights have, and each distinct row once."""
     layers = len(matching(weights, "layers.*.meta_key"))
-    return observe(ThRetNetConfig(**config), weights, tokens, prefilled, layers)
+    distinct, places = np.unique(tokens, axis=0, return_inverse=True)
+    return observe(ThRetNetConfig(**config), weights, distinct, prefilled, layers)[places.ravel()]
 
 
 def logits(config: Config, weights: Weights, tokens: Array, prefilled: int | None = None) -> Oracle:

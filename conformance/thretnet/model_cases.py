@@ -18,6 +18,8 @@ from spec.thretnet.equations.model import regions
 from spec.thretnet.regions import Region
 
 LAYOUTS = ("complete", "empty prompt", "adjacent EORs", "no EOR", "one EOR", "ends at an EOR")
+# The oracle scores a row at a time, so a large batch repeats this many. No tile's size divides by it.
+_DISTINCT_ROWS = 7
 
 
 def vocabulary(config: Mapping[str, Any]) -> Vocabulary:
@@ -54,10 +56,11 @@ def rows(
             "ends at an EOR": {second, length - 1},
         }[layout]
 
-    layouts = list(itertools.islice(itertools.cycle(layouts), fit("B", len(layouts))))
-    length = fit("T", length)
+    batch, length = fit("B", len(layouts)), fit("T", length)
+    layouts = list(itertools.islice(itertools.cycle(layouts), min(batch, _DISTINCT_ROWS)))
     tokens = words(rng, config, len(layouts), length)
-    return with_eors(config, tokens, [sorted(eors(layout)) for layout in layouts])
+    placed = with_eors(config, tokens, [sorted(eors(layout)) for layout in layouts])
+    return np.resize(placed, (batch, length))
 
 
 def region_masks(config: Mapping[str, Any], tokens: Array) -> dict[Region, Array]:

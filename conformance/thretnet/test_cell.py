@@ -79,7 +79,7 @@ def test_gradient(trial: Trial, call: dict[str, Any], rung: Sizes | None = None)
     kinds = (("read", "meta"), ("write", "reduction", "output"), ("memory",), ("mlp",))
     groups = [[name for name in inputs["weights"] if name.startswith(kind)] for kind in kinds]
     groups += [list(inputs["banks"]), ["x"]]
-    CELL.require_gradients(trial, inputs, call["seed"], groups=groups, together=bool(rung))
+    CELL.require_gradients(trial, inputs, call["seed"], groups=groups, rung=rung)
 
 
 def _memory_update(trial: Trial, inputs: Inputs, weights: Weights) -> Array:

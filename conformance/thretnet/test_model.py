@@ -120,7 +120,7 @@ def test_gradient(
     active: Sequence[int] = (),
     rung: Sizes | None = None,
 ) -> None:
-    """With few layers at work and no large size, each kind of tensor can move on its own."""
+    """With few layers at work, each kind of tensor can move on its own."""
     weights = weights_of(trial, config, seed, active)
     model, names = trial.model(config, weights), at_work(weights)
 
@@ -133,8 +133,8 @@ def test_gradient(
         )
 
     at = {name: weights[name] for name in names}
-    groups = [matching(at, *kind) for kind in (_KINDS if active and not rung else [["*"]])]
-    require_gradients(trial, backward, equation, at, seed, groups)
+    groups = [matching(at, *kind) for kind in (_KINDS if active else [["*"]])]
+    require_gradients(trial, backward, equation, at, seed, groups, rung=rung)
 
 
 def _far_above_epsilon(weights: Weights) -> dict[str, Array]:

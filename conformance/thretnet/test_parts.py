@@ -80,7 +80,7 @@ test_equation = check_each(
     always=GRADIENT_RUNGS,
 )
 def test_gradient(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
-    PARTS[trial.operation].require_gradients(trial, inputs, seed, together=bool(rung))
+    PARTS[trial.operation].require_gradients(trial, inputs, seed, rung=rung)
 
 
 @check_each(

@@ -31,7 +31,7 @@ def test_model_sizes(
     require_every_route(trial, WHOLE, config, weights, tokens, rung or {})
 
 
-@check_serving("thretnet", WHOLE, ladders.WALKED, ladders.TOURED, examples=1)
+@check_serving("thretnet", WHOLE, ladders.WALKED, ladders.TOURED, examples=1, turns=3)
 def test_serving(
     trial: Trial, config: Config, seed: int, session: Session, active: Sequence[int] = ()
 ) -> None:

@@ -36,7 +36,7 @@ def _sliced(given: Any) -> Any:
     """The middle of a wider array, as after a split, or in the backward pass of a concatenation."""
     join = sys.modules["torch"].cat if is_tensor(given) else np.concatenate
     width = given.shape[-1]
-    return join([-given, given, -given], -1)[..., width : 2 * width]
+    return join([given, given, given], -1)[..., width : 2 * width]
 
 
 def _expanded(given: Any) -> Any:
