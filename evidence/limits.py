@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from conformance.harness.adapter import Adapter
-from conformance.harness.check import Case, Property, checks_of
+from conformance.harness.check import Always, Case, Cases, Property, checks_of
 from conformance.harness.grading import not_graded
 from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import Inexact, Violation
-from conformance.harness.plan import Plan
 from conformance.harness.precision import PRECISIONS
 from conformance.harness.search import search
 from conformance.harness.trial import Trial
 from conformance.report.markdown import table
 from conformance.report.model import Result
-from evidence.mutants import PACKAGE, fails, is_caught
+from evidence.mutants import PACKAGE, fails, is_caught, plan_of
 from evidence.records import Record
 from impls.catalog import entries
 from spec.architecture import all_clauses, architectures
@@ -39,9 +38,18 @@ def _forgiving(agree: Callable[..., None], *arguments: Any) -> None:
         agree(*arguments)
 
 
+def _wrapped(cases: Cases) -> Cases:
+    """Each case under one name, which changes no draw."""
+    return cases.map(lambda case: {"case": case})
+
+
+def _all_wrapped(always: Always) -> list[Cases]:
+    return [_wrapped(cases) for cases in always()]
+
+
 def _worst_error(record: Record, clauses: Iterable[str]) -> float:
     """Run all the cases of these clauses on a mutant, going on past each wrong number."""
-    plan = Plan(target=f"{PACKAGE}:{record.name}", seed=record.seed, dtype=record.dtype)
+    plan = plan_of(record.name, record.seed, record.dtype)
     worst = 0.0
     with contextlib.closing(Adapter(plan, InProcess)) as adapter:
         for clause in (all_clauses()[each] for each in clauses):
@@ -55,9 +63,10 @@ def _worst_error(record: Record, clauses: Iterable[str]) -> float:
                     run(trial, case)
                 trial.require(True, "")  # or the search would draw on for a case that passes
 
-            # Wrapping each case under one name changes no draw.
-            cases = check.cases.map(lambda case: {"case": case})
-            lenient = dataclasses.replace(check, cases=cases, holds=regardless, needs=())
+            always = functools.partial(_all_wrapped, check.always)
+            lenient = dataclasses.replace(
+                check, cases=_wrapped(check.cases), always=always, holds=regardless, needs=()
+            )
             margins = search(adapter, lenient, shrink_seconds=0).margins
             worst = max(worst, 0, *(each.used for each in margins.values()))
     return worst

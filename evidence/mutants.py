@@ -43,13 +43,23 @@ def catches(mutant: str, result: Result) -> bool:
     )
 
 
+def plan_of(name: str, seed: int, dtype: Dtype) -> Plan:
+    """A fault that only another precision or profile can show is graded there."""
+    mutant = entries(PACKAGE)[name]
+    options = {
+        "dtype": dtype if dtype in mutant.dtypes else mutant.dtypes[0],
+        "profile": "deep" if mutant.deep else "standard",
+    }
+    return Plan.model_validate({"target": f"{PACKAGE}:{name}", "seed": seed, **options})
+
+
 def hunt(task: Hunt) -> Record:
     """Run the clauses that the mutant aims at; then the others, all or until one catches it.
 
     A coarse precision hides dozens of mutants, and every clause for each would take an hour.
     """
     mutant = entries(PACKAGE)[task.mutant]
-    plan = Plan(target=f"{PACKAGE}:{task.mutant}", seed=task.seed, dtype=task.dtype)
+    plan = plan_of(task.mutant, task.seed, task.dtype)
     results = list(grade(plan, mutant.breaks))
     missed = not any(catches(task.mutant, each) for each in results)
     if task.full or (missed and task.dtype == "float32"):

@@ -25,7 +25,8 @@ class Entry:
     breaks: tuple[str, ...]  # the clauses that its author means it to fail
     build: Builder
     FRAMEWORK: str
-    dtypes: tuple[str, ...] = DTYPES  # the precisions at which a variant is right
+    dtypes: tuple[str, ...] = DTYPES  # those at which a variant is right, or a mutant wrong
+    deep: bool = False  # whether only the deep profile reaches a mutant's fault
 
     @property
     def spec(self) -> str:
@@ -37,7 +38,7 @@ class Entry:
 
 
 def entry(
-    *breaks: str, framework: str = "torch", dtypes: tuple[str, ...] = DTYPES
+    *breaks: str, framework: str = "torch", dtypes: tuple[str, ...] = DTYPES, deep: bool = False
 ) -> Callable[[Builder], Entry]:
     """List a function in `<package>/<spec>/*.py` as `<package>:<spec>_<function's name>`.
 
@@ -47,7 +48,9 @@ def entry(
     def describe(build: Builder) -> Entry:
         spec = build.__module__.split(".")[2]
         description = inspect.cleandoc(build.__doc__ or "").partition("\n")[0]
-        return Entry(f"{spec}_{build.__name__}", description, breaks, build, framework, dtypes)
+        return Entry(
+            f"{spec}_{build.__name__}", description, breaks, build, framework, dtypes, deep
+        )
 
     return describe
 

@@ -65,9 +65,9 @@ class Section:
     def serving(self, model: Operation, *, fixed: bool = False) -> tuple[Clause, ...]:
         """One model object in a server's hands. `fixed` is as for `sizes`."""
         plain = {
-            "requests": "Each of many overlapping requests gets the equations' logits, whatever its "
-            "prompt and its order of steps and pieces.",
-            "long-decode": "A request still gets the equations' logits after many hundreds of steps.",
+            "requests": "Each of many overlapping requests gets the equations' logits, whatever "
+            "its prompt and its order of steps and pieces.",
+            "long-decode": "A request still gets the equations' logits after hundreds of steps.",
         }
         ours = {
             "prefixes": "Requests that share a short or a long prefix, by its state or by its "

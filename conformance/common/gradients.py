@@ -6,6 +6,7 @@ every operation is rounded, and shows how far rounding moves the derivative.
 """
 
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -22,9 +23,11 @@ from spec.tensor import Array, Weights
 
 Backward: TypeAlias = Callable[[list[Array | None], str], Mapping[str, Array]]
 
-EVERY_LAYOUT = {"layouts": "all"}  # a rung. Any other case sends its cotangents in one layout
+STRIDED = ("by token", "sliced", "batch second", "transposed")
+EVERY_LAYOUT: Sizes = {"layouts": "all"}  # a rung. Any other case has cotangents of one layout
 
-_LAYOUTS = ("contiguous", "sliced", "transposed")
+_LAYOUTS = ("contiguous", *STRIDED)
+_REPEAT_SECONDS = 1.0
 _STEP = 2.0**-30  # h
 _DEVIATIONS = 3  # the error of one sum is one normal draw, so it can be this many times its RMS
 _ZERO_ROW = 0.1  # the most that a row of zeros moves, since it has no size of its own
@@ -92,12 +95,17 @@ def require_gradients(
         cotangents = precision.stored([scale / math.sqrt(alike) * each for each in cotangents])
         sent = [c if np.any(on) else None for c, on in zip(cotangents, counted, strict=True)]
         found = backward(sent, layout)
-        how = "" if layout == "contiguous" else f"when the incoming gradient is {layout}, "
+        how = "" if layout == "contiguous" else f"with a strided incoming gradient ({layout}), "
         for oracle, direction in zip(oracles, directions, strict=True):
             terms = oracle.map(lambda results: _terms(results, cotangents))
             _require_derivative(trial, how, found, direction, terms, alike)
         return found
 
+    if rung and rung.get("repeated"):  # a race spoils only some of the passes
+        found, until = require_pass(cotangents, "contiguous"), time.monotonic() + _REPEAT_SECONDS
+        while time.monotonic() < until:
+            require_pass(cotangents, "contiguous")
+        return found
     if rung != EVERY_LAYOUT:
         return require_pass(cotangents, _LAYOUTS[seed % len(_LAYOUTS)])
     found, *_ = [require_pass(cotangents, layout) for layout in _LAYOUTS]

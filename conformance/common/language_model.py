@@ -1,5 +1,6 @@
 """Properties of any language model. Most compare it with itself, so they need no known weights."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from conformance.common.drawing import spans
 from conformance.common.sizes import Sizes
-from conformance.common.whole import Config, Scored, Whole
+from conformance.common.whole import Config, Judge, Whole
 from conformance.harness.comparator import rms
 from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Declined, Inexact
@@ -38,6 +39,10 @@ def agreement(trial: Trial, logits: Oracle, stated: float | None = None) -> Agre
         trial.agree(what, actual, expected, like, AXES, stated)
 
     return agree
+
+
+def judged_by(logits: Oracle) -> Judge:
+    return lambda trial, what, found: trial.close(what, found, logits, AXES)
 
 
 def retrying(
@@ -161,16 +166,16 @@ def require_every_route(
     model, length = trial.model(config, weights), tokens.shape[1]
     route, prompt = rung.get("route"), max(length - sum(_DECODED), (length + 1) // 2)
 
+    judge = functools.cache(functools.partial(whole.equations, config, weights, tokens))
+
     def require(what: str, logits: Array, prefilled: int) -> None:
-        scored = Scored(tokens[:, : logits.shape[1]], logits, prefilled)
-        whole.require_equations(trial, what, config, weights, scored)
+        judge(prefilled * whole.two_forms)(trial, what, logits)
 
     def decoded(logits: list[Array], state: Handle) -> Array:
-        for count in _DECODED:
-            done = sum(each.shape[1] for each in logits)
-            if done < length:
-                feed = model.extend if count > 1 and model.has("extend") else model.steps
-                latest, state = feed(tokens[:, done : done + count], state)
+        for span in spans(_DECODED):
+            if (piece := tokens[:, prompt:][:, span]).size:
+                feed = model.extend if piece.shape[1] > 1 and model.has("extend") else model.steps
+                latest, state = feed(piece, state)
                 logits.append(latest)
         return np.concatenate(logits, axis=1)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from conformance.common.drawing import normal
 from conformance.common.sessions import TOURS, Load, Session, toured, walked
-from conformance.common.whole import Config, Scored, Whole
-from conformance.harness.check import Cases, check_each
+from conformance.common.whole import Config, Whole
+from conformance.harness.check import Always, Cases, Property, check_each
 from conformance.harness.outcomes import Declined
+from conformance.harness.own_model import OwnModel
 from conformance.harness.precision import stored
 from conformance.harness.trial import Model, Trial
 from conformance.harness.worker.wire import Handle
@@ -156,10 +157,10 @@ class Server:
                 tokens = np.array([row.tokens for row in rows])
                 logits = np.stack([np.concatenate(row.logits) for row in rows])
                 what = f"in {'' if even else f'row {index} of '}request {number} ({story}), a logit"
-                scored = Scored(tokens, logits, rows[0].prefilled)
-                self._whole.require_equations(
-                    self._trial, what, self._config, self._weights, scored
+                judge = self._whole.equations(
+                    self._config, self._weights, tokens, rows[0].prefilled
                 )
+                judge(self._trial, what, logits)
 
     def update(self, share: float) -> None:
         for number in list(self._open):
@@ -237,20 +238,24 @@ def check_serving(
     tours: Sequence[tuple[Cases, Load]],
     examples: int,
     turns: int,
-) -> Any:
+) -> Callable[[Property], Property]:
     """Make `property(trial, **case)` the check of each of the spec's serving clauses.
 
-    Each has `examples` random walks of `turns` on models of `walks`, and its tour on each of `tours`.
+    Each has `examples` random walks of `turns` on models of `walks`,
+    and its tour on each of `tours`.
     """
     names = {f"{spec}.serving.{name}": name for name in TOURS}
 
-    def always(name: str) -> Any:
+    def always(name: str) -> Always:
         return lambda: [toured(cases, name, load) for cases, load in tours]
 
-    def own(name: str) -> Any:
-        if name == "long-decode":
-            return lambda model: [toured(*whole.own_batch(2)(model), name, Load())]
-        return lambda model: [walked(*whole.own_batch(2)(model), name, tours[0][1], turns=4)]
+    def own(name: str) -> Callable[[OwnModel], list[Cases]]:
+        def few(cases: Cases) -> Cases:
+            if name == "long-decode":
+                return toured(cases, name, Load())
+            return walked(cases, name, tours[0][1], turns=4)
+
+        return lambda model: list(map(few, whole.own_batch(2)(model)))
 
     return check_each(
         {clause: walked(walks, name, tours[0][1], turns) for clause, name in names.items()},

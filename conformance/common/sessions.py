@@ -25,7 +25,7 @@ _DEEPER = 4  # the deep profile's load, in standard ones
 
 
 class Load(NamedTuple):
-    """Each count is just past a power of two, at which a pool, a counter or a block of keys ends."""
+    """Each count is just past a power of two, where a pool, a counter or a block of keys ends."""
 
     requests: int = 0
     steps: int = 70
@@ -62,7 +62,7 @@ class Machine:
         return request
 
     def any_of(self, options: Sequence[Any]) -> Any:
-        return options[self.rng.integers(len(options))]
+        return options[int(self.rng.integers(len(options)))]
 
     def start(self, rows: int = 1, like: int = 0, changed: int = -1) -> int:
         """A new request. It is sent the tokens of request `like`, apart from the one `changed`."""

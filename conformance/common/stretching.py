@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from conformance.common.gradients import EVERY_LAYOUT
+from conformance.common.gradients import EVERY_LAYOUT, STRIDED
 from conformance.common.part import Inputs, Part
 from conformance.common.sizes import Ladder, Sizes, wishing
 from conformance.harness.check import Always, Cases, check_each
@@ -11,7 +11,7 @@ from conformance.harness.trial import Trial
 from spec.architecture import all_clauses
 
 _REPEAT_SECONDS = 1.0
-_LAYOUTS = [{"layout": "by token"}, {"layout": "sliced"}]
+_LAYOUTS = [{"layout": layout} for layout in STRIDED]
 _FAR_APART = [{"layout": "far apart"}]
 
 

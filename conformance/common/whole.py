@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from hypothesis import strategies as st
@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 from conformance.common.drawing import Rng, generators, seeds, splits
 from conformance.harness.check import Case, Cases
 from conformance.harness.own_model import OwnModel
+from conformance.harness.trial import Trial
 from spec.tensor import Array, Weights
 
 Config: TypeAlias = dict[str, Any]
+Judge: TypeAlias = Callable[[Trial, str, Array], None]
+"""`judge(trial, what, logits)` requires the equations' logits for some rows."""
 
 _MARKERS = 2
 _EARLY = 8  # a marker falls among a piece's first tokens, so that a long piece is one long region
@@ -43,19 +46,12 @@ class Vocabulary:
         return tokens
 
 
-class Scored(NamedTuple):
-    """Rows, and the logits that a model gave them."""
-
-    tokens: Array  # [B,T]
-    logits: Array  # [B,T,vocab]
-    prefilled: int  # the tokens that went through `forward` or `prefill`, in one call
-
-
 @dataclass(frozen=True)
 class Whole:
     vocabulary: Callable[[Config], Vocabulary]
-    # Takes the trial, what to call a logit, the config, the weights, and a `Scored`.
-    require_equations: Callable[[Any, str, Config, Weights, Scored], None]
+    # From a config, weights, tokens [B,T] and how many of them were prefilled: their judge.
+    equations: Callable[[Config, Weights, Array, int], Judge]
+    two_forms: bool = False  # whether a prefilled token has other logits than a stepped one
 
     def own_rows(self, length: int) -> Callable[[OwnModel], list[Cases]]:
         """For `Check.own`: each row of --tokens whole, or else two drawn rows of this length."""
@@ -73,7 +69,7 @@ class Whole:
 def _own_cases(
     draw: st.DrawFn, whole: Whole, own: OwnModel, starts: Sequence[Array], length: int
 ) -> Case:
-    """It has every entry that a property of a model names. `options` is Prizma's word for config."""
+    """It has every entry that a model's properties name. Some call the config `options`."""
     rng, vocabulary = draw(generators), whole.vocabulary(own.config)
     length = int(min(length, vocabulary.longest))
     rows = [start[:length].tolist() for start in starts]

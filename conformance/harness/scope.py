@@ -44,7 +44,7 @@ def fit(name: str, drawn: Any) -> Any:
     if type(value) is not int or type(supported[-1]) is not int:
         return supported[0]
     place = bisect.bisect(supported, value)
-    # Most draws are below a kernel's least size. They take turns at its first two, if both are cheap.
+    # Most draws are below a kernel's least size. They share its first two, if both are cheap.
     if place == 0 and len(supported) > 1 and supported[1] <= 2 * supported[0]:
         place = value % 2
     return supported[min(place, len(supported) - 1)]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from spec.clause import Clause
 from spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
 from spec.tensor import Array, Weights
 
-Made = TypeVar("Made")
-
 
 class Trial:
     """One case of one clause. Float arrays go out in the run's dtype and return as float32."""
@@ -35,7 +33,6 @@ class Trial:
         self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
         self._changed_inputs: list[str] = []  # by any call so far
         self.calls = 0
-        self._last_made: tuple[Any, Any, Any] = (None, None, None)
         self._judged = False  # whether anything was held to more than an all-zero expectation
         self._swamped = False  # whether some limit was as large as the values that it judged
 
@@ -105,24 +102,6 @@ class Trial:
 
     def largest(self, name: str) -> float:
         return self._adapter.supports.get(self.operation.name, {}).get(name, [math.inf])[-1]
-
-    def remembered(self, make: Callable[..., Made], *arguments: Any) -> Made:
-        """`make(*arguments)`, or the last result if that had the same arguments: oracles are dear."""
-        key = [
-            (x.shape, x.tobytes())
-            if isinstance(x, np.ndarray)
-            else x
-            if isinstance(x, int)
-            else id(x)
-            for x in (make, *arguments)
-        ]
-        if key != self._last_made[0]:
-            self._last_made = (
-                key,
-                arguments,
-                make(*arguments),
-            )  # the arguments keep their ids alive
-        return self._last_made[2]
 
     def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
         """Require the oracle's result. `axes` names the axes for the report, as in "B H T V"."""
@@ -211,11 +190,11 @@ class Trial:
         operation = f"{self.clause.spec}.model" if owner else signature.name
         sizes = _named_sizes(signature, request["arguments"])
         require_supported(operation, self._adapter.supports.get(operation, {}), sizes)
-        self.sizes.update(_sizes_in(sizes).items())
         outputs = [[value.name, value.kind] for value in signature.outputs]
         request = stored(request) | {"owner": owner, "name": signature.name, "outputs": outputs}
         answer = self._adapter.ask(subject, action, **request)
         self.calls += 1
+        self.sizes.update(_sizes_in(sizes).items())
         return answer
 
     def _subject(self, owner: Handle | None, signature: Signature) -> str:

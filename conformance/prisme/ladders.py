@@ -27,7 +27,15 @@ _SMALL |= {"head_dim": 8, "n_heads": 4, "n_kv_heads": 2}
 _SMALL |= {"workspace_width": 12, "workspace_heads": 3, "workspace_ff": 9}
 _NARROW = {"B": 1, **_heads((8, 1, 1))[0], **_workspaces((6, 1))[0]}
 _BUSY = {**_NARROW, "repeated": True, "B": 130, "T": 64}
-_PRESETS = [{"B": 1, **preset.model_dump(exclude={"d_model"})} for preset in PRESETS.values()]
+_PRESETS: list[Sizes] = [
+    {"B": 1, **preset.model_dump(exclude={"d_model"})} for preset in PRESETS.values()
+]
+# The presets, and backbones of 8 and 70 billion parameters, for what only counts them.
+BILLIONS = [
+    *_PRESETS,
+    {**_heads((128, 32, 8))[0], "n_layers": 32, "d_ff": 14_336, "vocab": 128_256},
+    {**_heads((128, 64, 8))[0], "n_layers": 80, "d_ff": 28_672, "vocab": 128_256},
+]
 # All of the largest preset would take over 20 GB in float64, so the larger two have two layers.
 _PRESETS = [_PRESETS[0], *({**preset, "n_layers": 2} for preset in _PRESETS[1:])]
 
@@ -55,7 +63,7 @@ _LONG, _LONGEST = ({**_NARROW, "T": length} for length in (LONG, LONGEST))
 
 def _stretch(part: Any, cases: Any, rungs: list[Sizes], few: list[Sizes]) -> Stretch:
     results = Ladder(_SMALL, [*_ROWS, _BUSY, *rungs], [*_PRESETS, _LONGEST])
-    return Stretch(part, cases, results, [{"B": 33}, *few, {**_NARROW, "T": 530}])
+    return Stretch(part, cases, results, [{**_BUSY, "B": 33}, *few, {**_NARROW, "T": 530}])
 
 
 _WIDE = [*_WORKSPACES[4:8], *_STREAMS, _LONG]
@@ -72,7 +80,7 @@ STRETCHES = {
         [*_FEW_WORKSPACES, _PAST[1]],
     ),
     "prisme.controller": _stretch(
-        CONTROLLER, part_cases.controller_cases(), [*_WORKSPACES, *_PRESETS, _LONG], _FEW_WORKSPACES
+        CONTROLLER, part_cases.controller_cases(), [*_WORKSPACES, *BILLIONS, _LONG], _FEW_WORKSPACES
     ),
     "prisme.readout": _stretch(
         READOUT, part_cases.readout_cases(), _WIDE, [_WORKSPACES[4], _STREAMS[1]]
@@ -100,7 +108,13 @@ model_rungs = Ladder(
 ).over(_MODELS)
 model_gradient_rungs = Ladder(
     {**_SMALL, "T": 5, "max_budget": 2},
-    [EVERY_LAYOUT, *_FEW_BACKBONES, *_FEW_WORKSPACES, {"B": 33}, {**_NARROW, "T": 270}],
+    [
+        EVERY_LAYOUT,
+        *_FEW_BACKBONES,
+        *_FEW_WORKSPACES,
+        {**_BUSY, "B": 33, "max_budget": 1},
+        {**_NARROW, "T": 270},
+    ],
     [{**_NARROW, "T": 2100, "max_budget": 1}],
 ).over(_MODELS)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from conformance.common import language_model
 from conformance.common.language_model import AXES, Agree
-from conformance.common.whole import Scored, Vocabulary, Whole
+from conformance.common.whole import Judge, Vocabulary, Whole
 from conformance.harness import comparator, precision, rounding
 from conformance.harness.oracle import Oracle, widened
 from conformance.harness.outcomes import Inexact
@@ -173,13 +173,12 @@ def despite_near_ties(
     language_model.retrying(trial, compare, [token_arrays, replaced], at_one_position)
 
 
-def _require_equations(
-    trial: Trial, what: str, config: Config, weights: Weights, scored: Scored
-) -> None:
-    first = 0 if trial.own_weights else first_judged(PrismeConfig(**config), scored.tokens.shape[1])
-    oracle = trial.remembered(ModelOracle, config, weights, scored.tokens, first)
-    what += f" (T counts from position {first:,})" * bool(first)
-    oracle.require_logits(trial, what, scored.logits[:, first:])
+def _equations(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Judge:
+    first = first_judged(PrismeConfig(**config), tokens.shape[1])
+    oracle, note = ModelOracle(config, weights, tokens, first), f" (T counts from {first:,})"
+    return lambda trial, what, logits: oracle.require_logits(
+        trial, what + note * bool(first), logits[:, first:]
+    )
 
 
-WHOLE = Whole(lambda config: Vocabulary(config["vocab"]), _require_equations)
+WHOLE = Whole(lambda config: Vocabulary(config["vocab"]), _equations)

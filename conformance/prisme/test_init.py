@@ -3,10 +3,12 @@
 from hypothesis import strategies as st
 
 from conformance.common.drawing import named, seeds
+from conformance.common.sizes import Ladder
 from conformance.common.statistics import require_normal_weights
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
 from conformance.prisme.configs import GROUPED, WIDE_WORKSPACES, Config, configs
+from conformance.prisme.ladders import BILLIONS
 from spec.prisme.config import INIT_STD, PRESETS, PrismeConfig
 from spec.prisme.operations import INIT, PARAMETER_COUNT
 from spec.prisme.weights import (
@@ -65,13 +67,13 @@ def test_published(trial: Trial, preset: str) -> None:
     _require_count(trial, f"the workspace of {preset}", found, _PUBLISHED[preset])
 
 
-@check("prisme.count.workspace", _SIZES, examples=6)
+@check("prisme.count.workspace", _SIZES, examples=6, always=Ladder({}, BILLIONS).over(_SIZES))
 def test_workspace(trial: Trial, config: Config) -> None:
     found = trial.call(PARAMETER_COUNT, config)[1]
     _require_count(trial, "the workspace", found, workspace_count(PrismeConfig(**config)))
 
 
-@check("prisme.count.backbone", _SIZES, examples=6)
+@check("prisme.count.backbone", _SIZES, examples=6, always=Ladder({}, BILLIONS).over(_SIZES))
 def test_backbone(trial: Trial, config: Config) -> None:
     found = trial.call(PARAMETER_COUNT, config)[0]
     _require_count(trial, "the backbone", found, backbone_count(PrismeConfig(**config)))

@@ -68,7 +68,7 @@ def parse(options: Mapping[str, Any]) -> PrizmaConfig:
 
 
 def at_work(options: Mapping[str, Any], strength: int) -> set[tuple[Setting, ...]]:
-    """The sets of `strength` settings, default ones too, of which no other setting switches any off."""
+    """The sets of `strength` settings, defaults too, of which no other switches any off."""
     if not (options["use_workspace"] or options["use_window"]):
         return set()
     settings = [(name, options[name]) for name in SETTINGS]
@@ -86,7 +86,7 @@ def at_work(options: Mapping[str, Any], strength: int) -> set[tuple[Setting, ...
 
 @functools.cache
 def covering(strength: int, *, honoured: bool = False) -> list[dict[str, Any]]:
-    """A covering array: configs in which any `strength` settings are at work together at least once.
+    """A covering array: any `strength` settings are at work together in one of these configs.
 
     Independent draws would need thousands of cases for that, as some options switch others off.
     Each config starts from a combination that is still missing, and is the best of a few such.

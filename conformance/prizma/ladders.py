@@ -4,7 +4,7 @@ from typing import Any
 
 from conformance.common.gradients import EVERY_LAYOUT
 from conformance.common.sessions import Load
-from conformance.common.sizes import LONG, LONGEST, Ladder, each, wishing
+from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
 from conformance.common.stretching import Stretch, gradient_rungs
 from conformance.prizma import part_cases
 from conformance.prizma.configs import HONOURED
@@ -14,10 +14,10 @@ from spec.prizma.config import PrizmaConfig
 from spec.prizma.operations import PRODUCT_SCAN
 
 _HEAD_SIZES = (48, 64, 80, 96, 128, 160, 192, 256)
-_BUSY = {"repeated": True, "B": 16, "H": 8, "T": 256}
+_BUSY: Sizes = {"repeated": True, "B": 16, "H": 8, "T": 256}
 _SCAN: dict[str, Any] = {"B": 2, "H": 3, "T": 70, "K": 8, "V": 6, "N": 2}
 _SCAN |= {"keys": "random", "beta": "inside", "alpha": "slow", "state": "filled"}
-_ONE_HEAD = {"B": 1, "H": 1}
+_ONE_HEAD: Sizes = {"B": 1, "H": 1}
 _SQUARES = [{"K": n, "V": n, "B": 1, "H": 2, "T": 130} for n in (64, 96, 128, 192, 256)]
 # Over these lengths a decay of a half passes float32's range, at each usual size of chunk.
 _STEEP = each({"alpha": "fastest"}, T=(130, 300, 520))
@@ -38,6 +38,7 @@ _SCAN_RESULTS = [
 _SCAN_GRADIENTS = [
     *each(K=(96, 257), V=(96, 257), B=(33,), H=(33,)),
     *_SQUARES[::2],
+    {**_BUSY, "T": 70},
     *_STEEP,
     {**_ONE_HEAD, "T": 2100, "alpha": "barely", "beta": "nearly shut"},
 ]
@@ -46,7 +47,7 @@ _DEEP_SCAN = [{**_ONE_HEAD, "T": LONGEST}, {"B": 1, "H": 4, "K": 128, "V": 128, 
 _WINDOW = {"B": 2, "H": 3, "T": 40, "D": 8, "window": 16, "queries and keys": "normal"}
 _WIDE_WINDOWS = [{**_ONE_HEAD, "window": n, "T": 2 * n + 30} for n in (128, 257, 512, 1025)]
 # The sum of a wide window's values is past float16's range, though their mean is not.
-_LOADED = {**_ONE_HEAD, "window": 512, "T": 520, "queries and keys": "unit", "mean": 300.0}
+_LOADED: Sizes = {**_ONE_HEAD, "window": 512, "T": 520, "queries and keys": "unit", "mean": 300.0}
 _CONV = {"B": 2, "T": 20, "D": 5, "W": 4}
 _FEATURES = {"B": 2, "H": 3, "T": 5, "D": 8, "feat_n2": 7, "feat_rank": 3}
 
@@ -82,6 +83,7 @@ STRETCHES = {
         [
             *each(D=(96, 128, 257), B=(33,), H=(33,)),
             *_WIDE_WINDOWS[:2],
+            {**_BUSY, "T": 70},
             {**_ONE_HEAD, "T": 2100},
         ],
     ),
@@ -96,7 +98,7 @@ STRETCHES = {
             ],
             each(T=(LONGEST, 2 * LONGEST)),
         ),
-        each(D=(1024, 4097), W=(9,), B=(33,), T=(LONG,)),
+        [*each(D=(1024, 4097), W=(9,), B=(33,), T=(LONG,)), {**_BUSY, "D": 64}],
     ),
     "prizma.feature-map": Stretch(
         FEATURES,
@@ -176,6 +178,7 @@ _GRADIENTS = Ladder(
         *each(d_h=(128, 258), n_heads=(33,), B=(33,), d_ff=(4097,), n_layers=(9,), vocab=(70_000,)),
         {"d_h": 64, "n_heads": 17, "B": 1},
         {"window": 130, "T": 200},
+        {"repeated": True, "B": 33, "T": 130, "n_heads": 1},
         {**_LONG_ROW, "T": 1030},
     ],
     [{**_LONG_ROW, "T": LONG}],

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from conformance.common import language_model
-from conformance.common.whole import Config, Scored, Vocabulary, Whole
+from conformance.common.whole import Config, Judge, Vocabulary, Whole
 from conformance.harness.oracle import Oracle
 from conformance.harness.trial import Model, Trial
 from conformance.prizma.configs import Options, parse
@@ -33,11 +33,8 @@ def _vocabulary(config: Config) -> Vocabulary:
     )
 
 
-def _require_equations(
-    trial: Trial, what: str, config: Config, weights: Weights, scored: Scored
-) -> None:
-    oracle = trial.remembered(logits, config, weights, scored.tokens)
-    trial.close(what, scored.logits, oracle, language_model.AXES)
+def _equations(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Judge:
+    return language_model.judged_by(logits(config, weights, tokens))
 
 
-WHOLE = Whole(_vocabulary, _require_equations)
+WHOLE = Whole(_vocabulary, _equations)

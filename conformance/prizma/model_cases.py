@@ -17,7 +17,7 @@ def _width(heads: int, pairs: int) -> dict[str, int]:
 
 
 def _fitted(options: Options, fixed: Options) -> Options:
-    """A switch that a check fixes is what the check is about, and no check can grade a random one."""
+    """A switch that a check fixes is what it is about, and a random gate has no oracle."""
     heads = wish("n_heads", options["n_heads"])
     pairs = wish("d_h", options["d_model"] // options["n_heads"]) // 2
     fitted = {

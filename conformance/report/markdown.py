@@ -69,4 +69,7 @@ def render(report: Report) -> str:
             f"## {spec}",
             table(("Clause", "Basis", "Status", "Cases", "Error", "Note"), rows),
         ]
+        if sizes := wording.sizes(report, spec):
+            cells = [(operation, escape(text)) for operation, text in sizes.items()]
+            parts.append(table(("Operation", "Sizes that the verdict covers"), cells))
     return "\n\n".join(filter(None, parts)) + "\n"

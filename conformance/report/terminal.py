@@ -59,12 +59,22 @@ def show_failure(result: Result) -> None:
         say(indent("\n".join(line[:300] for line in output), "    "), "dim")
 
 
+def _show_sizes(report: Report, spec: str) -> None:
+    """Of a whole model's many parts, only those that limit their sizes."""
+    sizes = wording.sizes(report, spec)
+    for operation, text in sizes.items():
+        leading = operation in report.implementation.supports or operation.endswith(".model")
+        if leading or f"{spec}.model" not in sizes:
+            say(f"    sizes         {operation.partition('.')[2]}: {text}")
+
+
 def show(report: Report) -> None:
     for result in report.failures:
         if report.complete or result.counterexample:
             show_failure(result)
-    noted = [each for each in report.results if each.declined or each.status == "known_failure"]
-    if noted := [each for each in noted if not each.broke]:
+    # A clause that ran, and neither passed nor broke, needs its reason.
+    ran = [each for each in report.results if each.seconds or each.status == "known_failure"]
+    if noted := [each for each in ran if each.status != "pass" and not each.broke]:
         say()
     for result in noted:
         say(f"{wording.STATUS[result.status]}: {result.clause}: {result.message}", "yellow")
@@ -76,6 +86,7 @@ def show(report: Report) -> None:
     for spec, document, reading in wording.verdict_rows(report):
         style = "green" if report.tally(spec).verdict.startswith("conforms") else "red"
         say(f"  {spec}\n    document      {document}\n    full reading  {reading}", style)
+        _show_sizes(report, spec)
     if not report.complete:
         say("The run was cut short. Clauses that it did not reach count as errors.", "red")
     for problem in report.problems:

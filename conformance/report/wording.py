@@ -1,6 +1,6 @@
 """The phrases that every renderer shares."""
 
-from conformance.report.model import Margin, Report, Result, Tally
+from conformance.report.model import Margin, Range, Report, Result, Tally
 
 STATUS = {
     "pass": "pass",
@@ -55,7 +55,33 @@ def amount(multiple: float) -> str:
 def settings(report: Report) -> str:
     run = report.run
     level = ", readings left out" if run.level == "document" else ""
-    return f"seed {run.seed}, {run.profile} profile, {run.dtype} on {run.device}{level}"
+    weights = f", weights of {run.checkpoint}" if run.checkpoint else ""
+    return f"seed {run.seed}, {run.profile} profile, {run.dtype} on {run.device}{level}{weights}"
+
+
+def sizes(report: Report, spec: str) -> dict[str, str]:
+    """Per operation: the sizes at which its passing clauses held, and all that it declares."""
+    found: dict[str, dict[str, set[int]]] = {}
+    for result in report.results:
+        if result.spec == spec and result.status == "pass" and len(result.operations) == 1:
+            for name, values in result.sizes.items():
+                found.setdefault(result.operations[0], {}).setdefault(name, set()).update(values)
+    described = {}
+    for operation, values_of in found.items():
+        declared = report.implementation.supports.get(operation, {})
+        names = sorted({*values_of, *declared}, key=lambda name: (name.islower(), name))
+        described[operation] = "; ".join(
+            f"{name} {_values(sorted(values_of.get(name, ())), declared.get(name))}"
+            for name in names
+        )
+    return described
+
+
+def _values(graded: list[int], declared: Range | tuple[object, ...] | None) -> str:
+    if isinstance(declared, tuple):
+        return ", ".join(map(str, graded or declared)) + " only"
+    text = ", ".join(map(str, graded)) if len(graded) <= 3 else f"{graded[0]} to {graded[-1]}"
+    return text + (f" in steps of {declared.step}" if declared and declared.step > 1 else "")
 
 
 def versions(named: dict[str, str]) -> str:

@@ -19,7 +19,7 @@ _SMALL = {"B": 2, "T": 5, "scores": "ordinary"}
 _ROWS = each({"T": 3}, B=(16, 65, 257))
 _BUSY = {"repeated": True, "B": 16, "T": 128}
 _LONG = each({"B": 1}, T=(2048, LONG))
-_FEW = [{"B": 33, "T": 3}, {"B": 1, "T": 1030}]
+_FEW: list[Sizes] = [{**_BUSY, "B": 33, "T": 33}, {"B": 1, "T": 1030}]
 _CLASSES = (64, 65, 257, 1025, 4097)
 
 
@@ -103,7 +103,12 @@ def model_rungs() -> list[Cases]:
 
 
 def model_gradient_rungs() -> list[Cases]:
-    rungs = [EVERY_LAYOUT, {"classes": 257, "vocab": 66_000}, {"B": 17}, {"T": 530}]
+    rungs = [
+        EVERY_LAYOUT,
+        {"classes": 257, "vocab": 66_000},
+        {"B": 17},
+        {"repeated": True, "T": 530},
+    ]
     options = [_with_active(0, LAYERS - 1, batch=Batch(), options=[pair]) for pair in OPTIONS[:2]]
     return [*options, *Ladder({"B": 1}, rungs).over(_ONE_LAYER)()]
 

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from conformance.common.language_model import AXES
+from conformance.common.language_model import judged_by
 from conformance.common.weights import matching, scaled
-from conformance.common.whole import Scored, Whole
+from conformance.common.whole import Whole
 from conformance.harness.oracle import Oracle
 from conformance.harness.trial import Trial
 from conformance.thretnet.configs import Config
@@ -66,11 +66,4 @@ def logits(config: Config, weights: Weights, tokens: Array, prefilled: int | Non
     return Oracle(partial(observed, config), working, tokens, prefilled)
 
 
-def _require_equations(
-    trial: Trial, what: str, config: Config, weights: Weights, scored: Scored
-) -> None:
-    oracle = trial.remembered(logits, config, weights, scored.tokens, scored.prefilled)
-    trial.close(what, scored.logits, oracle, AXES)
-
-
-WHOLE = Whole(vocabulary, _require_equations)
+WHOLE = Whole(vocabulary, lambda *rows: judged_by(logits(*rows)), two_forms=True)

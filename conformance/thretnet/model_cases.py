@@ -18,7 +18,7 @@ from spec.thretnet.equations.model import regions
 from spec.thretnet.regions import Region
 
 LAYOUTS = ("complete", "empty prompt", "adjacent EORs", "no EOR", "one EOR", "ends at an EOR")
-# The oracle scores a row at a time, so a large batch repeats this many. No tile's size divides by it.
+# The oracle scores a row at a time, so a large batch repeats this many, which divides no tile.
 _DISTINCT_ROWS = 7
 
 

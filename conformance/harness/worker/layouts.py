@@ -28,6 +28,11 @@ def _by_token(given: Any) -> Any:
     return _swapped(given, 1, 2) if given.ndim > 2 else given
 
 
+def _batch_second(given: Any) -> Any:
+    """[B,T,D] as a view of [T,B,D]."""
+    return _swapped(given, 0, 1) if given.ndim > 1 else given
+
+
 def _transposed(given: Any) -> Any:
     return _swapped(given, -1, -2) if given.ndim > 1 else given
 
@@ -73,6 +78,7 @@ def _far_apart(given: Any) -> Any:
 
 _LAYOUTS = {
     "by token": _by_token,
+    "batch second": _batch_second,
     "transposed": _transposed,
     "sliced": _sliced,
     "expanded": _expanded,
