@@ -123,9 +123,9 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def mutants(session: nox.Session) -> None:
-    """Check that the suite catches every mutant, and that a mutant fails every clause."""
+    """Check that each mutant is caught, and each clause can fail. `-- --slow` adds slow ones."""
     prepare(session)
-    run(session, "python", "-m", "evidence", "mutants", *JOBS, *session.posargs)
+    run(session, "python", "-m", "evidence", "mutants", "--no-slow", *JOBS, *session.posargs)
 
 
 @nox.session

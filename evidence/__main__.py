@@ -37,6 +37,7 @@ def mutants(
     full: Annotated[
         bool, typer.Option(help="Fill the matrix: every clause on every mutant.")
     ] = False,
+    slow: Annotated[bool, typer.Option(help="Include those that are slow to reach.")] = True,
     dtype: Dtype = "float32",
     jobs: Jobs = 1,
     out: Path = Path("reports/mutants"),
@@ -46,6 +47,7 @@ def mutants(
     Any precision but float32 hides some faults, so there it only lists them.
     """
     names = [name for name in hunting.runnable(dtype) if fnmatchcase(name, only)]
+    names = [name for name in names if slow or not entries(hunting.PACKAGE)[name].slow]
     if not names:
         raise typer.BadParameter(f"no mutant matches {only!r}")
     tasks = [

@@ -27,6 +27,7 @@ class Entry:
     FRAMEWORK: str
     dtypes: tuple[str, ...] = DTYPES  # those at which a variant is right, or a mutant wrong
     deep: bool = False  # whether only the deep profile reaches a mutant's fault
+    slow: bool = False  # whether the suite takes ten seconds or more to reach it
 
     @property
     def spec(self) -> str:
@@ -38,7 +39,11 @@ class Entry:
 
 
 def entry(
-    *breaks: str, framework: str = "torch", dtypes: tuple[str, ...] = DTYPES, deep: bool = False
+    *breaks: str,
+    framework: str = "torch",
+    dtypes: tuple[str, ...] = DTYPES,
+    deep: bool = False,
+    slow: bool = False,
 ) -> Callable[[Builder], Entry]:
     """List a function in `<package>/<spec>/*.py` as `<package>:<spec>_<function's name>`.
 
@@ -49,7 +54,7 @@ def entry(
         spec = build.__module__.split(".")[2]
         description = inspect.cleandoc(build.__doc__ or "").partition("\n")[0]
         return Entry(
-            f"{spec}_{build.__name__}", description, breaks, build, framework, dtypes, deep
+            f"{spec}_{build.__name__}", description, breaks, build, framework, dtypes, deep, slow
         )
 
     return describe
@@ -59,8 +64,9 @@ def entry(
 def entries(package: str) -> dict[str, Entry]:
     path = importlib.import_module(package).__path__
     modules = [each.name for each in pkgutil.walk_packages(path, f"{package}.")]
-    found = [vars(importlib.import_module(name)).values() for name in modules]
-    return {each.name: each for values in found for each in values if isinstance(each, Entry)}
+    values = [value for name in modules for value in vars(importlib.import_module(name)).values()]
+    found = [each for value in values for each in (value if isinstance(value, list) else [value])]
+    return {each.name: each for each in found if isinstance(each, Entry)}
 
 
 def look_up(package: str, name: str) -> Entry:

@@ -109,11 +109,11 @@ def require_gradients(
     if rung != EVERY_LAYOUT:
         return require_pass(cotangents, _LAYOUTS[seed % len(_LAYOUTS)])
     found, *_ = [require_pass(cotangents, layout) for layout in _LAYOUTS]
-    # A sum over one axis sends back an expanded gradient, and so does a sum over all. The second
-    # has so wide a limit that only float32 can judge it.
-    shape = cotangents[0].shape
-    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-    for axes in [long_axes[:1], long_axes][: 1 + (precision.current().name == "float32")]:
+    # A sum sends back an expanded gradient. Over many values it has so wide a limit that only
+    # float32 can judge it.
+    every = [axis for axis, size in enumerate(cotangents[0].shape) if size > 1]
+    summed = [*([axis] for axis in every), every[:-1], every]
+    for axes in summed if precision.current().name == "float32" else summed[:1]:
         repeated = [_repeated(c, axes) * on for c, on in zip(cotangents, counted, strict=True)]
         alike = max(
             math.prod(n for axis, n in enumerate(c.shape) if axis in axes) for c in repeated

@@ -30,6 +30,7 @@ class Load(NamedTuple):
     requests: int = 0
     steps: int = 70
     prefixes: Sequence[int] = ()  # the last is the long one
+    rows: int = 10  # of the largest batch
     run: int = 3  # a run of this many steps wraps any ring that the model has
     prefill: bool = False  # whether the architecture has that method
 
@@ -127,7 +128,8 @@ def many_requests(machine: Machine, load: Load) -> None:
 def long_decode(machine: Machine, load: Load) -> None:
     request = machine.use(machine.start(2), ("prefill", 9), ("steps", load.steps))
     machine.close(machine.use(request, PIECE, STEP))
-    machine.use(machine.start(2), ("steps", 3))
+    for rows in (2, 1, 3):  # what has warmed up for one request must suit the next
+        machine.use(machine.start(rows), ("steps", 2))
 
 
 def shared_prefixes(machine: Machine, load: Load) -> None:
@@ -140,8 +142,8 @@ def shared_prefixes(machine: Machine, load: Load) -> None:
         # Each goes on after its siblings have written.
         machine.close(*(machine.use(fork, STEP) for fork in forks))
         machine.use(saved, PIECE, STEP)
-        # The same prompt, and two that a key made of its first tokens or its last would confuse.
-        for changed in (-1, length - 1, 0):
+        # The same prompt, and those that a key made of only some of its tokens would confuse.
+        for changed in dict.fromkeys((-1, length - 1, length // 2 + 1, 0)):
             request = machine.start(like=saved, changed=changed)
             machine.close(machine.use(request, (call, length), PIECE if changed else STEP))
         for again in (call, "forward", "forward") if short else (call,):  # and a longer one
@@ -165,16 +167,22 @@ def beams(machine: Machine, load: Load) -> None:
         beam = machine.select(earlier, machine.rng.integers(4, size=4).tolist())
         machine.close(earlier)
     machine.use(beam, STEP)
+    crowd = machine.use(
+        machine.select(beam, machine.rng.integers(4, size=load.rows).tolist()), STEP
+    )
+    machine.use(machine.select(crowd, [load.rows - 1, 0, load.rows // 2]), STEP)
+    late = machine.use(machine.start(2), ("prefill", load.prefixes[-1]), STEP)
+    machine.use(machine.select(late, [1, 0]), PIECE, STEP)
 
 
 def uneven_batches(machine: Machine, load: Load) -> None:
-    run = ("steps", load.run)
+    run, long = ("steps", load.run), load.prefixes[-1]
     for side, (rows, width) in itertools.product(("left", "right", "both"), ((1, 3), (3, 9))):
         machine.close(machine.use(machine.pad(machine.start(rows), side, width), run, PIECE))
         request = machine.pad(machine.use(machine.start(rows), run), side, width)
         machine.use(machine.pad(request, machine.any_of(("left", "right")), 4), PIECE, STEP)
         machine.close(request, machine.use(machine.select(request, [2, 0, 1, 0]), STEP))
-    for side, rows, width in (("left", 2, 140), ("right", 2, 140), ("both", 10, 5)):
+    for side, rows, width in (("left", 2, long), ("right", 2, long), ("both", load.rows, 3)):
         machine.close(machine.use(machine.pad(machine.start(rows), side, width), ("steps", 2)))
 
 
@@ -182,6 +190,8 @@ def changing_weights(machine: Machine, load: Load) -> None:
     """The same prompts come again after each update, of all tensors or of some."""
     first = 0
     for share in (0.5, 0.1, 1, 0):
+        if share == 1:  # code that folds or captures its weights may wait until it is warm
+            machine.use(machine.start(), ("prefill", 9), ("steps", load.steps // 8 + 4))
         for call in (*load.prompt_calls, "steps", "forward"):
             request = machine.use(machine.start(like=first), (call, 17 if call != "steps" else 2))
             first = first or request

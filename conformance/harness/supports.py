@@ -20,7 +20,7 @@ def _sizes_of(operation: Operation) -> dict[str, Any]:
     """Each name that a declaration may use, with the type of its values."""
     inputs = [value for each in (operation, *operation.methods) for value in each.inputs]
     axes = [axis for value in inputs for axis in value.shape if not axis.isdigit()]
-    sizes: dict[str, Any] = dict.fromkeys(axes, Annotated[int, Field(ge=0)])
+    sizes: dict[str, Any] = dict.fromkeys(axes, Annotated[int, Field(ge=1)])
     for value in operation.inputs:
         if value.name == "config":
             fields = architectures()[operation.name.partition(".")[0]].config.model_fields

@@ -42,7 +42,7 @@ _PRESETS = [_PRESETS[0], *({**preset, "n_layers": 2} for preset in _PRESETS[1:])
 _ROWS = each(B=(16, 65, 257))
 _STREAMS = _heads((64, 12, 3), (64, 17, 1), (64, 32, 8), (128, 33, 3))
 _BACKBONES = [
-    *each(head_dim=(48, 64, 80, 96, 128, 160, 192, 256, 258), d_ff=(2048, 4097, 14_336, 32_800)),
+    *each(head_dim=(48, 64, 80, 96, 128, 160, 192, 256, 258), d_ff=(2048, 4201, 14_336, 32_800)),
     *_heads((4, 16, 1), (4, 24, 6), (4, 32, 32), (4, 64, 8), (4, 66, 33), (4, 130, 2)),
     *each(n_layers=(33, 65)),
     *each({"B": 1}, vocab=(32_768, 50_257, 151_936, 262_200)),
@@ -51,39 +51,48 @@ _BACKBONES = [
 ]
 _WORKSPACES = [
     *_workspaces((96, 1), (128, 1), (258, 1), (132, 33), (256, 4), (512, 8), (768, 12), (1040, 8)),
-    *each(workspace_ff=(768, 2048, 4097, 16_400)),
+    *each(workspace_ff=(768, 2048, 4201, 16_400)),
 ]
 _FEW_BACKBONES = [
-    *each(head_dim=(128, 258), d_ff=(4097,), vocab=(70_000,), n_layers=(9,)),
-    _STREAMS[1],
+    *each(head_dim=(128, 258), d_ff=(32_800,), vocab=(151_936,), n_layers=(33,)),
+    *_heads((4, 66, 33), (4, 130, 2)),
+    {"B": 1, **_STREAMS[1]},
 ]
-_FEW_WORKSPACES = [*_workspaces((258, 1), (256, 4)), {"workspace_ff": 2100}]
+_FEW_WORKSPACES = [*_workspaces((258, 1), (132, 33), (520, 8)), {"workspace_ff": 16_400}]
 _LONG, _LONGEST = ({**_NARROW, "T": length} for length in (LONG, LONGEST))
 
 
 def _stretch(part: Any, cases: Any, rungs: list[Sizes], few: list[Sizes]) -> Stretch:
     results = Ladder(_SMALL, [*_ROWS, _BUSY, *rungs], [*_PRESETS, _LONGEST])
-    return Stretch(part, cases, results, [{**_BUSY, "B": 33}, *few, {**_NARROW, "T": 530}])
+    return Stretch(part, cases, results, [_ROWS[-1], {**_BUSY, "B": 66}, *few])
 
 
 _WIDE = [*_WORKSPACES[4:8], *_STREAMS, _LONG]
 _PAST = [{**_NARROW, "past": past} for past in (2040, LONG)]
 STRETCHES = {
     "prisme.backbone": _stretch(
-        BACKBONE, part_cases.backbone_cases(), [*_BACKBONES, _LONG], _FEW_BACKBONES
+        BACKBONE,
+        part_cases.backbone_cases(),
+        [*_BACKBONES, _LONG],
+        [*_FEW_BACKBONES, {**_NARROW, "T": 2100}],
     ),
-    "prisme.bank": _stretch(BANK, part_cases.bank_cases(), _WIDE, [_WORKSPACES[4], _STREAMS[1]]),
+    "prisme.bank": _stretch(
+        BANK, part_cases.bank_cases(), _WIDE, [_WORKSPACES[7], _STREAMS[3], _LONG]
+    ),
     "prisme.editor": _stretch(
         EDIT,
         part_cases.edit_cases(pasts=(5,), gates=(0.0,)),
         [*_WORKSPACES, *_PAST, {**_NARROW, "T": 2100}],
-        [*_FEW_WORKSPACES, _PAST[1]],
+        [*_FEW_WORKSPACES, _PAST[1], {**_NARROW, "T": 1100}],
     ),
     "prisme.controller": _stretch(
-        CONTROLLER, part_cases.controller_cases(), [*_WORKSPACES, *BILLIONS, _LONG], _FEW_WORKSPACES
+        CONTROLLER,
+        part_cases.controller_cases(),
+        [*_WORKSPACES, *BILLIONS, _LONG],
+        [*_FEW_WORKSPACES, _LONG],
     ),
     "prisme.readout": _stretch(
-        READOUT, part_cases.readout_cases(), _WIDE, [_WORKSPACES[4], _STREAMS[1]]
+        READOUT, part_cases.readout_cases(), _WIDE, [_WORKSPACES[7], _STREAMS[3], _LONG]
     ),
 }
 GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradient")
@@ -91,10 +100,7 @@ GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradient")
 _SETTINGS = each(eta_max=(4.0,), clip=(0.01,), cost_weight=(10.0,), risk_weight=(5.0,))
 _MODELS = model_cases(drifts=(FALLING,))
 model_rungs = Ladder(
-    {
-        **_SMALL,
-        "T": 14,
-    },
+    {**_SMALL, "T": 14},
     [
         *(*_SETTINGS, *each(B=(9,)), *_ROWS, *_WORKSPACES, *_BACKBONES),
         {**_NARROW, "T": 300, "max_budget": 8},
@@ -113,27 +119,21 @@ model_gradient_rungs = Ladder(
         *_FEW_BACKBONES,
         *_FEW_WORKSPACES,
         {**_BUSY, "B": 33, "max_budget": 1},
-        {**_NARROW, "T": 270},
+        {**_NARROW, "B": 257, "T": 2, "max_budget": 1},
+        {**_NARROW, "T": 530, "max_budget": 1},
+        {**_NARROW, "T": 2100, "max_budget": 0},
     ],
     [{**_NARROW, "T": 2100, "max_budget": 1}],
 ).over(_MODELS)
+traced_rungs = Ladder(_SMALL, [{"B": 65}, {**_NARROW, "T": 530}]).over(_MODELS)
 
+_SERVED = {**_SMALL, "T": 17, "n_layers": 2, "max_budget": 2}
+_SERVED |= {"n_heads": 2, "n_kv_heads": 1, "workspace_heads": 1}
 WALKED = model_cases(shapes=((2, 17),), budgets=(2, 8, 3))
 TOURED = [
     (
-        wishing(
-            _MODELS,
-            **_SMALL
-            | {
-                "T": 17,
-                "n_layers": 2,
-                "n_heads": 2,
-                "n_kv_heads": 1,
-                "max_budget": 2,
-                "workspace_heads": 1,
-            },
-        ),
-        Load(requests=130, steps=1_100, prefixes=(1, 2, 17, 70, 1_100)),
+        wishing(_MODELS, **_SERVED),
+        Load(requests=130, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70),
     ),
     (
         wishing(_MODELS, **_SMALL | {"max_budget": 0}),

@@ -16,7 +16,7 @@ from conformance.harness.oracle import widened
 from conformance.harness.precision import within_range
 from conformance.harness.trial import Trial
 from conformance.prisme.configs import GROUPED, UNGROUPED, WORKSPACES, Config
-from conformance.prisme.ladders import model_gradient_rungs
+from conformance.prisme.ladders import model_gradient_rungs, traced_rungs
 from conformance.prisme.model import (
     EARLY_STOP,
     FULL_BUDGET,
@@ -79,6 +79,7 @@ def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array
     model_cases(shapes=(*SHAPES, (1, 130)), budgets=(2, 8, 0, 1, 5, 8)),
     examples=6,
     needs=(*MIXED, EARLY_STOP),
+    always=traced_rungs,
     own=WHOLE.own_batch(20),
 )
 def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:

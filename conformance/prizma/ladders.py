@@ -6,6 +6,7 @@ from conformance.common.gradients import EVERY_LAYOUT
 from conformance.common.sessions import Load
 from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
 from conformance.common.stretching import Stretch, gradient_rungs
+from conformance.harness.check import Cases
 from conformance.prizma import part_cases
 from conformance.prizma.configs import HONOURED
 from conformance.prizma.model_cases import model_cases
@@ -36,16 +37,16 @@ _SCAN_RESULTS = [
     {**_ONE_HEAD, "T": LONG, "alpha": "barely", "beta": "nearly shut"},
 ]
 _SCAN_GRADIENTS = [
-    *each(K=(96, 257), V=(96, 257), B=(33,), H=(33,)),
+    *each(K=(96, 520), V=(96, 520), B=(257,), H=(129,)),
     *_SQUARES[::2],
     {**_BUSY, "T": 70},
     *_STEEP,
-    {**_ONE_HEAD, "T": 2100, "alpha": "barely", "beta": "nearly shut"},
+    {**_ONE_HEAD, "T": LONG, "alpha": "barely", "beta": "nearly shut"},
 ]
 _DEEP_SCAN = [{**_ONE_HEAD, "T": LONGEST}, {"B": 1, "H": 4, "K": 128, "V": 128, "T": 4096}]
 
 _WINDOW = {"B": 2, "H": 3, "T": 40, "D": 8, "window": 16, "queries and keys": "normal"}
-_WIDE_WINDOWS = [{**_ONE_HEAD, "window": n, "T": 2 * n + 30} for n in (128, 257, 512, 1025)]
+_WIDE_WINDOWS = [{**_ONE_HEAD, "window": n, "T": 2 * n + 30} for n in (128, 270, 512, 1101)]
 # The sum of a wide window's values is past float16's range, though their mean is not.
 _LOADED: Sizes = {**_ONE_HEAD, "window": 512, "T": 520, "queries and keys": "unit", "mean": 300.0}
 _CONV = {"B": 2, "T": 20, "D": 5, "W": 4}
@@ -64,7 +65,7 @@ STRETCHES = {
             Ladder(
                 _SCAN, [*each(N=(5, 9) * (operation is PRODUCT_SCAN)), *_SCAN_RESULTS], _DEEP_SCAN
             ),
-            _SCAN_GRADIENTS,
+            [*each(N=(9,) * (operation is PRODUCT_SCAN)), *_SCAN_GRADIENTS],
         )
         for operation, part in SCANS.items()
     },
@@ -76,15 +77,15 @@ STRETCHES = {
             [
                 *each(D=(*_HEAD_SIZES, 257, 520), B=(16, 65, 257), H=(16, 32, 65, 129)),
                 *(_LOADED, *_WIDE_WINDOWS, _BUSY, {"B": 260, "H": 253, "T": 2, "D": 2}),
-                *({**_ONE_HEAD, "T": LONG}, {**_ONE_HEAD, "window": 4097, "T": 4200}),
+                *({**_ONE_HEAD, "T": LONG}, {**_ONE_HEAD, "window": 4201, "T": 4400}),
             ],
             [{**_ONE_HEAD, "T": LONGEST}],
         ),
         [
-            *each(D=(96, 128, 257), B=(33,), H=(33,)),
-            *_WIDE_WINDOWS[:2],
+            *each(D=(96, 128, 520), B=(257,), H=(129,)),
+            *_WIDE_WINDOWS[::3],
             {**_BUSY, "T": 70},
-            {**_ONE_HEAD, "T": 2100},
+            {**_ONE_HEAD, "T": LONG},
         ],
     ),
     "prizma.conv": Stretch(
@@ -93,12 +94,12 @@ STRETCHES = {
         Ladder(
             _CONV,
             [
-                *each(D=(768, 1025, 2048, 4097, 8192), W=(8, 9, 17, 33), B=(16, 65, 257)),
+                *each(D=(768, 1101, 2048, 4201, 8300), W=(8, 9, 17, 33), B=(16, 65, 257)),
                 *({"repeated": True, "B": 16, "T": 256, "D": 256}, {"T": 2048}, {"T": LONG}),
             ],
             each(T=(LONGEST, 2 * LONGEST)),
         ),
-        [*each(D=(1024, 4097), W=(9,), B=(33,), T=(LONG,)), {**_BUSY, "D": 64}],
+        [*each(D=(1024, 8300), W=(33,), B=(257,), T=(LONG,)), {**_BUSY, "D": 64}],
     ),
     "prizma.feature-map": Stretch(
         FEATURES,
@@ -106,13 +107,13 @@ STRETCHES = {
         Ladder(
             _FEATURES,
             [
-                *_each_map(D=(64, 96, 128, 256, 258, 520), feat_n2=(257, 1025, 4097)),
+                *_each_map(D=(64, 96, 128, 256, 258, 520), feat_n2=(257, 1101, 4201)),
                 *_each_map(feat_rank=(17, 33, 65), B=(257,), H=(129,), T=(LONG,)),
                 {**_BUSY, "kind": "quad2"},
             ],
             _each_map(T=(LONGEST,)),
         ),
-        _each_map(D=(128, 258), feat_n2=(1025,), feat_rank=(33,), T=(2100,)),
+        _each_map(D=(128, 520), feat_n2=(4201,), feat_rank=(65,), B=(257,), H=(129,), T=(LONG,)),
     ),
 }
 GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradients")
@@ -138,14 +139,21 @@ _KINDS: tuple[dict[str, Any], ...] = (
     },
 )
 _MODELS = [wishing(model_cases(**HONOURED), **_SMALL | kind) for kind in _KINDS]
+_CONTROLS: dict[str, Any] = {
+    "write_mode": "additive",
+    "feat_map": "rand_linear",
+    "precision_gate": "uniform",
+}
+_CONTROLS |= {"route_readout": False, "gated": True, "regime": "long memory"}
+_ABLATED = wishing(model_cases(), **_SMALL | _CONTROLS)
 _LONG_ROW = {"B": 1, "n_heads": 1, "chunk": 64}
 
 _EACH_KIND = Ladder(
     {},
     [
         *each(d_h=(*_HEAD_SIZES, 258), n_heads=(12, 16, 32, 65), B=(9, 16, 65, 257)),
-        *each(d_ff=(2048, 4097, 14_336, 32_800), n_layers=(33,), short_conv=(8, 9, 17, 33)),
-        *({"window": n, "T": 2 * n + 30} for n in (64, 128, 257)),
+        *each(d_ff=(2048, 4201, 14_336, 32_800), n_layers=(33,), short_conv=(8, 9, 17, 33)),
+        *({"window": n, "T": 2 * n + 30} for n in (64, 128, 270)),
         *({"chunk": n, "T": 2 * n + 30} for n in (32, 128, 257)),
         *({"d_h": n, "T": 300, "chunk": 64} for n in (64, 128)),
         *each({"d_h": 64}, n_heads=(12, 17)),
@@ -157,43 +165,50 @@ _EACH_KIND = Ladder(
 _ONE_KIND = Ladder(
     {},
     [
-        *each(n_delta=(4, 5, 9), feat_n2=(224, 257, 1025), max_len=(1024, LONGEST), n_layers=(65,)),
+        *each(n_delta=(4, 5, 9), feat_n2=(224, 257, 1101), max_len=(1024, LONGEST), n_layers=(65,)),
         *each({"feat_map": "quad2_lowrank"}, feat_rank=(17, 33, 65)),
         *each({"feat_map": "rand_linear"}, feat_n2=(257,), d_h=(128,)),
         *each({"B": 1}, vocab=(32_000, 50_257, 151_936, 262_200)),
-        {**_LONG_ROW, "window": 1025, "T": 2100},
+        *({**_LONG_ROW, "window": n, "T": n + 300, "rope": False} for n in (1101, 4201)),
         {"repeated": True, "B": 130, "T": 512, "d_h": 4, "n_heads": 1, "chunk": 16, "n_layers": 2},
         *each({"B": 1, "d_h": 128}, n_heads=(16, 33)),
     ],
     [
         PrizmaConfig().model_dump(exclude={"d_model"}) | {"d_h": 32, "T": 1024},
         {"B": 1, "d_h": 64, "n_heads": 12, "n_layers": 12, "d_ff": 2048, "vocab": 50_257, "T": 300},
-        {**_LONG_ROW, "window": 4097, "T": LONG},
     ],
 )
+_LARGEST = [
+    *each(d_h=(128, 258), n_heads=(65,), B=(257,), d_ff=(32_800,), n_layers=(33,)),
+    *each({"B": 1}, vocab=(151_936,), short_conv=(33,), feat_n2=(1101,), feat_rank=(33,)),
+    {"d_h": 64, "n_heads": 17, "B": 1},
+    {**_LONG_ROW, "window": 270, "T": 400},
+    {**_LONG_ROW, "chunk": 257, "T": 1100},
+]
 _GRADIENTS = Ladder(
-    {},
-    [
-        EVERY_LAYOUT,
-        *each(d_h=(128, 258), n_heads=(33,), B=(33,), d_ff=(4097,), n_layers=(9,), vocab=(70_000,)),
-        {"d_h": 64, "n_heads": 17, "B": 1},
-        {"window": 130, "T": 200},
-        {"repeated": True, "B": 33, "T": 130, "n_heads": 1},
-        {**_LONG_ROW, "T": 1030},
-    ],
-    [{**_LONG_ROW, "T": LONG}],
+    {}, [EVERY_LAYOUT, *_LARGEST, {"repeated": True, "B": 33, "T": 130, "n_heads": 1}]
+)
+_LONG_GRADIENTS = Ladder(
+    {}, [{"n_delta": 9}, {**_LONG_ROW, "T": LONG}], [{**_LONG_ROW, "T": LONGEST}]
 )
 _STEEP_MODELS = Ladder(
     {"regime": "short memory", "gated": True, "B": 1, "T": 300}, each(chunk=(64, 128, 256, 512))
 )
 
 
-def model_rungs() -> list[Any]:
-    return [*_ONE_KIND.over(_MODELS[1])(), *_EACH_KIND.over(*_MODELS)()]
+def model_rungs() -> list[Cases]:
+    # The source's `step` ignores the additive write, which is a clause of its own.
+    ablated = Ladder({}, [{**rung, "route": "forward"} for rung in _LARGEST]).over(_ABLATED)
+    return [*_ONE_KIND.over(_MODELS[1])(), *ablated(), *_EACH_KIND.over(*_MODELS)()]
 
 
-def model_gradient_rungs() -> list[Any]:
-    return [*_STEEP_MODELS.over(_MODELS[0], _MODELS[2])(), *_GRADIENTS.over(*_MODELS[1:3])()]
+def model_gradient_rungs() -> list[Cases]:
+    return [
+        *_STEEP_MODELS.over(_MODELS[0], _MODELS[2])(),
+        *_GRADIENTS.over(_MODELS[0], _MODELS[1])(),
+        *Ladder({}, _LARGEST[:4] + _LARGEST[-2:]).over(*_MODELS[2:], _ABLATED)(),
+        *_LONG_GRADIENTS.over(_MODELS[1])(),
+    ]
 
 
 _SERVED = {"n_layers": 2, "max_len": 4 * 1_200}
@@ -201,7 +216,7 @@ WALKED = wishing(model_cases(**HONOURED), max_len=300, window=4)
 TOURED = [
     (
         wishing(_MODELS[1], **_SERVED),
-        Load(requests=260, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), run=6),
+        Load(requests=260, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70, run=6),
     ),
     (
         wishing(_MODELS[0], **_SERVED, window=16),

@@ -15,17 +15,22 @@ from conformance.thretnet.configs import OPTIONS
 from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
 from spec.thretnet.geometry import LAYERS
 
-_SMALL = {"B": 2, "T": 5, "scores": "ordinary"}
+_SMALL = {"B": 2, "T": 5, "scores": "ordinary", "reads": 1.0}
 _ROWS = each({"T": 3}, B=(16, 65, 257))
 _BUSY = {"repeated": True, "B": 16, "T": 128}
 _LONG = each({"B": 1}, T=(2048, LONG))
-_FEW: list[Sizes] = [{**_BUSY, "B": 33, "T": 33}, {"B": 1, "T": 1030}]
-_CLASSES = (64, 65, 257, 1025, 4097)
+_CLASSES = (64, 65, 257, 1101, 4201)
 
 
-def _stretch(part: Any, drawn: Cases, *rungs: Sizes) -> Stretch:
+def _stretch(part: Any, drawn: Cases, *rungs: Sizes, trained: int = LONG) -> Stretch:
+    """`trained` is the longest row whose gradients are taken."""
     results = Ladder(_SMALL, [*_ROWS, *rungs, _BUSY, *_LONG], [{"B": 1, "T": LONGEST}])
-    return Stretch(part, drawn, results, [*rungs[-1:], *_FEW])
+    return Stretch(
+        part,
+        drawn,
+        results,
+        [*rungs[-1:], _ROWS[-1], {**_BUSY, "B": 33, "T": 33}, {"B": 1, "T": trained}],
+    )
 
 
 def _each_form(*rungs: Sizes) -> list[Sizes]:
@@ -46,9 +51,9 @@ STRETCHES = {
     "thretnet.class-phase": _stretch(
         parts.CLASS_PHASE, cases.class_phase_cases(few=True), *each(C=_CLASSES)
     ),
-    "thretnet.decayed-sum": _stretch(parts.DECAYED_SUM, cases.sequence_cases()),
-    "thretnet.parallel": _stretch(parts.PARALLEL, cases.sequence_cases()),
-    "thretnet.recurrent": _stretch(parts.RECURRENT, cases.continuation_cases()),
+    "thretnet.decayed-sum": _stretch(parts.DECAYED_SUM, cases.sequence_cases(), trained=2100),
+    "thretnet.parallel": _stretch(parts.PARALLEL, cases.sequence_cases(), trained=2100),
+    "thretnet.recurrent": _stretch(parts.RECURRENT, cases.continuation_cases(), trained=2100),
     "thretnet.frozen": _stretch(parts.FROZEN, cases.frozen_cases()),
     "thretnet.head-norm": _stretch(parts.HEAD_NORM, cases.head_norm_cases()),
     "thretnet.selection": _stretch(parts.SELECTION, wishing(cases.selection_cases(), N=3)),
@@ -60,7 +65,7 @@ STRETCHES = {
             [*_each_form(*_ROWS[::2], {**_BUSY, "T": 32}, {"B": 1, "T": 2100})],
             _each_form({"B": 1, "T": LONG}),
         ),
-        _each_form({"B": 17, "T": 3}, {"B": 1, "T": 270}),
+        _each_form({"B": 65, "T": 3}, {"B": 1, "T": 530}),
     ),
     "thretnet.regions": Stretch(
         parts.REGIONS,
@@ -81,7 +86,7 @@ _ONE_LAYER = _with_active(LAYERS - 1, batch=Batch(LAYOUTS, 8))
 # The model has one width and 13 layers, so no case is cheap, and two tables grow at a time.
 _TABLES = [
     {"classes": classes, "vocab": vocab}
-    for classes, vocab in ((64, 32_000), (1000, 50_257), (4097, 151_936))
+    for classes, vocab in ((64, 32_000), (1000, 50_257), (4201, 151_936))
 ]
 _WIDE = Ladder(
     {"B": 2}, [*_TABLES, {"B": 16}, {"B": 65, "T": 4}], [{"vocab": 262_200, "classes": LONGEST}]
@@ -105,13 +110,18 @@ def model_rungs() -> list[Cases]:
 def model_gradient_rungs() -> list[Cases]:
     rungs = [
         EVERY_LAYOUT,
-        {"classes": 257, "vocab": 66_000},
-        {"B": 17},
+        {"classes": 4201, "vocab": 66_000},
+        {"B": 65},
         {"repeated": True, "T": 530},
     ]
     options = [_with_active(0, LAYERS - 1, batch=Batch(), options=[pair]) for pair in OPTIONS[:2]]
     return [*options, *Ladder({"B": 1}, rungs).over(_ONE_LAYER)()]
 
 
+other_method_rungs = Ladder({"B": 1}, [{"B": 17, "T": 5}, {"T": 270}]).over(_ONE_LAYER)
+generation_rungs = Ladder({"T": 5}, [{"B": 17, "limit": 3}, {"B": 2, "limit": 70}]).over(_ONE_LAYER)
+
 WALKED = model_cases()
-TOURED = [(_ONE_LAYER, Load(requests=70, steps=530, prefixes=(1, 17, 530), run=2, prefill=True))]
+TOURED = [
+    (_ONE_LAYER, Load(requests=70, steps=530, prefixes=(1, 17, 530), rows=18, run=2, prefill=True))
+]

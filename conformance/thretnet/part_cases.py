@@ -142,7 +142,7 @@ def continuation_cases(pick: Pick, rng: Rng, among: Sequence[int] = LENGTHS) -> 
 @part_cases
 def frozen_cases(pick: Pick, rng: Rng) -> Inputs:
     q = normal(rng, (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT)), KEY_WIDTH))
-    return {"q": q, "state": normal(rng, (len(q), *_BANK), pick(_READ_SIZES))}
+    return {"q": q, "state": normal(rng, (len(q), *_BANK), wish("reads", pick(_READ_SIZES)))}
 
 
 def _reads(rng: Rng, shape: Sequence[int], magnitude: float) -> Array:
@@ -157,7 +157,9 @@ def _reads(rng: Rng, shape: Sequence[int], magnitude: float) -> Array:
 def head_norm_cases(pick: Pick, rng: Rng) -> Inputs:
     return {
         "read": _reads(
-            rng, (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT))), pick(_READ_SIZES)
+            rng,
+            (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT))),
+            wish("reads", pick(_READ_SIZES)),
         )
     }
 
@@ -167,7 +169,7 @@ def selection_cases(pick: Pick, rng: Rng, sharpness: Sequence[float] = (1.0, 0.1
     """`sharpness` is the size of the meta scores."""
     shape, magnitude = (
         (pick(sizes("B", _BATCHES)), pick(lengths(17)), pick(sizes("N", (3, 2, 1)))),
-        pick(_READ_SIZES),
+        wish("reads", pick(_READ_SIZES)),
     )
     always = rng.integers(shape[2], size=(*shape[:2], 1)) == np.arange(shape[2])
     reads = _reads(rng, (*shape, HEADS), magnitude)

@@ -13,6 +13,7 @@ from conformance.harness.check import check
 from conformance.harness.outcomes import Declined
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import OPTIONS, Config
+from conformance.thretnet.ladders import other_method_rungs
 from conformance.thretnet.model import WHOLE, logits, weights_of
 from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases, words
 from conformance.thretnet.weights import model_weights
@@ -78,7 +79,14 @@ def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None
     despite_chaos(trial, config, seed, tokens, compare)
 
 
-@check("thretnet.model.cuts", UNEVEN, examples=2, simplest=False, own=WHOLE.own_batch(8))
+@check(
+    "thretnet.model.cuts",
+    UNEVEN,
+    examples=2,
+    simplest=False,
+    always=other_method_rungs,
+    own=WHOLE.own_batch(8),
+)
 def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     schedules = list(filter(model.has, ("forward_by_cuts", "forward_by_regions")))

@@ -7,11 +7,13 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.language_model import AXES
+from conformance.common.sizes import Sizes
 from conformance.harness.check import check
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
 from conformance.thretnet.configs import OPTIONS, Config
-from conformance.thretnet.model import logits
+from conformance.thretnet.ladders import generation_rungs
+from conformance.thretnet.model import logits, weights_of
 from conformance.thretnet.model_cases import Batch, model_cases, with_eors, words
 from conformance.thretnet.weights import model_weights
 from spec.tensor import Array
@@ -23,9 +25,10 @@ BY_EOR_COUNT = Batch(("no EOR", "one EOR", "complete"), 5)
 FINISHED_EARLY = "a row that finished while another went on"
 
 
-def _towards_eor(config: Config, seed: int, phases: Sequence[str]) -> dict[str, Array]:
+def _towards_eor(
+    config: Config, weights: dict[str, Array], phases: Sequence[str]
+) -> dict[str, Array]:
     """Weights with which these phases always predict EOR, and the other logits still vary."""
-    weights = model_weights(config, seed)
     push = weights["embedding.weight"][config["eor"]] / rms(weights["embedding.weight"])
     return weights | {f"vocab_out.{phase}.offset": push for phase in phases}
 
@@ -33,7 +36,7 @@ def _towards_eor(config: Config, seed: int, phases: Sequence[str]) -> dict[str, 
 @check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT), examples=1, simplest=False)
 def test_final_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """A state shows what it has consumed in the logits of one more token."""
-    weights, eor = _towards_eor(config, seed, PHASES), config["eor"]
+    weights, eor = _towards_eor(config, model_weights(config, seed), PHASES), config["eor"]
     model = trial.model(config, weights)
     probe = words(np.random.default_rng(seed), config, 1, 1)
     for row in np.split(tokens, len(tokens)):
@@ -57,13 +60,21 @@ def test_final_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> No
     examples=2,
     simplest=False,
     needs=(FINISHED_EARLY,),
+    always=generation_rungs,
 )
 def test_generate(
-    trial: Trial, config: Config, seed: int, tokens: Array, pushed: Sequence[str]
+    trial: Trial,
+    config: Config,
+    seed: int,
+    tokens: Array,
+    pushed: Sequence[str] = (),
+    active: Sequence[int] = (),
+    rung: Sizes | None = None,
 ) -> None:
     """The oracle follows the tokens that were generated, so a near tie cannot part the two."""
-    weights, parsed = _towards_eor(config, seed, pushed), ThRetNetConfig(**config)
-    model, limit = trial.model(config, weights), 2 if len(pushed) == len(PHASES) else 3
+    weights = _towards_eor(config, weights_of(trial, config, seed, active), pushed)
+    model, parsed = trial.model(config, weights), ThRetNetConfig(**config)
+    limit = (rung or {}).get("limit", 2 if len(pushed) == len(PHASES) else 3)
     generated, state = model.call("generate", tokens, limit)
     trial.require(len(generated) == len(tokens), f"it generated {generated}: not a list per row")
     probes = words(np.random.default_rng(seed), config, len(tokens), 1)

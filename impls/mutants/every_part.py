@@ -1,0 +1,45 @@
+"""Two faults that any kernel can have, for each part of an architecture."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from impls.catalog import Entry
+from impls.mutants.tools import Call, wrap
+from spec.architecture import all_operations, architectures
+
+_GRID_ROWS = 64
+
+
+def _as_contiguous(x: Any) -> Any:
+    if not isinstance(x, Tensor) or not x.is_floating_point() or x.is_contiguous():
+        return x
+    return x.as_strided([x.numel()], [1]).view(x.shape)
+
+
+def _ignoring_strides(c: Call) -> Any:
+    """Its arrays are read as if they were contiguous."""
+    return c.run(**{name: _as_contiguous(x) for name, x in c.arguments.items()})
+
+
+def _with_a_short_grid(c: Call) -> Any:
+    """Its grid has 64 rows, and the first result of any further row stays zero."""
+    results = c.run()
+    first, *others = results if isinstance(results, tuple) else (results,)
+    first = torch.cat([first[:_GRID_ROWS], 0 * first[_GRID_ROWS:]])
+    return (first, *others) if others else first
+
+
+def in_every_part(spec: str) -> list[Entry]:
+    faults = {"views": _ignoring_strides, "sizes": _with_a_short_grid}
+    found = []
+    for clause in architectures()[spec].clauses:
+        _, part, kind = clause.id.split(".")
+        operation = all_operations()[clause.operations[0]]
+        if (fault := faults.get(kind)) and not operation.methods:
+            name = f"{spec}_{part.replace('-', '_')}{fault.__name__}"
+            build = functools.partial(wrap, operation, fault)
+            found.append(Entry(name, fault.__doc__ or "", (clause.id,), build, "torch"))
+    return found

@@ -1,0 +1,154 @@
+"""What the default run reaches on every seed. Its cases are drawn here, and nothing is graded."""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import checks_of
+from conformance.harness.in_process import InProcess
+from conformance.harness.plan import Plan
+from conformance.harness.search import search
+from conformance.harness.worker.layouts import laid_out
+from conformance.prizma.configs import HONOURED, SETTINGS, parse
+from conformance.prizma.parts import SCANS
+from spec.architecture import all_clauses, all_operations, architectures
+
+each_seed = pytest.mark.parametrize("seed", [0, 1, 2])
+each_spec = pytest.mark.parametrize("spec", architectures())
+
+
+def seen(clause, look, seed=0, profile="standard"):
+    """`look(case)` for each case that a run grades the clause on."""
+    found, check = [], checks_of(clause.partition(".")[0])[clause]
+
+    def wrapped(cases):
+        return cases.map(lambda case: {"seen": [look(case)]})
+
+    def record(trial, seen):
+        found.extend(seen)
+        trial.require(True, "")
+
+    watching = dataclasses.replace(
+        check,
+        cases=wrapped(check.cases),
+        always=lambda: [wrapped(cases) for cases in check.always()],
+        holds=record,
+        needs=(),
+    )
+    search(Adapter(Plan(target="reference", seed=seed, profile=profile), InProcess), watching, 0)
+    return found
+
+
+def sizes_of(clause, **run):
+    operation = all_operations()[all_clauses()[clause].operations[0]]
+
+    def look(case):
+        if "inputs" not in case:
+            config = case.get("config") or parse(case["options"]).model_dump()
+            return config | dict(zip("BT", case["tokens"].shape, strict=True))
+        sizes = dict(case["inputs"].get("config", {}))
+        for value in operation.inputs:
+            shape = getattr(case["inputs"][value.name], "shape", ())
+            sizes |= dict(zip(value.shape, shape, strict=True))
+        return sizes
+
+    values = defaultdict(set)
+    for sizes in seen(clause, look, **run):
+        for name, size in sizes.items():
+            values[name].add(size)
+    return values
+
+
+@pytest.mark.parametrize("clause", [each for each in all_clauses() if each.endswith(".sizes")])
+def test_every_operation_gets_many_rows_and_over_8192_positions(clause):
+    sizes = sizes_of(clause)
+    assert max(sizes["B"]) > 256
+    # A cell's clock is an argument, which `cell.parallel` and `cell.recurrent` set to 70,000.
+    positions = sizes["N" if clause == "prisme.editor.sizes" else "T"]
+    assert max(positions) > (2048 if clause == "thretnet.cell.sizes" else 8192)
+    past = {"vocab": 2**17, "classes": 4096, "d_ff": 2**15, "n_layers": 64, "n_heads": 64}
+    past |= {"d_model": 4096, "head_dim": 256, "workspace_width": 1024, "workspace_ff": 2**14}
+    past |= {"window": 1024, "chunk": 256, "short_conv": 32, "feat_n2": 1024, "n_delta": 8}
+    for name in past.keys() & sizes.keys() if ".model." in clause else ():
+        assert max(size or 0 for size in sizes[name]) > past[name], name
+
+
+@pytest.mark.parametrize("operation", SCANS, ids=lambda each: each.name)
+def test_every_scan_gets_the_head_sizes_of_production(operation):
+    sizes = sizes_of(f"{operation.name.replace('_', '-')}.sizes")
+    assert sizes["K"] & sizes["V"] >= {64, 96, 128, 192, 256}
+
+
+def test_the_deep_profile_passes_32768_tokens_and_32_bit_offsets():
+    assert max(sizes_of("prizma.delta-scan.sizes", profile="deep")["T"]) > 2**15
+    rungs = seen("prizma.conv.views", lambda case: case.get("rung"), profile="deep")
+    assert {"layout": "far apart"} in rungs
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    view = laid_out(values, "far apart")
+    assert view.strides[0] // view.itemsize > 2**32
+    assert (view == values).all()
+
+
+@each_seed
+def test_a_steep_decay_meets_a_long_row_in_every_gradient_check(seed):
+    def steep_scan(case):
+        return case["inputs"]["alpha"].max() < 0.51 and case["inputs"]["q"].shape[2] > 128
+
+    def steep_chunk(case):
+        config, bias = parse(case["options"]), case["weights"].get("blocks.0.W_alpha.bias", [0])
+        return min(config.chunk, case["tokens"].shape[1]) > 128 and max(bias) < -3
+
+    for operation in SCANS:
+        assert any(seen(f"{operation.name.replace('_', '-')}.gradients", steep_scan, seed))
+    assert any(seen("prizma.model.gradients", steep_chunk, seed))
+
+
+def combinations_in(configs, strength, names):
+    return {
+        tuple((name, config[name]) for name in chosen)
+        for config in configs
+        for chosen in itertools.combinations(names, strength)
+    }
+
+
+@each_seed
+@pytest.mark.parametrize(("clause", "strength"), [("step", 3), ("output", 2), ("gradients", 2)])
+def test_options_meet_in_every_combination(clause, strength, seed):
+    """Counted here only in configs that switch no option off."""
+    configs = seen(f"prizma.model.{clause}", lambda case: parse(case["options"]).model_dump(), seed)
+    names = [name for name in SETTINGS if name not in {*HONOURED, "n_delta"}]
+    plain = [each for each in configs if each["use_workspace"]]
+    every = [
+        dict(zip(names, row, strict=True)) for row in itertools.product(*map(SETTINGS.get, names))
+    ]
+    assert combinations_in(every, strength, names) <= combinations_in(plain, strength, names)
+    for name in ("feat_map", "decoupled_gate", "surprise_gate"):  # DeltaProduct would ignore these
+        single = [each for each in plain if each["n_delta"] == 1]
+        needed = {each for each in combinations_in(every, strength, names) if name in dict(each)}
+        assert needed <= combinations_in(single, strength, names)
+
+
+@each_spec
+@each_seed
+def test_a_server_has_dozens_of_requests_and_hundreds_of_steps(spec, seed):
+    def longest(name):
+        return max(seen(f"{spec}.serving.{name}", lambda case: case["session"], seed), key=len)
+
+    calls = longest("requests")
+    assert sum(call[::2] == ["start", 1] for call in calls) > 64
+    orders = set()
+    for request in {call[1] for call in calls}:
+        own = [(call[0], call[2] > 1) for call in calls if call[1] == request and len(call) > 2]
+        orders |= set(itertools.pairwise(own))
+    uses = list(itertools.product(("steps", "extend"), (False, True)))
+    assert orders >= set(itertools.product(uses, repeat=2))
+
+    sessions = seen(f"{spec}.serving.long-decode", lambda case: case["session"], seed)
+    assert max(call[2] for each in sessions for call in each if call[0] == "steps") > 512
+    prompts = [call[2] for call in longest("prefixes") if call[0] == "extend"]
+    assert min(prompts) == 1
+    assert max(prompts) > 512
