@@ -17,6 +17,8 @@ Sizes: TypeAlias = Mapping[str, Any]
 
 LONG = 8_200  # past a table of 8,192 positions
 LONGEST = 32_800  # and past one of 32,768, which is also where int16 ends
+_SMALL = 16  # about what a size is when a rung does not name it
+_MOST_ROWS = 2**18  # B·H·T, at small sizes
 _QUICK_TOKENS = 1_100
 _LISTED = 16  # up to this many declared values, or combinations of them, each get a case
 
@@ -37,6 +39,11 @@ def sizes(names: str, options: Iterable[Any]) -> st.SearchStrategy[Any]:
         return found if len(axes) > 1 else found[0]
 
     return st.sampled_from(rows).map(fitted)
+
+
+def fitted_length(length: int) -> int:
+    """For a length that is worked out, not picked. As in `sizes`, it does not fall to 1."""
+    return length if (fitted := fit("T", length)) == 1 else fitted
 
 
 def factored(wanted: Sequence[int], fields: Callable[..., dict[str, int]]) -> dict[str, int]:
@@ -92,11 +99,33 @@ def each(beside: Sizes | None = None, /, **values: Iterable[Any]) -> list[Sizes]
     return [{**(beside or {}), name: value} for name in values for value in values[name]]
 
 
+def _affordable(wished: dict[str, Any], rung: Sizes) -> dict[str, Any]:
+    """A rung counts on its other sizes being small. Where SUPPORTS forbids that, it has fewer rows.
+
+    The largest of the rung's own axes stays as it is.
+    """
+    growth = math.prod(
+        max(1, values[0] / (wished.get(name) or _SMALL))
+        for name, values in scope.current().supported.items()
+        if type(values[0]) is int
+    )
+    axes = sorted(
+        wished.keys() & {"B", "H", "T"}, key=lambda axis: (axis in rung, wished[axis], axis)
+    )
+    for axis in axes[:-1] if axes and axes[-1] in rung else axes:
+        excess = growth * math.prod(wished[each] for each in axes) / _MOST_ROWS
+        if excess > 1 and wished[axis] > 2:
+            wished[axis] = max(2, int(wished[axis] / excess))
+    return wished
+
+
 @st.composite
 def _rung_cases(draw: st.DrawFn, cases: Cases, base: Sizes, rung: Sizes, only: Sizes) -> Case:
     supported = {**scope.current().supported, **{name: [only[name]] for name in only}}
     with scope.within(supported=supported):
-        return {"rung": {**rung, **only}, **draw(wishing(cases, **{**base, **rung}))}
+        wished = _affordable({**base, **rung}, rung)
+        shown = {name: wished[name] for name in rung}
+        return {"rung": {**shown, **only}, **draw(wishing(cases, **wished))}
 
 
 @dataclass(frozen=True)

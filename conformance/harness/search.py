@@ -6,7 +6,7 @@ import time
 import traceback
 from collections import ChainMap, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import hypothesis
@@ -173,6 +173,7 @@ class _Search:
 
     def _examine(self, case: Case) -> None:
         adapter, findings = self.adapter, self.findings
+        started = time.monotonic()
         trial, outcome = run_case(adapter, self.check, case, self.dtype)
         if findings.failure is None:
             findings.keep(trial, outcome)
@@ -181,7 +182,9 @@ class _Search:
             if outcome.kind is (findings.failure or outcome).kind:
                 findings.failure = outcome
             crashing = not adapter.alive and adapter.restarts >= _RESTARTS_TO_SHRINK
-            seconds = 0 if crashing or isinstance(outcome.cause, Overran) else self._shrink_seconds
+            slow = time.monotonic() - started > self._shrink_seconds
+            dear = crashing or slow or isinstance(outcome.cause, Overran)
+            seconds = 0 if dear else self._shrink_seconds
             self._shrink_until = min(self._shrink_until, time.monotonic() + seconds)
         if time.monotonic() >= self._shrink_until:
             raise _Finished
@@ -212,7 +215,7 @@ def _explore(
 
 
 def explained_by_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
-    """Whether a float32 failure passes at TF32's precision, with the rest of its clause.
+    """Whether a float32 failure passes at TF32's precision, with its clause's drawn cases.
 
     The case alone would mislead: shrinking can make a real fault look as small as rounding.
     """
@@ -222,5 +225,5 @@ def explained_by_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
     trial, outcome = run_case(adapter, check, failure.case, "tf32")
     if outcome or not trial.decisive:
         return False
-    findings = search(adapter, check, 0, "tf32")
+    findings = search(adapter, replace(check, always=tuple), 0, "tf32")
     return findings.failure is None and not findings.missing

@@ -98,7 +98,8 @@ STRETCHES = {
 GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradient")
 
 _SETTINGS = each(eta_max=(4.0,), clip=(0.01,), cost_weight=(10.0,), risk_weight=(5.0,))
-_MODELS = model_cases(drifts=(FALLING,))
+# Outside float32 a large case would have thousands of near-ties to settle, so there it has none.
+_MODELS = wishing(model_cases(drifts=(FALLING,)), favouring=True)
 model_rungs = Ladder(
     {**_SMALL, "T": 14},
     [

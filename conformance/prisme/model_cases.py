@@ -12,7 +12,7 @@ from conformance.common.weights import zeroed
 from conformance.harness.check import Case
 from conformance.harness.oracle import widened
 from conformance.harness.precision import current, within_range
-from conformance.harness.scope import fit
+from conformance.harness.scope import fit, wish
 from conformance.prisme.configs import configs
 from conformance.prisme.model import first_judged
 from conformance.prisme.part_cases import draw_tokens
@@ -66,7 +66,9 @@ def model_cases(
     weights = zeroed(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
     tokens = draw_tokens(rng, config.vocab, batch, length)
     # At a coarse precision most positions have a near-tie, which would excuse any difference.
-    if current().name != "float32" and draw(st.sampled_from((True, False, False))):
+    if current().name != "float32" and wish(
+        "favouring", draw(st.sampled_from((True, False, False)))
+    ):
         weights = favouring(weights, int(rng.integers(SLOTS)), scale)
     elif config.max_budget:
         if not neutral:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases
 from conformance.common.part import Inputs
-from conformance.common.sizes import sizes
+from conformance.common.sizes import fitted_length, sizes
 from conformance.common.weights import scaled, zeroed
 from conformance.harness.oracle import widened
 from conformance.harness.precision import within_range
@@ -62,7 +62,7 @@ def backbone_cases(
     scale, sharp = _scale(pick, neutral, scales), pick(sharpness)
     plain = neutral and not all_channels
     weights = draw_weights(rng, config, "backbone", scale=scale, sharpness=sharp, neutral=plain)
-    count = fit("T", pick(lengths(33) if length is None else length))
+    count = fitted_length(pick(lengths(33) if length is None else length))
     batch = fit("B", pick(batches) if count < 100 else min(batches))
     tokens = draw_tokens(rng, config.vocab, batch, count)
     return {"config": config.model_dump(), "weights": zeroed(weights, *silence), "tokens": tokens}

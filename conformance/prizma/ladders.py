@@ -148,6 +148,7 @@ _CONTROLS |= {"route_readout": False, "gated": True, "regime": "long memory"}
 _ABLATED = wishing(model_cases(), **_SMALL | _CONTROLS)
 _LONG_ROW = {"B": 1, "n_heads": 1, "chunk": 64}
 
+
 _EACH_KIND = Ladder(
     {},
     [
@@ -165,6 +166,8 @@ _EACH_KIND = Ladder(
 _ONE_KIND = Ladder(
     {},
     [
+        # Heads of width 4 turn by 1 and 0.01 a token, so float32 angles are still exact this late.
+        {**_LONG_ROW, "T": 2100, "d_h": 4, "regime": "plain"},
         *each(n_delta=(4, 5, 9), feat_n2=(224, 257, 1101), max_len=(1024, LONGEST), n_layers=(65,)),
         *each({"feat_map": "quad2_lowrank"}, feat_rank=(17, 33, 65)),
         *each({"feat_map": "rand_linear"}, feat_n2=(257,), d_h=(128,)),

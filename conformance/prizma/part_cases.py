@@ -7,10 +7,10 @@ import numpy as np
 
 from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, rarely, unit_rows
 from conformance.common.part import Inputs
-from conformance.common.sizes import sizes
+from conformance.common.sizes import fitted_length, sizes
 from conformance.harness.check import Cases
 from conformance.harness.precision import within_range
-from conformance.harness.scope import fit, wish
+from conformance.harness.scope import wish
 from conformance.prizma.parts import SCANS
 from conformance.prizma.weights import draw_buffers
 from spec.operation import Operation
@@ -77,7 +77,7 @@ def scan_cases(
 ) -> Inputs:
     length, (batch, heads) = pick(lengths(longest, shortest)), pick(sizes("B H", rows))
     if batch * heads > 8:
-        length = fit("T", min(length, _LONGEST_WIDE // 2 + 1))
+        length = fitted_length(min(length, _LONGEST_WIDE // 2 + 1))
     wide = pick(rarely(5)) and length <= _LONGEST_WIDE and batch * heads <= 8
     key_width, value_width = pick(sizes("K V", _WIDE)) if wide else pick(sizes("K V", _WIDTHS))
     tokens = (batch, heads, length)

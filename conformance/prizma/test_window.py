@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import generators, lengths, normal, unit_rows
 from conformance.common.part import Inputs
-from conformance.common.sizes import Sizes, sizes
+from conformance.common.sizes import Sizes, fitted_length, sizes
 from conformance.harness.check import Case, check
 from conformance.harness.scope import fit
 from conformance.harness.trial import Trial
@@ -35,7 +35,7 @@ def test_gradients(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None =
 @st.composite
 def reach_cases(draw: st.DrawFn) -> Case:
     window = draw(sizes("window", WINDOWS))
-    shape = (fit("B", 1), fit("H", 2), fit("T", window + draw(lengths(300))), fit("D", 16))
+    shape = (fit("B", 1), fit("H", 2), fitted_length(window + draw(lengths(300))), fit("D", 16))
     rng = draw(generators)
     q, k = (unit_rows(normal(rng, shape)) for _ in range(2))
     # Channel c of v is 1 at one token and 0 elsewhere, so the output shows who sees that token.

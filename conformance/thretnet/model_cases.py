@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import seeds
+from conformance.common.sizes import fitted_length
 from conformance.common.whole import Vocabulary
 from conformance.harness.check import Case
 from conformance.harness.scope import fit
@@ -56,7 +57,7 @@ def rows(
             "ends at an EOR": {second, length - 1},
         }[layout]
 
-    batch, length = fit("B", len(layouts)), fit("T", length)
+    batch, length = fit("B", len(layouts)), fitted_length(length)
     layouts = list(itertools.islice(itertools.cycle(layouts), min(batch, _DISTINCT_ROWS)))
     tokens = words(rng, config, len(layouts), length)
     placed = with_eors(config, tokens, [sorted(eors(layout)) for layout in layouts])

@@ -31,7 +31,7 @@ def test_what_counts_as_a_regression(user, before, after, regressed):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"format_version": 2}', "newer seqconform"), ('{"results": [', "is not a report")],
+    [('{"format_version": 3}', "newer seqconform"), ('{"results": [', "is not a report")],
 )
 def test_a_file_that_is_not_a_report(user, text, cause):
     user.write("report.json", text)

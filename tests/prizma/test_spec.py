@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from conformance.harness.oracle import widened
 from conformance.harness.precision import stored
-from conformance.prizma.configs import SETTINGS, covering, pairs_at_work, parse
+from conformance.prizma.configs import SETTINGS, at_work, covering, parse
 from conformance.prizma.part_cases import scan_cases
 from conformance.prizma.parts import SCANS
 from conformance.prizma.weights import draw_weights
@@ -48,11 +48,11 @@ def test_the_closed_form_counts_the_layout():
 
 
 def test_every_two_options_are_at_work_together():
-    covered = set().union(*map(pairs_at_work, covering({})))
+    covered = set().union(*(at_work(options, 2) for options in covering(2)))
     defaults = {name: values[0] for name, values in SETTINGS.items()}
     settings = [(name, value) for name, values in SETTINGS.items() for value in values[1:]]
     for pair in itertools.combinations(settings, 2):
-        assert pairs_at_work(defaults | dict(pair)) <= covered
+        assert at_work(defaults | dict(pair), 2) <= covered
     assert len(covered) > 100
 
 
