@@ -11,6 +11,7 @@ from conformance.harness.outcomes import (
     Broke,
     CannotGrade,
     Declined,
+    OutOfMemory,
     Overran,
     Raised,
     Violation,
@@ -33,6 +34,8 @@ class Adapter:
     def __init__(self, plan: Plan, host: type[WorkerProcess | InProcess] = WorkerProcess) -> None:
         self.plan = plan
         self.restarts = 0
+        # Set for a case that is large on purpose. Right code may need too much memory for it.
+        self.stretching = False
         self._host = host
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
         try:
@@ -72,7 +75,9 @@ class Adapter:
             self._start()
         try:
             return self._exchange(subject, action, arguments, self.plan.timeout)
-        except Overran:
+        except Overran as overran:
+            if self.stretching and isinstance(overran, OutOfMemory):
+                raise Declined(f"{overran}; SUPPORTS can rule such sizes out") from None
             overruns.append(size)
             raise
 
@@ -109,6 +114,8 @@ class Adapter:
             raise Declined(reply["declined"])
         if "malformed" in reply:
             raise Violation(f"{subject}: {reply['malformed']}" if subject else reply["malformed"])
+        if reply.get("raised", "").startswith(("MemoryError", "OutOfMemoryError")):
+            raise OutOfMemory(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
         if "raised" in reply:
             raise Raised(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
         return reply["answer"]

@@ -52,6 +52,10 @@ class Overran(Broke):
     """It ran out of time or memory, which is too costly to repeat while shrinking."""
 
 
+class OutOfMemory(Overran):
+    pass
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" (did you mean {close[0]}?)" if close else ""

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from conformance.harness.outcomes import Broke, CannotGrade, Overran
+from conformance.harness.outcomes import Broke, CannotGrade, OutOfMemory, Overran
 from conformance.harness.plan import Plan
 from conformance.harness.worker import wire
 
@@ -52,7 +52,7 @@ class WorkerProcess:
         self._output = b""
         self._output_lock = threading.Lock()
         self._waiting: tuple[float, float] | None = None  # (since, timeout)
-        self._stopped_for = ""
+        self._stopped_for: Overran | None = None
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
@@ -72,7 +72,7 @@ class WorkerProcess:
                 self._process.wait(1)  # so that its own exit status is seen, not our signal
             self.close()
             if self._stopped_for:
-                raise Overran(self._stopped_for) from None
+                raise self._stopped_for from None
             raise Broke(_describe_exit(self._process.returncode)) from None
         except BaseException:  # Ctrl-C: the stream is now out of step
             self.close()
@@ -117,13 +117,14 @@ class WorkerProcess:
             time.sleep(2 * _POLL_SECONDS)
         self._kill()  # also when it died by itself: a child may still hold the pipe open
 
-    def _limit_exceeded(self) -> str:
+    def _limit_exceeded(self) -> Overran | None:
         waiting = self._waiting
         if waiting and time.monotonic() - waiting[0] > waiting[1]:
-            return f"gave no answer within {waiting[1]:g} s (--timeout)"
+            return Overran(f"gave no answer within {waiting[1]:g} s (--timeout)")
         if self._usage.memory_info().rss > self._max_bytes:
-            return f"used more than {self._max_bytes / _GIB:.3g} GiB of memory (--max-memory)"
-        return ""
+            limit = f"{self._max_bytes / _GIB:.3g} GiB"
+            return OutOfMemory(f"used more than {limit} of memory (--max-memory)")
+        return None
 
     def _kill(self) -> None:
         with contextlib.suppress(psutil.Error):

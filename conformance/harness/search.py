@@ -96,6 +96,7 @@ def run_case(
     cause: Violation | Broke
     try:
         adapter.release()
+        adapter.stretching = "rung" in case
         # The comparator reports NaNs, so NumPy's warnings would be noise.
         with precision.declared(dtype or adapter.plan.dtype), np.errstate(all="ignore"):
             case = precision.stored(case)

@@ -31,7 +31,7 @@ _SCAN_RESULTS = [
     {**_ONE_HEAD, "K": 64, "V": 128, "T": 1},
     {**_ONE_HEAD, "K": 128, "V": 256, "T": 300},
     {**_ONE_HEAD, "K": 64, "V": 64, "T": 1030},
-    {"B": 260, "H": 253, "T": 2, "K": 2, "V": 3},  # a launch grid's axis ends at 65,535
+    {"B": 33, "H": 130, "T": 2},
     {**_BUSY, "T": 130},
     {**_ONE_HEAD, "T": 2048, "alpha": "none", "keys": "near-parallel"},
     {**_ONE_HEAD, "T": LONG, "alpha": "barely", "beta": "nearly shut"},
@@ -43,7 +43,9 @@ _SCAN_GRADIENTS = [
     *_STEEP,
     {**_ONE_HEAD, "T": LONG, "alpha": "barely", "beta": "nearly shut"},
 ]
-_DEEP_SCAN = [{**_ONE_HEAD, "T": LONGEST}, {"B": 1, "H": 4, "K": 128, "V": 128, "T": 4096}]
+# A launch grid's axis ends at 65,535. Code that pads each head to a chunk needs gigabytes for this.
+_GRID = {"B": 260, "H": 253, "T": 2, "K": 2, "V": 3, "D": 2}
+_DEEP_SCAN = [_GRID, {**_ONE_HEAD, "T": LONGEST}, {"B": 1, "H": 4, "K": 128, "V": 128, "T": 4096}]
 
 _WINDOW = {"B": 2, "H": 3, "T": 40, "D": 8, "window": 16, "queries and keys": "normal"}
 _WIDE_WINDOWS = [{**_ONE_HEAD, "window": n, "T": 2 * n + 30} for n in (128, 270, 512, 1101)]
@@ -76,10 +78,10 @@ STRETCHES = {
             _WINDOW,
             [
                 *each(D=(*_HEAD_SIZES, 257, 520), B=(16, 65, 257), H=(16, 32, 65, 129)),
-                *(_LOADED, *_WIDE_WINDOWS, _BUSY, {"B": 260, "H": 253, "T": 2, "D": 2}),
+                *(_LOADED, *_WIDE_WINDOWS, _BUSY, {"B": 260, "H": 17, "T": 2}),
                 *({**_ONE_HEAD, "T": LONG}, {**_ONE_HEAD, "window": 4201, "T": 4400}),
             ],
-            [{**_ONE_HEAD, "T": LONGEST}],
+            [_GRID, {**_ONE_HEAD, "T": LONGEST}],
         ),
         [
             *each(D=(96, 128, 520), B=(257,), H=(129,)),

@@ -107,3 +107,10 @@ def test_a_value_that_no_config_has_is_refused(user):
     ran = user.grade(GUARDED.format(supports={"prisme.model": {"head_dim": [63]}}))
     assert ran.status == 2
     assert "holds 63: Input should be a multiple of 2" in ran.printed
+
+
+def test_running_out_of_memory_on_a_large_case_is_not_a_wrong_result(user):
+    hungry = "if q.shape[2] > 8000: kept = np.ones(2**27); time.sleep(5)"
+    ran = user.grade(scan_adapter(hungry), "--max-memory=0.5", *only(SIZES, OUTPUT))
+    assert (ran.status, *ran.statuses(SIZES, OUTPUT)) == (0, "not_offered", "pass")
+    assert "(--max-memory); SUPPORTS can rule such sizes out" in ran.printed
