@@ -15,7 +15,7 @@ from conformance.thretnet.configs import OPTIONS
 from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
 from spec.thretnet.geometry import LAYERS
 
-_SMALL = {"B": 2, "T": 5, "scores": "ordinary", "reads": 1.0}
+_SMALL = {"B": 2, "T": 5, "reads": 1.0}
 _ROWS = each({"T": 3}, B=(16, 65, 257))
 _BUSY = {"repeated": True, "B": 16, "T": 128}
 _LONG = each({"B": 1}, T=(2048, LONG))
@@ -51,9 +51,16 @@ STRETCHES = {
     "thretnet.class-phase": _stretch(
         parts.CLASS_PHASE, cases.class_phase_cases(few=True), *each(C=_CLASSES)
     ),
-    "thretnet.decayed-sum": _stretch(parts.DECAYED_SUM, cases.sequence_cases(), trained=2100),
-    "thretnet.parallel": _stretch(parts.PARALLEL, cases.sequence_cases(), trained=2100),
-    "thretnet.recurrent": _stretch(parts.RECURRENT, cases.continuation_cases(), trained=2100),
+    "thretnet.decayed-sum": _stretch(
+        parts.DECAYED_SUM, cases.sequence_cases(regimes=["ordinary"]), trained=2100
+    ),
+    # Scores of one sign have the same mass under either published definition.
+    "thretnet.parallel": _stretch(
+        parts.PARALLEL, cases.sequence_cases(regimes=cases.ONE_SIGN), trained=2100
+    ),
+    "thretnet.recurrent": _stretch(
+        parts.RECURRENT, wishing(cases.continuation_cases(), scores="ordinary"), trained=2100
+    ),
     "thretnet.frozen": _stretch(parts.FROZEN, cases.frozen_cases()),
     "thretnet.head-norm": _stretch(parts.HEAD_NORM, cases.head_norm_cases()),
     "thretnet.selection": _stretch(parts.SELECTION, wishing(cases.selection_cases(), N=3)),

@@ -117,7 +117,7 @@ CLAUSES = (
         of=readings.META,
     ),
     *part_clauses(RETENTION, "decayed-sum", op.DECAYED_SUM),
-    *part_clauses(RETENTION, "parallel", op.PARALLEL_RETENTION, fixed=False),
+    *part_clauses(RETENTION, "parallel", op.PARALLEL_RETENTION),
     *part_clauses(RETENTION, "recurrent", op.RECURRENT_RETENTION),
     *part_clauses(RETENTION, "frozen", op.FROZEN_READ),
     *part_clauses(RETENTION, "head-norm", op.HEAD_NORM),
