@@ -106,8 +106,8 @@ def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
 
 @check(
     "thretnet.model.gradient",
-    model_cases(Batch(LAYOUTS[:2])),
-    examples=1,
+    model_cases(Batch(LAYOUTS[:2]), options=OPTIONS[:2]),
+    examples=2,  # one direction all but misses about one of the 612 tensors in a hundred
     simplest=False,
     always=model_gradient_rungs,
     own=WHOLE.own_batch(8),
