@@ -17,7 +17,7 @@ from spec.prisme.config import RMS_EPSILON
 from spec.prisme.operations import BACKBONE, CONTROLLER, EDIT, MODEL
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def layers_sorted_as_text() -> Operations:
     """The loader sorts layers by name, so from 11 layers on, layer 10 runs before layer 2."""
 
@@ -29,7 +29,7 @@ def layers_sorted_as_text() -> Operations:
     return after_call(MODEL, reorder)
 
 
-@entry()
+@entry("prisme.backbone.sizes")
 def split_mlp_drops_remainder() -> Operations:
     """An MLP wider than 4,096 is summed in whole splits of 1,024, without the remainder."""
 
@@ -45,7 +45,7 @@ def split_mlp_drops_remainder() -> Operations:
     return wrap(BACKBONE, lambda c: c.run(weights=trimmed(c.weights, c.config["d_ff"])))
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def split_decoding_averages_partitions() -> Operations:
     """Past 4,096 keys a lone query reads in partitions, and averages them without their masses."""
 
@@ -59,7 +59,7 @@ def split_decoding_averages_partitions() -> Operations:
     return mutate(Attention, attend=attend_)
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def decoding_serves_16_heads_per_group() -> Operations:
     """Decoding packs a group's query heads into one tile of 16, and any further ones read 0."""
 
@@ -73,7 +73,7 @@ def decoding_serves_16_heads_per_group() -> Operations:
     return mutate(Attention, attend=attend_)
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def bank_norm_sums_1024_channels() -> Operations:
     """The bank's norm sums one block of 1,024 channels, too few for a wider residual stream."""
 
@@ -88,7 +88,7 @@ def bank_norm_sums_1024_channels() -> Operations:
     return mutate(Bank, project=project)
 
 
-@entry()
+@entry("prisme.model.gradient")
 def head_backward_drops_last_vocabulary_chunk() -> Operations:
     """Past 32,768 ids the head's backward pass runs in chunks, and skips a partial last one."""
 
@@ -102,7 +102,7 @@ def head_backward_drops_last_vocabulary_chunk() -> Operations:
     )
 
 
-@entry()
+@entry("prisme.controller.sizes")
 def backbone_cost_in_int32() -> Operations:
     """The backbone's multiply-adds are counted in int32, which wraps from about 2B parameters."""
 
@@ -117,7 +117,7 @@ def backbone_cost_in_int32() -> Operations:
     return mutate(Controller, CONTROLLER, costs=costs)
 
 
-@entry()
+@entry("prisme.editor.gradient")
 def bank_gradient_for_2048_rows() -> Operations:
     """The backward pass has room for 2,048 rows of the bank, so later keys get no gradient."""
 

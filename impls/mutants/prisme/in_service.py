@@ -19,7 +19,7 @@ Advanced = tuple[Tensor, PrismeState]
 Traced = tuple[Tensor, Tensor, Tensor, PrismeState]
 
 
-@entry()
+@entry("prisme.serving.prefixes")
 def forks_share_a_partial_page() -> Operations:
     """Forks of over 64 tokens share their partial last page, so one overwrites the other's keys."""
     page = 64
@@ -40,7 +40,7 @@ def forks_share_a_partial_page() -> Operations:
     return mutate(PrismeLM, extend_traced=extend_traced)
 
 
-@entry()
+@entry("prisme.serving.updates")
 def prefix_cache_outlives_weight_update() -> Operations:
     """The state after a prompt's first 16 tokens is cached, and reused after the weights change."""
     block = 16
@@ -59,7 +59,7 @@ def prefix_cache_outlives_weight_update() -> Operations:
     return mutate(PrismeLM, extend=extend)
 
 
-@entry()
+@entry("prisme.serving.long-decode", slow=True)
 def cache_growth_copies_only_the_prompt() -> Operations:
     """After 256 steps in a row the cache grows, and the values of those steps are not copied."""
     room = 256
@@ -81,7 +81,7 @@ def cache_growth_copies_only_the_prompt() -> Operations:
     return mutate(PrismeLM, step=step)
 
 
-@entry()
+@entry("prisme.model.edit-tie")
 def decoding_breaks_ties_upwards() -> Operations:
     """For a single token, an exact tie between the best edits goes to the highest id."""
 
@@ -94,7 +94,7 @@ def decoding_breaks_ties_upwards() -> Operations:
     return mutate(Controller, choose=choose)
 
 
-@entry()
+@entry("prisme.readout.gradient")
 def readout_backward_assumes_batch_major() -> Operations:
     """A time-major incoming gradient, as a transposed loss sends, is read as if batch-major."""
 
@@ -105,7 +105,7 @@ def readout_backward_assumes_batch_major() -> Operations:
     return wrap(READOUT, lambda c: with_gradient(c.run(), as_batch_major))
 
 
-@entry()
+@entry("prisme.bank.gradient")
 def slot_gradient_loses_atomic_adds() -> Operations:
     """Over 1,024 positions the slot table's gradient races, and 1 block of 64 in 200 is lost."""
     generator = torch.Generator().manual_seed(0)
@@ -123,7 +123,7 @@ def slot_gradient_loses_atomic_adds() -> Operations:
     return wrap(BANK, answer)
 
 
-@entry()
+@entry("prisme.serving.select")
 def repeated_rows_tile_the_bank() -> Operations:
     """When `select` grows a batch, the bank is tiled, whichever rows were asked for."""
 
@@ -137,7 +137,7 @@ def repeated_rows_tile_the_bank() -> Operations:
     return mutate(PrismeLM, select=select)
 
 
-@entry()
+@entry("prisme.serving.padded")
 def later_positions_count_pads() -> Operations:
     """A padded call rotates rightly, but later calls go on from its width, pads included."""
 

@@ -11,7 +11,7 @@ from spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN, FEATURE_MAP
 Advanced = tuple[Tensor, PrizmaState]
 
 
-@entry()
+@entry("prizma.model.sizes")
 def token_ids_in_uint16() -> Operations:
     """Ids reach the embedding as uint16, so those from 65,536 on read another token's row."""
     return mutate(
@@ -19,7 +19,7 @@ def token_ids_in_uint16() -> Operations:
     )
 
 
-@entry()
+@entry("prizma.model.sizes", slow=True)
 def step_memory_pool_of_128_rows() -> Operations:
     """`step` indexes the memories with seven bits, so rows from 128 on read an earlier row's."""
 
@@ -32,7 +32,7 @@ def step_memory_pool_of_128_rows() -> Operations:
     return mutate(PrizmaLM, step=step)
 
 
-@entry()
+@entry("prizma.model.sizes", slow=True)
 def step_rotary_table_ends_at_8192() -> Operations:
     """`step` looks its rotation up in a table of 8,192 rows, and clamps later positions."""
 
@@ -45,7 +45,7 @@ def step_rotary_table_ends_at_8192() -> Operations:
     return mutate(PrizmaLM, step=step)
 
 
-@entry()
+@entry("prizma.model.sizes")
 def decoding_window_of_one_1024_tile() -> Operations:
     """A lone query attends to one tile of 1,024 keys, which cuts any wider window short."""
 
@@ -56,7 +56,7 @@ def decoding_window_of_one_1024_tile() -> Operations:
     return mutate(Kernels, window_attention=window_attention)
 
 
-@entry()
+@entry("prizma.model.sizes", slow=True)
 def step_state_table_of_32_layers() -> Operations:
     """`step` stores the memories of 32 layers, so deeper layers never keep a step's write."""
 
@@ -69,7 +69,7 @@ def step_state_table_of_32_layers() -> Operations:
     return mutate(PrizmaLM, step=step)
 
 
-@entry()
+@entry("prizma.delta-scan.gradients")
 def gate_gradient_from_one_value_tile() -> Operations:
     """The gradient of beta comes from the first tile of 128 value channels, without the others."""
 
@@ -83,7 +83,7 @@ def gate_gradient_from_one_value_tile() -> Operations:
     return wrap(DELTA_SCAN, answer)
 
 
-@entry()
+@entry("prizma.conv.gradients")
 def conv_backward_unrolls_16_taps() -> Operations:
     """The backward pass has accumulators for 16 taps, so the older ones get no gradient."""
 
@@ -93,7 +93,7 @@ def conv_backward_unrolls_16_taps() -> Operations:
     return wrap(CAUSAL_CONV, lambda c: c.run(weight=with_gradient(c.weight, newest)))
 
 
-@entry()
+@entry("prizma.feature-map.sizes")
 def feature_pairs_packed_in_int16() -> Operations:
     """quad2 packs a pair as I·D + J in a saturating int16, which heads wider than 181 overflow."""
 

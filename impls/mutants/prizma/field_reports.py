@@ -14,7 +14,7 @@ from spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN, WINDOW_ATTENTION
 Advanced = tuple[Tensor, PrizmaState]
 
 
-@entry()
+@entry("prizma.serving.requests")
 def piece_after_wrapped_ring() -> Operations:
     """Once steps have wrapped the window's ring, a piece of several tokens loses its older part.
 
@@ -48,7 +48,7 @@ def _gathered(x: Tensor, offsets: Tensor) -> Tensor:
     return found.masked_fill((places < 0) | (places >= size), 0)
 
 
-@entry()
+@entry("prizma.conv.gradients")
 def conv_backward_assumes_contiguous() -> Operations:
     """The convolution's backward pass ignores the strides of the incoming gradient.
 
@@ -66,7 +66,7 @@ def conv_backward_assumes_contiguous() -> Operations:
     return wrap(CAUSAL_CONV, answer)
 
 
-@entry()
+@entry("prizma.delta-scan.sizes")
 def scan_drops_odd_key_tile() -> Operations:
     """Keys of 96, 160, 192 and other multiples of 32 lose what lies beyond a power of two.
 
@@ -86,7 +86,7 @@ def scan_drops_odd_key_tile() -> Operations:
     return wrap(DELTA_SCAN, answer)
 
 
-@entry()
+@entry("prizma.conv.views", deep=True)
 def conv_offsets_in_int32() -> Operations:
     """Offsets from the inputs' strides are int32, and wrap in a view that spans 2^31 elements.
 
@@ -109,7 +109,7 @@ def conv_offsets_in_int32() -> Operations:
     return wrap(CAUSAL_CONV, answer)
 
 
-@entry()
+@entry("prizma.window.sizes", dtypes=("float16",))
 def window_sum_overflows_float16() -> Operations:
     """Given float16, attention holds its sum in float16 before it divides by the weights' total.
 
@@ -131,7 +131,7 @@ def window_sum_overflows_float16() -> Operations:
     return wrap(WINDOW_ATTENTION, answer)
 
 
-@entry()
+@entry("prizma.serving.select")
 def beams_keep_their_old_memory() -> Operations:
     """`select` reorders the attention cache, but leaves each recurrent memory in its old row.
 

@@ -25,7 +25,7 @@ def _with_parts(state: PrizmaState, name: str, parts: Iterable[Tensor]) -> Prizm
     return state._replace(blocks=tuple(block._replace(**{name: part}) for block, part in pairs))
 
 
-@entry()
+@entry("prizma.serving.prefixes", slow=True)
 def prefix_hit_takes_whole_prompts_memory() -> Operations:
     """A prompt that shares 256 tokens with an earlier one resumes from that one's final memory."""
     block = 256
@@ -47,7 +47,7 @@ def prefix_hit_takes_whole_prompts_memory() -> Operations:
     return mutate(PrizmaLM, extend=extend)
 
 
-@entry()
+@entry("prizma.serving.requests")
 def recycled_slot_keeps_memory() -> Operations:
     """Requests take turns in 32 slots, and from the 33rd on a slot's old memory is not cleared."""
 
@@ -65,7 +65,7 @@ def recycled_slot_keeps_memory() -> Operations:
     return mutate(PrizmaLM, extend=extend)
 
 
-@entry()
+@entry("prizma.serving.requests")
 def one_token_prompt_taken_for_a_step() -> Operations:
     """A prompt of one token skips the reset, and meets the last prompt's convolution history."""
 
@@ -83,7 +83,7 @@ def one_token_prompt_taken_for_a_step() -> Operations:
     return mutate(PrizmaLM, extend=extend)
 
 
-@entry()
+@entry("prizma.serving.requests")
 def step_decays_twice_with_three_gates() -> Operations:
     """With `gated`, `decoupled_gate` and `surprise_gate` together, a single token decays twice."""
 
@@ -95,7 +95,7 @@ def step_decays_twice_with_three_gates() -> Operations:
     return mutate(PrizmaBlock, decay=decay)
 
 
-@entry()
+@entry("prizma.additive-scan.gradients")
 def scan_backward_skips_expanded_state_gradient() -> Operations:
     """A last-state gradient with a stride of 0, as `sum()` sends, is taken for an absent one."""
 
@@ -111,7 +111,7 @@ def scan_backward_skips_expanded_state_gradient() -> Operations:
     return wrap(ADDITIVE_SCAN, answer)
 
 
-@entry()
+@entry("prizma.model.gradients")
 def uniform_gate_gradient_averaged_over_rows() -> Operations:
     """With a uniform write gate, the gradient of `beta_logit` is the rows' mean, not their sum."""
 
@@ -123,7 +123,7 @@ def uniform_gate_gradient_averaged_over_rows() -> Operations:
     return mutate(PrizmaBlock, write_gate=write_gate)
 
 
-@entry()
+@entry("prizma.serving.select")
 def dropping_rows_truncates_conv_history() -> Operations:
     """When `select` shrinks a batch, the convolution's history is cut short, not gathered."""
 
@@ -137,7 +137,7 @@ def dropping_rows_truncates_conv_history() -> Operations:
     return mutate(PrizmaLM, select=select)
 
 
-@entry()
+@entry("prizma.serving.padded")
 def right_pads_enter_conv_history() -> Operations:
     """Pads after a row's tokens are zeroed, but still push those out of the conv's history."""
 

@@ -16,7 +16,7 @@ from spec.thretnet.operations import BUTTERFLY, FROZEN_READ, PARALLEL_RETENTION
 Advanced = tuple[Tensor, ThRetNetState]
 
 
-@entry()
+@entry("thretnet.model.sizes")
 def class_scores_normalised_per_tile() -> Operations:
     """Class scores are scaled to unit length in tiles of 512, which more classes outgrow."""
 
@@ -29,7 +29,7 @@ def class_scores_normalised_per_tile() -> Operations:
     return mutate(Kernels, class_coefficients=class_coefficients)
 
 
-@entry()
+@entry("thretnet.model.sizes")
 def eor_found_by_int16_ids() -> Operations:
     """Regions are cut on ids narrowed to int16, which never equal an EOR id from 32,768 on."""
 
@@ -39,7 +39,7 @@ def eor_found_by_int16_ids() -> Operations:
     return mutate(Rows, regions=regions)
 
 
-@entry()
+@entry("thretnet.model.sizes", slow=True)
 def step_stores_whole_groups_of_64_rows() -> Operations:
     """Past 64 rows `step` runs in groups of 64, and does not store the banks of a partial group."""
 
@@ -59,7 +59,7 @@ def step_stores_whole_groups_of_64_rows() -> Operations:
     return mutate(ThRetNetLM, step=step)
 
 
-@entry()
+@entry("thretnet.model.sizes", slow=True)
 def step_clock_in_float16() -> Operations:
     """A single token's position passes through float16, which has no odd numbers past 2,048."""
 
@@ -70,7 +70,7 @@ def step_clock_in_float16() -> Operations:
     return mutate(Rows, positions=positions)
 
 
-@entry()
+@entry("thretnet.model.gradient", slow=True)
 def class_table_gradient_for_128_rows() -> Operations:
     """The class tables' backward pass covers one block of 128 classes; later ones get none."""
 
@@ -83,7 +83,7 @@ def class_table_gradient_for_128_rows() -> Operations:
     return mutate(Kernels, class_phase=class_phase)
 
 
-@entry()
+@entry("thretnet.parallel.sizes", slow=True)
 def decay_table_of_2048_ages() -> Operations:
     """Decays come from a table of 2,048 ages, and older tokens count as wholly forgotten."""
 
@@ -93,7 +93,7 @@ def decay_table_of_2048_ages() -> Operations:
     return mutate(Kernels, PARALLEL_RETENTION, fade=fade)
 
 
-@entry()
+@entry("thretnet.butterfly.gradient")
 def butterfly_gradient_from_4096_tokens() -> Operations:
     """The deltas' gradient has 64 partial sums of 64 tokens, and misses any tokens beyond."""
 
@@ -108,7 +108,7 @@ def butterfly_gradient_from_4096_tokens() -> Operations:
     return wrap(BUTTERFLY, answer)
 
 
-@entry()
+@entry("thretnet.frozen.sizes")
 def frozen_bank_index_in_uint8() -> Operations:
     """The index of a row and head is one byte, so rows from 32 on read an earlier row's bank."""
 

@@ -9,7 +9,7 @@ from spec.thretnet.geometry import RMS_EPSILON
 from spec.thretnet.operations import HEAD_NORM
 
 
-@entry()
+@entry("thretnet.head-norm.sizes")
 def head_norm_missing_barrier() -> Operations:
     """About one norm in 450,000 reads its sum of squares before the second warp has added to it.
 

@@ -15,7 +15,7 @@ from spec.thretnet.regions import MAX_CONSUMED_EORS
 Advanced = tuple[Tensor, ThRetNetState]
 
 
-@entry()
+@entry("thretnet.serving.prefixes", slow=True)
 def prompt_cache_hashes_both_ends() -> Operations:
     """Prompts of one length that agree in their first and last 32 tokens share a cached state."""
 
@@ -43,7 +43,7 @@ def _counted_step(model: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Ad
     return logits, after
 
 
-@entry()
+@entry("thretnet.serving.long-decode", slow=True)
 def piece_reads_unsynchronised_clock() -> Operations:
     """After 8 steps a captured graph advances the clock, and a later piece misses those steps."""
 
@@ -55,7 +55,7 @@ def piece_reads_unsynchronised_clock() -> Operations:
     return mutate(ThRetNetLM, step=_counted_step, extend=extend)
 
 
-@entry()
+@entry("thretnet.serving.long-decode", slow=True)
 def periodic_rescaling_resets_counts() -> Operations:
     """Every 512 steps the banks are rescaled against drift, which resets their counts to 1."""
 
@@ -69,7 +69,7 @@ def periodic_rescaling_resets_counts() -> Operations:
     return mutate(ThRetNetLM, step=step)
 
 
-@entry()
+@entry("thretnet.serving.updates")
 def lift_matrices_folded_after_warm_up() -> Operations:
     """After 32 steps `step` folds the lifts' deltas into constants, which miss later updates."""
 
@@ -93,7 +93,7 @@ def lift_matrices_folded_after_warm_up() -> Operations:
     return mutate(ThRetNetLM, step=step)
 
 
-@entry()
+@entry("thretnet.shock.gradient")
 def shock_backward_reads_one_broadcast_value() -> Operations:
     """An incoming gradient that is expanded over tokens is taken to be one scalar throughout."""
 
@@ -104,7 +104,7 @@ def shock_backward_reads_one_broadcast_value() -> Operations:
     return wrap(SHOCK, lambda c: with_gradient(c.run(), as_scalar))
 
 
-@entry()
+@entry("thretnet.lift.gradient")
 def lift_backward_always_rescales() -> Operations:
     """With lift_norm="at_init", the gradient of delta is still that of the rescaled lift."""
 
@@ -117,7 +117,7 @@ def lift_backward_always_rescales() -> Operations:
     return wrap(LIFT, answer)
 
 
-@entry()
+@entry("thretnet.serving.padded")
 def select_shares_the_longest_clock() -> Operations:
     """`select` gives every row the latest clock, which is wrong for rows of unequal length."""
 
@@ -128,7 +128,7 @@ def select_shares_the_longest_clock() -> Operations:
     return mutate(ThRetNetLM, select=select)
 
 
-@entry()
+@entry("thretnet.serving.padded")
 def pads_counted_as_eors() -> Operations:
     """The state's count of EORs ignores the mask, so padding with the EOR id ends a region."""
 
