@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from conformance.harness.adapter import Adapter
-from conformance.harness.check import Always, Case, Cases, Property, checks_of
+from conformance.harness.check import Case, Property, checks_of
 from conformance.harness.grading import not_graded
 from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import Inexact, Violation
@@ -38,17 +38,8 @@ def _forgiving(agree: Callable[..., None], *arguments: Any) -> None:
         agree(*arguments)
 
 
-def _wrapped(cases: Cases) -> Cases:
-    """Each case under one name, which changes no draw."""
-    return cases.map(lambda case: {"case": case})
-
-
-def _all_wrapped(always: Always) -> list[Cases]:
-    return [_wrapped(cases) for cases in always()]
-
-
 def _worst_error(record: Record, clauses: Iterable[str]) -> float:
-    """Run all the cases of these clauses on a mutant, going on past each wrong number."""
+    """Run all the drawn cases of these clauses on a mutant, going on past each wrong number."""
     plan = plan_of(record.name, record.seed, record.dtype)
     worst = 0.0
     with contextlib.closing(Adapter(plan, InProcess)) as adapter:
@@ -63,9 +54,10 @@ def _worst_error(record: Record, clauses: Iterable[str]) -> float:
                     run(trial, case)
                 trial.require(True, "")  # or the search would draw on for a case that passes
 
-            always = functools.partial(_all_wrapped, check.always)
+            # Wrapping each case under one name changes no draw.
+            cases = check.cases.map(lambda case: {"case": case})
             lenient = dataclasses.replace(
-                check, cases=_wrapped(check.cases), always=always, holds=regardless, needs=()
+                check, cases=cases, holds=regardless, needs=(), always=tuple
             )
             margins = search(adapter, lenient, shrink_seconds=0).margins
             worst = max(worst, 0, *(each.used for each in margins.values()))

@@ -30,8 +30,9 @@ def test_clauses_and_checks_match_one_to_one(architecture):
 def test_every_architecture_has_the_same_files(architecture):
     names = {file.stem for file in (ROOT / "conformance" / architecture.name).glob("*.py")}
     helpers = {"__init__", "configs", "weights", "parts", "part_cases", "model", "model_cases"}
+    helpers.add("ladders")
     assert {name for name in names if not name.startswith("test_")} == helpers
-    assert {"test_parts", "test_model", "test_decoding", "test_init"} <= names
+    assert {"test_parts", "test_model", "test_decoding", "test_init", "test_sizes"} <= names
 
 
 @each_architecture

@@ -12,7 +12,7 @@ from spec.architecture import architectures
 from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
-DIGESTS = {"prisme": "1aba264bc417", "prizma": "b510a7c00abc", "thretnet": "6486d1d229c8"}
+DIGESTS = {"prisme": "219c1847d89f", "prizma": "8d337699b16d", "thretnet": "d00d88c48397"}
 
 
 def outline(leaf):

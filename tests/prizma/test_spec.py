@@ -42,7 +42,7 @@ def test_the_default_model_has_the_published_count(feat_map):
 
 
 def test_the_closed_form_counts_the_layout():
-    for options in covering({}):
+    for options in covering(2):
         config = parse(options)
         assert parameter_count(config) == count_parameters(weight_layout(config))
 

@@ -28,7 +28,7 @@ def _rounded(cache: Cache) -> Cache:
     return Cache(rounded(cache.keys), rounded(cache.values))
 
 
-@entry("prisme.cache.step")
+@entry("prisme.cache.step", "prisme.serving.requests")
 def decoding_at_position_zero() -> Operations:
     """A single token is rotated as the first of its row."""
     return untraced(
@@ -92,7 +92,7 @@ def half_prefill_cache() -> Operations:
     )
 
 
-@entry("prisme.cache.step")
+@entry("prisme.cache.step", "prisme.serving.long-decode")
 def bank_cache_of_64() -> Operations:
     """`step` keeps only the bank's last 64 values, and leaves zeros for the older ones."""
 

@@ -77,7 +77,7 @@ def step_restarts_positions() -> Operations:
     return _starts_from(lambda state, new: state._replace(position=state.position * (new > 1)))
 
 
-@entry("prizma.model.step")
+@entry("prizma.model.step", "prizma.serving.long-decode")
 def step_position_wraps_at_256() -> Operations:
     """The state keeps its position in one byte."""
     return _starts_from(lambda state, _: state._replace(position=state.position % 256))
@@ -131,7 +131,7 @@ def window_cache_holds_32() -> Operations:
     )
 
 
-@entry("prizma.model.step")
+@entry("prizma.model.step", "prizma.serving.prefixes")
 def window_cache_shifted_in_place() -> Operations:
     """A full cache is shifted over itself, so the newest value replaces the older ones."""
 
@@ -189,7 +189,7 @@ def long_extend_forgets_window() -> Operations:
     return _starts_from(lambda state, new: _in_blocks(state, values=lambda x: x * (new <= 64)))
 
 
-@entry("prizma.model.updates")
+@entry("prizma.model.updates", "prizma.serving.updates")
 def step_keeps_packed_weights() -> Operations:
     """`step` packs the weights at its first call, and never again."""
     return mutate(PrizmaLM, step=with_first_weights(PrizmaLM.step))

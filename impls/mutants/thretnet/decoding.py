@@ -28,7 +28,13 @@ def _recurrently(model: ThRetNetLM, tokens: Tensor) -> Stepped:
     return model.extend(tokens, model.init_state(len(tokens)))
 
 
-@entry("thretnet.model.recurrent")
+@entry(
+    "thretnet.model.recurrent",
+    "thretnet.serving.requests",
+    "thretnet.serving.long-decode",
+    "thretnet.serving.prefixes",
+    "thretnet.serving.select",
+)
 def steps_at_position_zero() -> Operations:
     """Every call's positions start at 0."""
     return mutate(Rows, positions=lambda self, r, clock: Rows.positions(self, r, 0 * clock))
