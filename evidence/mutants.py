@@ -26,8 +26,8 @@ class Hunt:
 
 
 def runnable(dtype: Dtype) -> list[str]:
-    """NumPy has no bfloat16."""
-    mutants = entries(PACKAGE).values()
+    """NumPy has no bfloat16. The float32 run also takes those that are wrong only in another."""
+    mutants = [each for each in entries(PACKAGE).values() if dtype in ("float32", *each.dtypes)]
     return [each.name for each in mutants if (each.FRAMEWORK, dtype) != ("numpy", "bfloat16")]
 
 

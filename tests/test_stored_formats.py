@@ -14,8 +14,9 @@ STORED = ROOT / "tests/stored"
 CASES = sorted(STORED.glob("case-*.safetensors"))
 
 
-def test_a_report_of_format_1(user):
-    file = STORED / "report-1.json"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_report(user, version):
+    file = STORED / f"report-{version}.json"
     stored = json.loads(file.read_bytes())
     assert read_report(file).model_dump(mode="json", exclude_unset=True) == stored
     assert user.call("compare", file, file, "--html=page.html").status == 0

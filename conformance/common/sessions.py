@@ -142,11 +142,13 @@ def shared_prefixes(machine: Machine, load: Load) -> None:
         # Each goes on after its siblings have written.
         machine.close(*(machine.use(fork, STEP) for fork in forks))
         machine.use(saved, PIECE, STEP)
-        # The same prompt, and those that a key made of only some of its tokens would confuse.
-        for changed in dict.fromkeys((-1, length - 1, length // 2 + 1, 0)):
+        # Prompts that a key made of only some tokens would confuse with it, and then itself.
+        for changed in dict.fromkeys((length - 1, length // 2 + 1, 0, -1)):
             request = machine.start(like=saved, changed=changed)
             machine.close(machine.use(request, (call, length), PIECE if changed else STEP))
-        for again in (call, "forward", "forward") if short else (call,):  # and a longer one
+        for again in (
+            (call, "forward", "forward") if short else (call,)
+        ):  # a conversation's next turn
             machine.close(
                 machine.use(machine.start(like=saved, changed=length), (again, length + 2))
             )
@@ -170,7 +172,8 @@ def beams(machine: Machine, load: Load) -> None:
     crowd = machine.use(
         machine.select(beam, machine.rng.integers(4, size=load.rows).tolist()), STEP
     )
-    machine.use(machine.select(crowd, [load.rows - 1, 0, load.rows // 2]), STEP)
+    for rows in (range(load.rows)[::-1], [load.rows - 1, 0, load.rows // 2]):
+        machine.use(machine.select(crowd, rows), STEP)
     late = machine.use(machine.start(2), ("prefill", load.prefixes[-1]), STEP)
     machine.use(machine.select(late, [1, 0]), PIECE, STEP)
 
@@ -198,6 +201,12 @@ def changing_weights(machine: Machine, load: Load) -> None:
             machine.use(request, *([] if call == "forward" else [STEP]))
         if share:
             machine.update(share)
+    # A cache may keep only long prompts.
+    prompts = [(call, load.prefixes[-1]) for call in load.prompt_calls]
+    sent = [machine.use(machine.start(), prompt) for prompt in prompts]
+    machine.update(1)
+    for earlier, prompt in zip(sent, prompts, strict=True):
+        machine.use(machine.start(like=earlier), prompt, STEP)
 
 
 Tour: TypeAlias = Callable[[Machine, Load], None]

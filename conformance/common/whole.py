@@ -40,8 +40,9 @@ class Vocabulary:
         """Tokens to continue `row` with."""
         tokens = self.words(rng, count).tolist()
         if self.marker is not None:
-            for _ in range(_MARKERS - row.count(self.marker) if count else 0):
-                if rng.random() < min(0.7, 0.15 * count):
+            for missing in range(_MARKERS - row.count(self.marker) if count else 0, 0, -1):
+                certain = missing == _MARKERS and count > _EARLY  # no long row lacks one
+                if rng.random() < min(0.7, 0.15 * count) or certain:
                     tokens[rng.integers(min(count, _EARLY))] = self.marker
         return tokens
 

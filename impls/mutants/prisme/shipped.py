@@ -20,7 +20,7 @@ from spec.prisme.config import PrismeConfig
 from spec.prisme.operations import BANK, CONTROLLER, EDIT
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def decode_packs_eight_queries_per_kv_head() -> Operations:
     """A step packs 8 query heads per key head, so in larger groups the rest repeat the first 8."""
 
@@ -33,7 +33,7 @@ def decode_packs_eight_queries_per_kv_head() -> Operations:
     return mutate(Attention, attend=attend)
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def split_decode_merges_by_length() -> Operations:
     """A step over more than 1,024 keys merges its splits by length, not by softmax mass."""
 
@@ -47,7 +47,7 @@ def split_decode_merges_by_length() -> Operations:
     return mutate(Attention, attend=attend)
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def cache_table_holds_twenty_layers() -> Operations:
     """Caches lie in slabs of 20 layers, and decoding reads deeper layers from the first slab."""
 
@@ -57,7 +57,7 @@ def cache_table_holds_twenty_layers() -> Operations:
     return mutate(Backbone, advance=advance)
 
 
-@entry()
+@entry("prisme.model.gradient", slow=True)
 def head_backward_skips_last_vocab_block() -> Operations:
     """Above 8,192 ids, the stream gets no gradient from the last partial block of 8,192."""
 
@@ -72,7 +72,7 @@ def head_backward_skips_last_vocab_block() -> Operations:
     return mutate(Backbone, head=head)
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def piece_across_bank_page_is_not_stored() -> Operations:
     """A later piece that crosses a bank page of 256 rows stores no values beyond that page."""
 
@@ -94,7 +94,7 @@ class _Reserved(Cache):
     buffer: Cache
 
 
-@entry()
+@entry("prisme.serving.prefixes", slow=True)
 def forks_share_reserved_cache_tail() -> Operations:
     """From 192 tokens on, caches grow in place, so forks of one state overwrite each other."""
 
@@ -114,7 +114,7 @@ def forks_share_reserved_cache_tail() -> Operations:
     return mutate(Attention, forward=forward)
 
 
-@entry()
+@entry("prisme.model.sizes", slow=True)
 def edit_queue_overflow_stops_positions() -> Operations:
     """A call's edits go through a queue of 2,048 positions, and those that do not fit stop."""
 
@@ -126,7 +126,7 @@ def edit_queue_overflow_stops_positions() -> Operations:
     return mutate(PrismeLM, next_actions=next_actions)
 
 
-@entry()
+@entry("prisme.model.stop-tie")
 def decode_argmax_prefers_edit_to_stop() -> Operations:
     """One-token calls take a plain argmax over all 25, so an edit whose Q is exactly 0 is made."""
 
@@ -136,7 +136,7 @@ def decode_argmax_prefers_edit_to_stop() -> Operations:
     return mutate(Controller, choose=choose)
 
 
-@entry()
+@entry("prisme.serving.updates")
 def hot_step_graph_keeps_old_weights() -> Operations:
     """After 40 steps at one batch size a graph is captured, which misses later weight updates."""
 
@@ -152,7 +152,7 @@ def hot_step_graph_keeps_old_weights() -> Operations:
     return mutate(PrismeLM, step=step)
 
 
-@entry()
+@entry("prisme.editor.sizes")
 def slot_attention_launches_eight_heads() -> Operations:
     """Attention over the slots runs at most 8 heads, and leaves the others' reads at zero."""
 
@@ -167,7 +167,7 @@ def slot_attention_launches_eight_heads() -> Operations:
     return mutate(Editor, EDIT, __init__=__init__)
 
 
-@entry()
+@entry("prisme.controller.sizes")
 def long_calls_price_edits_by_tile() -> Operations:
     """In a call of more than 512 positions, each tile of 64 is priced at its first position."""
 
@@ -179,7 +179,7 @@ def long_calls_price_edits_by_tile() -> Operations:
     return mutate(Controller, CONTROLLER, costs=costs)
 
 
-@entry()
+@entry("prisme.bank.gradient")
 def broadcast_slot_gradient_counted_once() -> Operations:
     """A gradient that is expanded over the slots is summed as stored: once, and not 16 times."""
 

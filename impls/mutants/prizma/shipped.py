@@ -18,7 +18,7 @@ from spec.prizma.config import PrizmaConfig
 from spec.prizma.operations import DELTA_SCAN, FEATURE_MAP, WINDOW_ATTENTION
 
 
-@entry()
+@entry("prizma.model.sizes", slow=True)
 def rotary_kernel_covers_128_channels() -> Operations:
     """The rotary kernel has 64 lanes, so in heads wider than 128 the rest are not turned."""
 
@@ -32,7 +32,7 @@ def rotary_kernel_covers_128_channels() -> Operations:
     return mutate(PrizmaLM, rotation=rotation)
 
 
-@entry()
+@entry("prizma.model.sizes", slow=True)
 def stepped_mlp_split_drops_remainder() -> Operations:
     """In steps, an MLP wider than 4,096 is summed in slabs of 1,024 and loses a partial slab."""
 
@@ -50,7 +50,7 @@ def stepped_mlp_split_drops_remainder() -> Operations:
     return mutate(PrizmaBlock, __init__=__init__)
 
 
-@entry()
+@entry("prizma.model.sizes", slow=True)
 def second_microbatch_reads_first_conv_history() -> Operations:
     """A step of more than 96 rows runs in microbatches, which all read the first one's history."""
 
@@ -62,7 +62,7 @@ def second_microbatch_reads_first_conv_history() -> Operations:
     return mutate(PrizmaBlock, convolve=convolve)
 
 
-@entry()
+@entry("prizma.model.sizes", slow=True)
 def window_cache_evicts_whole_pages() -> Operations:
     """A full window above 256 is paged, and a page of 32 keys is freed once its first expires."""
 
@@ -75,7 +75,7 @@ def window_cache_evicts_whole_pages() -> Operations:
     return mutate(PrizmaBlock, still_in_reach=still_in_reach)
 
 
-@entry()
+@entry("prizma.model.gradients")
 def embedding_backward_caps_repeats() -> Operations:
     """The embedding's backward pass sums only the first 256 occurrences of an id in a batch."""
 
@@ -92,7 +92,7 @@ def embedding_backward_caps_repeats() -> Operations:
     return mutate(PrizmaLM, embed=embed)
 
 
-@entry()
+@entry("prizma.serving.updates")
 def prefix_checkpoint_outlives_weights() -> Operations:
     """The state after a prompt's first 48 tokens is reused, even once the weights have changed."""
     size = 48
@@ -112,7 +112,7 @@ def prefix_checkpoint_outlives_weights() -> Operations:
     return mutate(PrizmaLM, extend=extend)
 
 
-@entry()
+@entry("prizma.serving.select")
 def reorder_overwrites_earlier_row_tiles() -> Operations:
     """A `select` that keeps the row count moves memories in place, 16 rows at a time."""
 
@@ -130,7 +130,7 @@ def reorder_overwrites_earlier_row_tiles() -> Operations:
     return mutate(PrizmaLM, take_rows=take_rows)
 
 
-@entry()
+@entry("prizma.serving.padded")
 def tile_of_pads_clears_conv_history() -> Operations:
     """The last tile of 64 columns stores the conv history: zeros, where it holds only pads."""
 
@@ -150,7 +150,7 @@ def tile_of_pads_clears_conv_history() -> Operations:
     return mutate(PrizmaLM, extend_padded=extend_padded)
 
 
-@entry()
+@entry("prizma.model.output")
 def packed_gates_alias_erase_to_decay() -> Operations:
     """With gated, decoupled_gate and a uniform write gate, erasing reads the decay's logits."""
 
@@ -163,7 +163,7 @@ def packed_gates_alias_erase_to_decay() -> Operations:
     return mutate(PrizmaBlock, erase_gate=erase_gate)
 
 
-@entry()
+@entry("prizma.delta-scan.gradients", slow=True)
 def recomputed_segments_cut_state_gradient() -> Operations:
     """Past 1,536 tokens the backward pass works in segments, and passes no gradient between."""
 
@@ -182,7 +182,7 @@ def recomputed_segments_cut_state_gradient() -> Operations:
     return wrap(DELTA_SCAN, scan)
 
 
-@entry()
+@entry("prizma.window.gradients")
 def window_key_gradient_lacks_far_tiles() -> Operations:
     """The backward pass visits 512 queries per key, so a wider window loses key gradient."""
 
@@ -202,7 +202,7 @@ def window_key_gradient_lacks_far_tiles() -> Operations:
     return wrap(WINDOW_ATTENTION, attend)
 
 
-@entry()
+@entry("prizma.feature-map.sizes")
 def lowrank_factors_fit_one_warp() -> Operations:
     """Low-rank factors are fetched by lane shuffle, so at a rank above 32 their indices wrap."""
 

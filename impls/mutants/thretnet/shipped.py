@@ -19,7 +19,7 @@ from spec.thretnet.geometry import CLASS_NORM_FLOOR
 from spec.thretnet.operations import BUTTERFLY, CLASS_PHASE, FROZEN_READ
 
 
-@entry()
+@entry("thretnet.model.sizes")
 def class_norm_is_per_block_of_512() -> Operations:
     """With more than 512 classes, each block of 512 coefficients gets unit length on its own."""
 
@@ -32,7 +32,7 @@ def class_norm_is_per_block_of_512() -> Operations:
     return mutate(Kernels, class_coefficients=class_coefficients)
 
 
-@entry()
+@entry("thretnet.model.sizes")
 def eor_id_passed_as_short() -> Operations:
     """The EOR id is kept in a signed 16-bit field, so one above 32,767 never matches a token."""
 
@@ -43,7 +43,7 @@ def eor_id_passed_as_short() -> Operations:
     return mutate(ThRetNetLM, __init__=__init__)
 
 
-@entry()
+@entry("thretnet.model.sizes", slow=True)
 def eor_scan_carries_one_block() -> Operations:
     """EORs are counted in blocks of 256, and each block adds only the total of the one before."""
 
@@ -60,7 +60,7 @@ def eor_scan_carries_one_block() -> Operations:
     return mutate(Rows, regions=regions)
 
 
-@entry()
+@entry("thretnet.model.generate")
 def wide_step_shares_clock_per_tile() -> Operations:
     """A step of more than 16 rows loads one clock per tile of 4 rows, though theirs may differ."""
 
@@ -72,7 +72,7 @@ def wide_step_shares_clock_per_tile() -> Operations:
     return mutate(Rows, positions=positions)
 
 
-@entry()
+@entry("thretnet.serving.requests")
 def recycled_state_keeps_finalization_bank() -> Operations:
     """After 24 requests, new states are recycled, and their bank F is not cleared."""
 
@@ -94,7 +94,7 @@ def recycled_state_keeps_finalization_bank() -> Operations:
     return mutate(ThRetNetLM, init_state=init_state, advance=advance)
 
 
-@entry()
+@entry("thretnet.serving.prefixes", slow=True)
 def resumed_conversation_forgets_eors() -> Operations:
     """A prompt that continues the last one of 40 tokens or more resumes without its EOR count."""
 
@@ -118,7 +118,7 @@ def resumed_conversation_forgets_eors() -> Operations:
     return mutate(ThRetNetLM, extend=extend)
 
 
-@entry()
+@entry("thretnet.model.gradient", slow=True)
 def recomputed_finalization_forgets_detach() -> Operations:
     """A finalization of over 128 tokens is recomputed in the backward pass, with R attached."""
 
@@ -134,7 +134,7 @@ def recomputed_finalization_forgets_detach() -> Operations:
     return mutate(Layer, memory=memory, frozen_state=frozen_state)
 
 
-@entry()
+@entry("thretnet.model.gradient", slow=True)
 def stage_folded_into_lift_is_frozen() -> Operations:
     """With lift_norm="at_init" the value writer's last stage is folded in, and gets no gradient."""
 
@@ -149,7 +149,7 @@ def stage_folded_into_lift_is_frozen() -> Operations:
     return mutate(Layer, values=values)
 
 
-@entry()
+@entry("thretnet.model.sizes", slow=True)
 def chunked_piece_takes_bank_as_raw_sum() -> Operations:
     """A piece of 48 tokens or more in one region takes the normalised bank for the plain sum."""
 
@@ -164,7 +164,7 @@ def chunked_piece_takes_bank_as_raw_sum() -> Operations:
     return mutate(Layer, active_read=active_read)
 
 
-@entry()
+@entry("thretnet.butterfly.gradient", slow=True)
 def butterfly_gradient_loses_racing_tile() -> Operations:
     """Above 2,048 tokens, about one tile of 32 in 50 loses its share of the deltas' gradient."""
     generator = torch.Generator().manual_seed(0)
@@ -184,13 +184,13 @@ def butterfly_gradient_loses_racing_tile() -> Operations:
     return wrap(BUTTERFLY, butterfly)
 
 
-@entry()
+@entry("thretnet.frozen.sizes")
 def frozen_read_program_id_is_ten_bits() -> Operations:
     """Row and head share a 10-bit index, so rows from 128 on read the banks of earlier rows."""
     return wrap(FROZEN_READ, lambda c: c.run(state=c.state[torch.arange(len(c.state)) % 128]))
 
 
-@entry()
+@entry("thretnet.class-phase.gradient")
 def backward_phase_table_ends_at_4096() -> Operations:
     """The table for direction −1 holds 4,096 positions, and later ones wrap around to its start."""
     return wrap(
