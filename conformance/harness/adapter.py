@@ -26,6 +26,7 @@ from spec.architecture import all_operations
 BUILT_IN = {"reference": "impls.reference", "compiled": "impls.compiled"}
 _IMPORT_SECONDS = 60.0  # importing torch must not trip a short --timeout
 _OVERRUNS_PER_FUNCTION = 3
+_STRETCHED_TIMEOUTS = 5  # right code that is quadratic in T takes minutes over 8,200 tokens
 
 
 class Adapter:
@@ -34,7 +35,7 @@ class Adapter:
     def __init__(self, plan: Plan, host: type[WorkerProcess | InProcess] = WorkerProcess) -> None:
         self.plan = plan
         self.restarts = 0
-        # Set for a case that is large on purpose. Right code may need too much memory for it.
+        # Set for a case that is large on purpose. Right code may be slow on it, or lack the memory.
         self.stretching = False
         self._host = host
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
@@ -74,7 +75,8 @@ class Adapter:
             self.restarts += 1
             self._start()
         try:
-            return self._exchange(subject, action, arguments, self.plan.timeout)
+            timeout = self.plan.timeout * (_STRETCHED_TIMEOUTS if self.stretching else 1)
+            return self._exchange(subject, action, arguments, timeout)
         except Overran as overran:
             if self.stretching and isinstance(overran, OutOfMemory):
                 raise Declined(f"{overran}; SUPPORTS can rule such sizes out") from None

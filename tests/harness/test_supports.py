@@ -114,3 +114,9 @@ def test_running_out_of_memory_on_a_large_case_is_not_a_wrong_result(user):
     ran = user.grade(scan_adapter(hungry), "--max-memory=0.5", *only(SIZES, OUTPUT))
     assert (ran.status, *ran.statuses(SIZES, OUTPUT)) == (0, "not_offered", "pass")
     assert "(--max-memory); SUPPORTS can rule such sizes out" in ran.printed
+
+
+def test_a_large_case_has_five_timeouts(user):
+    for seconds, status in ((1.5, "pass"), (60, "error")):
+        slow = scan_adapter(f"if q.shape[2] > 8000: time.sleep({seconds})")
+        assert user.grade(slow, "--timeout=1", *only(SIZES)).statuses(SIZES) == [status]
