@@ -68,6 +68,22 @@ def conformance(session: nox.Session) -> None:
 
 
 @nox.session
+def conformance_in_brief(session: nox.Session) -> None:
+    """Grade compiled, and reference in the quick profile only, since it takes twice as long."""
+    prepare(session)
+    run(session, "seqconform", "grade", "compiled", *JOBS)
+    run(
+        session,
+        "seqconform",
+        "grade",
+        "reference",
+        "--profile=quick",
+        "--out=reports/brief/reference",
+        *JOBS,
+    )
+
+
+@nox.session
 def third_party(session: nox.Session) -> None:
     """Grade the public libraries, and after `-- PATH` a checkout of the Prizma authors' code."""
     prepare(session)
