@@ -53,3 +53,10 @@ def test_fla_computes_the_decayed_sum(qkv):
     from impls.third_party.fla_retention import decayed_sum
 
     torch.testing.assert_close(decayed_sum(*qkv), REFERENCE.decayed_sum(*qkv), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("length", "overflows"), [(2700, False), (2900, True)])
+def test_flas_naive_retention_overflows_on_a_long_row(length, overflows):
+    naive = pytest.importorskip("fla.ops.retention.naive")
+    ones = torch.ones(1, 1, length, 1)
+    assert naive.naive_retention(ones, ones, ones).isnan().any() == overflows
