@@ -4,8 +4,8 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from spec.architecture import architectures
@@ -28,6 +28,8 @@ class Entry:
     dtypes: tuple[str, ...] = DTYPES  # those at which a variant is right, or a mutant wrong
     deep: bool = False  # whether only the deep profile reaches a mutant's fault
     slow: bool = False  # whether the suite takes ten seconds or more to reach it
+    READINGS: Mapping[str, str] = field(default_factory=dict)
+    SUPPORTS: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
 
     @property
     def spec(self) -> str:
@@ -38,24 +40,17 @@ class Entry:
         return self.build()
 
 
-def entry(
-    *breaks: str,
-    framework: str = "torch",
-    dtypes: tuple[str, ...] = DTYPES,
-    deep: bool = False,
-    slow: bool = False,
-) -> Callable[[Builder], Entry]:
+def entry(*breaks: str, framework: str = "torch", **fields: Any) -> Callable[[Builder], Entry]:
     """List a function in `<package>/<spec>/*.py` as `<package>:<spec>_<function's name>`.
 
-    Its docstring says in one line how it differs, and it returns the operations that do.
+    Its docstring says in one line how it differs, and it returns the operations that do. `fields`
+    are those of `Entry`.
     """
 
     def describe(build: Builder) -> Entry:
         spec = build.__module__.split(".")[2]
         description = inspect.cleandoc(build.__doc__ or "").partition("\n")[0]
-        return Entry(
-            f"{spec}_{build.__name__}", description, breaks, build, framework, dtypes, deep, slow
-        )
+        return Entry(f"{spec}_{build.__name__}", description, breaks, build, framework, **fields)
 
     return describe
 

@@ -41,5 +41,10 @@ def all_clauses() -> dict[str, Clause]:
 
 
 @functools.cache
+def all_readings() -> dict[str, Reading]:
+    return {reading.id: reading for each in architectures().values() for reading in each.readings}
+
+
+@functools.cache
 def all_operations() -> dict[str, Operation]:
     return {op.name: op for each in architectures().values() for op in each.operations}

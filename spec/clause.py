@@ -4,7 +4,17 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-Basis = Literal["stated", "derived", "reading"]
+Basis = Literal["stated", "derived", "composed", "reading", "protocol"]
+BASES: dict[Basis, str] = {
+    "stated": "the document says it",
+    "derived": "it follows from what the document says",
+    "composed": "it is the document's equations, completed by the readings that the adapter takes",
+    "reading": "the document leaves it open, and this is our choice",
+    "protocol": "it is a rule of our adapter protocol, and no word of the document",
+}
+DOCUMENTS_OWN: tuple[Basis, ...] = ("stated", "derived")
+ABOUT_THE_DOCUMENT: tuple[Basis, ...] = (*DOCUMENTS_OWN, "composed")
+UNLISTED = "other"  # as an adapter's choice: none that the reading lists
 
 
 class Frozen(BaseModel):
@@ -23,7 +33,15 @@ class Clause(Frozen):
     operations: tuple[str, ...] = Field(
         min_length=1, description="It is graded when the adapter offers all of these."
     )
-    reason: str | None = Field(default=None, description="Why a reading was chosen.")
+    reason: str | None = Field(default=None, description="Why a reading or a rule was chosen.")
+    reading: str | None = Field(
+        default=None,
+        description="The reading that it tests. A stated or derived clause allows any of that "
+        "reading's listed choices.",
+    )
+    presumes: tuple[str, ...] = Field(
+        default=(), description="While one of these fails, a failure of this one says nothing more."
+    )
     needs_weights: bool = Field(
         default=True, description="False if a model with weights of its own can be graded on it."
     )
@@ -37,18 +55,21 @@ class Clause(Frozen):
         return self.id.partition(".")[0]
 
     @model_validator(mode="after")
-    def _readings_have_reasons(self) -> Self:
-        if (self.basis == "reading") != (self.reason is not None):
-            raise ValueError(f"{self.id}: a reading needs a reason, and only a reading has one")
+    def _our_choices_have_reasons(self) -> Self:
+        if (self.basis in ABOUT_THE_DOCUMENT) == (self.reason is not None):
+            raise ValueError(f"{self.id}: readings and rules of the protocol alone have reasons")
         return self
 
 
 class Reading(Frozen):
     """A point that the document leaves open, and the choice made here."""
 
+    id: str  # public, as are the names in `others`
     point: str
     choice: str
     reason: str
+    others: dict[str, str] = {}  # by name, the other choices that the equations can follow
+    field: str | None = None  # the config field that holds the choice, if one does
 
 
 class Erratum(Frozen):

@@ -5,7 +5,7 @@ from spec.operation import Operation
 from spec.prizma import operations as op
 from spec.prizma import readings
 from spec.prizma.operations import CAUSAL_CONV, FEATURE_MAP, INIT, MODEL, WINDOW_ATTENTION
-from spec.section import MODEL_SIZES, Section
+from spec.section import MODEL_SIZES, Section, presuming
 
 _OVERVIEW = Section("prizma", "Module docstring")
 _CONFIG = Section("prizma", "PrizmaSeqConfig")
@@ -18,7 +18,6 @@ _FORWARD = Section("prizma", "PrizmaSeqBlock.forward")
 _LM = Section("prizma", "PrizmaSeqLM")
 _GUARD = Section("prizma", "The self-test in __main__")
 
-_VIEWS = "Transposed views, which is what a block passes, give the results of contiguous arrays."
 _ROWS = "Each row of a batch gets the result that it gets alone."
 
 
@@ -45,7 +44,7 @@ def _scan(operation: Operation, section: Section = _STEP, mode: str = "") -> tup
             "Any split into calls that hand the memory on gives the result of one call.",
             operation,
         ),
-        _FORWARD.derived(f"{part}.views", _VIEWS, operation),
+        section.views(part, operation),
         *section.purity(part, operation),
         section.sizes(part, operation),
     )
@@ -122,7 +121,7 @@ _PARTS = (
         WINDOW_ATTENTION,
         of=readings.LARGE_SCORES,
     ),
-    _FORWARD.derived("window.views", _VIEWS, WINDOW_ATTENTION),
+    _WINDOW.views("window", WINDOW_ATTENTION),
     *_WINDOW.purity("window", WINDOW_ATTENTION),
     _WINDOW.sizes("window", WINDOW_ATTENTION),
     _CONV.stated(
@@ -159,12 +158,7 @@ _MODEL = (
         MODEL,
         needs_weights=False,
     ),
-    _LM.derived(
-        "model.inputs-unchanged",
-        "No call changes the tokens or the weights that it was given.",
-        MODEL,
-        needs_weights=False,
-    ),
+    _LM.model_purity(MODEL),
     _GUARD.stated(
         "model.step",
         "`step` gives the logits of `forward` within 1e-4, for any mix of the options that the "
@@ -192,13 +186,7 @@ _MODEL = (
         MODEL,
         needs_weights=False,
     ),
-    _STEP.reading(
-        "model.state-reuse",
-        "A state can be continued twice, and neither continuation disturbs the other.",
-        MODEL,
-        of=readings.STATE_REUSE,
-        needs_weights=False,
-    ),
+    _STEP.state_reuse("model.state-reuse", MODEL),
     _STEP.stated(
         "model.state-bounded",
         "The state stops growing once the window is full.",
@@ -224,8 +212,14 @@ _MODEL = (
     ),
     _CONFIG.derived(
         "model.random-surprise",
-        'With surprise_mode="random" each token draws its gain as 1 + tanh |N(0,1)|.',
+        'With surprise_mode="random", `forward` draws each gain as 1 + tanh |N(0,1)|.',
         MODEL,
+    ),
+    _STEP.reading(
+        "model.step-random-surprise",
+        'With surprise_mode="random", `step` too draws each gain as 1 + tanh |N(0,1)|.',
+        MODEL,
+        of=readings.RANDOM_STEP,
     ),
     _LM.derived(
         "model.sizes",
@@ -279,4 +273,16 @@ _MODEL = (
     ),
 )
 
-CLAUSES = _SCANS + _PARTS + _MODEL
+CLAUSES = presuming(
+    _SCANS + _PARTS + _MODEL,
+    {
+        "*gradients *.sizes *.constant *.large-scores serving.*": "*.output *.final-state",
+        "conv.gradients conv.sizes": "conv.history",
+        "*.constant-gradients": "*.constant",
+        "*.overwrite *.accumulate *.random *.unit-norm *.rank *.crosstalk": "*.output",
+        "model.random-* model.step-random-surprise": "model.output",
+        "model.step-* model.split model.sizes serving.*": "model.step",
+        "model.sizes serving.*": "model.split",
+        "serving.*": "serving.requests",
+    },
+)

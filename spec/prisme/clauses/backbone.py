@@ -51,11 +51,10 @@ CLAUSES = (
         BACKBONE,
         of=readings.NORM_EPSILON,
     ),
-    DECODER.reading(
+    DECODER.composed(
         "backbone.equations",
         "The logits are those of the equations, at every size, length and magnitude.",
         BACKBONE,
-        of=None,
     ),
     DECODER.reading(
         "backbone.bad-token",

@@ -43,17 +43,15 @@ CLAUSES = (
         "The cost at a position does not depend on which other positions are in the call.",
         CONTROLLER,
     ),
-    VALUES.reading(
+    VALUES.composed(
         "controller.heads",
         "All four heads are those of the equations, with u computed from z, step and remaining.",
         CONTROLLER,
-        of=readings.STATE_FEATURES,
     ),
-    VALUES.reading(
+    VALUES.composed(
         "controller.cost",
         "c(a) is the edit's multiply-adds over the backbone's, at the token's position.",
         CONTROLLER,
-        of=readings.COST,
     ),
     VALUES.reading(
         "controller.edit-tie",

@@ -78,11 +78,10 @@ CLAUSES = (
         EDIT,
         of=readings.CLIP_EPSILON,
     ),
-    EDITOR.reading(
+    EDITOR.composed(
         "editor.equations",
         "The written slots are those of the equations, at every size, length and magnitude.",
         EDIT,
-        of=None,
     ),
     EDITOR.reading(
         "editor.zero-gradient",

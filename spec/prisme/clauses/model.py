@@ -12,7 +12,7 @@ from spec.prisme.clauses.sections import (
     VALUES,
 )
 from spec.prisme.operations import INIT, MODEL, PARAMETER_COUNT
-from spec.section import MODEL_SIZES
+from spec.section import MODEL_SIZES, OWN_ARRAYS
 
 _MODEL = (
     BYPASS.stated(
@@ -31,17 +31,22 @@ _MODEL = (
         "A position that has chosen STOP makes no more edits, even if one would later have Q > 0.",
         MODEL,
     ),
-    CATALOG.reading(
+    CATALOG.composed(
         "model.no-resuming",
         "A position that stops after some edits has the logits of those edits, though a later "
         "step would offer it more.",
         MODEL,
-        of=None,
     ),
     VALUES.stated(
         "model.stop-tie",
         "In `forward` and in decoding too, a largest Q of exactly 0 means STOP, and one just above "
         "0 an edit.",
+        MODEL,
+    ),
+    VALUES.stated(
+        "model.cost",
+        "In `forward` and in decoding too, λ times a positive analytic cost counts against every "
+        "edit, and the learned ĉ does not.",
         MODEL,
     ),
     VALUES.reading(
@@ -67,31 +72,30 @@ _MODEL = (
         MODEL,
         needs_weights=False,
     ),
-    CACHE.derived(
+    CACHE.protocol(
         "model.independent-calls",
-        "`forward` depends on no earlier call, and changes no argument and no earlier result.",
+        "`forward` depends on no earlier call, and no call changes an argument or an earlier "
+        "result.",
         MODEL,
+        reason=OWN_ARRAYS,
         needs_weights=False,
     ),
-    VALUES.reading(
+    VALUES.composed(
         "model.equations",
         "`forward` gives the equations' logits. At a near-tie, either action's will do.",
         MODEL,
-        of=None,
     ),
-    VALUES.reading(
+    VALUES.composed(
         "model.sizes",
         MODEL_SIZES,
         MODEL,
-        of=None,
     ),
     VALUES.updates(MODEL),
-    VALUES.reading(
+    VALUES.composed(
         "model.trace",
         "Each traced action is the best within rounding, has the equations' Q, and leads to the "
         "logits returned.",
         MODEL,
-        of=None,
     ),
     BYPASS.reading(
         "model.gradient",
@@ -174,23 +178,17 @@ _CACHE = (
         MODEL,
         needs_weights=False,
     ),
-    CACHE.derived(
-        "cache.reuse",
-        "A call that returns a new state leaves the old one fit to be continued another way.",
-        MODEL,
-        needs_weights=False,
-    ),
+    CACHE.state_reuse("cache.reuse", MODEL),
     CACHE.stated(
         "cache.read-only",
         "Edits write to neither cache, nor to H or z: decoding reads the bank that the backbone "
         "alone defines.",
         MODEL,
     ),
-    CACHE.reading(
+    CACHE.composed(
         "cache.equations",
         "Decoding gives the equations' logits. At a near-tie, either action's will do.",
         MODEL,
-        of=None,
     ),
 )
 
@@ -203,11 +201,12 @@ _WEIGHTS = (
         INIT,
         of=readings.INITIALISATION,
     ),
-    ACCOUNTING.stated(
+    ACCOUNTING.reading(
         "count.published",
-        "At the three presets, the workspace and controller have 2,631,173, 10,505,221 and "
-        "21,655,813 parameters.",
+        "At our three reconstructed presets, the workspace and controller have the document's "
+        "2,631,173, 10,505,221 and 21,655,813 parameters.",
         PARAMETER_COUNT,
+        of=readings.GEOMETRY,
     ),
     ACCOUNTING.reading(
         "count.workspace",
@@ -215,15 +214,18 @@ _WEIGHTS = (
         PARAMETER_COUNT,
         of=readings.GEOMETRY,
     ),
-    DECODER.derived(
+    DECODER.reading(
         "count.backbone",
         "The backbone has the parameters of a Llama without biases, with one embedding matrix.",
         PARAMETER_COUNT,
+        of=readings.GEOMETRY,
     ),
-    ACCOUNTING.stated(
+    ACCOUNTING.reading(
         "count.brief",
-        "The brief's formula gives 3,088,260, 12,336,900 and 25,779,844 at the three presets.",
+        "At our three reconstructed presets, the brief's formula gives the document's 3,088,260, "
+        "12,336,900 and 25,779,844.",
         PARAMETER_COUNT,
+        of=readings.GEOMETRY,
         subject="document",
     ),
 )

@@ -24,8 +24,7 @@ CLAUSES = (
     ),
     HEADS.stated(
         "cell.writers",
-        "Each branch writes with its own key butterfly, value butterfly and lifts, and with no "
-        "other branch's.",
+        "Each branch writes with its own butterflies and lifts, and with no other branch's.",
         CELL,
     ),
     HEADS.stated(
@@ -33,6 +32,7 @@ CLAUSES = (
         "A token's key is its key butterfly's output, and its value is its value butterfly's "
         "output after the lifts, each cut into 8 heads.",
         CELL,
+        reading=readings.DIGIT_ORDER.id,
     ),
     RETENTION.stated(
         "cell.own-norm",
@@ -43,6 +43,7 @@ CLAUSES = (
         "cell.output-butterfly",
         "The output butterfly is the memory's last step, after the reductions.",
         CELL,
+        reading=readings.DIGIT_ORDER.id,
     ),
     LAYER.stated(
         "cell.phase-weights",
@@ -67,24 +68,21 @@ CLAUSES = (
         "it; the prompt banks are not detached.",
         CELL,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "cell.parallel",
         "In the parallel form, a cell's output and bank follow its equations.",
         CELL,
-        of=None,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "cell.recurrent",
         "In the recurrent form, a cell's output and bank follow its equations.",
         CELL,
-        of=None,
     ),
-    LAYER.reading(
+    LAYER.composed(
         "cell.gradient",
         "A cell's gradients are those of its equations, with the score mass and finalization's "
         "R state held constant.",
         CELL,
-        of=None,
     ),
     *part_clauses(LAYER, "cell", CELL, fixed=False),
 )

@@ -52,6 +52,13 @@ CLAUSES = (
         "A butterfly is seven radix-4 stages with digits 0, 1, 2, 3, 2, 1, 0, each the identity "
         "plus its delta.",
         op.BUTTERFLY,
+        reading=readings.DIGIT_ORDER.id,
+    ),
+    BUTTERFLIES.reading(
+        "butterfly.digit-order",
+        "A stage with digit s mixes channels that lie 4^s apart.",
+        op.BUTTERFLY,
+        of=readings.DIGIT_ORDER,
     ),
     BUTTERFLIES.stated(
         "butterfly.identity", "With zero deltas a butterfly is exactly the identity.", op.BUTTERFLY
@@ -61,12 +68,20 @@ CLAUSES = (
         "butterfly.reach", "Each of the 256 inputs reaches each of the 256 outputs.", op.BUTTERFLY
     ),
     BUTTERFLIES.derived(
-        "butterfly.gradient", "A butterfly's gradients are those of its equation.", op.BUTTERFLY
+        "butterfly.gradient",
+        "A butterfly's gradients are those of its equation.",
+        op.BUTTERFLY,
+        reading=readings.DIGIT_ORDER.id,
     ),
     BUTTERFLIES.stated(
         "lift.orthonormal",
         "With zero deltas each lift is a 6-by-4 matrix with orthonormal columns, and so preserves "
         "the norm.",
+        op.LIFT,
+    ),
+    BUTTERFLIES.stated(
+        "lift.dct",
+        "With zero deltas the columns of each lift are vectors of an orthonormal six-point DCT.",
         op.LIFT,
     ),
     HEADS.stated(
@@ -80,21 +95,24 @@ CLAUSES = (
         op.LIFT,
         of=readings.LIFT_NORM,
     ),
-    BUTTERFLIES.reading(
+    BUTTERFLIES.composed(
         "lift.equation",
         "A lift multiplies by the four lowest DCT-II vectors plus its delta, and may rescale.",
         op.LIFT,
-        of=readings.DCT_COLUMNS,
     ),
-    BUTTERFLIES.reading(
+    BUTTERFLIES.composed(
         "lift.gradient",
         "A lift's gradients are those of its equation, rescaling included.",
         op.LIFT,
-        of=readings.LIFT_NORM,
     ),
     BUTTERFLIES.stated(
         "reduction.orthonormal",
         "With zero deltas each reduction is a 4-by-6 matrix with orthonormal rows.",
+        op.REDUCTION,
+    ),
+    BUTTERFLIES.stated(
+        "reduction.dct",
+        "With zero deltas the rows of each reduction are vectors of an orthonormal six-point DCT.",
         op.REDUCTION,
     ),
     RETENTION.stated(
@@ -103,17 +121,15 @@ CLAUSES = (
         "alone.",
         op.REDUCTION,
     ),
-    BUTTERFLIES.reading(
+    BUTTERFLIES.composed(
         "reduction.equation",
         "A reduction multiplies by the transpose of the lift's basis plus its delta.",
         op.REDUCTION,
-        of=readings.DCT_COLUMNS,
     ),
-    BUTTERFLIES.reading(
+    BUTTERFLIES.composed(
         "reduction.gradient",
         "A reduction's gradients are those of its equation.",
         op.REDUCTION,
-        of=readings.DCT_COLUMNS,
     ),
     CLASSES.stated(
         "class-phase.unit",
@@ -126,23 +142,21 @@ CLAUSES = (
         "length, and turns with the clock and with the phase direction.",
         op.CLASS_PHASE,
     ),
-    CLASSES.reading(
+    CLASSES.composed(
         "class-phase.equation",
         "The coefficients are the normalised linear scores, and the blend turns by the rotary "
         "angles times the direction.",
         op.CLASS_PHASE,
-        of=readings.CLASS_PHASE,
     ),
-    CLASSES.reading(
+    CLASSES.composed(
         "class-phase.gradient",
         "Class-phase attention's gradients are those of its equation.",
         op.CLASS_PHASE,
-        of=readings.CLASS_PHASE,
     ),
     *REGIONS.purity("regions", op.REGIONS),
     REGIONS.sizes("regions", op.REGIONS, fixed=False),
     *part_clauses(LAYER, "shock", op.SHOCK),
-    *part_clauses(BUTTERFLIES, "butterfly", op.BUTTERFLY),
+    *part_clauses(BUTTERFLIES, "butterfly", op.BUTTERFLY, reading=readings.DIGIT_ORDER.id),
     *part_clauses(BUTTERFLIES, "lift", op.LIFT, fixed=False),
     *part_clauses(BUTTERFLIES, "reduction", op.REDUCTION, fixed=False),
     *part_clauses(CLASSES, "class-phase", op.CLASS_PHASE, fixed=False),

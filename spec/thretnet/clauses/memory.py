@@ -1,7 +1,6 @@
 """Clauses on retention, and on selecting among the banks' reads."""
 
 from spec.thretnet import operations as op
-from spec.thretnet import readings
 from spec.thretnet.clauses.section import BANKS, RETENTION, part_clauses
 
 _DECAY = "In head h, an impulse fades by 1 − 2^−(5+h) per token against a later one."
@@ -35,17 +34,15 @@ CLAUSES = (
         "Gradients treat the score mass as a constant, and otherwise follow the equation.",
         op.PARALLEL_RETENTION,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "parallel.equation",
         "The score mass is the sum of the absolute scores, clamped to [1, 5e4].",
         op.PARALLEL_RETENTION,
-        of=readings.SCORE_MASS,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "parallel.gradient",
         "With scores of both signs and a clamped mass, gradients still follow the equation.",
         op.PARALLEL_RETENTION,
-        of=readings.SCORE_MASS,
     ),
     RETENTION.stated("recurrent.decay", _DECAY, op.RECURRENT_RETENTION),
     RETENTION.stated(
@@ -104,17 +101,15 @@ CLAUSES = (
         "Each bank's read is normalised on its own, head by head, before the shares mix them.",
         op.SELECT_BANKS,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "selection.equation",
         "The shares are the softmax of the meta query's scaled dot products with the meta keys.",
         op.SELECT_BANKS,
-        of=readings.META,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "selection.gradient",
         "Selection's gradients are those of its equation.",
         op.SELECT_BANKS,
-        of=readings.META,
     ),
     *part_clauses(RETENTION, "decayed-sum", op.DECAYED_SUM),
     *part_clauses(RETENTION, "parallel", op.PARALLEL_RETENTION),

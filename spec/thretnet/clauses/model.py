@@ -8,33 +8,56 @@ from spec.thretnet.clauses.section import (
     CLASSES,
     GEOMETRY,
     HEADS,
+    LAYER,
     REGIONS,
     RETENTION,
 )
 from spec.thretnet.operations import INIT, MODEL
 
 CLAUSES = (
-    RETENTION.reading(
-        "model.parallel", "`forward` gives the parallel observation's logits.", MODEL, of=None
+    LAYER.stated(
+        "model.mlp",
+        "In every layer and phase, the MLP has a layer norm and a shock before it, tanh-GELU "
+        "inside it, and a shock and the residual after it.",
+        MODEL,
     ),
-    RETENTION.reading(
+    RETENTION.stated(
+        "model.retention",
+        "In every layer, head h of each visible bank is read with the decay 1 − 2^−(5+h), and is "
+        "normalised on its own.",
+        MODEL,
+    ),
+    BUTTERFLIES.stated(
+        "model.butterflies",
+        "In every layer, the butterflies are seven identity-plus-delta stages with digits "
+        "0, 1, 2, 3, 2, 1, 0.",
+        MODEL,
+        reading=readings.DIGIT_ORDER.id,
+    ),
+    BUTTERFLIES.stated(
+        "model.dct",
+        "A layer's lifts and reductions have vectors of an orthonormal six-point DCT as their "
+        "fixed bases.",
+        MODEL,
+    ),
+    RETENTION.composed(
+        "model.parallel", "`forward` gives the parallel observation's logits.", MODEL
+    ),
+    RETENTION.composed(
         "model.recurrent",
         "Steps from an empty state give the recurrent observation's logits.",
         MODEL,
-        of=None,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "model.cached",
         "`prefill` and then steps give the cached observation's logits.",
         MODEL,
-        of=None,
     ),
-    RETENTION.reading(
+    RETENTION.composed(
         "model.gradient",
         "The gradients of `forward` are those of its equations, with the score mass and "
         "finalization's R state held constant.",
         MODEL,
-        of=None,
     ),
     RETENTION.stated(
         "model.distinct-forms",
@@ -60,20 +83,9 @@ CLAUSES = (
         MODEL,
         needs_weights=False,
     ),
-    RETENTION.reading(
-        "model.state-reuse",
-        "A state can be continued twice, and neither continuation disturbs the other.",
-        MODEL,
-        of=readings.STATE_REUSE,
-        needs_weights=False,
-    ),
+    RETENTION.state_reuse("model.state-reuse", MODEL),
     BUTTERFLIES.updates(MODEL),
-    RETENTION.derived(
-        "model.inputs-unchanged",
-        "No call changes the tokens or the weights that it was given.",
-        MODEL,
-        needs_weights=False,
-    ),
+    RETENTION.model_purity(MODEL),
     RETENTION.derived(
         "model.causal",
         "Changing later tokens, EORs included, leaves the earlier logits as they were.",
@@ -156,7 +168,7 @@ CLAUSES = (
     ),
     BUTTERFLIES.stated(
         "model.fixed-bases",
-        "What trains is the checkpoint's tensors, in float32: every delta, and no fixed basis.",
+        "What trains is every tensor that the document names, in float32, and no fixed basis.",
         MODEL,
     ),
     GEOMETRY.stated(
@@ -172,7 +184,7 @@ CLAUSES = (
         of=readings.BAD_INPUT,
         needs_weights=False,
     ),
-    GEOMETRY.reading("model.sizes", MODEL_SIZES, MODEL, of=None),
+    GEOMETRY.composed("model.sizes", MODEL_SIZES, MODEL),
     *RETENTION.serving(MODEL),
     HEADS.stated(
         "init.read-heads",

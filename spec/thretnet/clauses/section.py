@@ -1,5 +1,7 @@
 """The document's sections, each of which writes the clauses that come from it."""
 
+from typing import Any
+
 from spec.clause import Clause
 from spec.operation import Operation
 from spec.section import Section
@@ -15,10 +17,10 @@ BUTTERFLIES = Section("thretnet", "Butterflies")
 
 
 def part_clauses(
-    section: Section, part: str, operation: Operation, *, fixed: bool = True
+    section: Section, part: str, operation: Operation, **of_sizes: Any
 ) -> tuple[Clause, ...]:
     return (
         section.views(part, operation),
         *section.purity(part, operation),
-        section.sizes(part, operation, fixed=fixed),
+        section.sizes(part, operation, **of_sizes),
     )
