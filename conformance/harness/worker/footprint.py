@@ -48,10 +48,16 @@ def allocated(call: Callable[[], Any], torch: Any) -> int:
         with torch.autograd.profiler.profile(profile_memory=True) as profile, torch.no_grad():
             call()
         events = profile.function_events
-        return max((max(e.cpu_memory_usage, e.device_memory_usage) for e in events), default=0)
+        return max((max(e.cpu_memory_usage, _device_bytes(e)) for e in events), default=0)
     tracemalloc.start()
     try:
         call()
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def _device_bytes(event: Any) -> int:
+    """Up to torch 2.3 this has CUDA's name, which later versions warn about."""
+    renamed = hasattr(event, "device_memory_usage")
+    return event.device_memory_usage if renamed else event.cuda_memory_usage
