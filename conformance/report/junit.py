@@ -1,4 +1,4 @@
-"""A report as JUnit XML: a suite per spec and a test case per clause."""
+"""A report as JUnit XML: a suite per spec and a test case per clause that was to be graded."""
 
 from xml.etree import ElementTree as xml
 
@@ -11,10 +11,14 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def render(report: Report) -> str:
     root = xml.Element("testsuites", name=wording.printable(report.implementation.name))
-    suites = {spec: xml.SubElement(root, "testsuite", name=spec) for spec in report.specs}
-    for result in report.results:
+    offered = set(report.implementation.operations)
+    results = [each for each in report.results if each.selected and offered >= set(each.operations)]
+    specs = dict.fromkeys(result.spec for result in results)
+    suites = {spec: xml.SubElement(root, "testsuite", name=spec) for spec in specs}
+    for result in results:
         case = xml.SubElement(suites[result.spec], "testcase", name=result.clause)
-        case.attrib |= {"classname": result.clause.rpartition(".")[0], "time": str(result.seconds)}
+        case.set("classname", result.clause.rpartition(".")[0])
+        case.set("time", f"{result.seconds:.3f}")
         if result.status != "pass":
             message = f"{wording.STATUS[result.status]}: {wording.printable(result.message)}"
             outcome = xml.SubElement(case, _TAGS[result.status], message=message)
@@ -30,8 +34,11 @@ def render(report: Report) -> str:
         case = xml.SubElement(run, "testcase", name="run", classname="seqconform")
         xml.SubElement(case, "error", message=wording.printable("; ".join(problems)))
     for group in (root, *root):
-        group.set("tests", str(len(group.findall(".//testcase"))))
+        cases = group.findall(".//testcase")
+        group.set("tests", str(len(cases)))
+        group.set("time", f"{sum(float(case.get('time', 0)) for case in cases):.3f}")
         for attribute, tag in _COUNTS.items():
             group.set(attribute, str(len(group.findall(f".//{tag}"))))
+    del root.attrib["skipped"]  # Jenkins's schema allows it on a suite only
     xml.indent(root)
     return xml.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
