@@ -1,4 +1,7 @@
-"""The model's sizes and settings, its fixed constants, and the three presets."""
+"""The model's sizes and settings, its fixed constants, and our three presets.
+
+The presets are our reconstruction: the document gives their labels and counts, but no widths.
+"""
 
 from typing import Self
 
@@ -16,7 +19,7 @@ INIT_STD = 0.02
 
 
 class PrismeConfig(Frozen):
-    """The configuration of a PRISME language model. The defaults are the 103M preset."""
+    """The configuration of a PRISME language model. The defaults are our reconstruction of 103M."""
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 

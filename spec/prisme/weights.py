@@ -1,4 +1,7 @@
-"""The names and shapes of a checkpoint, and the parameter counts in closed form."""
+"""The names and shapes of a checkpoint, and the parameter counts in closed form.
+
+The layout is our reconstruction. At our presets it gives the counts that the document publishes.
+"""
 
 from fractions import Fraction
 
@@ -84,7 +87,7 @@ def backbone_count(config: PrismeConfig) -> int:
 
 
 def workspace_count(config: PrismeConfig) -> int:
-    """Everything outside the backbone, as implemented."""
+    """Everything outside the backbone. The formula is ours, fitted to the document's counts."""
     d, w, f_w = config.d_model, config.workspace_width, config.workspace_ff
     return 4 * d * w + SLOTS * w + 10 * w**2 + 6 * w * f_w + d + 19 * w + 5
 
