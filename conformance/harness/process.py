@@ -1,4 +1,4 @@
-"""Starts, watches and stops one worker process."""
+"""Starts, watches and stops one worker, through the keeper that is its parent."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from conformance.harness.memory import MemoryLimit
 from conformance.harness.outcomes import Broke, CannotGrade, OutOfMemory, Overran
 from conformance.harness.plan import Plan
 from conformance.harness.worker import wire
@@ -20,6 +21,7 @@ from conformance.harness.worker import wire
 _ENTRY_POINT = Path(wire.__file__).with_name("__main__.py")
 _KEPT_OUTPUT_BYTES = 8_000
 _POLL_SECONDS = 0.05
+_CLEARING_SECONDS = 5
 _GIB = 2**30
 
 
@@ -47,8 +49,9 @@ class WorkerProcess:
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._printed = self._process.stderr
         os.set_blocking(self._printed.fileno(), False)
-        self._usage = psutil.Process(self._process.pid)
+        self._keeper = psutil.Process(self._process.pid)
         self._max_bytes = (plan.max_memory_gib or 0) * _GIB or psutil.virtual_memory().total / 2
+        self._memory = MemoryLimit(self._keeper, self._max_bytes)
         self._output = b""
         self._output_lock = threading.Lock()
         self._waiting: tuple[float, float] | None = None  # (since, timeout)
@@ -121,16 +124,18 @@ class WorkerProcess:
         waiting = self._waiting
         if waiting and time.monotonic() - waiting[0] > waiting[1]:
             return Overran(f"gave no answer within {waiting[1]:g} s (--timeout)")
-        if self._usage.memory_info().rss > self._max_bytes:
+        if self._memory.exceeded():
             limit = f"{self._max_bytes / _GIB:.3g} GiB"
             return OutOfMemory(f"used more than {limit} of memory (--max-memory)")
         return None
 
     def _kill(self) -> None:
         with contextlib.suppress(psutil.Error):
-            for child in self._usage.children(recursive=True):  # some may have left the group
+            for child in self._keeper.children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     child.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLEARING_SECONDS)  # the keeper kills what was forked meanwhile
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
 

@@ -10,4 +10,5 @@ sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
 package = importlib.util.spec_from_file_location("_seqconform_worker", folder / "__init__.py")
 assert package is not None
 sys.modules[package.name] = importlib.util.module_from_spec(package)
+importlib.import_module(f"{package.name}.keeper").fork_worker()  # before NumPy starts threads
 importlib.import_module(f"{package.name}.serve").serve()

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import os
 import signal
-import sys
 
 from . import wire
 from .host import Host, describe_error
-
-_PR_SET_PDEATHSIG = 1
 
 
 def serve() -> None:
@@ -21,8 +17,6 @@ def serve() -> None:
     os.dup2(2, 1)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # asked for before a hung worker is killed
-    if sys.platform == "linux":  # a hung worker must not outlive a grader that was killed
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     host = Host()
     while True:
