@@ -2,21 +2,17 @@
 
 import contextlib
 import os
-import tempfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import pytest
-from hypothesis.configuration import set_hypothesis_home_dir
 
 from conformance.harness import plugin
 from conformance.harness.adapter import Adapter
+from conformance.harness.gateways import Gateways
 from conformance.harness.grading import Graded
-from conformance.harness.plan import Plan
+from conformance.harness.sealing import sealed
 from conformance.report.model import Result
-
-_SUITE = Path(__file__).parents[1]
 
 
 class _Collector:
@@ -51,41 +47,20 @@ def run_checks(
     """Grade `clauses`, reporting each as it ends. Return what went wrong in the run itself."""
     plan = adapter.plan.model_copy(update={"clauses": tuple(clauses)})
     collector = _Collector(adapter, on_graded)
+    # No argument is a bare path: xdist would look for it among what it copies to a host.
     arguments = [
-        *sorted({str(_SUITE / clause.partition(".")[0]) for clause in clauses}),
-        *("-c", os.devnull, f"--rootdir={_SUITE}", "--noconftest", "--disable-plugin-autoload"),
+        *("--pyargs", *sorted({f"conformance.{clause.partition('.')[0]}" for clause in clauses})),
+        *(f"--config-file={os.devnull}", "--noconftest", "--disable-plugin-autoload"),
         *("--import-mode=importlib", "--assert=plain", "--capture=no", "--tb=line"),
         *("-p", "no:cacheprovider", "-p", "no:terminalprogress", "-p", "no:faulthandler"),
-        *("-p", plugin.__name__, f"--seqconform-plan={plan.model_dump_json()}"),
-        *_distribution(plan),
+        *("-p", "no:tmpdir", "-p", plugin.__name__, f"--seqconform-plan={plan.model_dump_json()}"),
     ]
-    if plan.jobs > 1 or plan.gateways:
-        adapter.close()  # each job loads its own
-    with _sealed():
-        pytest.main(arguments, plugins=[collector])
+    with sealed():
+        if plan.jobs == 1 and not plan.gateways:
+            pytest.main(arguments, plugins=[collector])
+        else:
+            adapter.close()  # each job loads its own, and seals itself
+            with contextlib.chdir(plan.directory):  # a gateway's spec may hold relative paths
+                gateways = Gateways(adapter)
+                pytest.main([*arguments, *gateways.arguments], plugins=[collector, gateways])
     return collector.problems
-
-
-def _distribution(plan: Plan) -> list[str]:
-    gateways = plan.gateways or ((f"{plan.jobs}*popen",) if plan.jobs > 1 else ())
-    if not gateways:
-        return []
-    return ["-p", "xdist.plugin", "--dist=worksteal", *(f"--tx={each}" for each in gateways)]
-
-
-@contextlib.contextmanager
-def _sealed() -> Iterator[None]:
-    """Hide pytest's variables, the user's folder (it may shadow our packages) and its printing."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("PYTEST_")}
-    try:
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            contextlib.chdir(scratch),
-            Path(os.devnull).open("w") as nowhere,
-            contextlib.redirect_stdout(nowhere),
-        ):
-            set_hypothesis_home_dir(scratch)
-            yield
-    finally:
-        set_hypothesis_home_dir(None)
-        os.environ.update(hidden)
