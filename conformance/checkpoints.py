@@ -1,39 +1,73 @@
 """Opens a safetensors or PyTorch checkpoint without reading its tensors or running its code."""
 
+import codecs
 import pickle
 import re
 import zipfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file
 
+from conformance import shards
 from conformance.files import MIB
 from conformance.harness.outcomes import CannotGrade
 
 _LARGEST_INDEX = 16 * MIB  # of names and shapes; the tensors themselves are mapped, not read
+_BLANK_BYTES = 4096  # a longer blank file is refused as one of another format
+_FIELDS = ("format_version", "architecture", "config")
 _WRAPPER = re.compile(r"(module\.|_orig_mod\.)+")  # DistributedDataParallel and torch.compile
 
 
-def open_checkpoint(path: Path) -> dict[str, torch.Tensor]:
+@dataclass(frozen=True, repr=False)
+class Checkpoint:
+    path: Path
+    tensors: dict[str, torch.Tensor]
+    fields: dict[str, str]  # what a checkpoint of ours says of itself; bare weights say nothing
+
+
+def open_checkpoint(path: Path) -> Checkpoint:
+    """`path` is one file, the index of several, or a folder that holds either."""
+    file = shards.entry_point(path)
+    whole = _join(file) if file.suffix.lower() == ".json" else _open_file(file)
+    tensors = whole.tensors
+    if all(_WRAPPER.match(name) for name in tensors):
+        tensors = {_WRAPPER.sub("", name, count=1): tensor for name, tensor in tensors.items()}
+    return Checkpoint(path, tensors, whole.fields)
+
+
+def _join(index: Path) -> Checkpoint:
+    places, metadata = shards.read_index(index, _LARGEST_INDEX)
+    parts = {name: _open_file(index.parent / name) for name in sorted(set(places.values()))}
+    shards.require_as_indexed(index, places, {name: part.tensors for name, part in parts.items()})
+    said = [each for each in (_ours(metadata), *(part.fields for part in parts.values())) if each]
+    if any(each != said[0] for each in said):
+        raise CannotGrade(f"the shards of {index} were saved with different configs")
+    tensors = {name: parts[shard].tensors[name] for name, shard in places.items()}
+    return Checkpoint(index, tensors, said[0] if said else {})
+
+
+def _open_file(path: Path) -> Checkpoint:
     try:
-        tensors = _safetensors(path) if path.suffix.lower() == ".safetensors" else _pytorch(path)
+        with path.open("rb") as file:
+            start = file.read(_BLANK_BYTES)
+        if len(start) < _BLANK_BYTES and not start.removeprefix(codecs.BOM_UTF8).strip():
+            raise CannotGrade(f"{path} is empty")
+        if path.suffix.lower() != ".safetensors":
+            return Checkpoint(path, _pytorch(path), {})
+        _require_small_index(path, int.from_bytes(start[:8], "little"))
+        return _safetensors(path)
     except OSError as error:
         raise CannotGrade(f"cannot read {path}: {error.strerror or error}") from None
-    if all(_WRAPPER.match(name) for name in tensors):
-        return {_WRAPPER.sub("", name, count=1): tensor for name, tensor in tensors.items()}
-    return tensors
 
 
-def metadata(path: Path) -> dict[str, str]:
-    open_checkpoint(path)  # for its account of a file that cannot be read
-    if path.suffix.lower() != ".safetensors":
+def _ours(metadata: Mapping[str, Any]) -> dict[str, str]:
+    if not metadata.keys() >= set(_FIELDS):
         return {}
-    with safe_open(path, framework="pt") as file:
-        return file.metadata() or {}
+    return {name: str(metadata[name]) for name in _FIELDS}
 
 
 def _require_small_index(path: Path, size: int) -> None:
@@ -44,13 +78,16 @@ def _require_small_index(path: Path, size: int) -> None:
         )
 
 
-def _safetensors(path: Path) -> dict[str, torch.Tensor]:
-    with path.open("rb") as file:
-        _require_small_index(path, int.from_bytes(file.read(8), "little"))
+def _safetensors(path: Path) -> Checkpoint:
     try:
-        return load_file(path)
+        with safe_open(path, framework="pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            fields = _ours(file.metadata() or {})
     except SafetensorError as error:
         raise CannotGrade(f"{path} is truncated or is not a safetensors file: {error}") from None
+    if not tensors:
+        raise CannotGrade(f"{path} holds no tensors")
+    return Checkpoint(path, tensors, fields)
 
 
 def _pytorch(path: Path) -> dict[str, torch.Tensor]:
@@ -73,7 +110,8 @@ def _pytorch(path: Path) -> dict[str, torch.Tensor]:
     # A training checkpoint keeps the weights beside the optimiser's state.
     inner = [key for key in saved if _is_state_dict(saved[key])] if isinstance(saved, dict) else []
     if len(inner) != 1:
-        found = f"several state_dicts ({', '.join(map(str, inner))})" if inner else "no state_dict"
+        found = f"several state_dicts ({', '.join(map(str, inner))})"
+        found = found if inner else "no state_dict with tensors in it"
         raise CannotGrade(f"{path} holds {found}; save the one to check in a file of its own")
     return dict(saved[inner[0]])
 

@@ -28,12 +28,14 @@ def read_text(path: Path, limit: int = MIB) -> str:
         raise CannotGrade(problem) from None
 
 
-def read_table(path: Path) -> dict[str, Any]:
-    """A .json or .toml file that holds one table."""
+def read_table(path: Path, limit: int = MIB) -> dict[str, Any]:
+    """A .json or .toml file that holds one table. It is empty only if it says so, as `{}`."""
     kind = path.suffix.lower().removeprefix(".")
     if kind not in ("json", "toml"):
         raise CannotGrade(f"{path} must be a .json or a .toml file")
-    text = read_text(path)
+    text = read_text(path, limit)
+    if all(line.lstrip()[:1] in ("", "#") for line in text.split("\n")):
+        raise CannotGrade(f"{path} is empty" + ", apart from comments" * ("#" in text))
     try:
         table = tomllib.loads(text) if kind == "toml" else json.loads(text, object_pairs_hook=_once)
     except (ValueError, RecursionError) as error:

@@ -1,5 +1,6 @@
 """Holds a user's config and checkpoint to an architecture's contract."""
 
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +14,7 @@ from spec.architecture import Architecture
 from spec.tensor import count_parameters, layout_problems
 
 if TYPE_CHECKING:
-    import torch
+    from conformance.checkpoints import Checkpoint
 
 
 class Invalid(CannotGrade):
@@ -45,17 +46,36 @@ def validity(architecture: Architecture, config: BaseModel, source: object) -> s
     return f"{source} is a valid {architecture.title} config, with {count:,} parameters."
 
 
+@functools.lru_cache(maxsize=1)
+def opened(path: Path, directory: Path) -> "Checkpoint":
+    """Kept while `directory` is the current one: `grade` asks for the architecture first."""
+    from conformance.checkpoints import open_checkpoint  # torch takes seconds to import
+
+    return open_checkpoint(path)
+
+
 def stored_fields(path: Path) -> Mapping[str, Any]:
     """What a checkpoint of ours says of itself. Bare weights say nothing."""
-    from conformance.checkpoints import metadata  # torch takes seconds to import
-
-    fields = metadata(path)
-    return fields if fields.keys() >= {"format_version", "architecture", "config"} else {}
+    return opened(path, Path.cwd()).fields
 
 
-def config_of(architecture: Architecture, path: Path, given: BaseModel | None) -> BaseModel:
+def fit(
+    architecture: Architecture, path: Path, given: BaseModel | None
+) -> "tuple[BaseModel, Checkpoint]":
+    """The checkpoint and its config. A config that differs is named before the shapes it upsets."""
+    checkpoint = opened(path, Path.cwd())
+    opened.cache_clear()
+    config = _config_of(architecture, checkpoint, given)
+    if problems := _misfits(architecture, config, checkpoint):
+        raise Invalid(f"{path} does not fit {'it' if given else 'the config inside it'}", problems)
+    return config, checkpoint
+
+
+def _config_of(
+    architecture: Architecture, checkpoint: "Checkpoint", given: BaseModel | None
+) -> BaseModel:
     """The config inside the checkpoint, or the one `given`. If both exist, they must be equal."""
-    fields = stored_fields(path)
+    path, fields = checkpoint.path, checkpoint.fields
     if not fields:
         if given is None:
             raise CannotGrade(f"{path} holds bare weights; give their config with --config")
@@ -73,12 +93,8 @@ def config_of(architecture: Architecture, path: Path, given: BaseModel | None) -
     return stored
 
 
-def read_weights(
-    architecture: Architecture, config: BaseModel, path: Path
-) -> "dict[str, torch.Tensor]":
-    from conformance.checkpoints import open_checkpoint
-
-    tensors, layout = open_checkpoint(path), architecture.weight_layout(config)
+def _misfits(architecture: Architecture, config: BaseModel, checkpoint: "Checkpoint") -> list[str]:
+    tensors, layout = checkpoint.tensors, architecture.weight_layout(config)
     problems = layout_problems(layout, {name: tuple(each.shape) for name, each in tensors.items()})
     for name, entry in layout.items():
         tensor, twin = tensors.get(name), tensors.get(entry.tied_to or "")
@@ -87,6 +103,4 @@ def read_weights(
             problems.append(f"wrong type: {name} is {tensor.dtype}, but must hold {wanted}")
         elif tensor is not None and twin is not None and not tensor.equal(twin.to(tensor.dtype)):
             problems.append(f"untied: {name} differs from {entry.tied_to}")
-    if problems:
-        raise Invalid(f"{path} does not fit it", problems)
-    return tensors
+    return problems

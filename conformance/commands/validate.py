@@ -8,19 +8,20 @@ import typer
 
 from conformance.commands import options
 from conformance.report.terminal import say
-from conformance.validation import Invalid, config_of, read_config, read_weights, validity
+from conformance.validation import Invalid, fit, read_config, validity
 
 
 def validate(
     arch: Annotated[str, typer.Argument(metavar="ARCH", help="The architecture, such as prizma.")],
     config: Annotated[Path, typer.Option(metavar="FILE", help="A .json or .toml config.")],
     weights: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A .safetensors or PyTorch checkpoint.")
+        Path | None,
+        typer.Option(metavar="PATH", help="A checkpoint, the index of its shards, or its folder."),
     ] = None,
 ) -> None:
     """Check a config, and a checkpoint against it, without running a model.
 
-    Exit status: 0 if they are valid, 1 if not, 2 if a file cannot be read.
+    Exit status: 0 if they are valid, 1 if not, 2 if a file is empty or cannot be read.
     """
     architecture = options.architecture(arch)
     try:
@@ -30,8 +31,7 @@ def validate(
             say(f"warning: {warning.message}", "yellow")
         say(validity(architecture, parsed, config), "green")
         if weights:
-            read_weights(architecture, parsed, weights)
-            config_of(architecture, weights, parsed)
+            fit(architecture, weights, parsed)
             say(f"{weights} fits it.", "green")
     except Invalid as invalid:
         say(str(invalid), "red")

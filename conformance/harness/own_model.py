@@ -13,7 +13,7 @@ import numpy as np
 from conformance.files import MIB, read_text
 from conformance.harness.outcomes import CannotGrade
 from conformance.harness.plan import OwnFiles, Plan
-from conformance.validation import Invalid, config_of, read_config, read_weights, validity
+from conformance.validation import Invalid, fit, read_config, validity
 from spec.architecture import architectures
 from spec.tensor import Array
 
@@ -37,13 +37,11 @@ def _read(files: OwnFiles, directory: str) -> OwnModel:
     architecture, path = architectures()[files.spec], Path(files.weights)
     with contextlib.chdir(directory):
         given = read_config(architecture, Path(files.config)) if files.config else None
-        config = given or config_of(architecture, path, None)
         try:
-            tensors = read_weights(architecture, config, path)
+            config, checkpoint = fit(architecture, path, given)
         except Invalid as misfit:
-            source = files.config or f"the config inside {path}"
-            raise CannotGrade(f"{validity(architecture, config, source)}\n{misfit}") from None
-        config_of(architecture, path, given)
+            valid = f"{validity(architecture, given, files.config)}\n" if given else ""
+            raise CannotGrade(f"{valid}{misfit}") from None
         rows = _read_rows(Path(files.tokens)) if files.tokens else []
     if problem := architecture.scoring_problem(config, np.zeros(0, int)):
         raise CannotGrade(f"{path} cannot be graded: {problem}")
@@ -58,7 +56,7 @@ def _read(files: OwnFiles, directory: str) -> OwnModel:
             raise CannotGrade(f"{files.tokens}, row {number}: {problem}")
 
     weights = {}
-    for name, tensor in tensors.items():
+    for name, tensor in checkpoint.tensors.items():
         weights[name] = (tensor.float() if tensor.is_floating_point() else tensor.long()).numpy(
             force=True
         )

@@ -90,13 +90,61 @@ def test_every_misfit_is_listed(user, weights):
 
 
 @pytest.mark.parametrize("name", ["w.safetensors", "w.pt"])
-@pytest.mark.parametrize("kept", [0, 5, 100, -9])
+@pytest.mark.parametrize("kept", [5, 100, -9])
 def test_a_truncated_checkpoint_is_refused(user, weights, name, kept):
     (torch.save if name == "w.pt" else save_file)(weights, name)
     user.write(name, (user.folder / name).read_bytes()[:kept])
     ran = validate(user, name)
     assert ran.status == 2
     assert "truncated" in ran.printed
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.toml", ""),
+        ("c.toml", "\ufeff \r\n\t# d_model = 8\r\n"),
+        ("c.json", ""),
+        ("c.json", "\ufeff\n"),
+    ],
+)
+def test_an_empty_config_is_refused(user, weights, name, content):
+    user.write(name, content)
+    save_file(weights, "w.safetensors")
+    grade = ("grade", "reference", "--spec=prizma", "--weights=w.safetensors")
+    for command in (("validate", "prizma"), grade):
+        ran = user.call(*command, f"--config={name}")
+        assert ran.status == 2
+        assert f"{name} is empty" in ran.printed
+
+
+@pytest.mark.parametrize("name", ["w.safetensors", "w.pt", "w.index.json"])
+@pytest.mark.parametrize("content", ["", "\ufeff \r\n"])
+def test_an_empty_checkpoint_is_refused(user, name, content):
+    ran = validate(user, user.write(name, content))
+    assert ran.status == 2
+    assert f"{name} is empty" in ran.printed
+
+
+def test_a_checkpoint_without_tensors_is_refused(user):
+    save_file({}, "w.safetensors")
+    torch.save({"model": {}}, "w.pt")
+    user.write("w.index.json", '{"weight_map": {}}')
+    causes = {"w.safetensors": "no tensors", "w.pt": "no state_dict", "w.index.json": "no tensors"}
+    for name, cause in causes.items():
+        ran = validate(user, name)
+        assert ran.status == 2
+        assert cause in ran.printed
+
+
+@pytest.mark.parametrize(("field", "inside"), [("window", 3), ("d_model", 16)])
+def test_another_config_inside_is_named_whether_or_not_the_shapes_fit(user, field, inside):
+    PrizmaLM.from_seed(CONFIG | {field: inside}, 0).save("w.safetensors")
+    validated = validate(user, "w.safetensors")
+    graded = user.call("grade", "reference", "--weights=w.safetensors", "--config=config.json")
+    assert (validated.status, graded.status) == (1, 2)
+    for ran in (validated, graded):
+        assert f"saved with another config:\n  {field}: {inside} inside it, and " in ran.printed
 
 
 def test_an_oversized_index_is_refused(user):
