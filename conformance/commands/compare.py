@@ -9,7 +9,7 @@ from tabulate import tabulate
 from conformance.files import write_atomically
 from conformance.harness.outcomes import CannotGrade
 from conformance.report import pages, wording
-from conformance.report.model import Result
+from conformance.report.model import Report, Result
 from conformance.report.store import read_report
 from conformance.report.terminal import say
 
@@ -25,7 +25,8 @@ def compare(
 ) -> None:
     """Set reports side by side, and show what regressed from the first.
 
-    Exit status: 1 if a clause has stopped passing or has started to fail, otherwise 0.
+    Exit status: 1 if a clause has stopped passing or has started to fail, or a later report is
+    incomplete or graded nothing; 2 if the baseline is or did; otherwise 0.
     """
     if len(reports) < 2:
         raise CannotGrade("compare needs at least two reports")
@@ -33,14 +34,16 @@ def compare(
     if len(set(names)) < len(names):
         names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
     loaded = dict(zip(names, map(read_report, reports), strict=True))
+    if flaw := _flaw(loaded[names[0]]):
+        raise CannotGrade(f"{names[0]} cannot be a baseline: {flaw}")
     for name, report in loaded.items():
         say(f"{name}: {report.implementation.name}, {wording.settings(report)}", "bold")
-        for spec, _, reading in wording.verdict_rows(report):
+        for spec, *_, reading in wording.verdict_rows(report):
             say(f"  {spec}: {reading}")
 
     rows = []
     for cells in pages.matrix(list(loaded.values())):
-        statuses = [wording.STATUS[each.status] if each else "not run" for each in cells]
+        statuses = [wording.STATUS[each.outcome] if each else "not run" for each in cells]
         if len(set(statuses)) > 1:
             clause = next(each.clause for each in cells if each)
             rows.append([clause, *statuses, _change(cells[0], cells[1:])])
@@ -48,12 +51,24 @@ def compare(
     if rows:
         rows.sort(key=lambda row: row[-1] != "regressed")
         say("\n" + tabulate(rows, ["clause", *map(wording.printable, names), "change"]))
-    say(
-        f"\nClauses that differ: {len(rows)}. Regressed: {regressed}.", "red" if regressed else None
-    )
+    flaws = [
+        f"\n{name} cannot show that nothing regressed: {flaw}."
+        for name, report in loaded.items()
+        if (flaw := _flaw(report))
+    ]
+    failed = bool(regressed or flaws)
+    summary = f"\nClauses that differ: {len(rows)}. Regressed: {regressed}."
+    say(summary + "".join(flaws), "red" if failed else None)
     if html:
         write_atomically(html, pages.render_html(loaded))
-    raise typer.Exit(1 if regressed else 0)
+    raise typer.Exit(1 if failed else 0)
+
+
+def _flaw(report: Report) -> str | None:
+    if not report.complete:
+        cause = report.problems[0] if report.problems else "its run was stopped, or is still going"
+        return f"it is incomplete ({cause})"
+    return "nothing was graded in it" if report.tally().verdict == "nothing graded" else None
 
 
 def _change(baseline: Result | None, later: list[Result | None]) -> str:
