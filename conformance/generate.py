@@ -12,8 +12,8 @@ from conformance.harness.check import checks_of
 from conformance.harness.known_failures import KnownFailures
 from conformance.report.markdown import table
 from conformance.report.model import Report
-from spec.architecture import Architecture, architectures
-from spec.clause import Clause
+from spec.architecture import Architecture, all_clauses, architectures
+from spec.clause import BASES, DOCUMENTS_OWN, Clause, Reading
 from spec.operation import Operation
 
 _NOTICE = "Generated from `spec/` by `nox -s generate`."
@@ -62,18 +62,50 @@ def _operations(architecture: Architecture) -> Iterator[str]:
             )
 
 
+def _other_choices(reading: Reading) -> str:
+    if reading.field:
+        return f"The config's `{reading.field}`, in `SUPPORTS`"
+    return " ".join(f'`"{name}"`: {text}' for name, text in reading.others.items())
+
+
 def _readings(architecture: Architecture) -> Iterator[str]:
-    rows = [_row(each.point, each.choice, each.reason) for each in architecture.readings]
-    yield from ("### Readings", table(("Open point", "Our choice", "Reason"), rows))
+    rows = [
+        _row(f"`{each.id}`", each.point, each.choice, each.reason, _other_choices(each))
+        for each in architecture.readings
+    ]
+    headers = ("Reading", "Open point", "Our choice", "Reason", "Other choices")
+    yield from ("### Readings", table(headers, rows))
     if rows := [_row(each.where, each.problem, each.ruling) for each in architecture.errata]:
         yield from ("### Errata", table(("Where", "Problem", "Ruling"), rows))
 
 
+def _coverage(architecture: Architecture) -> Iterator[str]:
+    def cited(clause: str) -> str:
+        basis = all_clauses()[clause].basis
+        return f"`{clause.partition('.')[2]}`" + f" ({basis})" * (basis not in DOCUMENTS_OWN)
+
+    statements = architecture.statements
+    without = sum(not each.clauses for each in statements)
+    yield f"{len(statements)} statements, of which {without} have no clause."
+    rows = [
+        _row(each.where, each.says, ", ".join(map(cited, each.clauses)) or f"None. {each.reason}")
+        for each in statements
+    ]
+    yield table(("Where", "Statement", "Clauses"), rows)
+
+
 _PAGES = {
+    "coverage": (
+        "Coverage of the documents",
+        "Each checkable statement of each document, in our words, with the [clauses](clauses.md) "
+        "that test it or the reason that none does. A model listed and counted them. A clause is "
+        "`stated` or `derived` unless it is marked.",
+        _coverage,
+    ),
     "clauses": (
         "Clauses",
-        "A clause is `stated` if the document says it, `derived` if it follows from the document, "
-        "and a `reading` if it is [our choice](readings.md).\n\n"
+        "".join(f"- `{basis}`: {meaning}.\n" for basis, meaning in BASES.items())
+        + "\nA composed clause's text gives our [readings](readings.md). "
         "ᵂ A model that cannot load our weights is graded on it too. "
         "ᶠ It is graded in float32 only.",
         _clauses,
@@ -86,8 +118,9 @@ _PAGES = {
     ),
     "readings": (
         "Readings and errata",
-        "A reading is our choice where a document is silent, and counts only in the verdict "
-        "against the full reading. An erratum is our ruling where a document contradicts itself.",
+        "A reading is our choice where a document is silent. An adapter that chooses otherwise "
+        "[declares that](verdicts.md#other-readings), with a choice from the last column or with "
+        '`"other"`. An erratum is our ruling where a document contradicts itself.',
         _readings,
     ),
 }

@@ -14,7 +14,7 @@ from evidence import limits as measuring
 from evidence import mutants as hunting
 from evidence import records as keeping
 from evidence.grading import in_parallel, start_job
-from evidence.variants import grade_right, right_plans
+from evidence.variants import false_alarms, grade_right, right_plans
 from impls.catalog import entries
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -111,7 +111,9 @@ def variants(
     problems = []
     for record in keeping.kept(in_parallel(grade_right, tasks, jobs), file):
         run = f"{record.name}, {record.dtype}, seed {record.seed}"
-        problems += [f"FALSE ALARM: {run}: {each.clause}: {each.message}" for each in record.broken]
+        problems += [
+            f"FALSE ALARM: {run}: {each.clause}: {each.message}" for each in false_alarms(record)
+        ]
         seconds = sum(each.seconds for each in record.results)
         print(
             f"{run}, {seconds:.1f} s: {len(record.broken)} of {len(record.results)} clauses fail",

@@ -21,6 +21,7 @@ from conformance.report.markdown import table
 from conformance.report.model import Result
 from evidence.mutants import PACKAGE, fails, is_caught, plan_of
 from evidence.records import Record
+from evidence.variants import false_alarms
 from impls.catalog import entries
 from spec.architecture import all_clauses, architectures
 
@@ -99,7 +100,7 @@ def rooms(right: Sequence[Record], wrong: Sequence[Record]) -> str:
     rows = []
     for dtype in PRECISIONS:
         honest, mutants = ([r for r in each if r.dtype == dtype] for each in (right, wrong))
-        caught, alarms = sum(map(is_caught, mutants)), sum(bool(r.broken) for r in honest)
+        caught, alarms = sum(map(is_caught, mutants)), sum(bool(false_alarms(r)) for r in honest)
         counts = f"{caught} of {len(mutants)}", str(len(honest)), str(alarms)
         rows.append((dtype, *counts, _least_room(honest)))
     text = table(_HEADERS, rows)

@@ -2,7 +2,7 @@
 
 from conformance.harness.adapter import BUILT_IN
 from conformance.harness.plan import Plan
-from conformance.report.model import Dtype
+from conformance.report.model import Dtype, Result
 from evidence.grading import grade
 from evidence.records import Record
 from impls.catalog import entries
@@ -22,6 +22,12 @@ def right_plans(dtype: Dtype) -> dict[str, Plan]:
         for name, variant in entries(PACKAGE).items()
         if dtype in variant.dtypes
     }
+
+
+def false_alarms(record: Record) -> list[Result]:
+    """A variant that is faithful to its document may still list rules of our protocol as broken."""
+    variant = entries(PACKAGE).get(record.name)
+    return [each for each in record.broken if not (variant and each.clause in variant.breaks)]
 
 
 def grade_right(task: tuple[str, Plan]) -> Record:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from spec.clause import Clause, Erratum, Reading
 from spec.operation import Operation
+from spec.statement import Statement
 from spec.tensor import Array, TensorSpec
 
 
@@ -24,6 +25,7 @@ class Architecture:
     clauses: tuple[Clause, ...]
     readings: tuple[Reading, ...]
     errata: tuple[Erratum, ...]
+    statements: tuple[Statement, ...]
     # Why the equations give no logits for a config and a row of valid ids, or "" if they do.
     scoring_problem: Callable[[Any, Array], str] = lambda config, row: ""
 

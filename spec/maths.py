@@ -33,6 +33,18 @@ def turned(a: Array, b: Array, angles: Array) -> tuple[Array, Array]:
     return a * cos - b * sin, a * sin + b * cos
 
 
+def with_halves_paired(rotate: Callable[[Array], Array], x: Array) -> Array:
+    """A rotation of neighbouring channels, made to turn channel i with i + D/2."""
+    order = np.arange(x.shape[-1]).reshape(2, -1).T.ravel()
+    return rotate(x[..., order])[..., np.argsort(order)]
+
+
+def with_neighbours_paired(rotate: Callable[[Array], Array], x: Array) -> Array:
+    """The converse of `with_halves_paired`."""
+    order = np.arange(x.shape[-1]).reshape(-1, 2).T.ravel()
+    return rotate(x[..., order])[..., np.argsort(order)]
+
+
 def length(x: Array) -> Array:
     return np.sqrt(np.sum(x * x, axis=-1, keepdims=True))
 

@@ -107,5 +107,7 @@ def bind_sizes(value: Value, shape: Sequence[int], sizes: Mapping[str, int]) -> 
     )
     if not fits:
         wanted = [f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in value.shape]
-        raise ValueError(f"{value.name} has shape {list(shape)}, not [{', '.join(wanted)}]")
+        problem = f"{value.name} has shape {list(shape)}, not [{', '.join(wanted)}]"
+        swapped = [*shape[:-2], *shape[:-3:-1]] == [sizes.get(axis) for axis in value.shape]
+        raise ValueError(problem + ": that is the transposed shape" * swapped)
     return bound

@@ -11,14 +11,8 @@ from conformance.harness.plan import Plan
 from conformance.report.model import Level
 from conformance.report.terminal import say
 from spec.architecture import all_clauses, all_operations
-from spec.clause import Clause
+from spec.clause import BASES, Clause
 from spec.operation import Signature
-
-_BASIS = {
-    "stated": "the document says it",
-    "derived": "it follows from what the document says",
-    "reading": "the document leaves it open, and this is our choice",
-}
 
 
 def clauses(
@@ -29,7 +23,9 @@ def clauses(
     spec: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="List this architecture only.")
     ] = None,
-    level: Annotated[Level, typer.Option(help="document leaves out the readings.")] = "reading",
+    level: Annotated[
+        Level, typer.Option(help="document leaves out our readings and our protocol.")
+    ] = "reading",
 ) -> None:
     """List the clauses, or explain one."""
     options.require_clauses(patterns or ())
@@ -42,16 +38,18 @@ def clauses(
     for operations, group in itertools.groupby(chosen, lambda clause: clause.operations):
         say(f"With {' and '.join(operations)}", "bold")
         for clause in group:
-            say(f"  {clause.id:{width}}  {clause.basis:7}  {clause.text}")
+            say(f"  {clause.id:{width}}  {clause.basis:8}  {clause.text}")
     say(f"\n{len(chosen)} clauses. `seqconform clauses ID` explains one.")
 
 
 def _explain(clause: Clause) -> None:
     say(clause.id, "bold")
     say(textwrap.fill(clause.text, 100))
-    say(f"\nBasis: {clause.basis}; {_BASIS[clause.basis]}\nSection: {clause.section}")
+    say(f"\nBasis: {clause.basis}; {BASES[clause.basis]}\nSection: {clause.section}")
     if clause.reason:
         say(textwrap.fill(f"Reason: {clause.reason}", 100))
+    if clause.reading and clause.basis == "reading":
+        say(f"An adapter that chooses otherwise declares {clause.reading} (docs/readings.md).")
     if not clause.needs_weights:
         say("A model that cannot load our weights is graded on it too.")
     for name in clause.operations:

@@ -46,7 +46,9 @@ def grade(
     tokens: Annotated[
         Path | None, Option(metavar="FILE", help="Token ids for --weights: .json, .npy or text.")
     ] = None,
-    level: Annotated[Level, Option(help="document leaves out the readings.")] = "reading",
+    level: Annotated[
+        Level, Option(help="document leaves out our readings and our protocol.")
+    ] = "reading",
     profile: Annotated[
         Profile, Option(help="quick has a quarter of the cases; deep has more, and larger ones.")
     ] = "standard",
@@ -67,6 +69,9 @@ def grade(
     known_failures: Annotated[
         Path | None, Option(metavar="FILE", help="The clauses expected to fail, with reasons.")
     ] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit with 1 unless all that is offered was shown.")
+    ] = False,
     jobs: Annotated[int, Option(min=1, max=256, help="Clauses graded at once.")] = 1,
     gateway: Annotated[
         list[str] | None,
@@ -80,6 +85,7 @@ def grade(
     options.require_clauses(clause or ())
     specs = tuple(dict.fromkeys(options.architecture(name).name for name in spec or ()))
     own = _own_files(specs, weights, config, tokens)
+    expected = known.load(known_failures) if known_failures else known.KnownFailures(failures={})
     plan = Plan(
         target=impl,
         python=python,
@@ -93,7 +99,9 @@ def grade(
         seed=seed,
         timeout=timeout,
         max_memory_gib=max_memory,
-        known_failures=known.load(known_failures) if known_failures else {},
+        known_failures=expected.failures | expected.errors,
+        known_errors=tuple(expected.errors),
+        strict=strict,
         jobs=jobs,
         gateways=tuple(gateway or ()),
     )
@@ -140,9 +148,7 @@ def _load(plan: Plan, out: Path) -> Adapter:
 
 
 def _why_nothing(report: Report) -> str:
-    if report.tally().declined_cases:
-        return "every clause had a case that the adapter declined with NotImplementedError"
-    if unsupported := [each for each in report.results if "SUPPORTS" in each.message]:
-        return f"no case has supported sizes ({unsupported[0].clause}: {unsupported[0].message})"
+    if chosen := [each for each in report.results if report.concerns(each) and each.scored]:
+        return f"no clause got a verdict ({chosen[0].clause}: {chosen[0].message})"
     offered = ", ".join(report.implementation.operations)
     return f"these options select no clause for what the adapter offers ({offered})"

@@ -140,6 +140,7 @@ def _require_derivative(
     alike: int,
 ) -> None:
     """`terms` are those of the loss, + i · their derivatives along `direction`."""
+    found = {n: 0 * moves for n, moves in direction.items() if not trial.uses(n)} | dict(found)
     for name, moves in direction.items():
         trial.require(name in found, f"there is no gradient of {name}")
         shape = found[name].shape

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from conformance.common.sizes import Sizes
 from conformance.common.whole import Config, Judge, Whole
 from conformance.harness.comparator import rms
 from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import Declined, Inexact
+from conformance.harness.outcomes import Inexact, NotOffered
 from conformance.harness.trial import Model, Trial
-from conformance.harness.worker.wire import Handle
+from conformance.harness.worker.wire import Handle, leaves
 from spec.tensor import Array, Weights
 
 AXES = "B T vocab"
 _REPEAT_SECONDS = 3.0
+_FAR_LARGER = 4
 _DECODED = (1, 1, 1, 1, 1, 1, 4, 1, 1)  # a row's last calls: in 8,200 tokens, steps pass 8,192
 Agree: TypeAlias = Callable[[str, Array, Array], None]
 """`agree(what, actual, expected)` requires two sets of a model's own logits to match."""
@@ -27,15 +28,19 @@ def agreement(trial: Trial, logits: Oracle, stated: float | None = None) -> Agre
     """Match within the limit of the oracle's `logits`, or within a bound that the document states.
 
     A model that keeps its own weights has logits of another size, so its limit is scaled to them.
+    So is that of one whose logits are far larger than ours, which is for other clauses to judge.
     A stated bound is absolute, and the user's weights may give logits of any size, so there the
     limit is the oracle's too.
     """
     stated = stated if trial.own_weights is None else None
 
     def agree(what: str, actual: Array, expected: Array) -> None:
-        like = logits
-        if not trial.loads_weights:
-            like = logits.map(lambda each: each * (rms(expected) / rms(logits.exact)))
+        like, size = logits, rms(expected)
+        # Equal results need no oracle, and it is the dear part.
+        if not np.array_equal(actual, expected) and (
+            not trial.loads_weights or size > _FAR_LARGER * rms(logits.exact) > 0
+        ):
+            like = logits.map(lambda each: each * (size / rms(logits.exact)))
         trial.agree(what, actual, expected, like, AXES, stated)
 
     return agree
@@ -87,25 +92,18 @@ def require_independent_rows(model: Model, tokens: Array, agree: Agree, steps: i
 
 def require_independent_requests(model: Model, tokens: Array, others: Array, agree: Agree) -> None:
     """Two requests of one shape take turns, the second a token behind, with `forward` between."""
-    trial = model.trial
-    whole, call = model.forward(tokens), trial.calls - 1
+    trial, whole = model.trial, model.forward(tokens)
     alone = [model.steps(each)[0] for each in (tokens, others)]
     state, other_state = model.init_state(len(tokens)), None
     logits: tuple[list[Array], list[Array]] = ([], [])
     for position in range(tokens.shape[1]):
         latest, state = model.step(tokens[:, position, None], state)
         logits[0].append(latest)
-        stepped = trial.calls - 1
         if position == tokens.shape[1] // 2:
             model.forward(others)
-            trial.same(
-                "after later calls, an earlier call's logit", trial.reread(call)[0], whole, AXES
-            )
         other_state = other_state or model.init_state(len(others))
         latest, other_state = model.step(others[:, position, None], other_state)
         logits[1].append(latest)
-        what = "after another step, the logit that a step returned"
-        trial.same(what, trial.reread(stepped)[0], logits[0][-1], AXES)
     for turns, expected in zip(logits, alone, strict=True):
         what = "against the same request alone, an interleaved logit"
         agree(what, np.concatenate(turns, axis=1), expected)
@@ -115,10 +113,33 @@ def require_independent_requests(model: Model, tokens: Array, others: Array, agr
     trial.require((first != whole).any(), "different requests got the same logits")
 
 
+def require_own_arrays(model: Model, tokens: Array, whole_row_methods: Iterable[str] = ()) -> None:
+    """Each method runs twice on one shape. No call may change an argument or an earlier result."""
+    trial, returned = model.trial, {}
+
+    def call(method: str, *arguments: Any) -> Any:
+        results = model.call(method, *arguments)
+        returned[trial.calls - 1] = method, leaves(results)[0]
+        return results
+
+    for rows in (tokens, np.roll(tokens, 1, axis=1)):
+        for method in filter(model.has, ("forward", *whole_row_methods)):
+            call(method, rows)
+        _, state = call("step", rows[:, :1], model.init_state(len(rows)))
+        _, state = call("step", rows[:, 1:2], state)
+        if model.has("extend") and rows.shape[1] > 2:
+            call("extend", rows[:, 2:], state)
+    for number, (method, logits) in returned.items():
+        if np.isfinite(logits).all():
+            what = f"after later calls, a logit that `{method}` returned"
+            trial.same(what, trial.reread(number)[0], logits, AXES)
+    trial.require_inputs_unchanged()
+
+
 def in_pieces(model: Model, tokens: Array, pieces: Sequence[int]) -> Array:
     """Feed the pieces through `extend`; every other piece of one token goes through `step`."""
     if not model.has("extend"):
-        raise Declined("the model has no method extend")
+        raise NotOffered("the model has no method extend")
     state, logits = model.init_state(len(tokens)), []
     for index, span in enumerate(spans(pieces)):
         feed = model.step if pieces[index] == 1 and index % 2 else model.extend
@@ -134,7 +155,7 @@ def require_reusable_state(model: Model, tokens: Array, others: Array, agree: Ag
     saved = model.steps(tokens[:, :half])[1]
     first, branch = model.step(tokens[:, half, None], saved)
     if branch == saved:
-        raise Declined("`step` returns the state that it was given, so it updates in place")
+        raise NotOffered("`step` returns the state that it was given, so it updates in place")
     model.steps(others[:, half:], saved)
     if model.has("extend"):
         model.extend(others[:, half:], saved)

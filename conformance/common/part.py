@@ -4,6 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from conformance.common.effects import has_moved
 from conformance.common.gradients import require_gradients
 from conformance.common.sizes import Sizes
 from conformance.harness.oracle import Oracle, widened
@@ -15,6 +18,8 @@ from spec.tensor import Array, Weights
 
 Inputs: TypeAlias = dict[str, Any]
 """An operation's arguments, by name."""
+
+_CLEARLY = 0.1  # what moves the equations' result by this share must move any result
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -63,8 +68,9 @@ class Part:
         self.require_results(trial, self.call(trial, inputs), self.oracle(inputs), only)
 
     def require_views(self, trial: Trial, inputs: Inputs, layout: str) -> None:
+        contiguous = self.call(trial, inputs)  # first, so that only a refusal of views is excused
         found = trial.call_on_views(self.operation, *self.arguments(inputs), layout=layout)
-        pairs = zip(as_tuple(found), as_tuple(self.call(trial, inputs)), strict=True)
+        pairs = zip(as_tuple(found), as_tuple(contiguous), strict=True)
         oracle = self.oracle(inputs).map(leaves)
         for index, (value, pair) in enumerate(zip(self.operation.outputs, pairs, strict=True)):
             if value.kind == "float":
@@ -121,26 +127,33 @@ class Part:
         self.call(trial, inputs)
         trial.require_inputs_unchanged()
 
-    def require_independent_calls(
-        self, trial: Trial, first: Inputs, second: Inputs, only: Collection[str] = ()
-    ) -> None:
-        """`first` and `second` are different inputs of the same shapes. `only` names results."""
-        oracle, call = self.oracle(first), trial.calls
-        before = self.call(trial, first)
-        self.require_results(trial, before, oracle, only)
-        # The same shapes with other values: a result remembered by shape is now wrong.
-        self.require_equation(trial, second, only)
-        self.require_kept(trial, call, before)
-        # The same arrays with other values: a result remembered by address is now wrong.
-        again = trial.call(self.operation, *self.arguments(first), reuse_buffers=True)
-        self.require_results(trial, again, oracle, only)
+    def require_independent_calls(self, trial: Trial, first: Inputs, second: Inputs) -> None:
+        """`first` and `second` are different inputs of the same shapes.
 
-    def require_kept(self, trial: Trial, call: int, results: Any) -> None:
-        """The arrays that call number `call` returned still hold `results`."""
+        A result that is merely wrong breaks another clause. So the equations judge the second call
+        only if they fit the first.
+        """
+        oracle, call = self.oracle(first), trial.calls
+        before, after = as_tuple(self.call(trial, first)), as_tuple(self.call(trial, second))
+        if not all(np.isfinite(each).all() for each in (*before, *after)):
+            return
         kept = trial.reread(call)
-        for value, now, then in zip(self.operation.outputs, kept, as_tuple(results), strict=True):
-            what = f"after a second call, the first call's {value.name}"
-            trial.same(what, now, then, " ".join(value.shape))
+        again = as_tuple(trial.call(self.operation, *self.arguments(first), reuse_buffers=True))
+        for index, value in enumerate(self.operation.outputs):
+            axes, then = " ".join(value.shape), before[index]
+            trial.same(
+                f"after a second call, the first call's {value.name}", kept[index], then, axes
+            )
+            if value.name not in self.chosen:  # a result remembered by address is now wrong
+                what = f"on repeating a call in the arrays of another, {value.name}"
+                trial.agree(what, again[index], then, oracle.map(leaves)[index], axes)
+        # A result remembered by shape is wrong in the second call.
+        if trial.holds(lambda: self.require_results(trial, before, oracle, self.determined)):
+            when = "after a right call of the same shapes, "
+            self.require_results(trial, after, self.oracle(second), self.determined, when)
+        elif has_moved(leaves(self.oracle(second).exact)[0], leaves(oracle.exact)[0], _CLEARLY):
+            repeated = before[0].any() and np.array_equal(after[0], before[0])
+            trial.require(not repeated, "a call returned the result of the call before it")
 
 
 def by_operation(*parts: Part) -> dict[Operation, Part]:

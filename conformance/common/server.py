@@ -12,7 +12,7 @@ from conformance.common.drawing import normal
 from conformance.common.sessions import TOURS, Load, Session, toured, walked
 from conformance.common.whole import Config, Whole
 from conformance.harness.check import Always, Cases, Property, check_each
-from conformance.harness.outcomes import Declined
+from conformance.harness.outcomes import NotOffered
 from conformance.harness.own_model import OwnModel
 from conformance.harness.precision import stored
 from conformance.harness.trial import Model, Trial
@@ -63,7 +63,7 @@ class Server:
     def play(self, session: Session) -> None:
         needed = _METHODS.get(self._trial.clause.id.rpartition(".")[2])
         if needed and not self._model.has(needed):
-            raise Declined(f"the model has no method {needed}")
+            raise NotOffered(f"the model has no method {needed}")
         copies = [call for call in session if call[0] in ("fork", "select")]
         self._in_place = bool(copies) and _updates_in_place(self._model, self._probe(), needed)
         for call, number, *arguments in session:

@@ -1,6 +1,6 @@
 """Changed copies of a dict of weights. A pattern is a glob of the tensors' names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from spec.tensor import Array, Weights
 
 
-def matching(weights: Weights, *patterns: str) -> list[str]:
+def matching(weights: Iterable[str], *patterns: str) -> list[str]:
     return [name for name in weights if any(fnmatchcase(name, each) for each in patterns)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.harness import supports
+from conformance.harness import readings, supports
 from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import (
     Broke,
@@ -27,6 +27,7 @@ BUILT_IN = {"reference": "impls.reference", "compiled": "impls.compiled"}
 _IMPORT_SECONDS = 60.0  # importing torch must not trip a short --timeout
 _OVERRUNS_PER_FUNCTION = 3
 _STRETCHED_TIMEOUTS = 5  # right code that is quadratic in T takes minutes over 8,200 tokens
+_NO_DECLINE = "it came from a library, so it is no decline; to decline, raise it in the adapter"
 
 
 class Adapter:
@@ -56,6 +57,7 @@ class Adapter:
             self.supports = supports.parse(
                 self.implementation.supports, self.implementation.operations
             )
+            self.departures = readings.parse(self.implementation.readings)
         except ValueError as error:
             self.close()
             raise CannotGrade(f"cannot load {plan.target}: {error}") from None
@@ -118,6 +120,9 @@ class Adapter:
             raise Violation(f"{subject}: {reply['malformed']}" if subject else reply["malformed"])
         if reply.get("raised", "").startswith(("MemoryError", "OutOfMemoryError")):
             raise OutOfMemory(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
+        if reply.get("raised", "").startswith("NotImplementedError"):
+            message = f"{subject or 'it'} raised {reply['raised']} ({_NO_DECLINE})"
+            raise Raised(message, reply["traceback"])
         if "raised" in reply:
             raise Raised(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
         return reply["answer"]

@@ -1,6 +1,7 @@
 """Saves a failing case as a safetensors file, and describes it for a report."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -54,11 +55,18 @@ def load(path: Path) -> tuple[CaseFile, Case]:
     return header, case
 
 
-def describe(case: Case) -> dict[str, str]:
+def describe(case: Case, fields: Mapping[str, Any] | None = None) -> dict[str, str]:
+    """`fields` are those of a model's config that matter, if that is known."""
     described: dict[str, str] = {}
     for name, value in case.items():
         holds_arrays = any(isinstance(leaf, np.ndarray) for leaf in wire.leaves(value))
-        if not holds_arrays or not isinstance(value, dict):
+        if fields is not None and name in ("config", "options"):
+            described["config"] = (
+                f"{_describe(dict(fields))} (other fields do not matter)"
+                if fields
+                else "no field was found to matter"
+            )
+        elif not holds_arrays or not isinstance(value, dict):
             described[name] = _describe(value)
         elif len(value) <= _SHOWN_ARRAYS:
             described |= {key: _describe(each) for key, each in value.items()}

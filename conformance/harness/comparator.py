@@ -1,7 +1,8 @@
 """The one place where numbers are judged. docs/tolerances.md explains the rule."""
 
+import contextlib
 from collections.abc import Iterator
-from itertools import zip_longest
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from conformance.harness import precision
 from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Inexact, Violation
-from conformance.report.model import Difference, Margin
+from conformance.report.model import Difference, Margin, Sample
 from conformance.report.wording import amount
 from spec.tensor import Array
 
@@ -19,6 +20,23 @@ _COMFORTABLE = 1 / 4  # an error within this share of its limit needs no further
 _SUM = 16  # a sum of 256 terms that each underflow errs √256 times as much as one of them
 _POSITION_AXIS = "T"
 _HUGE = 1e30  # stands in for an infinite error, which JSON cannot hold
+_HOPELESS = 50  # limits: in haste, an error this large needs no further sample
+_NEARBY = (4, 8)  # tokens or rows, and values of each
+
+_hasty: ContextVar[bool] = ContextVar("hasty", default=False)
+
+
+@contextlib.contextmanager
+def in_haste() -> Iterator[None]:
+    """Judge sooner and more strictly, to try out causes of a failure.
+
+    The samples that `rounding.also_as` takes from another form are left out: no slip alters it.
+    """
+    token = _hasty.set(True)
+    try:
+        yield
+    finally:
+        _hasty.reset(token)
 
 
 class Judgement(NamedTuple):
@@ -41,7 +59,7 @@ def _oracle_errors(oracle: Oracle) -> Iterator[Array]:
     declared = precision.current()
     errors = np.maximum(declared.least_error * _sizes(oracle.exact), _SUM * declared.underflow)
     yield errors
-    for sample in range(_SAMPLES):
+    for sample in range(0, _SAMPLES, 1 + _hasty.get()):
         errors = np.fmax(errors, _sizes(oracle.rounded(sample) - oracle.exact))
         yield errors
 
@@ -75,7 +93,8 @@ def measure(
         # Equal results need no oracle, and it is the dear part.
         for own in _oracle_errors(oracle) if found.any() else [np.ones(2)]:
             ratios = np.minimum(found / own, _HUGE)
-            if ratios.max() <= _COMFORTABLE * declared.multiple:
+            used = ratios.max() / declared.multiple
+            if used <= _COMFORTABLE or (_hasty.get() and used > _HOPELESS):
                 break
         worst = 0 if ratios[0] > declared.multiple else int(ratios.argmax())
         margin = Margin(
@@ -128,16 +147,42 @@ def _locate(what: str, actual: Array, expected: Array, excess: Array, axes: str)
         by_position = np.moveaxis(excess, axis, 0).reshape(excess.shape[axis], -1).max(1).tolist()
     index = tuple(int(each) for each in first)
     # An axis of fixed size has that size for a name.
-    labels = [
-        f"{n}={i}" if n.isidentifier() else str(i)
-        for n, i in zip_longest(names, index, fillvalue="")
-    ]
+    labels = [f"{name}=" * name.isidentifier() for name in names] or [""] * actual.ndim
+
+    def sample(at: tuple[int, ...]) -> Sample:
+        where = ", ".join(f"{label}{i}" for label, i in zip(labels, at, strict=True))
+        numbers = {"expected": f"{expected[at]:.9g}", "actual": f"{actual[at]:.9g}"}
+        return Sample(where=f"[{where}]", wrong=bool(excess[at] > 1), **numbers)
+
+    gaps = np.nan_to_num(np.abs(actual.astype(np.float64) - expected), nan=np.inf)
+    largest = np.unravel_index(np.where(excess > 1, gaps, -1).argmax(), actual.shape)
+    row_axis = names.index(_POSITION_AXIS) if _POSITION_AXIS in names[:-1] else actual.ndim - 2
     return Difference(
         what=what,
-        where=f"[{', '.join(labels)}]",
-        expected=f"{expected[index]:.9g}",
-        actual=f"{actual[index]:.9g}",
+        **sample(index).model_dump(exclude={"wrong"}),
         wrong_values=len(wrong),
         total_values=actual.size,
         error_by_position=tuple(float(f"{each:.3g}") for each in by_position),
+        largest=sample(tuple(map(int, largest))),
+        nearby={
+            f"{labels[row_axis] or 'row '}{row[0][row_axis]}" if row_axis >= 0 else "": tuple(
+                map(sample, row)
+            )
+            for row in _around(index, actual.shape, row_axis)
+        },
     )
+
+
+def _around(
+    index: tuple[int, ...], shape: tuple[int, ...], row_axis: int
+) -> Iterator[list[tuple[int, ...]]]:
+    """A few rows of indices about `index`, each along the last axis."""
+
+    def span(axis: int, most: int) -> range:
+        start = max(0, min(index[axis] - 1, shape[axis] - most))
+        return range(start, min(start + most, shape[axis]))
+
+    if shape:
+        for row in span(row_axis, _NEARBY[0]) if row_axis >= 0 else [0]:
+            leading = [row if axis == row_axis else i for axis, i in enumerate(index[:-1])]
+            yield [(*leading, last) for last in span(-1, _NEARBY[1])]

@@ -1,27 +1,25 @@
 """Turns what a search found into a clause's result."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from conformance.harness import casefile
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Check, checks_of
-from conformance.harness.outcomes import Violation
-from conformance.harness.search import (
-    SOMETHING_JUDGED,
-    Failure,
-    Findings,
-    explained_by_tf32,
-    search,
-)
-from conformance.report.model import Counterexample, Result, Status
+from conformance.harness.diagnosis import Diagnosis, diagnose
+from conformance.harness.outcomes import Declined, Excused, Violation
+from conformance.harness.readings import without_equations
+from conformance.harness.search import SOMETHING_JUDGED, Failure, Findings, search
+from conformance.report.model import Counterexample, Doubt, Result, Status
 from spec.architecture import all_clauses, all_operations
-from spec.clause import Clause
+from spec.clause import ABOUT_THE_DOCUMENT, DOCUMENTS_OWN, Clause
 
 _MESSAGE_CHARACTERS = 1_000
 _OUTPUT_CHARACTERS = 12_000
 _TF32_HINT = ". TF32 products would explain this: if the code means to use them, pass --dtype tf32"
+_NOT_FOR_ERRORS = ". Its known failure is for wrong results; under --strict, list it in [errors]"
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,11 @@ def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
         return result_of(clause, "not_offered", f"the adapter has no {' or '.join(absent)}")
     builds_a_model = f"{clause.spec}.model" in clause.operations
     if builds_a_model and clause.needs_weights and not implementation.loads_weights:
-        return result_of(clause, "not_offered", "the adapter does not load weights")
+        doubt = "not shown" if clause.basis in ABOUT_THE_DOCUMENT else None
+        return result_of(clause, "not_offered", "the adapter does not load weights", doubt=doubt)
+    if clause.basis == "reading" and clause.reading in implementation.readings:
+        choice = implementation.readings[clause.reading or ""]
+        return result_of(clause, "not_offered", f"it declares {clause.reading} as {choice!r}")
     if plan.own and not checks_of(clause.spec)[clause.id].own:
         return result_of(clause, "not_offered", "it needs weights of its own", selected=False)
     if plan.dtype != "float32" and checks_of(clause.spec)[clause.id].float32_only:
@@ -71,49 +73,94 @@ def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
 
 
 def failure_result(
-    clause: Clause, failure: Failure, known: str = "", tf32: bool = False, **details: Any
+    clause: Clause, failure: Failure, diagnosis: Diagnosis, **details: Any
 ) -> Result:
-    """`known` is the reason given in the user's known failures, if they name the clause."""
     cause = failure.cause
-    status: Status = "fail" if isinstance(cause, Violation) else "error"
     return result_of(
         clause,
-        "known_failure" if known else status,
-        f"{known} ({cause})" if known else f"{cause}{_TF32_HINT * tf32}",
+        "fail" if isinstance(cause, Violation) else "error",
+        f"{cause}{_TF32_HINT * diagnosis.tf32}",
         output=_encodable(failure.output[-_OUTPUT_CHARACTERS:]),
         counterexample=Counterexample(
-            inputs=casefile.describe(failure.case), difference=getattr(cause, "difference", None)
+            inputs=casefile.describe(failure.case, diagnosis.fields),
+            difference=getattr(cause, "difference", None),
+            flaky=diagnosis.flaky,
+            diagnosis=diagnosis.notes,
         ),
         **details,
     )
 
 
 def grade_check(adapter: Adapter, check: Check, shrink_seconds: float) -> Graded:
+    """A run with no time to shrink a failure has none to explain it."""
     plan, clause = adapter.plan, all_clauses()[check.clause]
-    known = plan.known_reason(clause.id) or ""
+    known = plan.known_reason(clause.id)
+    for_errors = bool(known) and not plan.excuses_an_error(clause.id)
     started = time.monotonic()
-    findings = search(adapter, check, 0 if known else shrink_seconds)
+    findings = search(adapter, check, 0 if known else shrink_seconds, for_errors=for_errors)
+    declined = [each for each in findings.declines if isinstance(each, Declined) or findings.cases]
     details: dict[str, Any] = {
         "cases": findings.cases,
-        "declined": len(findings.declines),
+        "declined": len(declined),
         "margins": tuple(findings.margins.values()),
         "sizes": {name: sorted(sizes) for name, sizes in findings.sizes.items()},
         "seconds": round(time.monotonic() - started, 3),
     }
-    if findings.failure is None:
-        return Graded(result_of(clause, *_judge(findings, adapter, clause), **details))
+    if (failure := findings.failure) is None:
+        optional = not findings.cases and all(isinstance(each, Excused) for each in declined)
+        doubt = "inconclusive" if len(declined) > findings.cases and not optional else None
+        return Graded(result_of(clause, *_judge(findings, adapter, clause), doubt=doubt, **details))
+
+    explain = shrink_seconds > 0 and not known
+    diagnosis = diagnose(adapter, check, failure) if explain else Diagnosis()
+    result = failure_result(clause, failure, diagnosis, **details)
+    if known and not (for_errors and result.status == "error"):
+        update = {"status": "known_failure", "message": f"{known} ({result.message})"}
+        return Graded(result.model_copy(update=update))
+    if known:
+        result = result.model_copy(update={"message": result.message + _NOT_FOR_ERRORS})
+    elif why := _why_undecided(adapter, clause, result):
+        return Graded(_in_doubt(result, " ".join([f"{why}: {result.message}.", *diagnosis.notes])))
     # A case on the user's own model would be a copy of their checkpoint.
-    case = findings.failure.case
-    saved_case = b"" if known or plan.own else casefile.encode(clause.id, plan.dtype, case)
-    # A run with no time to shrink a failure has none to explain it.
-    tf32 = shrink_seconds > 0 and not known and explained_by_tf32(adapter, check, findings.failure)
-    return Graded(failure_result(clause, findings.failure, known, tf32, **details), saved_case)
+    return Graded(result, b"" if plan.own else casefile.encode(clause.id, plan.dtype, failure.case))
+
+
+def _why_undecided(adapter: Adapter, clause: Clause, result: Result) -> str:
+    """Why a departure from the equations is not held against the implementation, if it is not."""
+    if clause.basis in DOCUMENTS_OWN:
+        return ""
+    unknown = without_equations(adapter.implementation.readings, clause.spec)
+    if clause.basis == "composed" and unknown and result.status == "fail":
+        return f"there are no equations for its choice on {', '.join(unknown)}"
+    return "it departs from our readings" if adapter.plan.level == "document" else ""
+
+
+def _in_doubt(result: Result, message: str) -> Result:
+    doubt: Doubt = "not shown"
+    cleared = {"counterexample": None, "reproduce": (), "output": "", "margins": ()}
+    update = {"status": "not_offered", "doubt": doubt, "message": message, **cleared}
+    return result.model_copy(update=update)
+
+
+def unless_an_echo(result: Result, results: Mapping[str, Result]) -> Result:
+    """One fault, one red clause: a wrong result says nothing new if a plainer clause has failed."""
+
+    def root_of(failed: Result) -> Result:
+        plainer = (results[each] for each in all_clauses()[failed.clause].presumes)
+        return next((root_of(each) for each in plainer if each.status == "fail"), failed)
+
+    root = root_of(result) if result.status == "fail" else result
+    return (
+        result if root is result else _in_doubt(result, f"it builds on {root.clause}, which fails")
+    )
 
 
 def _judge(findings: Findings, adapter: Adapter, clause: Clause) -> tuple[Status, str]:
     """The status of a check that no case broke."""
     dtype = adapter.plan.dtype
     if declines := findings.declines:
+        if not findings.cases and not any(isinstance(each, Declined) for each in declines):
+            return "not_offered", str(declines[0])
         # The declined cases may be just those that it would get wrong.
         drawn = findings.cases + len(declines)
         return "not_offered", f"declined {len(declines)} of {drawn} cases: {declines[0]}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, ValidationError, field_validator
+from pydantic import Field, StringConstraints, ValidationError, field_validator, model_validator
 
 from conformance.files import explain, read_table
 from conformance.harness.outcomes import CannotGrade, suggestion
@@ -19,14 +19,25 @@ Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 class KnownFailures(Frozen):
     """The clauses that an implementation is expected to fail."""
 
-    format_version: Literal[1] = 1
-    failures: dict[str, Reason] = Field(description="A clause id or pattern, and why it fails.")
+    format_version: Literal[1, 2] = 2
+    failures: dict[str, Reason] = Field(
+        default={}, description="A clause id or pattern, and why its results are wrong."
+    )
+    errors: dict[str, Reason] = Field(
+        default={}, description="The same, for one that raises, crashes or hangs."
+    )
 
-    @field_validator("failures", mode="before")
+    @field_validator("failures", "errors", mode="before")
     @classmethod
     def _join_dotted_keys(cls, table: Any) -> Any:
         """TOML reads an id without quotes as nested tables."""
         return dict(_flatten(table)) if isinstance(table, dict) else table
+
+    @model_validator(mode="after")
+    def _has_a_table(self) -> Self:
+        if not self.model_fields_set & {"failures", "errors"}:
+            raise ValueError("it has no table of failures, and none of errors")
+        return self
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -37,9 +48,9 @@ def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield f"{prefix}{key}", value
 
 
-def load(path: Path) -> dict[str, str]:
+def load(path: Path) -> KnownFailures:
     try:
-        return KnownFailures.model_validate(read_table(path)).failures
+        return KnownFailures.model_validate(read_table(path))
     except ValidationError as error:
         problems = "\n  ".join(explain(error, KnownFailures))
         raise CannotGrade(f"{path} is not a known-failures file:\n  {problems}") from None
@@ -55,7 +66,7 @@ def stale_entries(entries: Mapping[str, str], results: Sequence[Result]) -> list
             why = f"matches no clause{suggestion(pattern, all_clauses())}"
         elif passing:
             why = f"now passes: {', '.join(passing)}"
-        elif named and all(each.status == "not_offered" for each in named):
+        elif named and all(each.outcome == "not_offered" for each in named):
             why = "matches no clause that the adapter offers"
         else:
             continue

@@ -10,8 +10,16 @@ class CannotGrade(Exception):
     """Nothing can be graded, for a reason that the user can mend."""
 
 
-class Declined(Exception):
+class NotOffered(Exception):
+    """The adapter lacks something optional that the case needs, such as a method or gradients."""
+
+
+class Declined(NotOffered):
     """The adapter does not support this case."""
+
+
+class Excused(Declined):
+    """It declined a use that is optional. To do so every time is not to offer that use."""
 
 
 class Violation(Exception):

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from conformance.report.model import Dtype, Level, Profile
-from spec.clause import Clause, Frozen
+from spec.clause import ABOUT_THE_DOCUMENT, Clause, Frozen
 
 
 class OwnFiles(Frozen):
@@ -33,6 +33,8 @@ class Plan(Frozen):
     timeout: float = 120.0
     max_memory_gib: float | None = None  # None: half of the machine's
     known_failures: dict[str, str] = Field(default_factory=dict)  # pattern -> reason
+    known_errors: tuple[str, ...] = ()  # the patterns among those that may crash
+    strict: bool = False
     jobs: int = 1
     gateways: tuple[str, ...] = ()
 
@@ -42,13 +44,17 @@ class Plan(Frozen):
     def selects(self, clause: Clause) -> bool:
         return (
             self.covers(clause)
-            and (self.level == "reading" or clause.basis != "reading")
+            and (self.level == "reading" or clause.basis in ABOUT_THE_DOCUMENT)
             and (not self.clauses or any(matches(clause.id, each) for each in self.clauses))
         )
 
     def known_reason(self, clause_id: str) -> str | None:
         reasons = (why for each, why in self.known_failures.items() if matches(clause_id, each))
         return next(reasons, None)
+
+    def excuses_an_error(self, clause_id: str) -> bool:
+        """Whether a known failure of the clause covers a crash too."""
+        return not self.strict or any(matches(clause_id, each) for each in self.known_errors)
 
 
 def matches(clause_id: str, pattern: str) -> bool:

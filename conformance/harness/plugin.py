@@ -7,8 +7,8 @@ from threadpoolctl import threadpool_limits
 
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Check
+from conformance.harness.gateways import plan_of_job
 from conformance.harness.grading import grade_check, not_graded
-from conformance.harness.plan import Plan
 from spec.architecture import all_clauses
 
 LOADED_ADAPTER = pytest.StashKey[Adapter]()
@@ -25,21 +25,32 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 
 @pytest.fixture(scope="session")
 def adapter(pytestconfig: pytest.Config) -> Iterator[Adapter]:
-    plan = Plan.model_validate_json(pytestconfig.getoption("--seqconform-plan"))
-    loaded = pytestconfig.stash.get(LOADED_ADAPTER, None) or Adapter(plan)
+    loaded = pytestconfig.stash.get(LOADED_ADAPTER, None) or Adapter(plan_of_job(pytestconfig))
     # The oracle's matrices are small, and idle BLAS threads would spin on the worker's cores.
     with threadpool_limits(limits=1):
         yield loaded
     loaded.close()
 
 
+@pytest.fixture(scope="session")
+def failed() -> set[str]:
+    """The clauses to which this process has seen a wrong result."""
+    return set()
+
+
 @pytest.fixture
-def grade(adapter: Adapter, request: pytest.FixtureRequest) -> Callable[[Check], None]:
+def grade(
+    adapter: Adapter, failed: set[str], request: pytest.FixtureRequest
+) -> Callable[[Check], None]:
     def run(check: Check) -> None:
-        if skipped := not_graded(adapter, all_clauses()[check.clause]):
+        clause = all_clauses()[check.clause]
+        if skipped := not_graded(adapter, clause):
             pytest.skip(skipped.message)
-        # One fault tends to fail many clauses, and the first few counterexamples tell the story.
-        graded = grade_check(adapter, check, 10.0 if request.session.testsfailed < 4 else 1.5)
+        # The first few counterexamples tell the story, and an echo of one is not shown at all.
+        seconds = 10.0 if request.session.testsfailed < 4 else 1.5
+        graded = grade_check(adapter, check, 0 if failed & set(clause.presumes) else seconds)
+        if graded.result.status == "fail":
+            failed.add(clause.id)
         # Properties reach the controller from any host.
         request.node.user_properties += [
             ("result", graded.result.model_dump_json()),

@@ -5,16 +5,17 @@ import os
 import platform
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 from conformance.files import write_atomically
 from conformance.harness.adapter import Adapter
-from conformance.harness.grading import Graded, not_graded, result_of
+from conformance.harness.grading import Graded, not_graded, result_of, unless_an_echo
 from conformance.harness.known_failures import stale_entries
 from conformance.harness.session import run_checks
+from conformance.report import wording
 from conformance.report.model import Report, Result, Run
 from conformance.report.store import write_report
 from spec.architecture import all_clauses
@@ -45,7 +46,7 @@ class Grading:
             result = self._with_reproduction(graded)
             self._results[result.clause] = result
             self.pending.remove(result.clause)
-            on_result(result)
+            on_result(unless_an_echo(result, self._results))
             if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
                 self._save()
 
@@ -54,6 +55,7 @@ class Grading:
             if self.pending:
                 self._problems += run_checks(self._adapter, list(self.pending), record)
         self._problems += stale_entries(self._plan.known_failures, list(self._results.values()))
+        self._problems += _not_strictly_shown(self._results.values()) if self._plan.strict else []
         return self._save()
 
     def _save(self) -> Report:
@@ -63,14 +65,16 @@ class Grading:
             run=Run(
                 started=self._started.isoformat(timespec="seconds"),
                 seconds=round(time.monotonic() - self._clock, 1),
-                **plan.model_dump(include={"seed", "profile", "level", "dtype", "device"}),
+                **plan.model_dump(
+                    include={"seed", "profile", "level", "dtype", "device", "strict"}
+                ),
                 checkpoint=plan.own.weights if plan.own else None,
                 machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
                 versions=self._versions,
             ),
             complete=not self.pending,
             problems=tuple(self._problems),
-            results=tuple(self._results.values()),
+            results=tuple(unless_an_echo(each, self._results) for each in self._results.values()),
         )
         write_report(report, self._out)
         self._saved_at = time.monotonic()
@@ -78,7 +82,7 @@ class Grading:
 
     def _with_reproduction(self, graded: Graded) -> Result:
         result, plan = graded.result, self._plan
-        if not result.broke:
+        if not unless_an_echo(result, self._results).broke:
             return result
         rerun = ["grade", plan.target, "--clause", result.clause, "--seed", str(plan.seed)]
         rerun += self._flags("python", "device", "dtype", "profile", "timeout")
@@ -98,3 +102,11 @@ class Grading:
     def _flags(self, *names: str) -> list[str]:
         chosen = self._plan.model_dump(include=set(names), exclude_defaults=True)
         return [word for name, value in chosen.items() for word in (f"--{name}", str(value))]
+
+
+def _not_strictly_shown(results: Collection[Result]) -> list[str]:
+    lists = {
+        "had cases declined": [each.clause for each in results if each.declined],
+        "could not be shown": [each.clause for each in results if each.doubt == "not shown"],
+    }
+    return [f"--strict: {wording.some(ids)} {what}." for what, ids in lists.items() if ids]

@@ -5,22 +5,22 @@ import math
 import time
 import traceback
 from collections import ChainMap, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 
-from conformance.harness import own_model, precision, sampler, scope
+from conformance.harness import own_model, precision, readings, sampler, scope
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Case, Cases, Check
 from conformance.harness.outcomes import (
     Broke,
-    Declined,
     Inexact,
+    NotOffered,
     OutOfRange,
     Overran,
     Unsupported,
@@ -29,6 +29,9 @@ from conformance.harness.outcomes import (
 from conformance.harness.trial import Trial
 from conformance.report.model import Dtype, Margin
 from spec.architecture import all_clauses
+from spec.clause import DOCUMENTS_OWN
+from spec.departure import replaced
+from spec.tensor import Weights
 
 _EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
 _QUICK_SHARE = 4  # it runs one in this many of the cases that other profiles always run
@@ -42,6 +45,7 @@ class Failure:
     case: Case
     cause: Violation | Broke
     output: str
+    model: tuple[Mapping[str, Any], Weights] | None = None  # the last that the case built
 
     @property
     def kind(self) -> type[Exception]:
@@ -52,11 +56,12 @@ class Failure:
 class Findings:
     missing: set[str]  # needed situations that have not come up
     cases: int = 0
-    declines: list[str] = field(default_factory=list)
+    declines: list[NotOffered] = field(default_factory=list)
     margins: dict[str, Margin] = field(default_factory=dict)
     sizes: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     unsupported: str = ""  # a call that was not made, for its sizes
     failure: Failure | None = None
+    wrong: Failure | None = None  # the first wrong result, in a search that is for errors
 
     def keep(self, trial: Trial, outcome: object) -> None:
         if outcome is None:
@@ -64,8 +69,8 @@ class Findings:
             self.missing -= trial.situations | ({SOMETHING_JUDGED} if trial.decisive else set())
             for name, size in trial.sizes if trial.decisive else ():
                 self.sizes[name].add(size)
-        elif isinstance(outcome, Declined):
-            self.declines.append(str(outcome))
+        elif isinstance(outcome, NotOffered):
+            self.declines.append(outcome.with_traceback(None))
         elif isinstance(outcome, Unsupported):
             self.unsupported = str(outcome)
         for margin in trial.margins:
@@ -89,9 +94,25 @@ class _Drawn:
         """Spare hypothesis the printing of large arrays."""
 
 
-def run_case(
-    adapter: Adapter, check: Check, case: Case, dtype: Dtype | None = None
-) -> tuple[Trial, Failure | Declined | OutOfRange | None]:
+Ran: TypeAlias = tuple[Trial, Failure | NotOffered | OutOfRange | None]
+
+
+def run_case(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None = None) -> Ran:
+    """Under the adapter's readings. The document's own clauses allow undeclared ones too."""
+    clause, declared = all_clauses()[check.clause], adapter.implementation.readings
+    open_point = clause.basis in DOCUMENTS_OWN and clause.reading not in declared and clause.reading
+    with replaced(*(each.replacements for each in adapter.departures)):
+        ran = _run(adapter, check, case, dtype)
+        if open_point and isinstance(ran[1], Failure) and isinstance(ran[1].cause, Inexact):
+            for choice in readings.choices_of(open_point):
+                with replaced(choice.replacements):
+                    again = _run(adapter, check, case, dtype)
+                if again[1] is None:
+                    return again
+    return ran
+
+
+def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran:
     trial = Trial(adapter, all_clauses()[check.clause])
     cause: Violation | Broke
     try:
@@ -102,22 +123,30 @@ def run_case(
             case = precision.stored(case)
             check.run(trial, case)
         return trial, None
-    except (Declined, OutOfRange) as unjudged:
+    except (NotOffered, OutOfRange) as unjudged:
         return trial, unjudged
     except (Violation, Broke) as error:
         cause = error
     except Exception as error:  # e.g. an index out of range in what the implementation returned
         cause = Broke(f"the check could not use the results: {error!r}", traceback.format_exc())
-    return trial, Failure(case, cause, adapter.take_output() + getattr(cause, "traceback", ""))
+    output = adapter.take_output() + getattr(cause, "traceback", "")
+    return trial, Failure(case, cause, output, trial.built)
 
 
 def search(
-    adapter: Adapter, check: Check, shrink_seconds: float, dtype: Dtype | None = None
+    adapter: Adapter,
+    check: Check,
+    shrink_seconds: float,
+    dtype: Dtype | None = None,
+    for_errors: bool = False,
 ) -> Findings:
-    """`dtype` is the precision to judge at, if not the run's own."""
+    """`dtype` is the precision to judge at, if not the run's own.
+
+    A search `for_errors` goes on past wrong results, to a crash that they would hide.
+    """
     plan, operations = adapter.plan, all_clauses()[check.clause].operations
     supported = dict(ChainMap(*(dict(adapter.supports.get(name, {})) for name in operations)))
-    run = _Search(adapter, check, shrink_seconds, dtype or plan.dtype)
+    run = _Search(adapter, check, shrink_seconds, dtype or plan.dtype, for_errors)
     with precision.declared(run.dtype), scope.within(profile=plan.profile, supported=supported):
         if plan.own:
             assert check.own is not None
@@ -130,15 +159,19 @@ def search(
         for index, cases in listed:
             if run.findings.failure is None:
                 run.draw_one(cases, index)
+    run.findings.failure = run.findings.failure or run.findings.wrong
     return run.findings
 
 
 class _Search:
-    def __init__(self, adapter: Adapter, check: Check, shrink_seconds: float, dtype: Dtype) -> None:
+    def __init__(
+        self, adapter: Adapter, check: Check, shrink_seconds: float, dtype: Dtype, for_errors: bool
+    ) -> None:
         self.adapter, self.check, self.dtype = adapter, check, dtype
         # The user's weights need not bring about the situations that ours are made for.
         needs = () if adapter.plan.own else check.needs
         self.findings = Findings(missing={*needs, SOMETHING_JUDGED})
+        self._for_errors, self._examined = for_errors, 0
         self._seed = f"{adapter.plan.seed} {check.clause}"
         self._shrink_seconds, self._shrink_until = shrink_seconds, math.inf
 
@@ -153,9 +186,11 @@ class _Search:
                 skip = False
                 return
             self._examine(drawn.case)
-            enough = findings.cases + len(findings.declines) >= wanted
+            enough = self._examined >= wanted
             too_coarse = findings.missing == {SOMETHING_JUDGED} and findings.cases >= 3 * wanted
-            hopeless = findings.declines or (too_coarse and self.dtype != "float32")
+            hopeless = (
+                findings.declines or findings.wrong or (too_coarse and self.dtype != "float32")
+            )
             if findings.failure is None and enough and (hopeless or not findings.missing):
                 raise _Finished
 
@@ -178,6 +213,10 @@ class _Search:
         trial, outcome = run_case(adapter, self.check, case, self.dtype)
         if findings.failure is None:
             findings.keep(trial, outcome)
+            self._examined += not isinstance(outcome, OutOfRange)
+        if self._for_errors and isinstance(outcome, Failure) and outcome.kind is Violation:
+            findings.wrong = findings.wrong or outcome
+            return
         if isinstance(outcome, Failure):
             # Shrinking stops by the clock, so it must never turn a fail into an error or back.
             if outcome.kind is (findings.failure or outcome).kind:
@@ -213,18 +252,3 @@ def _explore(
     # A failure that does not repeat (Flaky) is a failure all the same, and is already recorded.
     with contextlib.suppress(_Finished, _Failed, Flaky):
         settings(hypothesis.given(drawn)(examine))()
-
-
-def explained_by_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
-    """Whether a float32 failure passes at TF32's precision, with its clause's drawn cases.
-
-    The case alone would mislead: shrinking can make a real fault look as small as rounding.
-    """
-    at_full_precision = adapter.plan.dtype == "float32" and not check.float32_only
-    if not (at_full_precision and isinstance(failure.cause, Inexact)):
-        return False
-    trial, outcome = run_case(adapter, check, failure.case, "tf32")
-    if outcome or not trial.decisive:
-        return False
-    findings = search(adapter, replace(check, always=tuple), 0, "tf32")
-    return findings.failure is None and not findings.missing

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ import numpy as np
 from conformance.harness import comparator, own_model
 from conformance.harness.adapter import Adapter
 from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import Broke, Declined, Raised, Violation
+from conformance.harness.outcomes import Broke, Declined, Excused, NotOffered, Raised, Violation
 from conformance.harness.precision import stored
 from conformance.harness.supports import require_supported
 from conformance.harness.worker.wire import Handle
 from conformance.report.model import Margin
 from spec.architecture import all_operations
 from spec.clause import Clause
-from spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
+from spec.operation import ARRAY_KINDS, Method, Operation, Signature, bind_sizes
 from spec.tensor import Array, Weights
+
+_FORWARD_ONLY = " (an adapter for inference only sets GRADIENTS = False)"
 
 
 class Trial:
@@ -33,6 +36,7 @@ class Trial:
         self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
         self._changed_inputs: list[str] = []  # by any call so far
         self.calls = 0
+        self.built: tuple[Mapping[str, Any], Weights] | None = None  # the last model
         self._judged = False  # whether anything was held to more than an all-zero expectation
         self._swamped = False  # whether some limit was as large as the values that it judged
 
@@ -49,8 +53,8 @@ class Trial:
         """Call it on arrays that are not contiguous. To refuse those is to decline the case."""
         try:
             return self._call(None, operation, arguments, {}, layout=layout)
-        except Raised as error:
-            raise Declined(str(error)) from None
+        except (Raised, Declined) as error:
+            raise Excused(str(error)) from None
 
     def repeat(self, seconds: float) -> Any:
         """Make the last call again and again. Return the results that are furthest from its own."""
@@ -59,6 +63,7 @@ class Trial:
 
     def model(self, config: Mapping[str, Any], weights: Weights) -> "Model":
         operation = all_operations()[f"{self.clause.spec}.model"]
+        self.built = config, weights
         handle = self.call(operation, config, weights if self.loads_weights else {})
         return Model(self, operation, handle, _sizes_in(config))
 
@@ -96,6 +101,11 @@ class Trial:
         """Those of --weights."""
         plan = self._adapter.plan
         return own_model.of(plan).weights if plan.own else None
+
+    def uses(self, tensor: str) -> bool:
+        """Whether the readings that the adapter takes give a checkpoint's tensor any effect."""
+        unused = (pattern for each in self._adapter.departures for pattern in each.unused)
+        return not any(fnmatchcase(tensor, pattern) for pattern in unused)
 
     def supports(self, name: str, value: int) -> bool:
         return value in self._adapter.supports.get(self.operation.name, {}).get(name, [value])
@@ -137,6 +147,16 @@ class Trial:
         if not holds:
             raise Violation(otherwise)
         self._judged = True
+
+    def holds(self, requirement: Callable[[], object]) -> bool:
+        """Whether a requirement is met. If it is not, it leaves no margin behind."""
+        measured = len(self.margins)
+        try:
+            requirement()
+        except Violation:
+            del self.margins[measured:]
+            return False
+        return True
 
     def require_inputs_unchanged(self) -> None:
         """No call so far has written to an argument."""
@@ -192,7 +212,17 @@ class Trial:
         require_supported(operation, self._adapter.supports.get(operation, {}), sizes)
         outputs = [[value.name, value.kind] for value in signature.outputs]
         request = stored(request) | {"owner": owner, "name": signature.name, "outputs": outputs}
-        answer = self._adapter.ask(subject, action, **request)
+        backward = action == "gradients"
+        if backward and not self._adapter.implementation.gradients:
+            raise NotOffered("the adapter has no gradients")
+        try:
+            answer = self._adapter.ask(subject, action, **request)
+        except Declined as declined:
+            if backward or (isinstance(signature, Method) and signature.optional):
+                raise Excused(str(declined)) from None
+            raise
+        except Raised as error:
+            raise Raised(f"{error}{_FORWARD_ONLY * backward}", error.traceback) from None
         self.calls += 1
         self.sizes.update(_sizes_in(sizes).items())
         return answer
@@ -215,7 +245,7 @@ class Model:
         return in_contract and self._ask("has_method", owner=self.handle, name=method)
 
     def call(self, method: str, *arguments: Any, **how: bool) -> Any:
-        """As `Trial.call`. If the method is optional and absent, the case is declined."""
+        """As `Trial.call`. If the method is optional and absent, the case is not offered."""
         return self.trial._call(self.handle, self._signature(method), arguments, self.sizes, **how)
 
     def forward(self, tokens: Array) -> Array:
@@ -265,8 +295,8 @@ class Model:
         """Bytes held by the model and a state together."""
         return self._ask("footprint", handles=[self.handle, state])
 
-    def allocated(self, method: str, *arguments: Any) -> int:
-        """About the bytes of the largest array that one call of a method makes."""
+    def allocated(self, method: str, *arguments: Any) -> list[int]:
+        """The bytes of each array that one call of a method makes, or with NumPy of them all."""
         return self._ask("allocated", owner=self.handle, name=method, arguments=list(arguments))
 
     def _ask(self, action: str, **request: Any) -> Any:
@@ -275,7 +305,7 @@ class Model:
     def _signature(self, name: str) -> Signature:
         (method,) = (each for each in self.operation.methods if each.name == name)
         if not self.has(name):
-            raise (Declined if method.optional else Broke)(f"the model has no method {name}")
+            raise (NotOffered if method.optional else Broke)(f"the model has no method {name}")
         return method
 
 

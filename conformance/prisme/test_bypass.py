@@ -71,7 +71,14 @@ def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array)
         rows = tokens.reshape(-1, 1) if method == "step" else tokens
         states = [[] if method == "forward" else [model.init_state(len(rows))] for _ in range(2)]
         model.call(method, rows, *states[0])  # whatever is set up once is set up now
-        return model.allocated(method, rows, *states[1])
+        sizes, caches = (
+            model.allocated(method, rows, *states[1]),
+            model.allocated("init_state", len(rows)),
+        )
+        # A call may make or copy a state, and a preallocated one holds the bank's whole cache.
+        if len(sizes) == len(caches) == 1:
+            return sizes[0] - caches[0] if sizes[0] >= caches[0] else sizes[0]
+        return max(set(sizes) - {size for size in caches if size > slots}, default=0)
 
     for method in filter(wide.has, ("forward", "extend", "step")):
         extra = allocated(wide, method) - allocated(slim, method)

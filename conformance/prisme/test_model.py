@@ -31,7 +31,7 @@ from conformance.prisme.model_cases import RISING, SHAPES, model_cases
 from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP, PrismeConfig
 from spec.prisme.equations.backbone import residual_stream
-from spec.prisme.equations.workspace import GAIN, bank, controller
+from spec.prisme.equations.workspace import GAIN, PREDICTED_COST, bank, controller
 from spec.tensor import Array, Weights
 
 _TEMPTED = "a stopped position with a later Q above 0"
@@ -138,6 +138,33 @@ def test_stop_tie(trial: Trial, config: Config, weights: Weights, tokens: Array)
         trial.require(
             (logits != tied[what]).any(), f"with every Q just above 0, {what} has no edit"
         )
+
+
+@check(
+    "prisme.model.cost",
+    unfitted(
+        model_cases(neutral=True, shapes=((2, 5),), layers=(1,), budgets=(1, 2)), "cost_weight"
+    ),
+    examples=1,
+)
+def test_cost(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+    """Every ĝ is above 0, but below λ times any cost that a model could have. ĉ says otherwise."""
+    config, weights = config | {"risk_weight": 0.0}, zeroed(weights, "controller.heads.*")
+
+    def logits(cost_weight: float, gain: float, predicted_cost: float) -> dict[str, Array]:
+        bias = np.zeros(4, np.float32)
+        bias[GAIN], bias[PREDICTED_COST] = gain, predicted_cost
+        priced = config | {"cost_weight": cost_weight}
+        return by_every_route(
+            trial.model(priced, weights | {"controller.heads.bias": bias}), tokens
+        )
+
+    tiny, oracle = within_range(1e-9), ModelOracle(config | {"max_budget": 0}, weights, tokens)
+    stopped, free, dear = logits(0.0, -1, 0), logits(0.0, tiny, 8), logits(1e3, tiny, -8)
+    for what, found in dear.items():
+        trial.require((free[what] != stopped[what]).any(), f"at λ = 0, {what} has no edit")
+        against = f"against no edit, where each costs more than it gains, {what}"
+        trial.agree(against, found, stopped[what], oracle.along()[0], AXES)
 
 
 @check(

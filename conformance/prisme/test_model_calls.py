@@ -6,7 +6,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.drawing import other_tokens
-from conformance.common.language_model import AXES, require_causal, require_independent_rows
+from conformance.common.language_model import (
+    require_causal,
+    require_independent_rows,
+    require_own_arrays,
+)
 from conformance.common.weights import scaled
 from conformance.harness.check import check
 from conformance.harness.trial import Trial
@@ -90,9 +94,8 @@ def test_independent_calls(
     agree = ModelOracle(config, weights, tokens).agreement(trial)
 
     def independent(first: Array, second: Array) -> None:
-        call, before = trial.calls, model.forward(first)
+        before = model.forward(first)
         after = model.call("forward", second, reuse_buffers=True)
-        trial.same("after a second call, a logit of the first", trial.reread(call)[0], before, AXES)
         fresh = trial.model(config, weights).forward(second)
         agree("against a new model's, a second call's logit", after, fresh)
         trial.require((after != before).any(), "different tokens got the same logits")
@@ -105,10 +108,7 @@ def test_independent_calls(
         trial.require((other != before).any(), "a model with other weights has the same logits")
         what = "after another model was built, a logit"
         agree(what, model.forward(tokens), before)
-    model.steps(tokens[:, :2])
-    if model.has("extend"):
-        model.extend(tokens, model.init_state(len(tokens)))
-    trial.require_inputs_unchanged()
+    require_own_arrays(model, tokens)
 
 
 @check("prisme.model.bad-token", _TINY, examples=1)

@@ -23,7 +23,7 @@ from conformance.prisme.part_cases import (
     edit_cases,
     readout_cases,
 )
-from conformance.prisme.parts import CONTROLLER, PARTS
+from conformance.prisme.parts import PARTS
 
 _SHARPEST = 40.0  # such scores overflow a softmax that does not subtract its maximum
 _SMALL = ((2, 3), (1, 1), (3, 9))
@@ -88,5 +88,4 @@ def test_independent_calls(trial: Trial, inputs: Inputs, seed: int) -> None:
         others["actions"] = rng.permuted(inputs["actions"])
     settings = {"eta_max": 0.5, "risk_weight": 0.6}
     others["config"] = inputs["config"] | {name: fit(name, each) for name, each in settings.items()}
-    # Of the controller's results, a neutral case fixes only the values.
-    part.require_independent_calls(trial, inputs, others, ["values"] if part is CONTROLLER else [])
+    part.require_independent_calls(trial, inputs, others)

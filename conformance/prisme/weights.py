@@ -74,7 +74,7 @@ def _neutralised(config: PrismeConfig, weights: dict[str, Array]) -> dict[str, A
         weights[name] *= np.resize(kept, len(weights[name]))[:, None]
     if "editor.ctx_proj.weight" in weights:
         weights["editor.ctx_proj.weight"][:, :2] = 0  # step and remaining
-    return zeroed(weights, "controller.in_proj*")  # u = 0, whatever f is
+    return zeroed(weights, "editor.ctx_proj.bias", "controller.in_proj*")  # u = 0, whatever f is
 
 
 def favouring(weights: dict[str, Array], slot: int, scale: float) -> dict[str, Array]:

@@ -100,7 +100,13 @@ def one_write(draw: st.DrawFn, /, **options: Any) -> Case:
 
 
 def _require_strengths(
-    trial: Trial, options: Options, weights: Weights, least: float, what: str, like: Array
+    trial: Trial,
+    options: Options,
+    weights: Weights,
+    least: float,
+    what: str,
+    like: Array,
+    *methods: str,
 ) -> None:
     """The write's strength is beta_cap · (least + x), where x is spread on [0, 1] as `like` is."""
     tokens = np.zeros((_DRAWS, 3), np.int64)
@@ -115,7 +121,8 @@ def _require_strengths(
     ends, middle = np.stack([second_logits(x).exact for x in (0, 1)]), second_logits(0.5)
     ends *= (middle.exact @ np.linalg.pinv(ends))[:, None]
     model = build(trial, options, weights)
-    for method, found in (("forward", model.forward(tokens)), ("step", model.steps(tokens)[0])):
+    for method in methods:
+        found = model.forward(tokens) if method == "forward" else model.steps(tokens)[0]
         shares = found[:, 1:] @ np.linalg.pinv(ends)
         fitted = shares[:, 0] @ ends
         trial.agree(f"against any gate, a logit of `{method}`", found[:, 1], fitted, middle, "B V")
@@ -132,14 +139,18 @@ def _require_strengths(
     "prizma.model.random-gate", one_write(precision_gate="random"), examples=2, float32_only=True
 )
 def test_random_gate(trial: Trial, options: Options, weights: Weights) -> None:
-    _require_strengths(trial, options, weights, 0, "β / beta_cap", (np.arange(2**14) + 0.5) / 2**14)
+    uniform = (np.arange(2**14) + 0.5) / 2**14
+    _require_strengths(trial, options, weights, 0, "β / beta_cap", uniform, "forward", "step")
 
 
-@check(
-    "prizma.model.random-surprise",
-    one_write(precision_gate="uniform", surprise_gate=True, surprise_mode="random"),
-    examples=2,
-    float32_only=True,
-)
+_SURPRISED = one_write(precision_gate="uniform", surprise_gate=True, surprise_mode="random")
+
+
+@check("prizma.model.random-surprise", _SURPRISED, examples=2, float32_only=True)
 def test_random_surprise(trial: Trial, options: Options, weights: Weights) -> None:
-    _require_strengths(trial, options, weights, 1, "the gain less 1", _surprise_draws())
+    _require_strengths(trial, options, weights, 1, "the gain less 1", _surprise_draws(), "forward")
+
+
+@check("prizma.model.step-random-surprise", _SURPRISED, examples=2, float32_only=True)
+def test_step_random_surprise(trial: Trial, options: Options, weights: Weights) -> None:
+    _require_strengths(trial, options, weights, 1, "the gain less 1", _surprise_draws(), "step")

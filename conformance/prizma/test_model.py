@@ -8,16 +8,22 @@ import numpy as np
 
 from conformance.common.drawing import lengths
 from conformance.common.gradients import require_gradients
-from conformance.common.language_model import AXES, require_causal, require_independent_rows
+from conformance.common.language_model import (
+    AXES,
+    require_causal,
+    require_independent_rows,
+    require_own_arrays,
+)
 from conformance.common.sizes import Sizes, unfitted
 from conformance.harness import comparator
 from conformance.harness.check import check
-from conformance.harness.outcomes import Declined
+from conformance.harness.outcomes import NotOffered
 from conformance.harness.trial import Trial
 from conformance.prizma.configs import Options, parse
 from conformance.prizma.ladders import model_gradient_rungs
 from conformance.prizma.model import WHOLE, agreement, build, logits
 from conformance.prizma.model_cases import covered, model_cases
+from conformance.prizma.weights import draw_buffers
 from spec.prizma import equations
 from spec.prizma.weights import parameter_count, weight_layout
 from spec.tensor import Array, Weights, parameters
@@ -37,6 +43,29 @@ test_output = check(
     always=covered(2, lengths(33, 7)),
     own=WHOLE.own_rows(300),
 )(require_logits)
+
+
+@check(
+    "prizma.model.feature-buffers",
+    model_cases(
+        lengths(9, 3),
+        feat_map=("quad2", "quad2_lowrank", "rand_linear"),
+        n_layers=2,
+        n_delta=1,
+        use_workspace=True,
+    ),
+    examples=6,
+)
+def test_feature_buffers(
+    trial: Trial, options: Options, weights: Weights, tokens: Array, seed: int
+) -> None:
+    config, rng = parse(options), np.random.default_rng(seed)
+    others = {
+        f"blocks.{layer}.{name}": array
+        for layer in range(config.n_layers)
+        for name, array in draw_buffers(config, rng).items()
+    }
+    require_logits(trial, options, {**weights, **others}, tokens)
 
 
 @check(
@@ -95,12 +124,7 @@ def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -
     "prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8, own=WHOLE.own_batch(4)
 )
 def test_inputs_unchanged(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    model = build(trial, options, weights)
-    model.forward(tokens)
-    _, state = model.steps(tokens[:, :2])
-    if model.has("extend"):
-        model.extend(tokens[:, 2:], state)
-    trial.require_inputs_unchanged()
+    require_own_arrays(build(trial, options, weights), tokens)
 
 
 def _require_no_effect(
@@ -196,7 +220,7 @@ def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -
     if model.has("trainable"):
         listed = {"tok.weight", "head.weight"} & set(model.call("trainable"))
         trial.require(len(listed) == 1, "trainable() must list the embedding and the head as one")
-        with contextlib.suppress(Declined):  # the rest of the clause needs no backward pass
+        with contextlib.suppress(NotOffered):  # the rest of the clause needs no backward pass
             table = model.gradients("forward", tokens, cotangents=[np.ones_like(found)])[
                 listed.pop()
             ]

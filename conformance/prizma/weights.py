@@ -5,7 +5,7 @@ import numpy as np
 from conformance.common.drawing import normal
 from conformance.common.weights import matching, scaled
 from conformance.harness.precision import within_range
-from spec.prizma.config import PrizmaConfig
+from spec.prizma.config import FEATURE_SEED, PrizmaConfig
 from spec.prizma.weights import feature_buffers, weight_layout
 from spec.tensor import Array
 
@@ -15,7 +15,7 @@ REGIMES = ("plain", "plain", "long memory", "open gates", *_FAINT)
 
 
 def draw_buffers(config: PrizmaConfig, rng: np.random.Generator) -> dict[str, Array]:
-    """Not the source's own, so that a port which draws them afresh and ignores ours is caught."""
+    """Like the source's own, with other values."""
     pairs = dict(zip(("feat_I_lr", "feat_J_lr"), np.triu_indices(config.feature_rank), strict=True))
     return {
         name: pairs[name]
@@ -25,6 +25,19 @@ def draw_buffers(config: PrizmaConfig, rng: np.random.Generator) -> dict[str, Ar
         else normal(rng, tensor.shape, config.d_h**-0.5)
         for name, tensor in feature_buffers(config).items()
     }
+
+
+def _sources_buffers(config: PrizmaConfig) -> dict[str, Array]:
+    """Those that the source draws. A faithful port may draw them too, and not load them."""
+    import torch  # it takes seconds, which a run on one kernel is spared
+
+    generator, drawn = torch.Generator().manual_seed(FEATURE_SEED), {}
+    for name, tensor in feature_buffers(config).items():
+        if tensor.role != "indices":
+            drawn[name] = torch.randn(tensor.shape, generator=generator) * config.d_h**-0.5
+        elif not name.endswith("_lr"):
+            drawn[name] = torch.randint(config.d_h, tensor.shape, generator=generator)
+    return {name: values.numpy() for name, values in drawn.items()}
 
 
 def draw_weights(
@@ -39,7 +52,8 @@ def draw_weights(
             scale = tensor.shape[-1] ** -0.5 if len(tensor.shape) > 1 else 0.5
             weights[name] = normal(rng, tensor.shape, scale)
     for layer in range(config.n_layers):
-        weights |= {f"blocks.{layer}.{n}": x for n, x in draw_buffers(config, rng).items()}
+        buffers = draw_buffers(config, rng) | _sources_buffers(config)
+        weights |= {f"blocks.{layer}.{name}": array for name, array in buffers.items()}
 
     for name in matching(weights, "*W_alpha.bias"):
         weights[name] += {"long memory": 6, "short memory": -6}.get(regime, 1)

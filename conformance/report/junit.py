@@ -11,8 +11,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def render(report: Report) -> str:
     root = xml.Element("testsuites", name=wording.printable(report.implementation.name))
-    offered = set(report.implementation.operations)
-    results = [each for each in report.results if each.selected and offered >= set(each.operations)]
+    results = list(filter(report.concerns, report.results))
     specs = dict.fromkeys(result.spec for result in results)
     suites = {spec: xml.SubElement(root, "testsuite", name=spec) for spec in specs}
     for result in results:
@@ -20,7 +19,7 @@ def render(report: Report) -> str:
         case.set("classname", result.clause.rpartition(".")[0])
         case.set("time", f"{result.seconds:.3f}")
         if result.status != "pass":
-            message = f"{wording.STATUS[result.status]}: {wording.printable(result.message)}"
+            message = f"{wording.STATUS[result.outcome]}: {wording.printable(result.message)}"
             outcome = xml.SubElement(case, _TAGS[result.status], message=message)
             if result.broke:
                 outcome.text = "\n".join([result.text, *wording.failure_lines(result)])

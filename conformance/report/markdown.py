@@ -30,10 +30,12 @@ def _block(text: str) -> str:
     return f"{fence}text\n{wording.printable(text)}\n{fence}"
 
 
-def _failure(result: Result) -> Iterable[str]:
+def _failure(alike: Sequence[Result]) -> Iterable[str]:
+    result = alike[0]
     yield f"### {wording.STATUS[result.status]} {escape(result.clause)}"
     yield f"{escape(result.text)} ({result.basis}; {escape(result.section)})"
     yield _block("\n".join(wording.failure_lines(result)))
+    yield escape(wording.likewise(alike))
     if result.output.strip():
         yield "The adapter's last output:"
         yield _block(result.output[-_OUTPUT_CHARACTERS:].strip())
@@ -42,10 +44,8 @@ def _failure(result: Result) -> Iterable[str]:
 def render(report: Report) -> str:
     parts = [
         f"# Conformance of {escape(report.implementation.name)}",
-        table(
-            ("Spec", "Against the document", "Against the full reading"),
-            wording.verdict_rows(report),
-        ),
+        table(wording.VERDICT_HEADERS, wording.verdict_rows(report)),
+        *(escape(wording.why_not_shown(report, spec)) for spec in report.offered_specs),
         escape(
             f"Graded with {wording.settings(report)}, in {report.run.seconds:g} s "
             f"({report.run.machine}). Adapter: {wording.versions(report.implementation.versions)}. "
@@ -55,15 +55,15 @@ def render(report: Report) -> str:
     ]
     if not report.complete:
         parts.insert(1, "**Incomplete:** clauses that the run did not reach count as errors.")
-    if failures := [each for each in report.failures if report.complete or each.counterexample]:
+    if failures := wording.distinct_failures(report):
         parts += ["## Failures", escape(wording.lead(report))]
-        parts += [part for result in failures for part in _failure(result)]
+        parts += [part for alike in failures for part in _failure(alike)]
     for spec in report.offered_specs:
         rows = [
-            (each.clause, each.basis, wording.STATUS[each.status], each.cases or "",
+            (each.clause, each.basis, wording.STATUS[each.outcome], each.cases or "",
              wording.margin(each.tightest), escape(each.message))
             for each in report.results
-            if each.spec == spec
+            if each.spec == spec and report.concerns(each)
         ]  # fmt: skip
         parts += [
             f"## {spec}",

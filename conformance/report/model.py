@@ -5,14 +5,15 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from spec.clause import Basis, Frozen
+from spec.clause import ABOUT_THE_DOCUMENT, Basis, Frozen
 
 Status = Literal["pass", "fail", "error", "not_offered", "known_failure"]
 Profile = Literal["quick", "standard", "deep"]
 Level = Literal["document", "reading"]
 Dtype = Literal["float32", "tf32", "float16", "bfloat16"]
+Doubt = Literal["inconclusive", "not shown"]
 Verdict = Literal[
-    "conforms", "conforms in part", "known failures", "fails", "nothing graded", "incomplete"
+    "conforms", "conforms in part", Doubt, "known failures", "fails", "nothing graded", "incomplete"
 ]
 
 
@@ -42,6 +43,15 @@ class Margin(Frozen):
         return self.error / self.allowed
 
 
+class Sample(Frozen):
+    """One value of a result. The numbers are text, since JSON has no NaN."""
+
+    where: str
+    expected: str
+    actual: str
+    wrong: bool
+
+
 class Difference(Frozen):
     """Where a result first departs from what was expected."""
 
@@ -54,12 +64,18 @@ class Difference(Frozen):
     error_by_position: tuple[float, ...] = Field(
         default=(), description="Per token, the largest error as a multiple of the limit."
     )
+    largest: Sample | None = Field(default=None, description="The value that is furthest off.")
+    nearby: dict[str, tuple[Sample, ...]] = Field(
+        default={}, description="Per token or row around the first wrong value, a few values."
+    )
 
 
 class Counterexample(Frozen):
     inputs: dict[str, str] = Field(description="Each input of the shrunk case, described briefly.")
     difference: Difference | None = None
     file: str | None = Field(default=None, description="The saved case, relative to the report.")
+    flaky: bool = Field(default=False, description="True if the case passed when it was repeated.")
+    diagnosis: tuple[str, ...] = Field(default=(), description="What was found of the cause.")
 
 
 class Result(Frozen):
@@ -73,9 +89,14 @@ class Result(Frozen):
     depth: int = Field(default=0, description="How deep inside larger operations its own lie.")
     scored: bool = Field(description="False for a clause about the document itself.")
     selected: bool = Field(default=True, description="False if the run's options left it out.")
+    doubt: Doubt | None = Field(
+        default=None,
+        description="Set where `not_offered` stands for a clause that is offered but has no "
+        "verdict: most of its cases were declined (inconclusive), or it could not be judged.",
+    )
     message: str = ""
     cases: int = Field(default=0, description="Cases that ran and held.")
-    declined: int = Field(default=0, description="Cases that raised NotImplementedError.")
+    declined: int = Field(default=0, description="Cases that the adapter declined.")
     margins: tuple[Margin, ...] = ()
     sizes: dict[str, tuple[int, ...]] = Field(
         default={}, description="Per axis or config field, its values in the cases that held."
@@ -90,6 +111,10 @@ class Result(Frozen):
         return self.status in ("fail", "error")
 
     @property
+    def outcome(self) -> Status | Doubt:
+        return self.doubt or self.status
+
+    @property
     def tightest(self) -> Margin | None:
         return max(self.margins, key=lambda margin: margin.used, default=None)
 
@@ -100,6 +125,8 @@ class Implementation(Frozen):
     operations: tuple[str, ...]
     loads_weights: bool
     supports: Declared = Field(default={}, description="The adapter's SUPPORTS.")
+    gradients: bool = Field(default=True, description="False with NumPy, or GRADIENTS = False.")
+    readings: dict[str, str] = Field(default={}, description="The adapter's READINGS.")
     versions: dict[str, str]
 
 
@@ -112,25 +139,18 @@ class Run(Frozen):
     dtype: Dtype
     device: str
     checkpoint: str | None = Field(default=None, description="The file given as --weights.")
+    strict: bool = False
     machine: str
     versions: dict[str, str] = Field(description="The grader's own.")
 
 
 class Tally(Frozen):
-    """A verdict with the counts behind it. `total` includes what was not offered."""
+    """A verdict with the counts behind it."""
 
     verdict: Verdict
-    total: int
-    passed: int
-    failed: int
-    errors: int
-    known_failures: int
-    not_offered: int
+    outcomes: Counter[Status | Doubt]  # of the chosen clauses on the operations that are offered
+    total: int  # with all other clauses
     declined_cases: int
-
-    @property
-    def offered(self) -> int:
-        return self.total - self.not_offered
 
 
 class Report(Frozen):
@@ -159,6 +179,10 @@ class Report(Frozen):
         """The smallest parts come first: a fault in one explains the failures of what holds it."""
         return sorted((each for each in self.results if each.broke), key=lambda each: -each.depth)
 
+    def concerns(self, result: Result) -> bool:
+        """Whether the run chose the clause, and the adapter has its operations."""
+        return result.selected and set(result.operations) <= set(self.implementation.operations)
+
     def tally(self, spec: str | None = None, level: Level = "reading") -> Tally:
         """Judge one spec, or all those offered, against the document or the full reading."""
         specs = [spec] if spec else self.offered_specs or self.specs
@@ -166,34 +190,35 @@ class Report(Frozen):
             result
             for result in self.results
             if result.spec in specs and (result.scored or result.broke)
-            if level == "reading" or result.basis != "reading"
+            if level == "reading" or result.basis in ABOUT_THE_DOCUMENT
         ]
-        counts = Counter(result.status for result in counted)
-        verdict: Verdict = "conforms"
-        if not self.complete:
-            verdict = "incomplete"
-        elif counts["fail"] or counts["error"]:
-            verdict = "fails"
-        elif counts["known_failure"]:
-            verdict = "known failures"
-        elif not counts["pass"]:
-            verdict = "nothing graded"
-        elif counts["not_offered"]:
-            verdict = "conforms in part"
+
+        def outcome(result: Result) -> Status | Doubt:
+            # The fault may lie in what the document states, or in a reading that was not declared.
+            undecided = level == "document" and result.basis == "composed"
+            return "not shown" if undecided and result.counterexample else result.outcome
+
+        outcomes = Counter(map(outcome, filter(self.concerns, counted)))
+        in_order: dict[Verdict, object] = {
+            "incomplete": not self.complete,
+            "fails": outcomes["fail"] or outcomes["error"],
+            "known failures": outcomes["known_failure"],
+            "not shown": outcomes["not shown"],
+            "nothing graded": not outcomes["pass"],
+            "inconclusive": outcomes["inconclusive"],
+            "conforms in part": outcomes["pass"] < len(counted),
+            "conforms": True,
+        }
         return Tally(
-            verdict=verdict,
+            verdict=next(verdict for verdict, holds in in_order.items() if holds),
+            outcomes=outcomes,
             total=len(counted),
-            passed=counts["pass"],
-            failed=counts["fail"],
-            errors=counts["error"],
-            known_failures=counts["known_failure"],
-            not_offered=counts["not_offered"],
             declined_cases=sum(result.declined for result in counted),
         )
 
     @property
     def exit_status(self) -> int:
-        verdict = self.tally().verdict
-        if self.problems or verdict in ("fails", "incomplete"):
+        tally = self.tally()
+        if self.problems or tally.verdict in ("fails", "incomplete"):
             return 1
-        return 2 if verdict == "nothing graded" else 0
+        return 0 if tally.outcomes["pass"] or tally.outcomes["known_failure"] else 2

@@ -7,13 +7,13 @@ import jinja2
 from markupsafe import Markup
 
 from conformance.report import wording
-from conformance.report.model import Report, Result
+from conformance.report.model import Report, Result, Sample
 
 _PLOT_DECADES = (-4, 6)  # of error over limit
 _BADGE_COLOURS = {
     "conforms": "#2e7d32",
     "conforms in part": "#1565c0",
-    "known failures": "#a15c00",
+    **dict.fromkeys(("known failures", "inconclusive", "not shown"), "#a15c00"),
     "fails": "#c62828",
 }
 
@@ -33,6 +33,19 @@ def _plot_points(errors: Sequence[float]) -> list[tuple[float, float, bool]]:
     ]
 
 
+def _value_scale(rows: Mapping[str, Sequence[Sample]]) -> tuple[float, float]:
+    """The least and the greatest of the finite values and zero, never equal."""
+    numbers = [
+        float(x) for row in rows.values() for each in row for x in (each.expected, each.actual)
+    ]
+    finite = [0.0, *filter(math.isfinite, numbers)]
+    return min(finite), max(finite) if max(finite) > min(finite) else 1.0
+
+
+def _height(number: str, low: float, high: float) -> float | None:
+    return (float(number) - low) / (high - low) if math.isfinite(float(number)) else None
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("conformance.report"),
     autoescape=True,
@@ -42,15 +55,14 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals |= {"wording": wording, "plot_points": _plot_points, "decades": _PLOT_DECADES}
+_TEMPLATES.globals |= {"value_scale": _value_scale, "height": _height}
 
 
 def matrix(reports: Sequence[Report]) -> list[list[Result | None]]:
-    """A row per clause of the specs that any report offers, with a cell per report."""
+    """A row per clause that concerns any of the reports, with a cell per report."""
     columns = [{result.clause: result for result in report.results} for report in reports]
-    specs = {spec for report in reports for spec in report.offered_specs or report.specs}
-    clauses = {
-        each.clause: None for report in reports for each in report.results if each.spec in specs
-    }
+    wanted = {each.clause for report in reports for each in filter(report.concerns, report.results)}
+    clauses = {clause: None for column in columns for clause in column if clause in wanted}
     return [[column.get(clause) for column in columns] for clause in clauses]
 
 
@@ -62,11 +74,12 @@ def render_html(reports: Mapping[str, Report]) -> str:
 def render_badge(report: Report) -> str:
     tally = report.tally()
     verdict = "fails" if report.problems and report.complete else tally.verdict
+    passed, offered = tally.outcomes["pass"], tally.outcomes.total() - tally.outcomes["not_offered"]
     label = " ".join(report.offered_specs) or "seqconform"
     if report.run.dtype != "float32":
         label += f" {report.run.dtype}"
     return _TEMPLATES.get_template("badge.svg.jinja").render(
         label=label,
-        message=f"{verdict}: {tally.passed} pass, {tally.offered} of {tally.total} offered",
+        message=f"{verdict}: {passed} pass, {offered} of {tally.total} offered",
         colour=_BADGE_COLOURS.get(verdict, "#616161"),
     )

@@ -15,17 +15,11 @@ _INTRODUCTION = """\
 Written by `nox -s conformance` and `nox -s third_party`. Each rewrites the rows that it grades, and
 leaves the full reports in this folder, with all of them side by side in `index.html`.
 
-Passes are counted out of all of a spec's clauses, so a library that offers one kernel conforms in
-part. Each known failure has a reason in [impls/third_party/known](../impls/third_party/known).
-Where only the full reading has one, the library has made another choice, which is no error.
+Passes are out of the clauses on the operations that are offered, and a library that offers one
+kernel conforms in part. Each known failure has a reason in
+[impls/third_party/known](../impls/third_party/known).
 """
-_HEADERS = (
-    "Implementation",
-    "Spec",
-    "Against the document",
-    "Against the full reading",
-    "Graded with",
-)
+_HEADERS = ("Implementation", *wording.VERDICT_HEADERS, "Graded with")
 
 
 def _rows(name: str, report: Report) -> list[list[str]]:

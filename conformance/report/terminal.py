@@ -44,7 +44,7 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
         if result.broke or (not live and time.monotonic() - logged > _LOG_EVERY_SECONDS):
             logged = time.monotonic()
             done = f"[{bar.tasks[0].completed:.0f}/{total}]"
-            console.out(done, result.clause, wording.STATUS[result.status], highlight=False)
+            console.out(done, result.clause, wording.STATUS[result.outcome], highlight=False)
 
     with bar if live else contextlib.nullcontext():
         yield advance
@@ -69,24 +69,37 @@ def _show_sizes(report: Report, spec: str) -> None:
 
 
 def show(report: Report) -> None:
-    for result in report.failures:
-        if report.complete or result.counterexample:
-            show_failure(result)
+    for alike in wording.distinct_failures(report):
+        show_failure(alike[0])
+        if likewise := wording.likewise(alike):
+            say(f"  {likewise}")
     # A clause that ran, and neither passed nor broke, needs its reason.
-    ran = [each for each in report.results if each.seconds or each.status == "known_failure"]
-    if noted := [each for each in ran if each.status != "pass" and not each.broke]:
+    noted: dict[tuple[str, str], list[str]] = {}
+    for each in report.results:
+        if (
+            (each.seconds or each.status == "known_failure")
+            and each.status != "pass"
+            and not each.broke
+        ):
+            noted.setdefault((wording.STATUS[each.outcome], each.message), []).append(each.clause)
+    if noted:
         say()
-    for result in noted:
-        say(f"{wording.STATUS[result.status]}: {result.clause}: {result.message}", "yellow")
+    for (outcome, message), clauses in noted.items():
+        say(f"{outcome}: {wording.some(clauses)}: {message}", "yellow")
 
     say(
         f"\n{report.implementation.name}: {wording.settings(report)}, {report.run.seconds:g} s",
         "bold",
     )
-    for spec, document, reading in wording.verdict_rows(report):
-        style = "green" if report.tally(spec).verdict.startswith("conforms") else "red"
-        say(f"  {spec}\n    document      {document}\n    full reading  {reading}", style)
+    for spec, offered, document, reading in wording.verdict_rows(report):
+        say(f"  {spec}: {offered}")
+        for label, verdict in (("document", document), ("full reading", reading)):
+            undecided = verdict.startswith(("not shown", "inconclusive"))
+            style = "green" if verdict.startswith("conforms") else "yellow" if undecided else "red"
+            say(f"    {label:14}{verdict}", style)
         _show_sizes(report, spec)
+        if why := wording.why_not_shown(report, spec):
+            say(f"    not shown     {why}", "yellow")
     if not report.complete:
         say("The run was cut short. Clauses that it did not reach count as errors.", "red")
     for problem in report.problems:

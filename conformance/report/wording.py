@@ -1,6 +1,8 @@
 """The phrases that every renderer shares."""
 
-from conformance.report.model import Margin, Range, Report, Result, Tally
+from collections.abc import Sequence
+
+from conformance.report.model import Difference, Doubt, Margin, Range, Report, Result, Status, Tally
 
 STATUS = {
     "pass": "pass",
@@ -8,7 +10,10 @@ STATUS = {
     "error": "ERROR",
     "not_offered": "not offered",
     "known_failure": "known failure",
+    "inconclusive": "inconclusive",
+    "not shown": "not shown",
 }
+_NAMED = 3  # of a list, before the rest is counted
 
 
 def printable(text: str) -> str:
@@ -19,24 +24,60 @@ def printable(text: str) -> str:
     )
 
 
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + f" and {more} more" if more > 1 else ", ".join(names)
+
+
 def counts(tally: Tally) -> str:
-    """Passes are out of all clauses, offered or not, so that declining cannot raise the score."""
-    others = {
-        "failed": tally.failed,
-        "in error": tally.errors,
-        "known to fail": tally.known_failures,
-        "not offered": tally.not_offered,
+    """Passes are out of the clauses on what is offered, so declining a case cannot raise them."""
+    words: dict[Status | Doubt, str] = {
+        "fail": "failed",
+        "error": "in error",
+        "known_failure": "known to fail",
+        "inconclusive": "inconclusive",
+        "not shown": "not shown",
+        "not_offered": "not offered",
     }
-    parts = [f"{count} {what}" for what, count in others.items() if count]
+    found = tally.outcomes
+    parts = [f"{found[outcome]} {word}" for outcome, word in words.items() if found[outcome]]
     declined = f" ({tally.declined_cases} cases declined)" if tally.declined_cases else ""
-    return ", ".join([f"{tally.passed} of {tally.total} pass", *parts]) + declined
+    return ", ".join([f"{found['pass']} of {found.total()} pass", *parts]) + declined
+
+
+def offered(report: Report, spec: str) -> str:
+    """The spec's operations that the adapter has."""
+    known = {name for each in report.results if each.spec == spec for name in each.operations}
+    names = [name.partition(".")[2] for name in report.implementation.operations if name in known]
+    if len(names) == len(known):
+        return f"all {len(known)} operations"
+    names.sort(key=lambda name: name != "model")
+    return f"{some(names) or 'none'} ({len(names)} of {len(known)} operations)"
+
+
+def why_not_shown(report: Report, spec: str) -> str:
+    """What a verdict of "not shown" against the document means here, if that is the verdict."""
+    if report.tally(spec, "document").verdict != "not shown":
+        return ""
+    if not report.implementation.loads_weights:
+        return "A model that loads no weights can be held to itself, but not to the document."
+    return (
+        "It departs from the document's equations under our readings. Either it is wrong, or it "
+        "reads the document in another way: declare that in READINGS."
+    )
+
+
+VERDICT_HEADERS = ("Spec", "Offers", "Against the document", "Against the full reading")
 
 
 def verdict_rows(report: Report) -> list[tuple[str, ...]]:
-    """Per spec: its name, the verdict against the document, and that against the full reading."""
+    """Per spec: its name, what is offered, and the verdicts: the document's, the full reading's."""
     specs = report.offered_specs or report.specs
     tallies = {spec: (report.tally(spec, "document"), report.tally(spec)) for spec in specs}
-    return [(spec, *(f"{t.verdict}: {counts(t)}" for t in tallies[spec])) for spec in specs]
+    return [
+        (spec, offered(report, spec), *(f"{t.verdict}: {counts(t)}" for t in tallies[spec]))
+        for spec in specs
+    ]
 
 
 def margin(found: Margin | None) -> str:
@@ -56,7 +97,11 @@ def settings(report: Report) -> str:
     run = report.run
     level = ", readings left out" if run.level == "document" else ""
     weights = f", weights of {run.checkpoint}" if run.checkpoint else ""
-    return f"seed {run.seed}, {run.profile} profile, {run.dtype} on {run.device}{level}{weights}"
+    own = "".join(
+        f", {name} as {choice}" for name, choice in report.implementation.readings.items()
+    )
+    options = level + weights + ", strict" * run.strict + own
+    return f"seed {run.seed}, {run.profile} profile, {run.dtype} on {run.device}{options}"
 
 
 def sizes(report: Report, spec: str) -> dict[str, str]:
@@ -88,9 +133,24 @@ def versions(named: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in named.items())
 
 
+def distinct_failures(report: Report) -> list[list[Result]]:
+    """Those that end in the same words, as one broken method's do, are told once."""
+    alike: dict[object, list[Result]] = {}
+    for each in report.failures:
+        if report.complete or each.counterexample:
+            numeric = each.counterexample and each.counterexample.difference
+            alike.setdefault(each.clause if numeric else each.message, []).append(each)
+    return list(alike.values())
+
+
+def likewise(alike: Sequence[Result]) -> str:
+    others = [each.clause for each in alike[1:]]
+    return f"The same happens in {some(others)}." if others else ""
+
+
 def lead(report: Report) -> str:
     """Where to start, when there is more than one failure."""
-    failures = report.failures
+    failures = [alike[0] for alike in distinct_failures(report)]
     if len(failures) < 2 or not report.complete:
         return ""
     first = failures[0]
@@ -99,17 +159,32 @@ def lead(report: Report) -> str:
     return f"Start with {first.clause}."
 
 
+def _differences(difference: Difference) -> list[str]:
+    first = f"expected {difference.expected}, got {difference.actual}"
+    if difference.where == "[]":
+        return [first]
+    share = f"wrong values: {difference.wrong_values} of {difference.total_values}"
+    if (worst := difference.largest) is None:
+        return [f"first difference at {difference.where}: {first} ({share})"]
+    gap = f"off by {abs(float(worst.actual) - float(worst.expected)):.3g}"
+    if worst.where == difference.where:
+        return [
+            f"first difference at {worst.where}, the largest error too: {first} ({gap}; {share})"
+        ]
+    return [
+        f"first difference at {difference.where}: {first} ({share})",
+        f"largest error at {worst.where}: expected {worst.expected}, got {worst.actual} ({gap})",
+    ]
+
+
 def failure_lines(result: Result) -> list[str]:
     """What went wrong, on which input, where, and how to see it again."""
     lines = [result.message]
     example = result.counterexample
-    if example and (difference := example.difference):
-        place = "" if difference.where == "[]" else f" at {difference.where}"
-        share = f" (wrong values: {difference.wrong_values} of {difference.total_values})"
-        lines.append(
-            f"first difference{place}: expected {difference.expected}, got {difference.actual}"
-            + share * bool(place)
-        )
+    if example:
+        lines += ["flaky: the same case passed when it was repeated"] * example.flaky
+        lines += example.diagnosis
+        lines += _differences(example.difference) if example.difference else []
     if example and example.inputs:
         width = max(map(len, example.inputs))
         lines.append("smallest input found:")

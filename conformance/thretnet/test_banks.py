@@ -62,6 +62,7 @@ def test_read_heads(trial: Trial, call: dict[str, Any]) -> None:
 def test_writers(trial: Trial, call: dict[str, Any]) -> None:
     inputs, own = cell_inputs(call), f"write.{call['branch']}."
     writers = [name for name in inputs["weights"] if name.startswith("write.")]
+    writers.remove(f"{own}value")  # "the same" butterfly may be one tensor
     _require_use_of(trial, inputs, "weights", writers, lambda name: name.startswith(own))
 
 

@@ -7,11 +7,12 @@ from conformance.common.effects import has_moved
 from conformance.common.part import Inputs
 from conformance.harness.check import check, check_each
 from conformance.harness.comparator import rms
+from conformance.harness.oracle import Oracle
 from conformance.harness.trial import Trial
 from conformance.thretnet.part_cases import butterfly_cases, lift_cases, reduction_cases
 from conformance.thretnet.parts import BUTTERFLY, LIFT, PARTS
 from spec.tensor import Array
-from spec.thretnet.geometry import GROUPS, RADIX, WIDTH
+from spec.thretnet.geometry import GROUPS, LIFTED, RADIX, WIDTH
 from spec.thretnet.weights import BUTTERFLY_SHAPE
 
 
@@ -21,6 +22,17 @@ def _groups(x: Array) -> Array:
 
 def _norms(x: Array) -> Array:
     return np.linalg.norm(_groups(x), axis=-1)
+
+
+def _units(inputs: Inputs) -> Array:
+    """Token i is unit vector i in every group."""
+    return np.tile(np.eye(inputs["x"].shape[-1] // GROUPS), GROUPS)[None]
+
+
+def _fixed_bases(trial: Trial, inputs: Inputs) -> Array:
+    """[group, input, output]: what a lift or a reduction multiplies by at zero delta."""
+    untrained = inputs | {"x": _units(inputs), "delta": np.zeros_like(inputs["delta"])}
+    return _groups(PARTS[trial.operation].call(trial, untrained))[0].swapaxes(0, 1)
 
 
 @check("thretnet.butterfly.identity", butterfly_cases(), examples=7)
@@ -55,19 +67,58 @@ def test_reach(trial: Trial, seed: int) -> None:
 )
 def test_orthonormal(trial: Trial, inputs: Inputs) -> None:
     part, untrained = PARTS[trial.operation], inputs | {"delta": np.zeros_like(inputs["delta"])}
-    x = _groups(inputs["x"])
-    units = np.tile(np.eye(x.shape[-1]), GROUPS)[None]
-    # [group, input, output]
-    matrices = _groups(part.call(trial, untrained, x=units))[0]
-    matrices = matrices.swapaxes(0, 1)
+    x, matrices = _groups(inputs["x"]), _fixed_bases(trial, inputs)
     gram = matrices @ matrices.mT if part is LIFT else matrices.mT @ matrices
     identity = np.broadcast_to(np.eye(RADIX), gram.shape)
-    oracle = part.oracle(untrained, x=units)
+    oracle = part.oracle(untrained, x=_units(inputs))
     trial.agree("a product of two basis vectors", gram, identity, oracle, "group i j")
     out = _groups(part.call(trial, untrained))
     expected = np.einsum("btgi,gio->btgo", x, matrices)
     what = "against its own basis, an output"
     trial.agree(what, out, expected, part.oracle(untrained), "B T group i")
+
+
+def _dct_matrices() -> Array:
+    """[8,6,6]: the orthonormal DCTs of types I to VIII. Each one's transpose is among them."""
+    k, n, last = *np.ogrid[:LIFTED, :LIFTED], LIFTED - 1
+    matrices = []
+    for period in (last, last + 0.5):  # the even types, and the odd ones
+        for k_shift, n_shift in ((0, 0), (0, 0.5), (0.5, 0), (0.5, 0.5)):
+            odd = period != last
+            half = period + (k_shift == n_shift == 0.5 if odd else bool(k_shift or n_shift))
+            # A point on an axis of symmetry counts half.
+            weight = [
+                np.where(np.isin(i, (0, half)), 0.5**0.5, 1) for i in (k + k_shift, n + n_shift)
+            ]
+            cosines = np.cos(np.pi * (k + k_shift) * (n + n_shift) / half)
+            matrices.append(np.sqrt(2 / half) * weight[0] * weight[1] * cosines)
+    return np.array(matrices)
+
+
+def require_dct_vectors(trial: Trial, what: str, vectors: Array) -> None:
+    """`vectors` [...,4,6] are four different ones of one DCT, each up to its sign."""
+    matrices = _dct_matrices()
+    overlaps = np.einsum("...vp,tkp->...tvk", vectors, matrices)
+    kind = np.abs(overlaps).max(-1).sum(-1).argmax(-1)
+    overlaps = np.take_along_axis(overlaps, kind[..., None, None, None], -3)[..., 0, :, :]
+    nearest = np.abs(overlaps).argmax(-1)
+    signs = np.where(np.take_along_axis(overlaps, nearest[..., None], -1) < 0, -1, 1)
+    expected = signs * matrices[kind[..., None], nearest]
+    trial.close(what, vectors, Oracle(lambda each: 1.0 * each, expected))
+    trial.require(np.diff(np.sort(nearest)).all(), f"{what} has one vector twice")
+
+
+@check_each(
+    {
+        "thretnet.lift.dct": lift_cases(few=True, at_epsilon=False),
+        "thretnet.reduction.dct": reduction_cases(few=True),
+    },
+    examples=2,
+)
+def test_dct(trial: Trial, inputs: Inputs) -> None:
+    matrices = _fixed_bases(trial, inputs)
+    vectors = matrices if trial.operation is LIFT.operation else matrices.mT
+    require_dct_vectors(trial, "against the nearest DCT vector, a basis", vectors)
 
 
 @check_each(

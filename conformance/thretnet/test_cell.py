@@ -125,10 +125,16 @@ def test_mlp_steps(trial: Trial, call: dict[str, Any]) -> None:
     trial.agree("given its own result of step 4, out", out, expected, CELL.oracle(inputs)[0], AXES)
 
 
-@check("thretnet.cell.output-butterfly", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
+@check(
+    "thretnet.cell.output-butterfly",
+    cell_cases([(branch, form) for branch in ("R", "F") for form in FORMS]),
+    examples=4,
+    simplest=False,
+)
 def test_output_butterfly(trial: Trial, call: dict[str, Any]) -> None:
     inputs = cell_inputs(call)
-    w = zeroed(inputs["weights"], "*memory_out*")
+    # A value writer may share this butterfly, so its own bank is not read: frozen ones are.
+    w = zeroed(inputs["weights"], "*memory_out*", f"read.*.{call['branch']}")
     reduced = _memory_update(trial, inputs, zeroed(w, "*output*"))
     update, expected = _memory_update(trial, inputs, w), butterfly(reduced, w["output"])
     what = "against the butterfly of what the reductions give, the update"
@@ -145,6 +151,7 @@ def test_written_pair(trial: Trial, call: dict[str, Any]) -> None:
     """One token at clock 0 leaves k vᵀ, in which an untrained lift has kept each four's norm."""
     inputs, branch = cell_inputs(call), call["branch"]
     w, x = zeroed(inputs["weights"], "*lift*"), STRONG * inputs["x"]
+    w[f"write.{branch}.value"] = w["output"] = w[f"write.{branch}.key"]  # they may be one tensor
     inputs |= {"weights": w, "x": x, "positions": np.zeros_like(inputs["positions"])}
     _, state = CELL.call(trial, inputs)
     u = shocked(w, "memory_in", BRANCHES[branch].phase, normed(w, "memory_norm", x.astype(float)))

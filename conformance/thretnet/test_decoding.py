@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from conformance.common import language_model
 from conformance.common.drawing import normal
 from conformance.common.language_model import Agree, agreement
 from conformance.harness.check import check
-from conformance.harness.outcomes import Declined
+from conformance.harness.outcomes import NotOffered
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import OPTIONS, Config
 from conformance.thretnet.ladders import other_method_rungs
@@ -40,18 +41,35 @@ def _untrained_weights(config: Config) -> dict[str, Array]:
     }
 
 
+def _is_deterministic(model: Model, tokens: Array) -> bool:
+    """Whether it gives the same bits twice, once it is warm."""
+    _, first, second = (
+        np.concatenate([model.forward(tokens), model.steps(tokens[:, :2])[0]], 1) for _ in range(3)
+    )
+    return np.array_equal(first, second)
+
+
 def despite_chaos(
-    trial: Trial, config: Config, seed: int, tokens: Array, compare: Callable[..., None]
+    trial: Trial,
+    config: Config,
+    seed: int,
+    tokens: Array,
+    compare: Callable[..., None],
+    same_arithmetic: Model | None = None,
 ) -> None:
     """Run `compare(tokens, agree=...)`, which holds the model of `seed` to itself.
 
     A model that keeps its own weights is most likely untrained, and then it magnifies rounding, on
     some rows without bound. It gets the limit of an untrained oracle on a typical row. A difference
     is tried again with other words between the same EORs: only a fault shows on all of them.
+
+    Where both sides are the `same_arithmetic` of one model, they round alike, so there is nothing
+    to magnify, and the limit is the usual one.
     """
     attempts, oracle = [tokens], logits(config, weights_of(trial, config, seed), tokens)
     if not trial.loads_weights:
-        oracle = logits(_TYPICAL, _untrained_weights(_TYPICAL), _TYPICAL_ROW)
+        if not (same_arithmetic and _is_deterministic(same_arithmetic, tokens)):
+            oracle = logits(_TYPICAL, _untrained_weights(_TYPICAL), _TYPICAL_ROW)
         fresh = words(np.random.default_rng(seed), config, _FURTHER_ROWS, *tokens.shape)
         attempts += list(np.where(tokens == config["eor"], tokens, fresh))
     compare = partial(compare, agree=language_model.agreement(trial, oracle))
@@ -66,6 +84,28 @@ def _others(config: Config, seed: int, tokens: Array) -> Array:
     """Other words, with the EORs one place later."""
     fresh = words(np.random.default_rng(seed), config, *tokens.shape)
     return np.where(np.roll(tokens, 1, axis=1) == config["eor"], config["eor"], fresh)
+
+
+def _require_unmoved(
+    model: Model, config: Config, seed: int, tokens: Array, what: str, kept: Any
+) -> None:
+    """The logits of the tokens `kept` stay as they are when the other words change.
+
+    The EORs stay, and so do all shapes. This holds a model with weights of its own as strictly as
+    the other comparisons hold one with ours.
+    """
+
+    def compare(rows: Array, agree: Agree) -> None:
+        fresh = words(np.random.default_rng([seed, 2]), config, *rows.shape)
+        altered = np.where(rows == config["eor"], rows, fresh)
+        altered[kept] = rows[kept]
+        agree(what, model.forward(altered)[kept], model.forward(rows)[kept])
+        if len(rows[kept]) < len(rows):  # steps cannot see later tokens, but can see other rows
+            stepped = [model.steps(each[:, :3])[0][kept] for each in (altered, rows)]
+            agree(f"{what} in a step", *stepped)
+
+    if not model.trial.loads_weights:
+        despite_chaos(model.trial, config, seed, tokens, compare, same_arithmetic=model)
 
 
 @check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False, own=WHOLE.own_batch(8))
@@ -91,7 +131,7 @@ def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     schedules = list(filter(model.has, ("forward_by_cuts", "forward_by_regions")))
     if not schedules:
-        raise Declined("the model has neither forward_by_cuts nor forward_by_regions")
+        raise NotOffered("the model has neither forward_by_cuts nor forward_by_regions")
 
     def compare(rows: Array, agree: Agree) -> None:
         expected = model.forward(rows)
@@ -139,6 +179,9 @@ def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
         language_model.require_causal(model, rows, altered, agree)
 
     despite_chaos(trial, config, seed, tokens, compare)
+    for kept in (1, shared - 1, shared, tokens.shape[1] - 1):
+        what = f"with the words changed from position {kept} on, an earlier logit"
+        _require_unmoved(model, config, seed, tokens, what, np.s_[:, :kept])
 
 
 @check(
@@ -152,6 +195,9 @@ def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     compare = partial(language_model.require_independent_rows, model, steps=3)
     despite_chaos(trial, config, seed, tokens, compare)
+    for row in range(min(len(tokens), 3)):
+        what = f"with the words of the other rows changed, a logit of row {row}"
+        _require_unmoved(model, config, seed, tokens, what, np.s_[row : row + 1])
 
 
 @check("thretnet.model.requests", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
@@ -161,7 +207,7 @@ def test_requests(trial: Trial, config: Config, seed: int, tokens: Array) -> Non
     def compare(rows: Array, agree: Agree) -> None:
         language_model.require_independent_requests(model, rows, others, agree)
 
-    despite_chaos(trial, config, seed, tokens, compare)
+    despite_chaos(trial, config, seed, tokens, compare, same_arithmetic=model)
 
 
 @check("thretnet.model.state-reuse", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
@@ -172,7 +218,7 @@ def test_state_reuse(trial: Trial, config: Config, seed: int, tokens: Array) -> 
     def compare(rows: Array, agree: Agree) -> None:
         language_model.require_reusable_state(model, rows, others, agree)
 
-    despite_chaos(trial, config, seed, tokens, compare)
+    despite_chaos(trial, config, seed, tokens, compare, same_arithmetic=model)
 
 
 @check("thretnet.model.updates", BRIEF, examples=1, simplest=False)
@@ -186,13 +232,8 @@ def test_updates(trial: Trial, config: Config, seed: int, tokens: Array) -> None
 @check("thretnet.model.inputs-unchanged", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
 def test_inputs_unchanged(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
-    for method in filter(
-        model.has, ("forward", "prefill", "forward_by_cuts", "forward_by_regions")
-    ):
-        model.call(method, tokens)
-    _, state = model.steps(tokens[:, :2])
-    if model.has("extend"):
-        model.extend(tokens[:, 2:], state)
     if model.has("generate"):
         model.call("generate", tokens, 1)
-    trial.require_inputs_unchanged()
+    language_model.require_own_arrays(
+        model, tokens, ("prefill", "forward_by_cuts", "forward_by_regions")
+    )

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.language_model import AXES
+from conformance.common.language_model import agreement
 from conformance.common.sizes import Sizes
+from conformance.common.weights import replaced, scaled
 from conformance.harness.check import check
 from conformance.harness.comparator import rms
 from conformance.harness.trial import Trial
@@ -23,6 +24,7 @@ from spec.thretnet.regions import MAX_CONSUMED_EORS
 
 BY_EOR_COUNT = Batch(("no EOR", "one EOR", "complete"), 5)
 FINISHED_EARLY = "a row that finished while another went on"
+_STREAM = 16  # about the size of the last layer's stream
 
 
 def _towards_eor(
@@ -30,7 +32,10 @@ def _towards_eor(
 ) -> dict[str, Array]:
     """Weights with which these phases always predict EOR, and the other logits still vary."""
     push = weights["embedding.weight"][config["eor"]] / rms(weights["embedding.weight"])
-    return weights | {f"vocab_out.{phase}.offset": push for phase in phases}
+    pushed = weights | {f"vocab_out.{phase}.offset": push for phase in phases}
+    # This changes none of our logits, and lets the push win where there is no final norm.
+    louder = scaled(pushed, _STREAM, "final_norm.*", "vocab_out.*.offset")
+    return replaced(louder, lambda scale: (1 + scale) / _STREAM - 1, "vocab_out.*.scale")
 
 
 @check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT), examples=1, simplest=False)
@@ -51,7 +56,7 @@ def test_final_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> No
         expected, _ = model.steps(np.array([[*to_consume, probe.item()]]), prefilled)
         what = "against a state that has not consumed the final EOR, the next token's logit"
         oracle = logits(config, weights, row)
-        trial.agree(what, model.step(probe, state)[0], expected[:, -1:], oracle, AXES)
+        agreement(trial, oracle)(what, model.step(probe, state)[0], expected[:, -1:])
 
 
 @check(

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.common.effects import require_moved
 from conformance.common.gradients import require_gradients
-from conformance.common.language_model import AXES
+from conformance.common.language_model import AXES, agreement
 from conformance.common.sizes import Sizes
 from conformance.common.weights import matching, replaced, scaled, zeroed
 from conformance.harness.check import check
@@ -168,4 +168,4 @@ def test_distinct_forms(trial: Trial, config: Config, seed: int, tokens: Array) 
                 require_moved(trial, later[one], later[other], alike)
             else:
                 what = f"against the {other} one where epsilon does not matter, a {one} logit"
-                trial.agree(what, later[one], later[other], oracle, AXES)
+                agreement(trial, oracle)(what, later[one], later[other])

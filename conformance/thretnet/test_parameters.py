@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import normal
 from conformance.common.effects import has_moved, require_gradient, require_moved
-from conformance.common.language_model import AXES
+from conformance.common.language_model import agreement
+from conformance.common.weights import matching
 from conformance.harness.check import check
 from conformance.harness.trial import Model, Trial
 from conformance.thretnet.configs import Config
@@ -32,6 +33,8 @@ OTHER_GEOMETRY = {
     "banks": 5,
     "classes": MIN_CLASSES - 1,
 }
+# The document names no bias and no final norm, and a value's butterfly may be another's.
+_OPTIONAL = ("*.bias", "final_norm.*", "*.value")
 # A relative change that is at most an eighth of the spacing of float16 and TF32.
 NUDGE = 2.0**-14
 # A loss of size 1 gives these weights gradients from 0.01 to 90,000, which float16 cannot hold.
@@ -97,12 +100,13 @@ def test_fixed_bases(trial: Trial, config: Config, seed: int, tokens: Array) -> 
     model = trial.model(config, model_weights(config, seed))
     shapes = {name: tensor.shape for name, tensor in model.call("trainable").items()}
     layout = parameters(weight_layout(ThRetNetConfig(**config)))
-    problems = layout_problems(layout, shapes)
+    optional = set(matching(layout, *_OPTIONAL))
+    named = [name for name in layout if name not in optional]
+    problems = layout_problems({n: layout[n] for n in layout if n in named or n in shapes}, shapes)
     trial.require(not problems, f"what trains is not the checkpoint: {'; '.join(problems[:3])}")
     found = _gradients(model, tokens, seed)
-    for name in layout:
-        if not name.endswith(".bias") and "final_norm" not in name:  # the document names neither
-            require_gradient(trial, found, name, "every region")
+    for name in named:
+        require_gradient(trial, found, name, "every region")
 
 
 @check("thretnet.model.float32", ROW, examples=1, float32_only=True, simplest=False)
@@ -115,7 +119,7 @@ def test_float32(trial: Trial, config: Config, seed: int, tokens: Array) -> None
         observed.append(np.concatenate([model.forward(tokens), model.steps(tokens[:, :1])[0]], 1))
     below, middle, above = observed
     what = "against the mean of those for slightly smaller and larger weights, a logit"
-    trial.agree(what, middle, (below + above) / 2, logits(config, weights, tokens), AXES)
+    agreement(trial, logits(config, weights, tokens))(what, middle, (below + above) / 2)
     trial.require(has_moved(above, below, NUDGE / 2), "the logits ignore a small change of weights")
 
 

@@ -4,13 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from conformance.common.effects import has_moved, require_moved
-from conformance.common.part import Inputs, as_tuple
+from conformance.common.part import Inputs
 from conformance.common.sizes import Sizes
 from conformance.harness.check import Cases, check, check_each
-from conformance.harness.precision import is_float_array
 from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import leaves
 from conformance.thretnet.ladders import GRADIENT_RUNGS
 from conformance.thretnet.part_cases import (
     ONE_SIGN,
@@ -29,8 +26,7 @@ from conformance.thretnet.part_cases import (
     sequence_cases,
     shock_cases,
 )
-from conformance.thretnet.parts import CELL, PARTS, REGIONS
-from spec.tensor import Array
+from conformance.thretnet.parts import CELL, PARTS
 
 # By the part's name in its clauses: cases that are cheap enough to call many times.
 SMALL: dict[str, Callable[..., Cases]] = {
@@ -46,9 +42,6 @@ SMALL: dict[str, Callable[..., Cases]] = {
     "head-norm": head_norm_cases,
     "selection": selection_cases,
 }
-# The document fixes the equations of these, so a `derived` clause may hold them to the oracle.
-FIXED = ("shock", "butterfly", "decayed-sum", "recurrent", "frozen", "head-norm")
-CLEARLY_MOVED = 0.1  # what moves the oracle's result by this share must move any faithful reading's
 
 
 def follows_its_equation(trial: Trial, inputs: Inputs) -> None:
@@ -59,6 +52,7 @@ test_equation = check_each(
     {
         "thretnet.shock.equation": shock_cases(),
         "thretnet.butterfly.equation": butterfly_cases(),
+        "thretnet.butterfly.digit-order": butterfly_cases(few=True),
         "thretnet.lift.equation": lift_cases(),
         "thretnet.reduction.equation": reduction_cases(),
         "thretnet.decayed-sum.equation": sequence_cases(),
@@ -100,48 +94,12 @@ def test_cell_inputs_unchanged(trial: Trial, call: dict[str, Any]) -> None:
 
 
 @check_each(
-    {f"thretnet.{part}.independent-calls": SMALL[part](twice=True) for part in FIXED}, examples=4
+    {f"thretnet.{part}.independent-calls": cases(twice=True) for part, cases in SMALL.items()}
+    | {"thretnet.regions.independent-calls": region_cases(twice=True)},
+    examples=6,
 )
 def test_independent_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
     PARTS[trial.operation].require_independent_calls(trial, inputs, others)
-
-
-def _require_repeatable(trial: Trial, inputs: Inputs, others: Inputs) -> Array:
-    """Call with `inputs`, with `others`, and with the first again in the second's arrays."""
-    part = PARTS[trial.operation]
-    before, oracle = as_tuple(part.call(trial, inputs)), part.oracle(inputs).map(leaves)
-    part.call(trial, others)
-    part.require_kept(trial, 0, before)
-    again = as_tuple(trial.call(part.operation, *part.arguments(inputs), reuse_buffers=True))
-    for index, value in enumerate(part.operation.outputs):
-        what, axes = f"on repeating a call, {value.name}", " ".join(value.shape)
-        trial.agree(what, again[index], before[index], oracle[index], axes)
-    return before[0]
-
-
-@check_each(
-    {
-        f"thretnet.{part}.independent-calls": cases(twice=True)
-        for part, cases in SMALL.items()
-        if part not in FIXED
-    },
-    examples=4,
-)
-def test_independent_open_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
-    _require_nothing_remembered(trial, inputs, others)
-
-
-def _require_nothing_remembered(trial: Trial, inputs: Inputs, others: Inputs) -> None:
-    """Without the oracle's values: each argument that matters must matter in every call."""
-    part, before = PARTS[trial.operation], _require_repeatable(trial, inputs, others)
-    expected = as_tuple(part.oracle(inputs).exact)[0]
-    for name, other in others.items():
-        if not any(map(is_float_array, leaves(other))):
-            continue
-        mixed = inputs | {name: other}
-        if has_moved(as_tuple(part.oracle(mixed).exact)[0], expected, CLEARLY_MOVED):
-            after = as_tuple(part.call(trial, mixed))[0]
-            require_moved(trial, after, before, f"a call ignored its own {name}")
 
 
 @check(
@@ -151,11 +109,4 @@ def _require_nothing_remembered(trial: Trial, inputs: Inputs, others: Inputs) ->
 )
 def test_independent_cells(trial: Trial, call: dict[str, Any]) -> None:
     others = cell_inputs(call | {"seed": call["seed"] + 1})
-    _require_nothing_remembered(trial, cell_inputs(call), others)
-
-
-@check("thretnet.regions.independent-calls", region_cases(twice=True), examples=6)
-def test_independent_regions(trial: Trial, inputs: Inputs, others: Inputs) -> None:
-    before = _require_repeatable(trial, inputs, others)
-    flipped = REGIONS.call(trial, inputs, tokens=inputs["tokens"][::-1])
-    trial.same("with the rows in reverse order, a region", flipped, before[::-1], "B T")
+    CELL.require_independent_calls(trial, cell_inputs(call), others)

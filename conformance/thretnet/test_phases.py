@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from conformance.common.effects import require_moved
-from conformance.common.language_model import AXES
+from conformance.common.language_model import agreement
 from conformance.common.weights import shuffled, zeroed
 from conformance.harness.check import check, check_each
 from conformance.harness.trial import Trial
@@ -48,7 +48,7 @@ def test_ownership(
         base = cut_off if phase == "reasoning" else weights
         after = trial.model(config, shuffled(base, *owned)).forward(tokens)
         what = f"after a change to the weights of {phase}, a logit of {other}"
-        trial.agree(what, after[where[other]], before[where[other]], oracle)
+        agreement(trial, oracle)(what, after[where[other]], before[where[other]])
         mine = where[phase]
         require_moved(trial, after[mine], before[mine], f"{phase} ignores its own weights")
 
@@ -62,7 +62,7 @@ def test_clock(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     rows = with_eors(config, np.full(length, tokens[0, 0]), [[0, 3], [1, 4]])
     for form, found in (("forward", model.forward(rows)), ("step", model.steps(rows)[0])):
         what = f"when its region begins elsewhere, a logit of `{form}`"
-        trial.agree(what, found[1, [2, 5]], found[0, [2, 5]], logits(config, forgetful, rows))
+        agreement(trial, logits(config, forgetful, rows))(what, found[1, [2, 5]], found[0, [2, 5]])
         require_moved(trial, found[0, 5], found[0, 4], f"`{form}` has no clock")
 
     # Without class vectors and the read of R, only the clock tells how long reasoning took.
@@ -97,4 +97,4 @@ def test_class_phase_once(
         trial.model(config, quiet | in_layer(each, layer)).forward(tokens) for each in (0, depth)
     )
     what = f"with the only active layer moved from 0 to {depth}, a logit"
-    trial.agree(what, deeper, first, logits(config, quiet | in_layer(0, layer), tokens), AXES)
+    agreement(trial, logits(config, quiet | in_layer(0, layer), tokens))(what, deeper, first)

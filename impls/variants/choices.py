@@ -13,7 +13,6 @@ from impls.mutants.tools import changed
 from spec.clause import Reading
 from spec.operation import Operation
 
-OTHER = "other"  # the name of any choice that a reading does not list
 FLOAT32 = ("float32",)
 
 
@@ -22,7 +21,7 @@ class Choice:
     """One answer to a reading, as subclasses of the reference's model or of classes in it."""
 
     reading: Reading
-    name: str  # a key of the reading's `others`, a value of its `field`, or OTHER
+    name: str  # a key of the reading's `others`, a value of its `field`, or UNLISTED
     offered: Sequence[Operation]
     parts: Sequence[type] = ()
     text: str = ""  # by default, the reading's own words for it

@@ -5,6 +5,7 @@ from spec.prisme.clauses import CLAUSES
 from spec.prisme.config import PrismeConfig
 from spec.prisme.operations import OPERATIONS
 from spec.prisme.readings import ERRATA, READINGS
+from spec.prisme.statements import STATEMENTS
 from spec.prisme.weights import weight_layout
 
 ARCHITECTURE = Architecture(
@@ -16,4 +17,5 @@ ARCHITECTURE = Architecture(
     clauses=CLAUSES,
     readings=READINGS,
     errata=ERRATA,
+    statements=STATEMENTS,
 )

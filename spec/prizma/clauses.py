@@ -193,6 +193,12 @@ _MODEL = (
         MODEL,
         needs_weights=False,
     ),
+    _PHI.reading(
+        "model.feature-buffers",
+        "Each block uses the feature map's buffers that its checkpoint holds.",
+        MODEL,
+        of=readings.FEATURE_BUFFERS,
+    ),
     _FORWARD.derived("model.chunk", "The chunk size changes no logit.", MODEL),
     _CONFIG.stated("model.banded", "The banded window gives the full window's logits.", MODEL),
     _WINDOW.stated(
@@ -280,7 +286,7 @@ CLAUSES = presuming(
         "conv.gradients conv.sizes": "conv.history",
         "*.constant-gradients": "*.constant",
         "*.overwrite *.accumulate *.random *.unit-norm *.rank *.crosstalk": "*.output",
-        "model.random-* model.step-random-surprise": "model.output",
+        "model.random-* model.step-random-surprise model.feature-buffers": "model.output",
         "model.step-* model.split model.sizes serving.*": "model.step",
         "model.sizes serving.*": "model.split",
         "serving.*": "serving.requests",

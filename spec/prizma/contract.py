@@ -5,6 +5,7 @@ from spec.prizma.clauses import CLAUSES
 from spec.prizma.config import PrizmaConfig
 from spec.prizma.operations import OPERATIONS
 from spec.prizma.readings import ERRATA, READINGS
+from spec.prizma.statements import STATEMENTS
 from spec.prizma.weights import weight_layout
 from spec.tensor import Array
 
@@ -28,5 +29,6 @@ ARCHITECTURE = Architecture(
     clauses=CLAUSES,
     readings=READINGS,
     errata=ERRATA,
+    statements=STATEMENTS,
     scoring_problem=_scoring_problem,
 )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import (
     in_float64,
     length,
@@ -17,6 +18,7 @@ from spec.prizma.config import L2_EPSILON, RMS_EPSILON, ROPE_BASE, PrizmaConfig
 from spec.tensor import Array, Weights
 
 
+@replaceable
 def scan(
     q: Array,  # [B,H,T,K]
     k: Array,  # [B,H,T,N,K]: N writes per token
@@ -106,6 +108,7 @@ def feature_map(x: Array, kind: str, buffers: Weights) -> Array:
     return unit(np.concatenate([x, products], axis=-1))
 
 
+@replaceable
 def window_attention(q: Array, k: Array, v: Array, window: int) -> Array:
     reads = []
     for t in range(q.shape[2]):
@@ -115,6 +118,7 @@ def window_attention(q: Array, k: Array, v: Array, window: int) -> Array:
     return np.stack(reads, axis=2)
 
 
+@replaceable
 def causal_conv(x: Array, weight: Array, bias: Array, history: Array) -> tuple[Array, Array]:
     taps, tokens = weight.shape[2], x.shape[1]
     seen = np.concatenate([history, x], axis=1)
@@ -122,6 +126,7 @@ def causal_conv(x: Array, weight: Array, bias: Array, history: Array) -> tuple[A
     return silu(np.stack(sums, axis=1) + bias), seen[:, tokens:]
 
 
+@replaceable
 def rotate(x: Array) -> Array:
     """Turn channels (2i, 2i+1) of token t in x [B,H,T,D] by t · 10000^(−2i/D)."""
     angles = rotary_angles(np.arange(x.shape[2]), ROPE_BASE, x.shape[3])

@@ -7,6 +7,7 @@ from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.operations import OPERATIONS
 from spec.thretnet.readings import ERRATA, READINGS
 from spec.thretnet.regions import MAX_CONSUMED_EORS
+from spec.thretnet.statements import STATEMENTS
 from spec.thretnet.weights import weight_layout
 
 
@@ -24,5 +25,6 @@ ARCHITECTURE = Architecture(
     clauses=CLAUSES,
     readings=READINGS,
     errata=ERRATA,
+    statements=STATEMENTS,
     scoring_problem=_scoring_problem,
 )

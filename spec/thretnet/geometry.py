@@ -31,11 +31,16 @@ ROTARY_BASE = 10_000.0
 INIT_STD = 0.02
 
 
-def lift_basis() -> Array:
-    """The first four orthonormal six-point DCT-II vectors, as the columns of a [6, 4] matrix."""
-    point, frequency = np.ogrid[:LIFTED, :RADIX]
+def dct_vectors() -> Array:
+    """The orthonormal six-point DCT-II vectors, as rows, from the lowest."""
+    frequency, point = np.ogrid[:LIFTED, :LIFTED]
     length = np.sqrt(np.where(frequency == 0, 1, 2) / LIFTED)
     return length * np.cos(np.pi * (point + 0.5) * frequency / LIFTED)
+
+
+def lift_basis() -> Array:
+    """The first four of those, as the columns of a [6, 4] matrix."""
+    return dct_vectors()[:RADIX].T.copy()
 
 
 def reduction_basis() -> Array:

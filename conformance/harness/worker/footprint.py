@@ -42,17 +42,16 @@ def footprint(roots: list[Any]) -> int:
     return total + sum(storages.values())
 
 
-def allocated(call: Callable[[], Any], torch: Any) -> int:
-    """Bytes that `call` takes: the most in one torch operator, or NumPy's peak without torch."""
+def allocated(call: Callable[[], Any], torch: Any) -> list[int]:
+    """Bytes that `call` takes: in each torch operator, or at NumPy's peak without torch."""
     if torch is not None:
         with torch.autograd.profiler.profile(profile_memory=True) as profile, torch.no_grad():
             call()
-        events = profile.function_events
-        return max((max(e.cpu_memory_usage, _device_bytes(e)) for e in events), default=0)
+        return [max(e.cpu_memory_usage, _device_bytes(e)) for e in profile.function_events]
     tracemalloc.start()
     try:
         call()
-        return tracemalloc.get_traced_memory()[1]
+        return [tracemalloc.get_traced_memory()[1]]
     finally:
         tracemalloc.stop()
 

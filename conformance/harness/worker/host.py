@@ -13,18 +13,15 @@ from typing import Any
 import numpy as np
 
 from .conversion import Converter, Malformed, is_tensor, type_of
+from .declining import is_deliberate
 from .footprint import allocated, footprint
 from .layouts import laid_out
 from .loading import UnusableAdapter, claim_device, describe, import_adapter
 from .wire import Handle, leaves, map_leaves
 
-# How torch says that code was written for inference only.
-_FORWARD_ONLY = (
-    "Can't call numpy() on Tensor that requires grad",
-    "no autograd formula was registered",
-    "modified by an inplace operation",
-    "don't support automatic differentiation",
-)
+
+class _NoGradient(Exception):
+    """The results are detached, as those of code for inference are."""
 
 
 class Host:
@@ -33,18 +30,23 @@ class Host:
         self._results: list[tuple[list[list[str]], list[Any]]] = []
         self._last_arguments: list[Any] = []
         self._again: Callable[[], list[Any]] = list  # repeats the last call
+        self._package = ""  # the adapter's own
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         """Errors that the adapter raises pass through."""
         try:
             return {"answer": getattr(self, request["action"])(**request["arguments"])}
+        except _NoGradient:
+            return {"declined": "its results carry no gradient"}
         except NotImplementedError as error:
+            if not is_deliberate(error, self._package):
+                raise
             return {"declined": str(error) or "NotImplementedError"}
         except (Malformed, UnusableAdapter) as error:
             return {"malformed": str(error)}
 
     def load(self, target: str, directory: str | None, dtype: str, device: str) -> dict[str, Any]:
-        adapter = import_adapter(target, directory)
+        adapter, self._package = import_adapter(target, directory)
         description = describe(adapter)
         if description["framework"] == "numpy" and (dtype == "bfloat16" or device != "cpu"):
             lacking = dtype if dtype == "bfloat16" else f"device {device}"
@@ -72,7 +74,7 @@ class Host:
     def footprint(self, handles: list[Handle]) -> int:
         return footprint([self._objects[handle.number] for handle in handles])
 
-    def allocated(self, owner: Handle, name: str, arguments: list[Any]) -> int:
+    def allocated(self, owner: Handle, name: str, arguments: list[Any]) -> list[int]:
         method = getattr(self._objects[owner.number], name)
         given = self._given(arguments)
         return allocated(lambda: method(*given), self._converter.torch)
@@ -144,26 +146,18 @@ class Host:
     ) -> Any:
         """Gradients of Σ result · cotangent: in the arguments, or in a model's `trainable()`."""
         torch = self._converter.torch
-        if torch is None:
-            raise NotImplementedError('gradients need FRAMEWORK = "torch"')
         given = self._given(arguments)
         variables = map_leaves(_differentiable, given)
         if owner is not None:
             variables = dict(self._objects[owner.number].trainable())
         for variable in filter(is_tensor, leaves(variables)):
             variable.grad = None
-        try:
-            with torch.enable_grad():
-                results = self._invoke(owner, name, given, outputs)
-                if meanwhile:
-                    others = map_leaves(_differentiable, self._given(meanwhile))
-                    self._invoke(owner, name, others, outputs)
-                self._backpropagate(results, cotangents, layout)
-        except RuntimeError as error:
-            for phrase in _FORWARD_ONLY:
-                if phrase in str(error):
-                    raise NotImplementedError(f"it is not differentiable ({phrase})") from None
-            raise
+        with torch.enable_grad():
+            results = self._invoke(owner, name, given, outputs)
+            if meanwhile:
+                others = map_leaves(_differentiable, self._given(meanwhile))
+                self._invoke(owner, name, others, outputs)
+            self._backpropagate(results, cotangents, layout)
 
         def gradient(variable: Any) -> Any:
             if not is_tensor(variable) or not variable.is_floating_point():
@@ -199,7 +193,7 @@ class Host:
         if roots:
             self._converter.torch.autograd.backward(roots, incoming)
         elif not any(is_tensor(result) and result.requires_grad for result in results):
-            raise NotImplementedError("its results carry no gradient")
+            raise _NoGradient
 
     def _given(self, arguments: list[Any], reuse_buffers: bool = False) -> list[Any]:
         earlier = iter(leaves(self._last_arguments) if reuse_buffers else ())

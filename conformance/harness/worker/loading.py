@@ -22,8 +22,11 @@ class UnusableAdapter(Exception):
     """The adapter is not there, or does not follow the protocol."""
 
 
-def import_adapter(target: str, directory: str | None) -> Any:
-    """Import `module`, `file.py` or either with `:attribute`, as seen from `directory`."""
+def import_adapter(target: str, directory: str | None) -> tuple[Any, str]:
+    """Import `module`, `file.py` or either with `:attribute`, as seen from `directory`.
+
+    Also name its top-level package.
+    """
     location, colon, attribute = target.rpartition(":")
     if not colon or not attribute.replace("-", "_").isidentifier():
         location, attribute = target, ""
@@ -35,7 +38,7 @@ def import_adapter(target: str, directory: str | None) -> Any:
         module = _import_module(location)
     if attribute and not hasattr(module, attribute):
         raise UnusableAdapter(f"{location} has no attribute {attribute!r}")
-    return getattr(module, attribute) if attribute else module
+    return getattr(module, attribute) if attribute else module, module.__name__.partition(".")[0]
 
 
 def _search_first(folder: Path) -> None:
@@ -88,6 +91,10 @@ def describe(adapter: Any) -> dict[str, Any]:
     for name, function in operations.items():
         if not callable(function):
             raise UnusableAdapter(f"OPERATIONS[{name!r}] is not callable")
+    readings = getattr(adapter, "READINGS", {})
+    words = [*readings, *readings.values()] if isinstance(readings, Mapping) else [None]
+    if not all(isinstance(word, str) for word in words):
+        raise UnusableAdapter('READINGS must be a dict of strings, like {"READING": "CHOICE"}')
 
     versions = {"python": platform.python_version(), "numpy": np.__version__}
     if framework == "torch":
@@ -100,6 +107,8 @@ def describe(adapter: Any) -> dict[str, Any]:
         "framework": framework,
         "operations": [str(name) for name in operations],
         "loads_weights": bool(getattr(adapter, "LOADS_WEIGHTS", True)),
+        "gradients": framework == "torch" and bool(getattr(adapter, "GRADIENTS", True)),
+        "readings": dict(readings),
         "supports": _supports(getattr(adapter, "SUPPORTS", {})),
         "versions": versions,
     }

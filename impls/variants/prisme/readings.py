@@ -19,7 +19,8 @@ from impls.reference.prisme.controller import Controller
 from impls.reference.prisme.editor import Editor
 from impls.reference.prisme.layers import Cache, Dense, Norm
 from impls.reference.prisme.model import PrismeLM, PrismeState
-from impls.variants.choices import FLOAT32, OTHER, Choice, all_at_once, one_each, unchecked
+from impls.variants.choices import FLOAT32, Choice, all_at_once, one_each, unchecked
+from spec.clause import UNLISTED
 from spec.prisme import readings
 from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP, PrismeConfig
@@ -153,34 +154,34 @@ _CHOICES = (
     ),
     Choice(
         readings.PRICES,
-        OTHER,
+        UNLISTED,
         (CONTROLLER, MODEL),
         text="It is the reference: every call's config gives λ and κ, so no default can show.",
     ),
     Choice(
         readings.EQUAL_EDITS,
-        OTHER,
+        UNLISTED,
         (CONTROLLER, MODEL),
         [changed(Controller, choose=_last_among_equals)],
         "The highest action id wins a tie between edits.",
     ),
     Choice(
         readings.GRADIENTS,
-        OTHER,
+        UNLISTED,
         (EDIT, MODEL),
         [changed(Editor, magnitude=lambda self, change: Editor.magnitude(self, change.detach()))],
         "The backward pass holds the clip's factor constant too.",
     ),
     Choice(
         readings.INITIALISATION,
-        OTHER,
+        UNLISTED,
         (INIT,),
         [after_init(PrismeLM, _redraw)],
         "Every tensor but U starts as torch's own layers draw it.",
     ),
     Choice(
         readings.BAD_INPUT,
-        OTHER,
+        UNLISTED,
         (BACKBONE, MODEL),
         [
             changed(Backbone, check=lambda self, tokens, batch=None: None),

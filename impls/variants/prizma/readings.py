@@ -10,7 +10,8 @@ from torch import Tensor
 from impls.mutants.tools import Function, changed
 from impls.reference.prizma import Kernels, PrizmaLM
 from impls.reference.prizma.features import draw_feature_buffers
-from impls.variants.choices import OTHER, Choice, one_each
+from impls.variants.choices import Choice, one_each
+from spec.clause import UNLISTED
 from spec.prizma import readings
 from spec.prizma.config import PrizmaConfig
 from spec.prizma.operations import INIT, MODEL, WINDOW_ATTENTION
@@ -68,42 +69,42 @@ def _with_own_buffers(config: Mapping[str, Any], weights: Mapping[str, Tensor]) 
 _CHOICES = (
     Choice(
         readings.LARGE_SCORES,
-        OTHER,
+        UNLISTED,
         (WINDOW_ATTENTION,),
         [changed(Kernels, window_attention=_unshifted_window)],
         "The softmax subtracts no maximum, since the scores of unit vectors cannot overflow.",
     ),
     Choice(
         readings.CONSTANT_STEP,
-        OTHER,
+        UNLISTED,
         (MODEL,),
         [changed(PrizmaLM, step=step_in_mode("constant", "norm"))],
         '`step` uses the "norm" gain in the constant mode, as the source does.',
     ),
     Choice(
         readings.RANDOM_STEP,
-        OTHER,
+        UNLISTED,
         (MODEL,),
         [changed(PrizmaLM, step=step_in_mode("random", "norm"))],
         '`step` uses the "norm" gain in the random mode, as the source does.',
     ),
     Choice(
         readings.MISSPELT_OPTIONS,
-        OTHER,
+        UNLISTED,
         (MODEL,),
         [changed(PrizmaLM, _parse_config=classmethod(_lenient_config))],
         "A misspelt precision_gate or write_mode runs as the default, and window=0 as no window.",
     ),
     Choice(
         readings.SEEDED_INIT,
-        OTHER,
+        UNLISTED,
         (INIT,),
         [changed(PrizmaLM, from_seed=classmethod(lambda cls, c, seed: cls(cls._parse_config(c))))],
         "The weights come from torch's global generator as it stands, whatever the seed.",
     ),
     Choice(
         readings.FEATURE_BUFFERS,
-        OTHER,
+        UNLISTED,
         (MODEL,),
         text="The buffers are constants from torch's seed 1234, whatever the weights hold.",
         replaced={MODEL.name: _with_own_buffers},

@@ -13,7 +13,8 @@ from impls.mutants.tools import after_init, changed, with_config
 from impls.reference.thretnet import Bank, Kernels, Layer, Span, ThRetNetLM, ThRetNetState
 from impls.reference.thretnet.cell import Banks, by_head
 from impls.reference.thretnet.rows import Rows
-from impls.variants.choices import OTHER, Choice, all_at_once, one_each, unchecked
+from impls.variants.choices import Choice, all_at_once, one_each, unchecked
+from spec.clause import UNLISTED
 from spec.tensor import Array
 from spec.thretnet import operations as op
 from spec.thretnet import readings
@@ -148,7 +149,7 @@ _CHOICES = (
     ),
     Choice(
         readings.BAD_INPUT,
-        OTHER,
+        UNLISTED,
         (op.REGIONS, op.MODEL),
         [
             changed(Rows, check=lambda self, eors: None, regions=_unchecked_regions),
@@ -258,14 +259,14 @@ _CHOICES = (
     ),
     Choice(
         readings.INITIALISATION,
-        OTHER,
+        UNLISTED,
         (op.INIT,),
         [after_init(ThRetNetLM, _redraw)],
         "Dense weights are Xavier-uniform, and a layer's read heads still share one draw.",
     ),
     Choice(
         readings.GREEDY,
-        OTHER,
+        UNLISTED,
         _MODEL,
         [changed(ThRetNetLM, generate=_sampled)],
         "`generate` samples at temperature 0.05.",

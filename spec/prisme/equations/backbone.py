@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import rotary_angles, turned
 from spec.prisme.config import ROPE_BASE, PrismeConfig
 from spec.prisme.equations.layers import attend_to_prefix, dense, norm, swiglu
 from spec.tensor import Array, Weights
 
 
+@replaceable
 def rotate(x: Array) -> Array:
     """Turn channels (i, i + D/2) of x [B,T,heads,D] by t · base^(−2i/D)."""
     angles = rotary_angles(np.arange(x.shape[1])[:, None], ROPE_BASE, x.shape[-1])
@@ -15,12 +17,18 @@ def rotate(x: Array) -> Array:
     return np.concatenate(turned(a, b, angles), axis=-1)
 
 
+@replaceable
+def key_heads(config: PrismeConfig) -> Array:
+    """Per query head, the key and value head that it uses."""
+    return np.arange(config.n_heads) // (config.n_heads // config.n_kv_heads)
+
+
 def self_attention(config: PrismeConfig, weights: Weights, name: str, x: Array) -> Array:
     q, k, v = (
         dense(weights, f"{name}.{part}_proj", x).reshape(*x.shape[:2], -1, config.head_dim)
         for part in "qkv"
     )
-    group = np.arange(config.n_heads) // (config.n_heads // config.n_kv_heads)
+    group = key_heads(config)
     q, k, v = (
         each.reshape(x.shape) for each in (rotate(q), rotate(k)[:, :, group], v[:, :, group])
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import rms_norm, silu, softmax
 from spec.prisme.config import RMS_EPSILON
 from spec.tensor import Array, Weights
@@ -11,15 +12,18 @@ def dense(weights: Weights, name: str, x: Array) -> Array:
     return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0.0)
 
 
+@replaceable
 def norm(weights: Weights, name: str, x: Array) -> Array:
     return rms_norm(x, RMS_EPSILON) * weights[f"{name}.weight"]
 
 
+@replaceable
 def swiglu(weights: Weights, name: str, x: Array) -> Array:
     gate, up = (dense(weights, f"{name}.{part}_proj", x) for part in ("gate", "up"))
     return dense(weights, f"{name}.down_proj", silu(gate) * up)
 
 
+@replaceable
 def attend(queries: Array, keys: Array, values: Array, heads: int) -> Array:
     """Each of the queries [..., k, width] reads all of the keys and values [..., n, width]."""
     q, k, v = (

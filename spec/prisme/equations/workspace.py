@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import sigmoid, silu, softmax
 from spec.prisme.actions import MEMBERS, STOP, action_cost
 from spec.prisme.config import BUDGET_CAP, CLIP_EPSILON, EDITOR_BLOCKS, SLOTS, PrismeConfig
@@ -16,6 +17,7 @@ GAIN, PREDICTED_COST, LOG_SIGMA, HARM = range(4)
 _QUERIED = np.array([(members[0], members[-1]) if members else (0, 0) for members in MEMBERS])
 
 
+@replaceable
 def progress(config: PrismeConfig, step: int) -> list[float]:
     return [step / BUDGET_CAP, (config.max_budget - step) / BUDGET_CAP]
 
@@ -40,6 +42,7 @@ def _block(
     return x + swiglu(weights, "editor.mlp", norm(weights, "editor.mlp_norm", x))
 
 
+@replaceable
 def propose(
     config: PrismeConfig,
     weights: Weights,
@@ -58,12 +61,16 @@ def propose(
     return old, x
 
 
-def write(config: PrismeConfig, weights: Weights, old: Array, proposed: Array) -> Array:
-    delta = proposed - old
+@replaceable
+def clipped(delta: Array, clip: float, epsilon: float = CLIP_EPSILON) -> Array:
     size = np.sqrt(np.mean(delta * delta, axis=-1, keepdims=True))
-    clipped = delta * np.minimum(1.0, config.clip / np.maximum(size, CLIP_EPSILON))
+    return delta * np.minimum(1.0, clip / np.maximum(size, epsilon))
+
+
+def write(config: PrismeConfig, weights: Weights, old: Array, proposed: Array) -> Array:
+    change = clipped(proposed - old, config.clip)
     gate = dense(weights, "editor.gate", np.concatenate([old, proposed], axis=-1))
-    return old + config.eta_max * sigmoid(gate) * clipped
+    return old + config.eta_max * sigmoid(gate) * change
 
 
 def edit(
@@ -81,6 +88,16 @@ def edit(
         for member, slot in enumerate(MEMBERS[action]):
             after[row, t, slot] = written[row, t, member]
     return after
+
+
+@replaceable
+def state_features(weights: Weights, x: Array) -> Array:
+    return x + swiglu(weights, "controller.mlp", norm(weights, "controller.mlp_norm", x))
+
+
+@replaceable
+def edit_costs(config: PrismeConfig, positions: Array) -> Array:
+    return action_cost(config, SIZES[:STOP], positions[:, None])
 
 
 def action_values(config: PrismeConfig, heads: Array, costs: Array) -> Array:
@@ -105,8 +122,7 @@ def controller(
 ) -> tuple[Array, ...]:
     clock = np.broadcast_to(progress(config, step), (*summary.shape[:2], 2))
     x = dense(weights, "controller.in_proj", np.concatenate([summary, clock], axis=-1))
-    u = x + swiglu(weights, "controller.mlp", norm(weights, "controller.mlp_norm", x))
-    sizes = SIZES[:STOP]
+    u, sizes = state_features(weights, x), SIZES[:STOP]
     means = WRITES[:STOP] @ slots / sizes[:, None]  # [B,T,24,w]
     features = silu(
         u[:, :, None]
@@ -114,11 +130,12 @@ def controller(
         + weights["controller.size_embed.weight"][sizes - 1]
     )
     heads = dense(weights, "controller.heads", features)
-    costs = action_cost(config, sizes, positions[:, None])
+    costs = edit_costs(config, positions)
     values = action_values(config, heads, costs)
     return heads, costs, values, choose(values)
 
 
+@replaceable
 def readout(
     config: PrismeConfig, weights: Weights, summary: Array, initial: Array, final: Array
 ) -> Array:

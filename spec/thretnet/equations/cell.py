@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import detached
 from spec.tensor import Array, Weights
 from spec.thretnet.banks import BRANCHES
@@ -34,6 +35,7 @@ def _heads(x: Array) -> Array:
     return x.reshape(*x.shape[:2], HEADS, -1).swapaxes(1, 2)
 
 
+@replaceable
 def mlp_half(w: Weights, phase: str, x: Array) -> Array:
     """Steps 5 to 8."""
     inner = shocked(w, "mlp_in", phase, normed(w, "mlp_norm", x))
@@ -41,6 +43,16 @@ def mlp_half(w: Weights, phase: str, x: Array) -> Array:
     return x + shocked(w, "mlp_out", phase, hidden @ w["mlp_down.weight"].T + w["mlp_down.bias"])
 
 
+@replaceable
+def written_pair(
+    config: ThRetNetConfig, w: Weights, name: str, u: Array, positions: Array
+) -> tuple[Array, Array]:
+    keys, values = (maps.butterfly(u, w[f"write.{name}.{part}"]) for part in ("key", "value"))
+    k = _heads(maps.rotate(keys, positions)) / np.sqrt(KEY_WIDTH)
+    return k, _heads(maps.lift(values, w[f"write.{name}.lift"], config.lift_norm))
+
+
+@replaceable
 def cell(
     config: ThRetNetConfig,
     w: Weights,
@@ -60,10 +72,7 @@ def cell(
     def query(source: str) -> Array:
         return _heads(maps.rotate(u @ w[f"read.{branch.phase}.{source}"].T, positions))
 
-    q = query(name)
-    keys, values = (maps.butterfly(u, w[f"write.{name}.{part}"]) for part in ("key", "value"))
-    k = _heads(maps.rotate(keys, positions)) / np.sqrt(KEY_WIDTH)
-    v = _heads(maps.lift(values, w[f"write.{name}.lift"], config.lift_norm))
+    q, (k, v) = query(name), written_pair(config, w, name, u, positions)
     read, state, count = memory.recurrent_retention(q, k, v, *(bank or empty_bank(len(x))))
     reads = [memory.parallel_retention(q, k, v) if form == "parallel" else read]
     for source in branch.frozen:

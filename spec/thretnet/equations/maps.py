@@ -2,20 +2,24 @@
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import length, rms_norm, rotary_angles, turned
 from spec.tensor import Array
 from spec.thretnet import geometry
 from spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LIFTED, RADIX
 
 
+@replaceable
 def shock(x: Array, offset: Array, scale: Array) -> Array:
     return (x + offset) * (1 + scale)
 
 
+@replaceable
 def layer_norm(x: Array, weight: Array, bias: Array) -> Array:
     return rms_norm(x - x.mean(-1, keepdims=True), geometry.LAYER_NORM_EPSILON) * weight + bias
 
 
+@replaceable
 def gelu(x: Array) -> Array:
     return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x * x * x)))
 
@@ -26,12 +30,14 @@ def _by_group(matrices: Array, x: Array) -> Array:
     return (matrices @ columns).transpose(2, 0, 1).reshape(*x.shape[:-1], -1)
 
 
+@replaceable
 def stage_groups(digit: int) -> Array:
     """The channels [64, 4] of a stage's groups, whose members differ in one base-4 digit."""
     high, low = np.divmod(np.arange(GROUPS)[:, None], RADIX**digit)
     return high * RADIX ** (digit + 1) + np.arange(RADIX) * RADIX**digit + low
 
 
+@replaceable
 def butterfly(x: Array, delta: Array) -> Array:
     x = x.copy()
     for digit, stage in zip(geometry.STAGE_DIGITS, delta, strict=True):
@@ -40,6 +46,7 @@ def butterfly(x: Array, delta: Array) -> Array:
     return x
 
 
+@replaceable
 def lift(x: Array, delta: Array, lift_norm: str) -> Array:
     fours = x.reshape(*x.shape[:-1], GROUPS, RADIX)
     sixes = _by_group(geometry.lift_basis() + delta, fours)
@@ -49,11 +56,13 @@ def lift(x: Array, delta: Array, lift_norm: str) -> Array:
     return sixes.reshape(*x.shape[:-1], -1)
 
 
+@replaceable
 def reduction(x: Array, delta: Array) -> Array:
     sixes = x.reshape(*x.shape[:-1], GROUPS, LIFTED)
     return _by_group(geometry.reduction_basis() + delta, sixes).reshape(*x.shape[:-1], -1)
 
 
+@replaceable
 def rotate(x: Array, positions: Array) -> Array:
     """Turn each head's adjacent pairs of x [B,T,256] by the clock [B,T]."""
     pairs = x.reshape(*x.shape[:-1], HEADS, KEY_WIDTH // 2, 2)

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import detached, rms_norm, softmax
 from spec.tensor import Array
 from spec.thretnet.geometry import DECAYS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
@@ -15,10 +16,15 @@ GAMMA = np.array(DECAYS)
 _QUERIES = 48
 
 
+@replaceable
+def decays() -> Array:
+    return GAMMA
+
+
 def decay_mask(queries: int, keys: int) -> Array:
     """[8,t,j]: γ^(t−j) where j ≤ t, and 0 elsewhere. The queries are at the last of the keys."""
     age = np.arange(keys - 1, -queries, -1)
-    powers = np.where(age >= 0, GAMMA[:, None] ** np.abs(age), 0)
+    powers = np.where(age >= 0, decays()[:, None] ** np.abs(age), 0)
     return np.lib.stride_tricks.sliding_window_view(powers, keys, axis=1)[:, ::-1]
 
 
@@ -43,6 +49,7 @@ def scores(q: Array, k: Array) -> Array:
     return q @ k.mT * (mask / np.sqrt(mask.sum(-1, keepdims=True)))
 
 
+@replaceable
 def score_mass(s: Array) -> Array:
     return np.abs(s).sum(-1, keepdims=True).clip(*SCORE_MASS_RANGE)
 
@@ -56,15 +63,16 @@ def parallel_retention(q: Array, k: Array, v: Array) -> Array:
 def recurrent_retention(
     q: Array, k: Array, v: Array, state: Array, count: Array
 ) -> tuple[Array, Array, Array]:
-    read = np.empty_like(v)
+    read, gamma = np.empty_like(v), decays()
     for t in range(q.shape[2]):
-        kept = (GAMMA * np.sqrt(count))[..., None, None] * state
-        count = GAMMA * count + 1
+        kept = (gamma * np.sqrt(count))[..., None, None] * state
+        count = gamma * count + 1
         state = (kept + k[:, :, t, :, None] * v[:, :, t, None, :]) / np.sqrt(count)[..., None, None]
         read[:, :, t : t + 1] = q[:, :, t : t + 1] @ state
     return read, state, count
 
 
+@replaceable
 def frozen_read(q: Array, state: Array) -> Array:
     return q @ state
 
@@ -73,6 +81,7 @@ def head_norm(read: Array) -> Array:
     return rms_norm(read, RMS_EPSILON)
 
 
+@replaceable
 def select_banks(
     reads: Array, visible: Array, query: Array, meta_key: Array
 ) -> tuple[Array, Array]:

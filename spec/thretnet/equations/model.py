@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spec.departure import replaceable
 from spec.maths import under
 from spec.tensor import Array, Weights
 from spec.thretnet.banks import BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
@@ -35,6 +36,17 @@ def regions(config: ThRetNetConfig, tokens: Array) -> Array:
     return eors
 
 
+@replaceable
+def direction(phase: str) -> int:
+    return PHASE_DIRECTIONS[phase]
+
+
+@replaceable
+def decoded_branch(region: Region) -> str:
+    return DECODED_BRANCH[region]
+
+
+@replaceable
 def embed(w: Weights, phase: str, tokens: Array, positions: Array) -> Array:
     embedding = w["embedding.weight"][tokens]
     vector, _ = maps.class_phase(
@@ -42,11 +54,12 @@ def embed(w: Weights, phase: str, tokens: Array, positions: Array) -> Array:
         positions,
         w["classifier.weight"],
         w[f"class_table.{phase}"],
-        PHASE_DIRECTIONS[phase],
+        direction(phase),
     )
     return embedding + vector
 
 
+@replaceable
 def decode(w: Weights, phase: str, x: Array) -> Array:
     return shocked(w, "vocab_out", phase, normed(w, "final_norm", x)) @ w["embedding.weight"].T
 
@@ -73,7 +86,7 @@ def consume(
             states = {source: bank.state for source, bank in written.items()}
             weights, own = under(f"layers.{layer}.", w), written.get(name)
             x, written[name] = cell(config, weights, name, form, x, positions, states, own)
-        if name == DECODED_BRANCH[branch.region]:
+        if name == decoded_branch(branch.region):
             logits[positions - start] = decode(w, branch.phase, x)
     return logits, Row(tuple(whole.tolist()), tuple(banks))
 

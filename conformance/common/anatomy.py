@@ -1,0 +1,58 @@
+"""What the architectures share of taking a failing model apart."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from conformance.common.drawing import Rng
+from conformance.common.language_model import require_every_route
+from conformance.common.weights import zeroed
+from conformance.common.whole import Config, Whole
+from conformance.harness.check import Case, Property
+from conformance.harness.diagnosis import Silence
+from conformance.harness.trial import Trial
+from spec.architecture import architectures
+from spec.tensor import Array, Weights
+
+_OTHER_VALUES = 2  # that are tried for each field
+
+
+def comparing(whole: Whole) -> Property:
+    def compare(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
+        require_every_route(trial, whole, config, weights, tokens, {})
+
+    return compare
+
+
+def zeroing(*patterns: str) -> Silence:
+    return lambda weights: zeroed(weights, *patterns)
+
+
+def other_configs(
+    spec: str, config: Config, values: Mapping[str, Iterable[Any]]
+) -> Iterator[tuple[str, list[Any]]]:
+    """Per field, the valid configs with other `values` of it. A dict sets several fields."""
+    parse = architectures()[spec].config.model_validate
+    found: dict[str, list[Any]] = {}
+    with warnings.catch_warnings(action="ignore"):
+        config = parse(config).model_dump()
+        for name, options in values.items():
+            changes = (each if isinstance(each, dict) else {name: each} for each in options)
+            found[name] = []
+            for change in {c[name]: c for c in changes if c[name] != config[name]}.values():
+                try:
+                    found[name].append(parse(config | change))
+                except ValidationError:
+                    continue
+    return ((name, configs[:_OTHER_VALUES]) for name, configs in found.items())
+
+
+def refitted(case: Case, key: str, config: Any, draw: Callable[[Any, Rng], Weights]) -> Case:
+    """The case with `config` as its `key`. It keeps each tensor that still fits, and its tokens."""
+    fresh, old = draw(config, np.random.default_rng(0)), case["weights"]
+    fitting = {name: old[name] for name in fresh if np.shape(old.get(name)) == fresh[name].shape}
+    rows = {name: case[name] % config.vocab for name in ("tokens", "others") if name in case}
+    return case | rows | {key: config.model_dump(), "weights": {**fresh, **fitting}}

@@ -1,0 +1,183 @@
+"""Looks for the cause of a failure by running its case again, with one thing changed at a time."""
+
+import bisect
+import functools
+import importlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from conformance.harness import comparator
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import Case, Check, Property
+from conformance.harness.outcomes import Inexact, Overran, Violation
+from conformance.harness.readings import departures_of
+from conformance.harness.search import Failure, run_case, search
+from conformance.report.model import Dtype
+from spec.architecture import all_clauses
+from spec.departure import Departure, replaced
+from spec.tensor import Weights
+
+Config: TypeAlias = Mapping[str, Any]
+Silence: TypeAlias = Callable[[Weights], Weights]
+
+_REPEATS, _REPEAT_SECONDS = 8, 2.0
+_SLOW_SECONDS = 10.0  # a case that takes longer is only repeated
+_TELLING_VALUES = 64  # so many wrong values do not match a slip by chance
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of a model, and the weights and config fields that switch it off."""
+
+    name: str
+    silence: Silence
+    fields: Config = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """How to take an architecture's model apart: ANATOMY in `conformance/<spec>/anatomy.py`."""
+
+    compare: Property  # holds a model of `config` and `weights` to its equations on `tokens`
+    stages: Callable[[Config], Sequence[Stage]]  # in the order in which they act
+    # Each config field that can vary, with the case at other values of it.
+    neighbours: Callable[[Case], Iterator[tuple[str, Iterator[Case]]]]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    flaky: bool = False
+    tf32: bool = False
+    notes: tuple[str, ...] = ()
+    fields: Config | None = None  # of the model's config, those that the failure depends on
+
+
+def diagnose(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
+    if isinstance(failure.cause, Overran) or not adapter.alive:
+        return Diagnosis()  # each repeat would cost a timeout, or an import
+    doctor = _Doctor(adapter, check, failure)
+    if not doctor.repeats():
+        return Diagnosis(flaky=True)
+    if doctor.seconds > _SLOW_SECONDS:
+        return Diagnosis(tf32=doctor.passes_at_tf32())
+    slip = doctor.slip()
+    notes = (slip, doctor.first_departure())
+    tf32 = not slip and doctor.passes_at_tf32()
+    return Diagnosis(False, tf32, tuple(filter(None, notes)), doctor.fields_that_matter())
+
+
+def passes_at_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
+    """For `replay`, where each further call of the code would stop at the user's breakpoint."""
+    return _Doctor(adapter, check, failure).passes_at_tf32()
+
+
+class _Doctor:
+    def __init__(self, adapter: Adapter, check: Check, failure: Failure) -> None:
+        self._adapter, self._check, self._failure = adapter, check, failure
+        self._spec = all_clauses()[check.clause].spec
+        self._anatomy: Anatomy = importlib.import_module(
+            f"conformance.{self._spec}.anatomy"
+        ).ANATOMY
+        self.seconds = 0.0  # of one run of the case
+
+    def repeats(self) -> bool:
+        started = time.monotonic()
+        for count in range(1, _REPEATS + 1):
+            if run_case(self._adapter, self._check, self._failure.case)[1] is None:
+                return False
+            self.seconds = (time.monotonic() - started) / count
+            if self.seconds * count > _REPEAT_SECONDS:
+                break
+        return True
+
+    def _holds(self, dtype: Dtype | None = None) -> bool:
+        trial, outcome = run_case(self._adapter, self._check, self._failure.case, dtype)
+        return outcome is None and trial.decisive
+
+    def _holds_on_drawn_cases(self, dtype: Dtype | None = None) -> bool:
+        """The case alone would mislead: once it has shrunk, many faults give the same numbers."""
+        findings = search(self._adapter, replace(self._check, always=tuple), 0, dtype)
+        return findings.failure is None and not findings.missing
+
+    def passes_at_tf32(self) -> bool:
+        at_full_precision = self._adapter.plan.dtype == "float32" and not self._check.float32_only
+        rounded_off = at_full_precision and isinstance(self._failure.cause, Inexact)
+        return rounded_off and self._holds("tf32") and self._holds_on_drawn_cases("tf32")
+
+    def slip(self) -> str:
+        """The known departure from the equations under which the results are right, if any."""
+        cause, declared = self._failure.cause, self._adapter.implementation.readings
+        if not isinstance(cause, Inexact):
+            return ""
+        matching = []
+        for each in departures_of(self._spec):
+            with replaced(each.replacements), comparator.in_haste():
+                if each.reading not in declared and self._holds():
+                    matching.append(each)
+        if len(matching) == 1 and cause.difference.wrong_values >= _TELLING_VALUES:
+            return _named(matching[0])
+        for each in matching:
+            with replaced(each.replacements), comparator.in_haste():
+                if self._holds_on_drawn_cases():
+                    return _named(each)
+        return ""
+
+    def first_departure(self) -> str:
+        """Switch the model's parts off from the last, in it and in the equations alike."""
+        built, tokens = self._failure.model, self._failure.case.get("tokens")
+        own_weights = not self._adapter.implementation.loads_weights
+        if not built or tokens is None or own_weights or self._failure.kind is not Violation:
+            return ""
+        stages, compare = (
+            self._anatomy.stages(built[0]),
+            replace(self._check, holds=self._anatomy.compare),
+        )
+
+        @functools.cache
+        def outcome_up_to(last: int) -> object:
+            config, weights = built
+            for stage in stages[:last:-1]:
+                config, weights = {**config, **stage.fields}, stage.silence(weights)
+            case = {"config": config, "weights": weights, "tokens": tokens}
+            with comparator.in_haste():
+                outcome = run_case(self._adapter, compare, case)[1]
+            return outcome.kind if isinstance(outcome, Failure) else outcome
+
+        def departs(last: int) -> bool:
+            return outcome_up_to(last) is Violation
+
+        if not departs(len(stages) - 1):
+            return ""
+        first = bisect.bisect_left(range(len(stages)), True, key=departs)
+        if first and outcome_up_to(first - 1) is not None:  # it was neither right nor wrong there
+            return ""
+        return f"first part that departs from the equations: {stages[first].name}"
+
+    def fields_that_matter(self) -> Config | None:
+        """Those with another value at which the case does not fail as it did."""
+        built, case = self._failure.model, self._failure.case
+        if not built or "tokens" not in case or self._adapter.plan.own:
+            return None
+
+        def still_fails(neighbour: Case) -> bool:
+            with comparator.in_haste():
+                outcome = run_case(self._adapter, self._check, neighbour)[1]
+            return isinstance(outcome, Failure) and outcome.kind is self._failure.kind
+
+        config = {**built[0], **case.get("config", {}), **case.get("options", {})}
+        neighbours = self._anatomy.neighbours(case)
+        return {
+            name: config[name] for name, cases in neighbours if not all(map(still_fails, cases))
+        }
+
+
+def _named(departure: Departure) -> str:
+    if departure.reading is None:
+        return f"the numbers match a known slip: {departure.says}"
+    declaration = f'READINGS = {{"{departure.reading}": "{departure.choice}"}}'
+    return (
+        f"the numbers match another reading of the document. {departure.says} "
+        f"If that is meant, declare {declaration}"
+    )

@@ -1,0 +1,66 @@
+"""How a failing model is taken apart."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import get_args
+
+import numpy as np
+
+from conformance.common.anatomy import comparing, other_configs, zeroing
+from conformance.harness.check import Case
+from conformance.harness.diagnosis import Anatomy, Config, Stage
+from conformance.thretnet.model import WHOLE
+from conformance.thretnet.weights import silenced
+from spec.tensor import Weights
+from spec.thretnet.config import LiftNorm, SecondEor, ThRetNetConfig
+from spec.thretnet.geometry import LAYERS
+
+
+def _silencing(site: str, weights: Weights) -> Weights:
+    return silenced(weights, site)
+
+
+def _stages(config: Config) -> list[Stage]:
+    stages = [
+        Stage("the embedding, the final norm or the decoder", zeroing()),
+        Stage("class-phase attention", zeroing("class_table*")),
+    ]
+    for number in range(LAYERS):
+        layer, name = f"layers.{number}", f"layer {number}"
+        butterflies = (f"{layer}.write.*.key", f"{layer}.write.*.value", f"{layer}.output")
+        stages += [
+            Stage(
+                f"{name}, retention, its shocks or its fixed bases",
+                partial(_silencing, f"{layer}.memory_out"),
+            ),
+            Stage(f"{name}, selection among the banks", zeroing(f"{layer}.meta_query*")),
+            Stage(f"{name}, butterflies", zeroing(*butterflies)),
+            Stage(f"{name}, lifts or reductions", zeroing(f"{layer}.*lift", f"{layer}.reduction")),
+            Stage(f"{name}, MLP", partial(_silencing, f"{layer}.mlp_out")),
+        ]
+    return stages
+
+
+def _with_config(case: Case, config: ThRetNetConfig) -> Case:
+    """The weights follow from the case's seed. The tokens keep their EORs."""
+    tokens, old = case["tokens"], case["config"]
+    after_eor = (tokens - old["eor"] - 1) % old["vocab"] % (config.vocab - 1)
+    words = (config.eor + 1 + after_eor) % config.vocab
+    tokens = np.where(tokens == old["eor"], config.eor, words)
+    return case | {"config": config.model_dump(), "tokens": tokens}
+
+
+def _neighbours(case: Case) -> Iterator[tuple[str, Iterator[Case]]]:
+    config = case["config"]
+    values = {
+        "vocab": [{"vocab": 17 + (config["vocab"] == 17), "eor": min(config["eor"], 16)}],
+        "classes": [12 + (config["classes"] == 12)],
+        "eor": [int(config["eor"] == 0)],
+        "second_eor": list(get_args(SecondEor)),
+        "lift_norm": list(get_args(LiftNorm)),
+    }
+    for name, configs in other_configs("thretnet", config, values):
+        yield name, (_with_config(case, each) for each in configs)
+
+
+ANATOMY = Anatomy(comparing(WHOLE), _stages, _neighbours)
