@@ -9,8 +9,8 @@ import typer
 from typer import Option
 
 from conformance.commands import options
+from conformance.harness import gateways, own_model
 from conformance.harness import known_failures as known
-from conformance.harness import own_model
 from conformance.harness.adapter import Adapter
 from conformance.harness.outcomes import CannotGrade
 from conformance.harness.plan import OwnFiles, Plan
@@ -38,7 +38,7 @@ def grade(
         Option(metavar="PATTERN", help="A clause id, its leading parts, or a glob. Repeatable."),
     ] = None,
     weights: Annotated[
-        Path | None, Option(metavar="FILE", help="Grade the model on this checkpoint.")
+        Path | None, Option(metavar="PATH", help="Grade the model on this checkpoint.")
     ] = None,
     config: Annotated[
         Path | None, Option(metavar="FILE", help="The config of bare --weights: .json or .toml.")
@@ -84,6 +84,8 @@ def grade(
     """
     options.require_clauses(clause or ())
     specs = tuple(dict.fromkeys(options.architecture(name).name for name in spec or ()))
+    for each in gateway or ():
+        gateways.parse(each)  # before an earlier report is replaced
     own = _own_files(specs, weights, config, tokens)
     expected = known.load(known_failures) if known_failures else known.KnownFailures(failures={})
     plan = Plan(

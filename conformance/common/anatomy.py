@@ -50,9 +50,14 @@ def other_configs(
     return ((name, configs[:_OTHER_VALUES]) for name, configs in found.items())
 
 
-def refitted(case: Case, key: str, config: Any, draw: Callable[[Any, Rng], Weights]) -> Case:
-    """The case with `config` as its `key`. It keeps each tensor that still fits, and its tokens."""
+def refitted(case: Case, key: str, config: Any, draw: Callable[[Any, Rng], Weights]) -> list[Case]:
+    """The case with `config` as its `key`. Tensors of new shapes repeat old values, or are new."""
     fresh, old = draw(config, np.random.default_rng(0)), case["weights"]
-    fitting = {name: old[name] for name in fresh if np.shape(old.get(name)) == fresh[name].shape}
+    kept = {name: old[name] for name in fresh if np.shape(old.get(name)) == fresh[name].shape}
+    floats = [name for name in fresh if name in old and fresh[name].dtype.kind == "f"]
+    resized = {name: np.resize(old[name], fresh[name].shape) for name in floats}
     rows = {name: case[name] % config.vocab for name in ("tokens", "others") if name in case}
-    return case | rows | {key: config.model_dump(), "weights": {**fresh, **fitting}}
+    choices = [kept] if len(kept) == len(fresh) else [resized | kept, kept]
+    return [
+        case | rows | {key: config.model_dump(), "weights": {**fresh, **each}} for each in choices
+    ]

@@ -21,9 +21,14 @@ from spec.tensor import Weights
 
 Config: TypeAlias = Mapping[str, Any]
 Silence: TypeAlias = Callable[[Weights], Weights]
+Neighbours: TypeAlias = Iterator[tuple[str, Iterator[Sequence[Case]]]]
+"""Each config field that can vary. Per other value of it, a few cases like the failing one."""
 
 _REPEATS, _REPEAT_SECONDS = 8, 2.0
 _SLOW_SECONDS = 10.0  # a case that takes longer is only repeated
+_FIELDS_SECONDS = 15.0  # fields that are not tried by then may matter
+_BORDERLINE = 2  # limits: any change to such a case may hide its fault
+_SHORT_ROWS = (9, 33, 130)
 _TELLING_VALUES = 64  # so many wrong values do not match a slip by chance
 
 
@@ -42,8 +47,9 @@ class Anatomy:
 
     compare: Property  # holds a model of `config` and `weights` to its equations on `tokens`
     stages: Callable[[Config], Sequence[Stage]]  # in the order in which they act
-    # Each config field that can vary, with the case at other values of it.
-    neighbours: Callable[[Case], Iterator[tuple[str, Iterator[Case]]]]
+    neighbours: Callable[[Case], Neighbours]
+    # The weights under which every part of a case's model shows, if its check alters them.
+    usual_weights: Callable[[Case], Weights] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,12 @@ def diagnose(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
     if doctor.seconds > _SLOW_SECONDS:
         return Diagnosis(tf32=doctor.passes_at_tf32())
     slip = doctor.slip()
-    notes = (slip, doctor.first_departure())
     tf32 = not slip and doctor.passes_at_tf32()
-    return Diagnosis(False, tf32, tuple(filter(None, notes)), doctor.fields_that_matter())
+    if failure.model is None or "tokens" not in failure.case or failure.excess < _BORDERLINE:
+        return Diagnosis(tf32=tf32, notes=(slip,) * bool(slip))
+    doctor.shorten()
+    notes = tuple(filter(None, (slip, doctor.first_departure(*failure.model))))
+    return Diagnosis(tf32=tf32, notes=notes, fields=doctor.fields_that_matter(failure.model[0]))
 
 
 def passes_at_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
@@ -124,25 +133,34 @@ class _Doctor:
                     return _named(each)
         return ""
 
-    def first_departure(self) -> str:
+    def shorten(self) -> None:
+        """Go on with the start of the rows, if that fails alike: many runs are to come."""
+        case, cause = self._failure.case, self._failure.cause
+        for length in (each for each in _SHORT_ROWS if each < case["tokens"].shape[1]):
+            cut = {name: case[name][:, :length] for name in ("tokens", "others") if name in case}
+            outcome = run_case(self._adapter, self._check, case | cut)[1]
+            alike = isinstance(outcome, Failure) and type(outcome.cause) is type(cause) is Inexact
+            if isinstance(outcome, Failure) and alike and outcome.excess >= _BORDERLINE:
+                self._failure = outcome
+                return
+
+    def first_departure(self, config: Config, weights: Weights) -> str:
         """Switch the model's parts off from the last, in it and in the equations alike."""
-        built, tokens = self._failure.model, self._failure.case.get("tokens")
-        own_weights = not self._adapter.implementation.loads_weights
-        if not built or tokens is None or own_weights or self._failure.kind is not Violation:
+        case, usual = self._failure.case, self._anatomy.usual_weights
+        if self._failure.kind is not Violation or not self._adapter.implementation.loads_weights:
             return ""
-        stages, compare = (
-            self._anatomy.stages(built[0]),
-            replace(self._check, holds=self._anatomy.compare),
-        )
+        weights = usual(case) if usual and not self._adapter.plan.own else weights
+        stages = self._anatomy.stages(config)
+        compare = replace(self._check, holds=self._anatomy.compare)
 
         @functools.cache
         def outcome_up_to(last: int) -> object:
-            config, weights = built
+            quieter = {"config": config, "weights": weights, "tokens": case["tokens"]}
             for stage in stages[:last:-1]:
-                config, weights = {**config, **stage.fields}, stage.silence(weights)
-            case = {"config": config, "weights": weights, "tokens": tokens}
+                quieter["config"] = {**quieter["config"], **stage.fields}
+                quieter["weights"] = stage.silence(quieter["weights"])
             with comparator.in_haste():
-                outcome = run_case(self._adapter, compare, case)[1]
+                outcome = run_case(self._adapter, compare, quieter)[1]
             return outcome.kind if isinstance(outcome, Failure) else outcome
 
         def departs(last: int) -> bool:
@@ -155,21 +173,24 @@ class _Doctor:
             return ""
         return f"first part that departs from the equations: {stages[first].name}"
 
-    def fields_that_matter(self) -> Config | None:
+    def fields_that_matter(self, built: Config) -> Config | None:
         """Those with another value at which the case does not fail as it did."""
-        built, case = self._failure.model, self._failure.case
-        if not built or "tokens" not in case or self._adapter.plan.own:
+        if self._adapter.plan.own:
             return None
+        case, until = self._failure.case, time.monotonic() + _FIELDS_SECONDS
 
         def still_fails(neighbour: Case) -> bool:
+            if time.monotonic() > until:
+                return False
             with comparator.in_haste():
                 outcome = run_case(self._adapter, self._check, neighbour)[1]
             return isinstance(outcome, Failure) and outcome.kind is self._failure.kind
 
-        config = {**built[0], **case.get("config", {}), **case.get("options", {})}
-        neighbours = self._anatomy.neighbours(case)
+        config = {**built, **case.get("config", {}), **case.get("options", {})}
         return {
-            name: config[name] for name, cases in neighbours if not all(map(still_fails, cases))
+            name: config[name]
+            for name, values in self._anatomy.neighbours(case)
+            if not all(any(map(still_fails, cases)) for cases in values)
         }
 
 

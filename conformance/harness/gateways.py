@@ -40,7 +40,7 @@ class Gateways:
 
     def __init__(self, adapter: Adapter) -> None:
         plan = adapter.plan
-        self._specs = [each for given in plan.gateways for each in _parse(given)]
+        self._specs = [each for given in plan.gateways for each in parse(given)]
         hosts = _visit(adapter, self._specs)
         self._specs = self._specs or ["popen"] * plan.jobs
         jobs = Counter(map(hosts.get, self._specs))
@@ -64,7 +64,7 @@ class Gateways:
         node.workerinput["jobs_on_host"] = node.gateway.spec.jobs_on_host
 
 
-def _parse(given: str) -> list[str]:
+def parse(given: str) -> list[str]:
     """The spec after `N*`, N times."""
     count, spec = re.findall(r"(?s)^(?:(\d{1,9})\*)?(.*)", given)[0]
     parts = [part.partition("=") for part in spec.split("//")]

@@ -37,6 +37,7 @@ _EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
 _QUICK_SHARE = 4  # it runs one in this many of the cases that other profiles always run
 _EXTRA_CASES = 60  # how long to go on drawing for a situation that has not come up
 _RESTARTS_TO_SHRINK = 8  # each costs an import of the adapter
+_CLEAR_EXCESS = 20  # limits
 SOMETHING_JUDGED = "an expected value that is larger than its limit"
 
 
@@ -46,6 +47,7 @@ class Failure:
     cause: Violation | Broke
     output: str
     model: tuple[Mapping[str, Any], Weights] | None = None  # the last that the case built
+    excess: float = math.inf  # its error in limits, if a limit decided it
 
     @property
     def kind(self) -> type[Exception]:
@@ -130,7 +132,8 @@ def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran
     except Exception as error:  # e.g. an index out of range in what the implementation returned
         cause = Broke(f"the check could not use the results: {error!r}", traceback.format_exc())
     output = adapter.take_output() + getattr(cause, "traceback", "")
-    return trial, Failure(case, cause, output, trial.built)
+    excess = trial.margins[-1].used if isinstance(cause, Inexact) else math.inf
+    return trial, Failure(case, cause, output, trial.built, excess)
 
 
 def search(
@@ -172,6 +175,7 @@ class _Search:
         needs = () if adapter.plan.own else check.needs
         self.findings = Findings(missing={*needs, SOMETHING_JUDGED})
         self._for_errors, self._examined = for_errors, 0
+        self._least_excess = 0.0
         self._seed = f"{adapter.plan.seed} {check.clause}"
         self._shrink_seconds, self._shrink_until = shrink_seconds, math.inf
 
@@ -219,7 +223,10 @@ class _Search:
             return
         if isinstance(outcome, Failure):
             # Shrinking stops by the clock, so it must never turn a fail into an error or back.
-            if outcome.kind is (findings.failure or outcome).kind:
+            # Nor may it end on a case that only just fails, which would be hard to debug.
+            self._least_excess = self._least_excess or min(outcome.excess / 2, _CLEAR_EXCESS)
+            alike = outcome.kind is (findings.failure or outcome).kind
+            if alike and outcome.excess >= self._least_excess:
                 findings.failure = outcome
             crashing = not adapter.alive and adapter.restarts >= _RESTARTS_TO_SHRINK
             slow = time.monotonic() - started > self._shrink_seconds

@@ -1,16 +1,19 @@
 """How a failing model is taken apart."""
 
-from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from conformance.common.anatomy import comparing, other_configs, refitted, zeroing
 from conformance.common.drawing import Rng
+from conformance.common.weights import replaced
 from conformance.harness.check import Case
 from conformance.harness.comparator import rms
-from conformance.harness.diagnosis import Anatomy, Config, Stage
+from conformance.harness.diagnosis import Anatomy, Config, Neighbours, Stage
 from conformance.prisme.model import WHOLE
 from conformance.prisme.weights import draw_weights, favouring
 from spec.prisme.config import PrismeConfig
+from spec.prisme.equations.workspace import GAIN
 from spec.tensor import Weights
 
 _FREE = {"cost_weight": 0.0, "risk_weight": 0.0}
@@ -44,7 +47,16 @@ def _draw(config: PrismeConfig, rng: Rng) -> Weights:
     return draw_weights(rng, config)
 
 
-def _neighbours(case: Case) -> Iterator[tuple[str, Iterator[Case]]]:
+def _with_config(case: Case, config: PrismeConfig) -> list[Case]:
+    """Any change may make every position stop, so one of the cases has a gain that forbids it."""
+    cases = refitted(case, "config", config, _draw)
+    eager = replaced(
+        cases[-1]["weights"], lambda bias: bias + 10 * (np.arange(4) == GAIN), "*heads.bias"
+    )
+    return [*cases, cases[-1] | {"weights": eager}]
+
+
+def _neighbours(case: Case) -> Neighbours:
     config = case["config"]
     heads, size = config["n_heads"], config["head_dim"]
     values: dict[str, Any] = {
@@ -64,7 +76,7 @@ def _neighbours(case: Case) -> Iterator[tuple[str, Iterator[Case]]]:
         "risk_weight": (0.0, 0.3),
     }
     for name, configs in other_configs("prisme", config, values):
-        yield name, (refitted(case, "config", each, _draw) for each in configs)
+        yield name, (_with_config(case, each) for each in configs)
 
 
 ANATOMY = Anatomy(comparing(WHOLE), _stages, _neighbours)

@@ -1,15 +1,14 @@
 """How a failing model is taken apart."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from conformance.common.anatomy import comparing, other_configs, refitted, zeroing
-from conformance.common.weights import replaced, zeroed
+from conformance.common.weights import matching, replaced, zeroed
 from conformance.harness.check import Case
-from conformance.harness.diagnosis import Anatomy, Config, Stage
+from conformance.harness.diagnosis import Anatomy, Config, Neighbours, Stage
 from conformance.prizma.configs import OPTIONS, WIDTHS
 from conformance.prizma.model import WHOLE
 from conformance.prizma.weights import draw_weights
@@ -24,23 +23,35 @@ def _without_writes(block: str, weights: Weights) -> Weights:
     return replaced(weights, closed, f"{block}.W_beta*bias", f"{block}.beta_logit")
 
 
+def _without(pattern: str, weights: Weights) -> Weights:
+    return {name: weights[name] for name in weights.keys() - matching(weights, pattern)}
+
+
 def _stages(config: Config) -> list[Stage]:
-    before_the_memory = ["convolution"] * bool(config["short_conv"]) + ["projections"]
-    before_the_memory += ["window attention"] * config["use_window"]
+    """A config field switches its part off in every layer, so such a part is named in layer 0."""
+    switched = {
+        "short_conv": Stage(
+            "layer 0, convolution", partial(_without, "*.conv.*"), {"short_conv": 0}
+        ),
+        "rope": Stage("layer 0, RoPE", zeroing(), {"rope": False}),
+        "out_gate": Stage(
+            "layer 0, output gate", partial(_without, "*.W_g.*"), {"out_gate": False}
+        ),
+    }
     stages = [Stage("the embedding, the final norm or the head", zeroing())]
     for layer in range(config["n_layers"]):
         block = f"blocks.{layer}"
+        rest = "mixer apart from its memory" if layer else "projections or window attention"
         stages += [
-            Stage(
-                f"layer {layer}, {' or '.join(before_the_memory)}", zeroing(f"{block}.W_o.weight")
-            ),
+            Stage(f"layer {layer}, {rest}", zeroing(f"{block}.W_o.weight")),
+            *(stage for name, stage in switched.items() if config[name] and not layer),
             Stage(f"layer {layer}, memory", partial(_without_writes, block)),
             Stage(f"layer {layer}, MLP", zeroing(f"{block}.mlp.wo.weight")),
         ]
     return stages
 
 
-def _neighbours(case: Case) -> Iterator[tuple[str, Iterator[Case]]]:
+def _neighbours(case: Case) -> Neighbours:
     values: dict[str, Any] = {
         "d_model": [width for width, _ in WIDTHS],
         "n_heads": [{"n_heads": heads, "d_model": width} for width, heads in WIDTHS],

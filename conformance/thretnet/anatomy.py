@@ -1,6 +1,5 @@
 """How a failing model is taken apart."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import get_args
 
@@ -8,9 +7,9 @@ import numpy as np
 
 from conformance.common.anatomy import comparing, other_configs, zeroing
 from conformance.harness.check import Case
-from conformance.harness.diagnosis import Anatomy, Config, Stage
+from conformance.harness.diagnosis import Anatomy, Config, Neighbours, Stage
 from conformance.thretnet.model import WHOLE
-from conformance.thretnet.weights import silenced
+from conformance.thretnet.weights import model_weights, silenced
 from spec.tensor import Weights
 from spec.thretnet.config import LiftNorm, SecondEor, ThRetNetConfig
 from spec.thretnet.geometry import LAYERS
@@ -50,7 +49,7 @@ def _with_config(case: Case, config: ThRetNetConfig) -> Case:
     return case | {"config": config.model_dump(), "tokens": tokens}
 
 
-def _neighbours(case: Case) -> Iterator[tuple[str, Iterator[Case]]]:
+def _neighbours(case: Case) -> Neighbours:
     config = case["config"]
     values = {
         "vocab": [{"vocab": 17 + (config["vocab"] == 17), "eor": min(config["eor"], 16)}],
@@ -60,7 +59,11 @@ def _neighbours(case: Case) -> Iterator[tuple[str, Iterator[Case]]]:
         "lift_norm": list(get_args(LiftNorm)),
     }
     for name, configs in other_configs("thretnet", config, values):
-        yield name, (_with_config(case, each) for each in configs)
+        yield name, ([_with_config(case, each)] for each in configs)
 
 
-ANATOMY = Anatomy(comparing(WHOLE), _stages, _neighbours)
+def _usual_weights(case: Case) -> Weights:
+    return model_weights(case["config"], case["seed"], faint=case.get("faint", False))
+
+
+ANATOMY = Anatomy(comparing(WHOLE), _stages, _neighbours, _usual_weights)

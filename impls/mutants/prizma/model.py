@@ -149,7 +149,7 @@ def logits_soft_capped() -> Operations:
     return mutate(with_output(PrizmaLM, "head", lambda x: 50 * F.tanh(x / 50)))
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.feature-buffers")
 def feature_buffers_redrawn() -> Operations:
     """The feature map's buffers come from the seed instead of from the checkpoint."""
 
@@ -160,7 +160,7 @@ def feature_buffers_redrawn() -> Operations:
     return after_call(MODEL, change)
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.feature-buffers")
 def feature_buffers_shared_by_layers() -> Operations:
     """Every block uses the first block's feature buffers."""
 
