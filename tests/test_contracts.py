@@ -1,5 +1,6 @@
 """The clauses, their checks, and the files that are generated from them."""
 
+import graphlib
 import json
 
 import jsonschema
@@ -7,7 +8,10 @@ import pytest
 
 from conformance.generate import generated_files
 from conformance.harness.check import checks_of
+from conformance.harness.readings import departures_of
+from impls.catalog import entries
 from spec.architecture import all_clauses, all_operations, architectures
+from spec.clause import DOCUMENTS_OWN
 from tests.user import ROOT
 
 each_architecture = pytest.mark.parametrize(
@@ -30,7 +34,7 @@ def test_clauses_and_checks_match_one_to_one(architecture):
 def test_every_architecture_has_the_same_files(architecture):
     names = {file.stem for file in (ROOT / "conformance" / architecture.name).glob("*.py")}
     helpers = {"__init__", "configs", "weights", "parts", "part_cases", "model", "model_cases"}
-    helpers.add("ladders")
+    helpers |= {"ladders", "anatomy"}
     assert {name for name in names if not name.startswith("test_")} == helpers
     assert {"test_parts", "test_model", "test_decoding", "test_init", "test_sizes"} <= names
 
@@ -56,6 +60,39 @@ def test_the_contracts_meet_their_schemas(name, records):
 def test_a_config_schema_refuses_an_unknown_key(architecture):
     errors = validator(f"{architecture.name}-config").iter_errors({"colour": "red"})
     assert "additionalProperties" in {error.validator for error in errors}
+
+
+@each_architecture
+def test_each_listed_choice_has_equations_and_a_variant(architecture):
+    listed = {(each.id, name) for each in architecture.readings for name in each.others}
+    departures = departures_of(architecture.name)
+    assert {(each.reading, each.choice) for each in departures if each.reading} == listed
+    variants = entries(f"impls.variants.{architecture.name}").values()
+    declared = {choice for variant in variants for choice in variant.READINGS.items()}
+    fields = {name for each in variants for table in each.SUPPORTS.values() for name in table}
+    assert listed <= declared
+    for reading in architecture.readings:
+        assert reading.field in fields or reading.id in dict(declared)
+
+
+def test_rules_of_the_protocol_are_not_the_documents_word():
+    rules = ("inputs-unchanged", "independent-calls", "views", "state-reuse", "reuse", "updates")
+    assert {each.basis for each in all_clauses().values() if each.id.endswith(rules)} == {
+        "protocol"
+    }
+
+
+def test_counts_at_our_presets_are_readings():
+    counts = [each for each in all_clauses().values() if each.id.startswith("prisme.count.")]
+    assert {each.reading for each in counts} == {"prisme.geometry"}
+
+
+def test_what_a_clause_presumes_has_no_cycle_and_cannot_excuse_the_documents_word():
+    clauses = all_clauses()
+    graphlib.TopologicalSorter({name: each.presumes for name, each in clauses.items()}).prepare()
+    for clause in clauses.values():
+        if clause.basis in DOCUMENTS_OWN:
+            assert {clauses[each].basis for each in clause.presumes} <= {*DOCUMENTS_OWN}, clause.id
 
 
 def test_generated_files_are_current():

@@ -32,9 +32,9 @@ def test_the_guides_adapter_conforms_in_part(user):
 
 
 def test_the_known_failures_example_is_valid(user):
-    entries = known_failures.load(user.write("known.toml", blocks("docs/ci.md", "toml")[0]))
-    assert len(entries) == 2
-    assert not known_failures.stale_entries(entries, [])
+    known = known_failures.load(user.write("known.toml", blocks("docs/ci.md", "toml")[0]))
+    assert (len(known.failures), len(known.errors)) == (1, 1)
+    assert not known_failures.stale_entries(known.failures | known.errors, [])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -8,7 +8,7 @@ from conformance.harness import known_failures
 from conformance.report.store import read_report
 from conformance.thretnet.weights import layer_weights, model_weights
 from spec.architecture import all_clauses, all_operations
-from tests.user import ROOT, STATE
+from tests.user import OUTPUT, ROOT, STATE
 
 STORED = ROOT / "tests/stored"
 CASES = sorted(STORED.glob("case-*.safetensors"))
@@ -23,7 +23,12 @@ def test_a_stored_report(user, version):
 
 
 def test_known_failures_of_format_1():
-    assert known_failures.load(STORED / "known-failures-1.toml") == {STATE: "A reason."}
+    assert known_failures.load(STORED / "known-failures-1.toml").failures == {STATE: "A reason."}
+
+
+def test_known_failures_of_format_2():
+    known = known_failures.load(STORED / "known-failures-2.toml")
+    assert (known.failures, known.errors) == ({STATE: "A reason."}, {OUTPUT: "Another."})
 
 
 @pytest.mark.parametrize("file", CASES, ids=lambda file: file.stem)

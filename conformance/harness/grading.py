@@ -12,7 +12,7 @@ from conformance.harness.diagnosis import Diagnosis, diagnose
 from conformance.harness.outcomes import Declined, Excused, Violation
 from conformance.harness.readings import without_equations
 from conformance.harness.search import SOMETHING_JUDGED, Failure, Findings, search
-from conformance.report.model import Counterexample, Doubt, Result, Status
+from conformance.report.model import Counterexample, Result, Status
 from spec.architecture import all_clauses, all_operations
 from spec.clause import ABOUT_THE_DOCUMENT, DOCUMENTS_OWN, Clause
 
@@ -120,7 +120,8 @@ def grade_check(adapter: Adapter, check: Check, shrink_seconds: float) -> Graded
     if known:
         result = result.model_copy(update={"message": result.message + _NOT_FOR_ERRORS})
     elif why := _why_undecided(adapter, clause, result):
-        return Graded(_in_doubt(result, " ".join([f"{why}: {result.message}.", *diagnosis.notes])))
+        message = "; ".join([f"{why}: {result.message}", *diagnosis.notes])
+        return Graded(result_of(clause, "not_offered", message, doubt="not shown", **details))
     # A case on the user's own model would be a copy of their checkpoint.
     return Graded(result, b"" if plan.own else casefile.encode(clause.id, plan.dtype, failure.case))
 
@@ -135,14 +136,7 @@ def _why_undecided(adapter: Adapter, clause: Clause, result: Result) -> str:
     return "it departs from our readings" if adapter.plan.level == "document" else ""
 
 
-def _in_doubt(result: Result, message: str) -> Result:
-    doubt: Doubt = "not shown"
-    cleared = {"counterexample": None, "reproduce": (), "output": "", "margins": ()}
-    update = {"status": "not_offered", "doubt": doubt, "message": message, **cleared}
-    return result.model_copy(update=update)
-
-
-def unless_an_echo(result: Result, results: Mapping[str, Result]) -> Result:
+def with_its_cause(result: Result, results: Mapping[str, Result]) -> Result:
     """One fault, one red clause: a wrong result says nothing new if a plainer clause has failed."""
 
     def root_of(failed: Result) -> Result:
@@ -150,9 +144,7 @@ def unless_an_echo(result: Result, results: Mapping[str, Result]) -> Result:
         return next((root_of(each) for each in plainer if each.status == "fail"), failed)
 
     root = root_of(result) if result.status == "fail" else result
-    return (
-        result if root is result else _in_doubt(result, f"it builds on {root.clause}, which fails")
-    )
+    return result if root is result else result.model_copy(update={"echo_of": root.clause})
 
 
 def _judge(findings: Findings, adapter: Adapter, clause: Clause) -> tuple[Status, str]:

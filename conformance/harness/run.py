@@ -12,7 +12,7 @@ from pathlib import Path
 
 from conformance.files import write_atomically
 from conformance.harness.adapter import Adapter
-from conformance.harness.grading import Graded, not_graded, result_of, unless_an_echo
+from conformance.harness.grading import Graded, not_graded, result_of, with_its_cause
 from conformance.harness.known_failures import stale_entries
 from conformance.harness.session import run_checks
 from conformance.report import wording
@@ -46,7 +46,7 @@ class Grading:
             result = self._with_reproduction(graded)
             self._results[result.clause] = result
             self.pending.remove(result.clause)
-            on_result(unless_an_echo(result, self._results))
+            on_result(with_its_cause(result, self._results))
             if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
                 self._save()
 
@@ -74,7 +74,7 @@ class Grading:
             ),
             complete=not self.pending,
             problems=tuple(self._problems),
-            results=tuple(unless_an_echo(each, self._results) for each in self._results.values()),
+            results=tuple(with_its_cause(each, self._results) for each in self._results.values()),
         )
         write_report(report, self._out)
         self._saved_at = time.monotonic()
@@ -82,7 +82,7 @@ class Grading:
 
     def _with_reproduction(self, graded: Graded) -> Result:
         result, plan = graded.result, self._plan
-        if not unless_an_echo(result, self._results).broke:
+        if not result.broke:
             return result
         rerun = ["grade", plan.target, "--clause", result.clause, "--seed", str(plan.seed)]
         rerun += self._flags("python", "device", "dtype", "profile", "timeout")

@@ -5,7 +5,7 @@ from xml.etree import ElementTree as xml
 from conformance.report import wording
 from conformance.report.model import Report
 
-_TAGS = {"fail": "failure", "error": "error", "not_offered": "skipped", "known_failure": "skipped"}
+_TAGS = {"fail": "failure", "error": "error"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -19,9 +19,9 @@ def render(report: Report) -> str:
         case.set("classname", result.clause.rpartition(".")[0])
         case.set("time", f"{result.seconds:.3f}")
         if result.status != "pass":
-            message = f"{wording.STATUS[result.outcome]}: {wording.printable(result.message)}"
-            outcome = xml.SubElement(case, _TAGS[result.status], message=message)
-            if result.broke:
+            message = f"{wording.STATUS[result.outcome]}: {wording.printable(wording.note(result))}"
+            outcome = xml.SubElement(case, _TAGS.get(result.outcome, "skipped"), message=message)
+            if result.outcome in _TAGS:
                 outcome.text = "\n".join([result.text, *wording.failure_lines(result)])
         if result.output:
             xml.SubElement(case, "system-err").text = wording.printable(result.output)

@@ -61,7 +61,7 @@ def render(report: Report) -> str:
     for spec in report.offered_specs:
         rows = [
             (each.clause, each.basis, wording.STATUS[each.outcome], each.cases or "",
-             wording.margin(each.tightest), escape(each.message))
+             wording.margin(each.tightest), escape(wording.note(each)))
             for each in report.results
             if each.spec == spec and report.concerns(each)
         ]  # fmt: skip

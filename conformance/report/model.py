@@ -12,6 +12,7 @@ Profile = Literal["quick", "standard", "deep"]
 Level = Literal["document", "reading"]
 Dtype = Literal["float32", "tf32", "float16", "bfloat16"]
 Doubt = Literal["inconclusive", "not shown"]
+Outcome = Literal[Status, Doubt, "echo"]
 Verdict = Literal[
     "conforms", "conforms in part", Doubt, "known failures", "fails", "nothing graded", "incomplete"
 ]
@@ -94,6 +95,9 @@ class Result(Frozen):
         description="Set where `not_offered` stands for a clause that is offered but has no "
         "verdict: most of its cases were declined (inconclusive), or it could not be judged.",
     )
+    echo_of: str | None = Field(
+        default=None, description="For a failure, a plainer clause whose failure can explain it."
+    )
     message: str = ""
     cases: int = Field(default=0, description="Cases that ran and held.")
     declined: int = Field(default=0, description="Cases that the adapter declined.")
@@ -111,8 +115,8 @@ class Result(Frozen):
         return self.status in ("fail", "error")
 
     @property
-    def outcome(self) -> Status | Doubt:
-        return self.doubt or self.status
+    def outcome(self) -> Outcome:
+        return "echo" if self.echo_of else self.doubt or self.status
 
     @property
     def tightest(self) -> Margin | None:
@@ -148,7 +152,7 @@ class Tally(Frozen):
     """A verdict with the counts behind it."""
 
     verdict: Verdict
-    outcomes: Counter[Status | Doubt]  # of the chosen clauses on the operations that are offered
+    outcomes: Counter[Outcome]  # of the chosen clauses on the operations that are offered
     total: int  # with all other clauses
     declined_cases: int
 
@@ -177,7 +181,8 @@ class Report(Frozen):
     @property
     def failures(self) -> list[Result]:
         """The smallest parts come first: a fault in one explains the failures of what holds it."""
-        return sorted((each for each in self.results if each.broke), key=lambda each: -each.depth)
+        own = (each for each in self.results if each.broke and not each.echo_of)
+        return sorted(own, key=lambda each: -each.depth)
 
     def concerns(self, result: Result) -> bool:
         """Whether the run chose the clause, and the adapter has its operations."""
@@ -193,7 +198,7 @@ class Report(Frozen):
             if level == "reading" or result.basis in ABOUT_THE_DOCUMENT
         ]
 
-        def outcome(result: Result) -> Status | Doubt:
+        def outcome(result: Result) -> Outcome:
             # The fault may lie in what the document states, or in a reading that was not declared.
             undecided = level == "document" and result.basis == "composed"
             return "not shown" if undecided and result.counterexample else result.outcome
@@ -201,7 +206,7 @@ class Report(Frozen):
         outcomes = Counter(map(outcome, filter(self.concerns, counted)))
         in_order: dict[Verdict, object] = {
             "incomplete": not self.complete,
-            "fails": outcomes["fail"] or outcomes["error"],
+            "fails": outcomes["fail"] or outcomes["error"] or outcomes["echo"],
             "known failures": outcomes["known_failure"],
             "not shown": outcomes["not shown"],
             "nothing graded": not outcomes["pass"],

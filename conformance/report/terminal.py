@@ -76,12 +76,10 @@ def show(report: Report) -> None:
     # A clause that ran, and neither passed nor broke, needs its reason.
     noted: dict[tuple[str, str], list[str]] = {}
     for each in report.results:
-        if (
-            (each.seconds or each.status == "known_failure")
-            and each.status != "pass"
-            and not each.broke
-        ):
-            noted.setdefault((wording.STATUS[each.outcome], each.message), []).append(each.clause)
+        ran = each.seconds or each.status == "known_failure"
+        if ran and each.outcome not in ("pass", "fail", "error"):
+            reason = (wording.STATUS[each.outcome], wording.note(each))
+            noted.setdefault(reason, []).append(each.clause)
     if noted:
         say()
     for (outcome, message), clauses in noted.items():

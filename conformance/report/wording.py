@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from conformance.report.model import Difference, Doubt, Margin, Range, Report, Result, Status, Tally
+from conformance.report.model import Difference, Margin, Outcome, Range, Report, Result, Tally
 
 STATUS = {
     "pass": "pass",
@@ -12,6 +12,7 @@ STATUS = {
     "known_failure": "known failure",
     "inconclusive": "inconclusive",
     "not shown": "not shown",
+    "echo": "echo",
 }
 _NAMED = 3  # of a list, before the rest is counted
 
@@ -31,8 +32,9 @@ def some(names: Sequence[str]) -> str:
 
 def counts(tally: Tally) -> str:
     """Passes are out of the clauses on what is offered, so declining a case cannot raise them."""
-    words: dict[Status | Doubt, str] = {
+    words: dict[Outcome, str] = {
         "fail": "failed",
+        "echo": "echoing a failure",
         "error": "in error",
         "known_failure": "known to fail",
         "inconclusive": "inconclusive",
@@ -78,6 +80,10 @@ def verdict_rows(report: Report) -> list[tuple[str, ...]]:
         (spec, offered(report, spec), *(f"{t.verdict}: {counts(t)}" for t in tallies[spec]))
         for spec in specs
     ]
+
+
+def note(result: Result) -> str:
+    return f"it builds on {result.echo_of}, and fails with it" if result.echo_of else result.message
 
 
 def margin(found: Margin | None) -> str:

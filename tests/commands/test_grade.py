@@ -90,3 +90,4 @@ FRAMEWORK, OPERATIONS = "torch", {"prizma.delta_scan": scan}
     gradients = "prizma.delta-scan.gradients"
     ran = user.grade(source, "--dtype=bfloat16", *only(OUTPUT, STATE, gradients))
     assert ran.statuses(OUTPUT, STATE, gradients) == ["pass", "fail", "fail"]
+    assert ran.results[gradients]["echo_of"] == STATE

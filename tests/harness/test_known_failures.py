@@ -43,7 +43,7 @@ def test_a_stale_entry_fails_the_run(user, entry, complaint):
     ],
 )
 def test_files_as_editors_save_them(user, text):
-    assert known_failures.load(user.write("known.toml", text)) == {STATE: "Später."}
+    assert known_failures.load(user.write("known.toml", text)).failures == {STATE: "Später."}
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,8 @@ def test_files_as_editors_save_them(user, text):
     [
         (f'[failures]\n"{STATE}" = " "', STATE),
         (f'[failure]\n"{STATE}" = "x"', "did you mean failures"),
-        ("format_version = 2\n[failures]", "format_version"),
+        ("format_version = 3\n[failures]", "format_version"),
+        ("format_version = 2", "no table of failures"),
         ("[failures", "not valid TOML"),
     ],
 )

@@ -33,6 +33,40 @@ def test_a_freshly_initialised_model_passes(user, spec):
     assert ran.statuses(f"{spec}.model.causal") == ["pass"]
 
 
+def test_such_a_model_is_not_said_to_conform(user):
+    source = ADAPTER.format(spec="prisme", source="impls.reference")
+    clauses = only("prisme.model.causal", "prisme.model.correction")
+    ran = user.grade(source, *clauses)
+    assert ran.status == 0
+    assert "document      not shown" in ran.printed
+    assert user.grade(source, *clauses, "--strict").status == 1
+
+
+@pytest.mark.parametrize(
+    ("clause", "leak"),
+    [
+        ("causal", "F.pad(logits[:, 1:], (0, 0, 0, 1))"),
+        ("batch", "logits.roll(1, 0) - logits"),
+    ],
+)
+def test_a_small_leak_needs_no_room_for_chaos(user, clause, leak):
+    source = f"""{ADAPTER.format(spec="thretnet", source="impls.reference")}
+from torch.nn import functional as F
+from impls.reference.thretnet.model import ThRetNetLM
+
+def forward(self, tokens, true=ThRetNetLM.forward):
+    logits = true(self, tokens)
+    return logits + 0.002 * ({leak})
+
+ThRetNetLM.forward = forward
+"""
+    clause = f"thretnet.model.{clause}"
+    user.write("known.toml", f'[failures]\n"{clause}" = "Spares the diagnosis."')
+    ran = user.grade(source, *only(clause), "--known-failures=known.toml")
+    assert ran.statuses(clause) == ["known_failure"]
+    assert "words" in ran.results[clause]["message"]
+
+
 @pytest.mark.parametrize(
     "name", ["thretnet_mass_sees_the_future", "thretnet_extend_counts_one_eor"]
 )

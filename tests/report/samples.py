@@ -14,7 +14,7 @@ from spec.architecture import all_clauses
 MARKUP = "<script>alert(1)</script> | ``` [a](b) **c** [red] ]]> &amp; \x1b[2J\x00 \u202e"
 
 
-def report(statuses, text="mine", **changes):
+def report(statuses, text="mine", operations=("prizma.delta_scan",), **changes):
     """Prizma's other clauses are not offered. `text` stands wherever an adapter's words can."""
 
     def result(clause):
@@ -45,7 +45,7 @@ def report(statuses, text="mine", **changes):
         implementation=Implementation(
             name=text,
             framework="numpy",
-            operations=("prizma.delta_scan",),
+            operations=operations,
             loads_weights=True,
             versions=versions,
         ),

@@ -7,19 +7,23 @@ from playwright.sync_api import sync_playwright
 from conformance.report.pages import render_html
 from conformance.report.wording import printable
 from tests.report.samples import MARKUP, report
-from tests.user import OUTPUT, STATE
+from tests.user import OUTPUT, STATE, only, scan_adapter
+
+
+def new_page(playwright):
+    browser_path = shutil.which("chromium") or shutil.which("google-chrome")
+    assert browser_path, "this test needs chromium or google-chrome on the PATH"
+    return playwright.chromium.launch(executable_path=browser_path).new_page()
 
 
 def test_the_page_stands_alone_and_shows_a_failure(tmp_path):
-    browser_path = shutil.which("chromium") or shutil.which("google-chrome")
-    assert browser_path, "this test needs chromium or google-chrome on the PATH"
     reports = {"old": report({OUTPUT: "pass", STATE: "pass"})}
     reports[MARKUP] = report({OUTPUT: "fail", STATE: "pass"}, MARKUP)
     file = tmp_path / "report.html"
     file.write_text(render_html(reports), "utf-8")
 
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser_path).new_page()
+        page = new_page(playwright)
         requests, complaints = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
@@ -44,3 +48,19 @@ def test_the_page_stands_alone_and_shows_a_failure(tmp_path):
 
         page.set_viewport_size({"width": 380, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_case_of_two_tokens_has_a_plot_of_its_values(user):
+    ran = user.grade(scan_adapter("out[:, :, 1:] += 1"), *only(OUTPUT))
+    with sync_playwright() as playwright:
+        page = new_page(playwright)
+        page.goto((ran.out / "report.html").as_uri())
+        plot = page.locator("svg.values")
+        assert {"T=0", "T=1"} <= set(plot.locator("text").all_text_contents())
+        for kind, apart in (("g.wrong", True), ("g:not(.wrong)", False)):
+            ring, dot = (
+                each.get_attribute("cy")
+                for each in plot.locator(kind).first.locator("circle").all()
+            )
+            assert (ring != dot) == apart
+        assert page.locator("#matrix code").all_inner_texts() == [OUTPUT]

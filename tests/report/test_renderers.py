@@ -14,6 +14,7 @@ from tests.report.samples import MARKUP, report
 from tests.user import OUTPUT, STATE
 
 PRIZMA = [each.id for each in architectures()["prizma"].clauses if each.subject != "document"]
+EVERYTHING = tuple(each.name for each in architectures()["prizma"].operations)
 HOSTILE = report({OUTPUT: "fail", STATE: "known_failure"}, MARKUP, problems=(MARKUP,))
 
 
@@ -29,7 +30,7 @@ HOSTILE = report({OUTPUT: "fail", STATE: "known_failure"}, MARKUP, problems=(MAR
     ],
 )
 def test_the_badge_gives_the_verdict_and_how_much_was_offered(statuses, changes, verdict, status):
-    graded = report(statuses, **changes)
+    graded = report(statuses, operations=EVERYTHING, **changes)
     assert (graded.tally().verdict, graded.exit_status) == (verdict, status)
     shown = " ".join(ElementTree.fromstring(pages.render_badge(graded)).itertext())
     assert f"{verdict}:" in shown
@@ -37,7 +38,7 @@ def test_the_badge_gives_the_verdict_and_how_much_was_offered(statuses, changes,
 
 
 def test_a_failed_reading_leaves_the_documents_verdict_alone():
-    graded = report({OUTPUT: "pass", "prizma.model.updates": "fail"})
+    graded = report({OUTPUT: "pass", "prizma.model.updates": "fail"}, operations=EVERYTHING)
     assert graded.tally(level="document").verdict == "conforms in part"
     assert graded.tally().verdict == "fails"
 
@@ -70,11 +71,13 @@ def test_the_scoreboard_rewrites_only_the_rows_that_were_graded(tmp_path):
     write_report(report({OUTPUT: "fail"}), tmp_path / "reference")
     write_scoreboard(tmp_path)
     *_, ours, theirs = (tmp_path / "README.md").read_text("utf-8").splitlines()
-    assert ours.startswith("| reference | prizma | fails")
+    assert ours.startswith("| reference | prizma | delta_scan (1 of 10 operations) | fails")
 
     (tmp_path / "library/report.json").unlink()  # as in a fresh clone
     write_report(report({OUTPUT: "pass"}), tmp_path / "reference")
     write_scoreboard(tmp_path)
     *_, ours, kept = (tmp_path / "README.md").read_text("utf-8").splitlines()
-    assert ours.startswith("| reference | prizma | conforms in part")
+    assert ours.startswith(
+        "| reference | prizma | delta_scan (1 of 10 operations) | conforms in part"
+    )
     assert kept == theirs

@@ -1,0 +1,125 @@
+"""Only a deliberate decline counts as one, and --strict accepts none."""
+
+import contextlib
+
+import pytest
+
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import checks_of
+from conformance.harness.grading import grade_check
+from conformance.harness.in_process import InProcess
+from conformance.harness.plan import Plan
+from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
+
+GRADIENTS, VIEWS = "prizma.delta-scan.gradients", "prizma.delta-scan.views"
+TORCH_SCAN = """
+import torch
+from impls.reference import OPERATIONS as RIGHT
+
+class Misspelt(torch.nn.Module):
+    def foward(self, x):
+        return x
+
+class NoBackward(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+
+def scan(q, k, v, beta, alpha, state):
+    out, state = RIGHT["prizma.delta_scan"](q, k, v, beta, alpha, state)
+    {body}
+    return out, state
+
+FRAMEWORK, OPERATIONS = "torch", {{"prizma.delta_scan": scan}}
+"""
+
+
+@pytest.fixture
+def graded(user, monkeypatch):
+    monkeypatch.syspath_prepend(user.folder)  # so that the adapter's own entries are undone
+
+    def grade(body, clause, declarations=""):
+        user.write("adapter.py", TORCH_SCAN.format(body=body) + declarations)
+        plan = Plan(target="adapter.py", profile="quick")
+        with contextlib.closing(Adapter(plan, InProcess)) as adapter:
+            return grade_check(adapter, checks_of("prizma")[clause], shrink_seconds=0).result
+
+    return grade
+
+
+@pytest.mark.parametrize(
+    ("body", "clause", "cause"),
+    [
+        ("out = out.exp(); out -= 1", GRADIENTS, "inplace operation"),
+        ("out = torch.from_numpy(out.numpy())", GRADIENTS, "GRADIENTS = False"),
+        ("torch.add(out, 0, out=torch.empty_like(out))", GRADIENTS, "out="),
+        ("out = NoBackward.apply(out)", GRADIENTS, "no decline"),
+        ("out = Misspelt()(out)", OUTPUT, '"forward"'),
+        ("out = Misspelt()(out)", VIEWS, '"forward"'),
+        ("out.to_sparse().softmax(0)", OUTPUT, "no decline"),
+        ("import numbers; numbers.Real.__float__(None)", OUTPUT, "no decline"),
+    ],
+)
+def test_broken_code_is_an_error(graded, body, clause, cause):
+    result = graded(body, clause)
+    assert (result.status, result.declined) == ("error", 0)
+    assert cause in result.message
+
+
+@pytest.mark.parametrize(
+    ("body", "clause", "doubt"),
+    [
+        ("if q.shape[2] > 200: raise NotImplementedError", OUTPUT, None),
+        ("if q.shape[2] > 1: raise NotImplementedError('one token')", OUTPUT, "inconclusive"),
+        ("raise NotImplementedError", OUTPUT, "inconclusive"),
+        ("if q.requires_grad: raise NotImplementedError", GRADIENTS, None),
+        (
+            "if q.requires_grad and q.shape[2] > 1: raise NotImplementedError",
+            GRADIENTS,
+            "inconclusive",
+        ),
+        ("out, state = out.detach(), state.detach()", GRADIENTS, None),
+        ("assert state is not None and k.is_contiguous()", VIEWS, None),
+    ],
+)
+def test_a_decline_is_counted_and_is_inconclusive_if_it_is_the_rule(graded, body, clause, doubt):
+    result = graded(body, clause)
+    assert result.status == "not_offered"
+    assert result.declined > 0
+    assert result.doubt == doubt
+
+
+def test_code_for_inference_says_so_and_declines_nothing(graded):
+    result = graded("out = torch.from_numpy(out.numpy())", GRADIENTS, "GRADIENTS = False")
+    assert (result.outcome, result.declined) == ("not_offered", 0)
+
+
+def test_the_verdict_says_inconclusive_and_strict_fails_it(user):
+    source = scan_adapter("if q.shape[2] > 1:\n    raise NotImplementedError('one token')")
+    options = ("--profile=quick", *only(OUTPUT, "prizma.delta-scan.free-energy"))
+    ran = user.grade(source, *options)
+    assert ran.status == 0
+    assert "document      inconclusive: 1 of 2 pass, 1 inconclusive" in ran.printed
+    assert ">inconclusive" in (ran.out / "badge.svg").read_text("utf-8")
+    strict = user.grade(source, *options, "--strict")
+    assert strict.status == 1
+    assert f"--strict: {OUTPUT} had cases declined" in strict.printed
+
+
+def test_strict_accepts_a_framework_without_gradients(user):
+    ran = user.grade(scan_adapter(), "--strict", "--profile=quick", *only(CAUSAL, GRADIENTS))
+    assert (ran.status, ran.statuses(CAUSAL, GRADIENTS)) == (0, ["pass", "not_offered"])
+
+
+@pytest.mark.parametrize(
+    ("crash", "table", "options", "status"),
+    [
+        ("False", "failures", ["--strict"], 0),
+        ("q.shape[2] > 30", "failures", [], 0),
+        ("q.shape[2] > 30", "failures", ["--strict"], 1),  # after the first wrong result
+        ("q.shape[2] > 30", "errors", ["--strict"], 0),
+    ],
+)
+def test_strict_finds_a_crash_behind_a_known_wrong_result(user, crash, table, options, status):
+    user.write("known.toml", f'[{table}]\n"{STATE}" = "Off by a percent."')
+    source = scan_adapter(f"state = 1.01 * state\nassert not {crash}")
+    ran = user.grade(source, "--known-failures=known.toml", *only(STATE), *options)
+    assert (ran.status, ran.statuses(STATE)) == (status, ["error" if status else "known_failure"])

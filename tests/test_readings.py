@@ -1,0 +1,105 @@
+"""The verdict against the document: faithful implementations conform, and wrong ones never do.
+
+`nox -s variants` grades each variant on every clause. Here each meets a few plain ones.
+"""
+
+import dataclasses
+
+import pytest
+
+import impls.variants
+from conformance.harness.plan import Plan
+from evidence.grading import grade
+from impls.catalog import entries
+from spec.architecture import all_clauses
+from spec.clause import DOCUMENTS_OWN
+from tests.user import only, scan_adapter
+
+VARIANTS = entries("impls.variants")
+FAITHFUL = [name for name in VARIANTS if "_reads_" in name or "_preallocated_" in name]
+# By spec: the clauses on the document that hold a whole equation, or that a choice once failed.
+PLAINEST = {
+    "prisme": (
+        "*.equations",
+        "*.editor.context",
+        "*.no-slots",
+        "*.cache.requests",
+        "*.init.*",
+        "*.greedy",
+    ),
+    "prizma": ("*.window.output", "*.random-surprise", "*.model.step", "*.init.*"),
+    "thretnet": ("*.equation", "*.cell.parallel", "*.init.*", "*.model.mlp", "*.regions.split"),
+}
+UNDECLARED = {
+    "thretnet_reads_shared_butterflies_key_and_value": ("*.cell.writ*", "*.fixed-bases"),
+    "thretnet_reads_shared_butterflies_values_and_output": ("*.cell.writ*", "*.output-butterfly"),
+    "thretnet_reads_biases_none": ("*.fixed-bases", "*.mlp-steps"),
+    "thretnet_reads_digit_order_most_significant": ("*.butterfly.equation", "*.butterflies"),
+    "thretnet_reads_dct_columns_matrix_corner": ("*.dct",),
+    "thretnet_reads_everything_otherwise": ("*.mlp", "*.retention", "*.dct", "*.final-eor"),
+    "prisme_reads_everything_otherwise": ("*.backbone.rotary", "*.editor.blocks", "*.model.cost"),
+    "prizma_reads_feature_buffers_other": ("*.model.output",),
+}
+
+
+def statuses(name, patterns, bases=None):
+    plan = Plan(
+        target=f"impls.variants:{name}", profile="quick", level="document", clauses=patterns
+    )
+    clauses = [each.id for each in all_clauses().values() if not bases or each.basis in bases]
+    return {each.clause: (each.status, each.message) for each in grade(plan, clauses)}
+
+
+@pytest.mark.parametrize("name", FAITHFUL)
+def test_a_variant_that_declares_its_reading_conforms(name):
+    assert set(statuses(name, PLAINEST[VARIANTS[name].spec]).values()) == {("pass", "")}
+
+
+def test_every_choice_at_once_gives_the_declared_equations():
+    found = statuses("thretnet_reads_everything_otherwise", ("thretnet.model.cached",))
+    assert found == {"thretnet.model.cached": ("pass", "")}
+
+
+@pytest.mark.parametrize("name", UNDECLARED)
+def test_an_undeclared_reading_breaks_nothing_that_the_document_says(name, monkeypatch):
+    silent = dataclasses.replace(VARIANTS[name], READINGS={})
+    monkeypatch.setattr(impls.variants, name, silent, raising=False)
+    assert set(statuses(name, UNDECLARED[name], DOCUMENTS_OWN).values()) == {("pass", "")}
+
+
+@pytest.mark.parametrize(
+    ("declared", "level", "status", "document", "reading"),
+    [
+        ({}, "reading", 1, "not shown", "fails"),
+        ({}, "document", 0, "not shown", "not shown"),
+        ({"prisme.cost": "other"}, "reading", 0, "not shown", "not shown"),
+        ({"prisme.bad-input": "other"}, "reading", 1, "not shown", "fails"),
+        ({"prisme.cost": "position-free"}, "reading", 0, "conforms in part", "conforms in part"),
+    ],
+)
+def test_the_verdicts_on_another_reading(user, declared, level, status, document, reading):
+    source = f"""
+from impls.variants import prisme_reads_cost_position_free as variant
+FRAMEWORK, OPERATIONS, READINGS = "torch", variant.OPERATIONS, {declared}
+"""
+    clauses = only("prisme.controller.cost", "prisme.controller.analytic-cost")
+    ran = user.grade(source, f"--level={level}", "--profile=quick", *clauses)
+    assert ran.status == status
+    assert f"document      {document}:" in ran.printed
+    assert f"full reading  {reading}:" in ran.printed
+
+
+@pytest.mark.parametrize(
+    ("declared", "complaint"),
+    [
+        ('["prisme.cost"]', "must be a dict of strings"),
+        ('{"prisme.norm-epsilon": 1e-5}', "must be a dict of strings"),
+        ('{"prisme.rotary-pair": "neighbours"}', "did you mean prisme.rotary-pairs"),
+        ('{"prisme.rotary-pairs": "interleaved"}', "must be 'neighbours' or 'other'"),
+        ('{"thretnet.second-eor": "finalization"}', "declare it in SUPPORTS"),
+    ],
+)
+def test_a_malformed_declaration_names_its_cause(user, declared, complaint):
+    ran = user.grade(f"{scan_adapter()}\nREADINGS = {declared}")
+    assert ran.status == 2
+    assert complaint in ran.printed
