@@ -10,8 +10,8 @@ from conformance.commands import options
 from conformance.harness.plan import Plan
 from conformance.report.model import Level
 from conformance.report.terminal import say
-from spec.architecture import all_clauses, all_operations
-from spec.clause import BASES, Clause
+from spec.architecture import all_clauses, all_operations, all_readings
+from spec.clause import BASES, UNLISTED, Clause, Reading
 from spec.operation import Signature
 
 
@@ -49,13 +49,21 @@ def _explain(clause: Clause) -> None:
     if clause.reason:
         say(textwrap.fill(f"Reason: {clause.reason}", 100))
     if clause.reading and clause.basis == "reading":
-        say(f"An adapter that chooses otherwise declares {clause.reading} (docs/readings.md).")
+        _show_choices(all_readings()[clause.reading])
     if not clause.needs_weights:
         say("A model that cannot load our weights is graded on it too.")
     for name in clause.operations:
         operation = all_operations()[name]
         for signature in (operation, *operation.methods):
             _show_signature(signature)
+
+
+def _show_choices(reading: Reading) -> None:
+    if reading.field:
+        return say(f"An adapter with one fixed choice declares {reading.field} in SUPPORTS.")
+    say(f'An adapter that chooses otherwise sets READINGS["{reading.id}"] to one of:')
+    for name, text in (reading.others | {UNLISTED: "Any choice that is not listed."}).items():
+        say(f'  "{name}": {text}')
 
 
 def _show_signature(signature: Signature) -> None:

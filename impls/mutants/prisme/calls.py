@@ -139,7 +139,7 @@ def model_buffer_reused() -> Operations:
     return mutate(PrismeLM, forward=lambda *given: reuse(PrismeLM.forward(*given)))
 
 
-@entry("prisme.cache.requests")
+@entry("prisme.model.independent-calls")
 def step_buffer_reused() -> Operations:
     """`step` returns its logits in the same buffer every time."""
     reuse = _reusing_buffers()

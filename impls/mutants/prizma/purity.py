@@ -94,7 +94,7 @@ def result_buffer_reused() -> Operations:
     return wrap(DELTA_SCAN, scan)
 
 
-@entry("prizma.model.requests")
+@entry("prizma.model.inputs-unchanged")
 def logits_buffer_reused() -> Operations:
     """Each step returns its logits in the same buffer, as a captured graph does."""
     in_buffer = buffers()
