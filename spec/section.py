@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from spec.clause import Basis, Clause, Reading
+from spec.clause import DOCUMENTS_OWN, Basis, Clause, Reading
 from spec.operation import Operation
 
 OWN_ARRAYS = "A caller goes on using what it passed in, and what it got back earlier."
@@ -158,6 +158,8 @@ def presuming(clauses: Sequence[Clause], table: Mapping[str, str]) -> tuple[Clau
     def presumed(clause: Clause) -> tuple[str, ...]:
         plainer = " ".join(table[patterns] for patterns in table if named(patterns, clause))
         alike = [each for each in clauses if each.operations == clause.operations]
+        if clause.basis in DOCUMENTS_OWN:  # no choice of ours can explain such a failure away
+            alike = [each for each in alike if each.basis in DOCUMENTS_OWN]
         return tuple(each.id for each in alike if each is not clause and named(plainer, each))
 
     return tuple(clause.model_copy(update={"presumes": presumed(clause)}) for clause in clauses)

@@ -15,6 +15,8 @@ from spec.architecture import all_clauses
 from spec.clause import DOCUMENTS_OWN
 from tests.user import only, scan_adapter
 
+pytestmark = pytest.mark.filterwarnings("ignore::spec.prizma.config.IneffectiveOptionWarning")
+
 VARIANTS = entries("impls.variants")
 FAITHFUL = [name for name in VARIANTS if "_reads_" in name or "_preallocated_" in name]
 # By spec: the clauses on the document that hold a whole equation, or that a choice once failed.

@@ -12,7 +12,7 @@ from spec.architecture import architectures
 from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
-DIGESTS = {"prisme": "219c1847d89f", "prizma": "8d337699b16d", "thretnet": "d00d88c48397"}
+DIGESTS = {"prisme": "2d4d5c27bf09", "prizma": "9af50f2821c7", "thretnet": "d0a289d01876"}
 
 
 def outline(leaf):

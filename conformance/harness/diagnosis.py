@@ -14,6 +14,7 @@ from conformance.harness.check import Case, Check, Property
 from conformance.harness.outcomes import Inexact, Overran, Violation
 from conformance.harness.readings import departures_of
 from conformance.harness.search import Failure, run_case, search
+from conformance.harness.trial import Trial
 from conformance.report.model import Dtype
 from spec.architecture import all_clauses
 from spec.departure import Departure, replaced
@@ -68,11 +69,13 @@ def diagnose(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
         return Diagnosis(flaky=True)
     if doctor.seconds > _SLOW_SECONDS:
         return Diagnosis(tf32=doctor.passes_at_tf32())
-    slip = doctor.slip()
+    of_a_model = failure.model is not None and "tokens" in failure.case
+    if of_a_model:
+        doctor.shorten()
+    slip = doctor.slip(failure.case)
     tf32 = not slip and doctor.passes_at_tf32()
-    if failure.model is None or "tokens" not in failure.case or failure.excess < _BORDERLINE:
+    if failure.model is None or not of_a_model or failure.excess < _BORDERLINE:
         return Diagnosis(tf32=tf32, notes=(slip,) * bool(slip))
-    doctor.shorten()
     notes = tuple(filter(None, (slip, doctor.first_departure(*failure.model))))
     return Diagnosis(tf32=tf32, notes=notes, fields=doctor.fields_that_matter(failure.model[0]))
 
@@ -94,16 +97,16 @@ class _Doctor:
     def repeats(self) -> bool:
         started = time.monotonic()
         for count in range(1, _REPEATS + 1):
-            if run_case(self._adapter, self._check, self._failure.case)[1] is None:
+            if self._passing_trial():
                 return False
             self.seconds = (time.monotonic() - started) / count
             if self.seconds * count > _REPEAT_SECONDS:
                 break
         return True
 
-    def _holds(self, dtype: Dtype | None = None) -> bool:
+    def _passing_trial(self, dtype: Dtype | None = None) -> Trial | None:
         trial, outcome = run_case(self._adapter, self._check, self._failure.case, dtype)
-        return outcome is None and trial.decisive
+        return trial if outcome is None else None
 
     def _holds_on_drawn_cases(self, dtype: Dtype | None = None) -> bool:
         """The case alone would mislead: once it has shrunk, many faults give the same numbers."""
@@ -113,19 +116,23 @@ class _Doctor:
     def passes_at_tf32(self) -> bool:
         at_full_precision = self._adapter.plan.dtype == "float32" and not self._check.float32_only
         rounded_off = at_full_precision and isinstance(self._failure.cause, Inexact)
-        return rounded_off and self._holds("tf32") and self._holds_on_drawn_cases("tf32")
+        trial = self._passing_trial("tf32") if rounded_off else None
+        return trial is not None and trial.decisive and self._holds_on_drawn_cases("tf32")
 
-    def slip(self) -> str:
+    def slip(self, reported: Case) -> str:
         """The known departure from the equations under which the results are right, if any."""
         cause, declared = self._failure.cause, self._adapter.implementation.readings
-        if not isinstance(cause, Inexact):
+        against_itself = not all_clauses()[self._check.clause].needs_weights
+        if against_itself or not isinstance(cause, Inexact):
             return ""
-        matching = []
+        matching, telling = [], False
         for each in departures_of(self._spec):
             with replaced(each.replacements), comparator.in_haste():
-                if each.reading not in declared and self._holds():
-                    matching.append(each)
-        if len(matching) == 1 and cause.difference.wrong_values >= _TELLING_VALUES:
+                if each.reading not in declared and self._passing_trial():
+                    trial, outcome = run_case(self._adapter, self._check, reported)
+                    matching += [each] * (outcome is None)
+                    telling = trial.decisive and cause.difference.wrong_values >= _TELLING_VALUES
+        if len(matching) == 1 and telling:
             return _named(matching[0])
         for each in matching:
             with replaced(each.replacements), comparator.in_haste():

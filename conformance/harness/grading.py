@@ -17,6 +17,7 @@ from spec.architecture import all_clauses, all_operations
 from spec.clause import ABOUT_THE_DOCUMENT, DOCUMENTS_OWN, Clause
 
 _MESSAGE_CHARACTERS = 1_000
+_HINT_CHARACTERS = 200  # our advice follows a library's words
 _OUTPUT_CHARACTERS = 12_000
 _TF32_HINT = ". TF32 products would explain this: if the code means to use them, pass --dtype tf32"
 _NOT_FOR_ERRORS = ". Its known failure is for wrong results; under --strict, list it in [errors]"
@@ -30,7 +31,9 @@ class Graded:
 
 def result_of(clause: Clause, status: Status, message: str = "", **details: Any) -> Result:
     if len(message) > _MESSAGE_CHARACTERS:
-        message = f"{message[:_MESSAGE_CHARACTERS]}…"
+        message = (
+            f"{message[: _MESSAGE_CHARACTERS - _HINT_CHARACTERS]}…{message[-_HINT_CHARACTERS:]}"
+        )
     return Result(
         clause=clause.id,
         spec=clause.spec,

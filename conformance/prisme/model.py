@@ -105,6 +105,8 @@ class ModelOracle:
             trial.close(what, logits, oracle, AXES)
         except Inexact:
             trial.margins.pop()
+            clear = ~self.tied[..., None]  # no trace can mend these, so the search may be spared
+            trial.agree(what, logits * clear, oracle.exact * clear, oracle, AXES)
             nearest, settled = self._nearest(logits)
             trial.agree(what, logits * settled, nearest * settled, oracle, AXES)
 

@@ -1,7 +1,13 @@
 """A model that cannot load our weights is graded on the clauses that need none."""
 
+import contextlib
+
 import pytest
 
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import checks_of
+from conformance.harness.grading import grade_check
+from conformance.harness.plan import Plan
 from impls import mutants
 from spec.architecture import all_clauses
 from tests.user import only
@@ -21,6 +27,11 @@ def with_own_weights(spec, build):
 FRAMEWORK, LOADS_WEIGHTS = "torch", False
 OPERATIONS = {{"{spec}.model": with_own_weights("{spec}", {source}.OPERATIONS["{spec}.model"])}}
 """
+
+
+def unshrunk(user, source, clause):
+    with contextlib.closing(Adapter(Plan(target=str(user.write("adapter.py", source))))) as adapter:
+        return grade_check(adapter, checks_of("thretnet")[clause], shrink_seconds=0).result
 
 
 @pytest.mark.parametrize("spec", ["prisme", "prizma", "thretnet"])
@@ -60,11 +71,9 @@ def forward(self, tokens, true=ThRetNetLM.forward):
 
 ThRetNetLM.forward = forward
 """
-    clause = f"thretnet.model.{clause}"
-    user.write("known.toml", f'[failures]\n"{clause}" = "Spares the diagnosis."')
-    ran = user.grade(source, *only(clause), "--known-failures=known.toml")
-    assert ran.statuses(clause) == ["known_failure"]
-    assert "words" in ran.results[clause]["message"]
+    result = unshrunk(user, source, f"thretnet.model.{clause}")
+    assert result.status == "fail"
+    assert "words" in result.message
 
 
 @pytest.mark.parametrize(
@@ -73,4 +82,4 @@ ThRetNetLM.forward = forward
 def test_a_fault_still_shows_through_the_chaos(user, name):
     (clause,) = getattr(mutants, name).breaks
     source = ADAPTER.format(spec="thretnet", source=f"impls.mutants.{name}")
-    assert user.grade(source, *only(clause)).statuses(clause) == ["fail"]
+    assert unshrunk(user, source, clause).status == "fail"

@@ -1,4 +1,4 @@
-"""ThRetNet's `stated` and `derived` checks hold for another faithful reading of the document."""
+"""ThRetNet's `stated` and `derived` checks hold for faithful choices that we do not list."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from conformance.harness.check import checks_of
 from conformance.harness.outcomes import Violation
 from conformance.harness.plan import Plan
 from conformance.harness.search import search
+from spec.clause import DOCUMENTS_OWN
 from spec.thretnet.contract import ARCHITECTURE
 
 # What the adapter's choices change: the parts, and the model's clauses that alter its weights.
@@ -16,12 +17,13 @@ PARTS = ("regions", "lift", "reduction", "class-phase", "parallel", "forms", "se
 OF_THE_MODEL = (
     *("distinct-forms", "clock", "class-phase-once", "phase-directions"),
     *("phase-weights", "visibility", "final-eor"),
+    *("mlp", "retention", "butterflies", "dct"),
 )
 NEED_AUTOGRAD = ("parallel.detached-mass", "cell.detached-read")
 NAMES = [
     clause.id.removeprefix("thretnet.")
     for clause in ARCHITECTURE.clauses
-    if clause.basis != "reading" and clause.id.split(".")[1] in PARTS
+    if clause.basis in DOCUMENTS_OWN and clause.id.split(".")[1] in PARTS
 ]
 
 

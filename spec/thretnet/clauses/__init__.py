@@ -10,7 +10,7 @@ _OF_A_CELL = "cell.*-steps cell.written-pair cell.output-butterfly cell.own-norm
 CLAUSES = presuming(
     maps.CLAUSES + memory.CLAUSES + cell.CLAUSES + model.CLAUSES,
     {
-        "*.gradient *.sizes": "*.equation",
+        "*.gradient *.sizes": "*.equation parallel.decay parallel.mass",
         "butterfly.digit-order recurrent.split": "*.equation",
         "lift.dct reduction.dct": "*.orthonormal",
         "lift.equation lift.gradient lift.sizes reduction.equation reduction.gradient "
