@@ -27,7 +27,8 @@ def right_plans(dtype: Dtype) -> dict[str, Plan]:
 def false_alarms(record: Record) -> list[Result]:
     """A variant that is faithful to its document may still list rules of our protocol as broken."""
     variant = entries(PACKAGE).get(record.name)
-    return [each for each in record.broken if not (variant and each.clause in variant.breaks)]
+    listed = variant.breaks if variant else ()
+    return [each for each in record.broken if each.basis != "protocol" or each.clause not in listed]
 
 
 def grade_right(task: tuple[str, Plan]) -> Record:

@@ -10,7 +10,7 @@ from conformance.commands import options
 from conformance.harness import casefile
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import checks_of
-from conformance.harness.diagnosis import Diagnosis, passes_at_tf32
+from conformance.harness.diagnosis import rounding_only
 from conformance.harness.grading import failure_result, not_graded
 from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import CannotGrade, NotOffered, OutOfRange
@@ -41,13 +41,13 @@ def replay(
         if skipped := not_graded(adapter, clause):
             raise CannotGrade(f"cannot replay {clause.id}: {skipped.message}")
         trial, outcome = run_case(adapter, check, case)
-        tf32 = isinstance(outcome, Failure) and passes_at_tf32(adapter, check, outcome)
+        if isinstance(outcome, Failure):
+            diagnosis = rounding_only(adapter, check, outcome)
+            terminal.show_failure(failure_result(clause, outcome, diagnosis))
+            raise typer.Exit(1)
     if isinstance(outcome, NotOffered):
         raise CannotGrade(f"{impl} declined the case: {outcome}")
     if isinstance(outcome, OutOfRange):
         raise CannotGrade(f"cannot replay {clause.id}: {outcome}")
-    if outcome:
-        terminal.show_failure(failure_result(clause, outcome, Diagnosis(tf32=tf32)))
-        raise typer.Exit(1)
     margin = wording.margin(max(trial.margins, key=lambda each: each.used, default=None))
     terminal.say(f"{clause.id} holds on this case{margin and f' (error {margin})'}", "green")

@@ -90,8 +90,15 @@ def require_independent_rows(model: Model, tokens: Array, agree: Agree, steps: i
     agree("against each row alone, a stepped logit of the batch", stepped, alone)
 
 
-def require_independent_requests(model: Model, tokens: Array, others: Array, agree: Agree) -> None:
-    """Two requests of one shape take turns, the second a token behind, with `forward` between."""
+def require_independent_requests(
+    model: Model, tokens: Array, others: Array, agree: Agree, own_arrays: bool = False
+) -> None:
+    """Two requests of one shape take turns, the second a token behind, with `forward` between.
+
+    A case that was saved before format 3 asks for `own_arrays` too.
+    """
+    if own_arrays:
+        require_own_arrays(model, tokens)
     trial, whole = model.trial, model.forward(tokens)
     alone = [model.steps(each)[0] for each in (tokens, others)]
     state, other_state = model.init_state(len(tokens)), None

@@ -25,7 +25,7 @@ _SHOWN_ITEMS = 24
 class CaseFile(Frozen):
     """The JSON in a saved case's metadata. `{"$array": 3}` stands for the tensor named "3"."""
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     clause: str
     dtype: Dtype
     case: dict[str, Any]
@@ -52,6 +52,8 @@ def load(path: Path) -> tuple[CaseFile, Case]:
     case = wire.join(header.case, arrays)
     if header.format_version == 1 and "arguments" in case:  # which had two names for `inputs`
         case["inputs"] = case.pop("arguments")
+    if header.format_version < 3 and header.clause.endswith(".requests"):
+        case["own_arrays"] = True  # such a case may be one of a result that a later call altered
     return header, case
 
 

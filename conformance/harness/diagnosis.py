@@ -80,9 +80,9 @@ def diagnose(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
     return Diagnosis(tf32=tf32, notes=notes, fields=doctor.fields_that_matter(failure.model[0]))
 
 
-def passes_at_tf32(adapter: Adapter, check: Check, failure: Failure) -> bool:
-    """For `replay`, where each further call of the code would stop at the user's breakpoint."""
-    return _Doctor(adapter, check, failure).passes_at_tf32()
+def rounding_only(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
+    """For an echo, and for `replay`, where each further call would stop at a breakpoint."""
+    return Diagnosis(tf32=_Doctor(adapter, check, failure).passes_at_tf32())
 
 
 class _Doctor:

@@ -8,7 +8,7 @@ from typing import Any
 from conformance.harness import casefile
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Check, checks_of
-from conformance.harness.diagnosis import Diagnosis, diagnose
+from conformance.harness.diagnosis import Diagnosis, diagnose, rounding_only
 from conformance.harness.outcomes import Declined, Excused, Violation
 from conformance.harness.readings import without_equations
 from conformance.harness.search import SOMETHING_JUDGED, Failure, Findings, search
@@ -94,13 +94,15 @@ def failure_result(
     )
 
 
-def grade_check(adapter: Adapter, check: Check, shrink_seconds: float) -> Graded:
-    """A run with no time to shrink a failure has none to explain it."""
+def grade_check(
+    adapter: Adapter, check: Check, shrink_seconds: float, echo: bool = False
+) -> Graded:
+    """A run with no time to shrink a failure has none to explain it. An `echo` needs neither."""
     plan, clause = adapter.plan, all_clauses()[check.clause]
     known = plan.known_reason(clause.id)
     for_errors = bool(known) and not plan.excuses_an_error(clause.id)
     started = time.monotonic()
-    findings = search(adapter, check, 0 if known else shrink_seconds, for_errors=for_errors)
+    findings = search(adapter, check, 0 if known or echo else shrink_seconds, for_errors=for_errors)
     declined = [each for each in findings.declines if isinstance(each, Declined) or findings.cases]
     details: dict[str, Any] = {
         "cases": findings.cases,
@@ -114,8 +116,9 @@ def grade_check(adapter: Adapter, check: Check, shrink_seconds: float) -> Graded
         doubt = "inconclusive" if len(declined) > findings.cases and not optional else None
         return Graded(result_of(clause, *_judge(findings, adapter, clause), doubt=doubt, **details))
 
-    explain = shrink_seconds > 0 and not known
-    diagnosis = diagnose(adapter, check, failure) if explain else Diagnosis()
+    diagnosis = Diagnosis()
+    if shrink_seconds > 0 and not known:
+        diagnosis = (rounding_only if echo else diagnose)(adapter, check, failure)
     result = failure_result(clause, failure, diagnosis, **details)
     if known and not (for_errors and result.status == "error"):
         update = {"status": "known_failure", "message": f"{known} ({result.message})"}

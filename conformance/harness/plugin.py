@@ -46,9 +46,9 @@ def grade(
         clause = all_clauses()[check.clause]
         if skipped := not_graded(adapter, clause):
             pytest.skip(skipped.message)
-        # The first few counterexamples tell the story, and an echo of one is not shown at all.
+        # The first few counterexamples tell the story.
         seconds = 10.0 if request.session.testsfailed < 4 else 1.5
-        graded = grade_check(adapter, check, 0 if failed & set(clause.presumes) else seconds)
+        graded = grade_check(adapter, check, seconds, echo=not failed.isdisjoint(clause.presumes))
         if graded.result.status == "fail":
             failed.add(clause.id)
         # Properties reach the controller from any host.

@@ -142,10 +142,19 @@ def test_equations(
 @check(
     "prisme.cache.requests", _FEW_STEPS, examples=1, own=WHOLE.own_batch(4), needs=(FULL_BUDGET,)
 )
-def test_requests(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
+def test_requests(
+    trial: Trial,
+    config: Config,
+    weights: Weights,
+    tokens: Array,
+    seed: int,
+    own_arrays: bool = False,
+) -> None:
     others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
     model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
-    independent = partial(require_independent_requests, model, agree=oracle.agreement(trial))
+    independent = partial(
+        require_independent_requests, model, agree=oracle.agreement(trial), own_arrays=own_arrays
+    )
     despite_near_ties(trial, independent, config["vocab"], tokens, others)
     oracle.record_depths(trial)
 

@@ -90,10 +90,15 @@ def test_split(
 
 @check("prizma.model.requests", model_cases(lengths(9, 2)), examples=8, own=WHOLE.own_batch(6))
 def test_requests(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
+    trial: Trial,
+    options: Options,
+    weights: Weights,
+    tokens: Array,
+    others: Array,
+    own_arrays: bool = False,
 ) -> None:
     model, agree = build(trial, options, weights), agreement(trial, options, weights, tokens)
-    language_model.require_independent_requests(model, tokens, others, agree)
+    language_model.require_independent_requests(model, tokens, others, agree, own_arrays)
     if trial.loads_weights:
         before = model.forward(tokens)
         twin = build(trial, options, {**weights, "nf.w": -weights["nf.w"]})

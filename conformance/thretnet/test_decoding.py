@@ -201,11 +201,13 @@ def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
 
 
 @check("thretnet.model.requests", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
-def test_requests(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+def test_requests(
+    trial: Trial, config: Config, seed: int, tokens: Array, own_arrays: bool = False
+) -> None:
     model, others = _model(trial, config, seed), _others(config, seed, tokens)
 
     def compare(rows: Array, agree: Agree) -> None:
-        language_model.require_independent_requests(model, rows, others, agree)
+        language_model.require_independent_requests(model, rows, others, agree, own_arrays)
 
     despite_chaos(trial, config, seed, tokens, compare, same_arithmetic=model)
 
