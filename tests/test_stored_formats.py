@@ -14,9 +14,8 @@ STORED = ROOT / "tests/stored"
 CASES = sorted(STORED.glob("case-*.safetensors"))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_report(user, version):
-    file = STORED / f"report-{version}.json"
+@pytest.mark.parametrize("file", sorted(STORED.glob("report-*.json")), ids=lambda file: file.stem)
+def test_a_stored_report(user, file):
     stored = json.loads(file.read_bytes())
     assert read_report(file).model_dump(mode="json", exclude_unset=True) == stored
     assert user.call("compare", file, file, "--html=page.html").status == 0

@@ -67,11 +67,11 @@ def test_the_document_level_leaves_out_the_readings(user):
 def test_the_report_leads_with_the_smallest_failing_part(user):
     source = """
 from impls.mutants import prizma_keys_in_float16 as scan
-from impls.mutants import prizma_rotary_positions_in_float16 as model
+from impls.mutants import prizma_gate_cap_fixed as model
 FRAMEWORK, OPERATIONS = "torch", {**model.OPERATIONS, **scan.OPERATIONS}
 """
-    ran = user.grade(source, *only("prizma.model.sizes", OUTPUT))
-    assert ran.printed.index(f"FAIL {OUTPUT}") < ran.printed.index("FAIL prizma.model.sizes")
+    ran = user.grade(source, *only("prizma.model.output", OUTPUT), "--profile=quick")
+    assert ran.printed.index(f"FAIL {OUTPUT}") < ran.printed.index("FAIL prizma.model.output")
     assert "prizma.delta_scan is the smallest part that fails" in ran.printed
 
 

@@ -19,11 +19,8 @@ k, v, beta = (np.concatenate([x, 0 * x[:, :, :1]], 2) for x in (k, v, beta))
 out = right(q, k, v, beta, np.concatenate([alpha, 1 + 0 * alpha[:, :, :1]], 2), given)[0][:, :, 1:]
 """
 MODEL = """
-import torch
-from impls.mutants.tools import mutate, with_output
 from impls.reference.prisme.model import PrismeLM
 from impls.reference.prizma import PrizmaLM
-from impls.reference.thretnet.model import ThRetNetLM
 
 def off_in(model, path):
     def build(config, weights):
@@ -112,7 +109,6 @@ FRAMEWORK, OPERATIONS = "torch", variant.OPERATIONS
     ("model", "path", "clause", "place"),
     [
         ("PrizmaLM", "blocks.1.mlp", "prizma.model.output", "layer 1, MLP"),
-        ("PrismeLM", "backbone.layers.1.mlp", "prisme.model.correction", "layer 1, MLP"),
         ("PrismeLM", "editor.mlp", "prisme.model.correction", "the editor's MLP"),
     ],
 )

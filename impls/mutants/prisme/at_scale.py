@@ -88,7 +88,7 @@ def bank_norm_sums_1024_channels() -> Operations:
     return mutate(Bank, project=project)
 
 
-@entry("prisme.model.gradient")
+@entry("prisme.model.gradient", slow=True)
 def head_backward_drops_last_vocabulary_chunk() -> Operations:
     """Past 32,768 ids the head's backward pass runs in chunks, and skips a partial last one."""
 

@@ -45,7 +45,7 @@ def step_rotary_table_ends_at_8192() -> Operations:
     return mutate(PrizmaLM, step=step)
 
 
-@entry("prizma.model.sizes")
+@entry("prizma.model.sizes", slow=True)
 def decoding_window_of_one_1024_tile() -> Operations:
     """A lone query attends to one tile of 1,024 keys, which cuts any wider window short."""
 

@@ -31,7 +31,7 @@ def _random_gate(draw: Callable[[PrizmaBlock, Tensor], Tensor]) -> Operations:
     return mutate(PrizmaBlock, write_gate=write_gate)
 
 
-@entry("prizma.model.output")
+@entry("prizma.model.output", slow=True)
 def surprise_ignores_erase_gate() -> Operations:
     """With the surprise gate, the decoupled erase gate is the write gate."""
     return mutate(

@@ -75,7 +75,7 @@ def window_cache_evicts_whole_pages() -> Operations:
     return mutate(PrizmaBlock, still_in_reach=still_in_reach)
 
 
-@entry("prizma.model.gradients")
+@entry("prizma.model.gradients", slow=True)
 def embedding_backward_caps_repeats() -> Operations:
     """The embedding's backward pass sums only the first 256 occurrences of an id in a batch."""
 
@@ -92,7 +92,7 @@ def embedding_backward_caps_repeats() -> Operations:
     return mutate(PrizmaLM, embed=embed)
 
 
-@entry("prizma.serving.updates")
+@entry("prizma.serving.updates", slow=True)
 def prefix_checkpoint_outlives_weights() -> Operations:
     """The state after a prompt's first 48 tokens is reused, even once the weights have changed."""
     size = 48
@@ -182,7 +182,7 @@ def recomputed_segments_cut_state_gradient() -> Operations:
     return wrap(DELTA_SCAN, scan)
 
 
-@entry("prizma.window.gradients")
+@entry("prizma.window.gradients", slow=True)
 def window_key_gradient_lacks_far_tiles() -> Operations:
     """The backward pass visits 512 queries per key, so a wider window loses key gradient."""
 

@@ -83,7 +83,7 @@ def tokens_stored_in_one_byte() -> Operations:
     return mutate(PrizmaLM, embed=lambda model, ids, start: PrizmaLM.embed(model, ids % 256, start))
 
 
-@entry("prizma.model.sizes")
+@entry("prizma.model.sizes", slow=True)
 def layers_in_alphabetical_order() -> Operations:
     """Blocks run in the order of their names, so the eleventh comes third."""
 
@@ -112,7 +112,7 @@ def gate_cap_at_most_one() -> Operations:
     return mutate(with_config(PrizmaBlock, beta_cap=lambda it: min(it.beta_cap, 1.0)))
 
 
-@entry("prizma.model.gradients")
+@entry("prizma.model.gradients", slow=True)
 def decay_ratios_overflow_in_backward() -> Operations:
     """Decay ratios are masked after exp, as by the authors: a long chunk gives NaN gradients."""
 

@@ -67,7 +67,7 @@ def butterfly_digit_order_undeclared() -> Operations:
     return mutate(Kernels, BUTTERFLY, stage_digits=(3, 2, 1, 0, 1, 2, 3))
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def stated_vocabulary_shocks_scale_first() -> Operations:
     """The two vocabulary shocks scale and then add, as an affine layer does."""
 
@@ -78,14 +78,14 @@ def stated_vocabulary_shocks_scale_first() -> Operations:
     return mutate(ThRetNetLM, shock=shock)
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def stated_finalization_skips_prompt_bank() -> Operations:
     """Finalization reads R and F alone: like reasoning, only the region before and its own."""
     without_prompt = dataclasses.replace(BRANCHES["F"], frozen=("R",))
     return mutate(Layer, branches={**BRANCHES, "F": without_prompt})
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def stated_writers_by_phase() -> Operations:
     """There are two writers in use: each prompt branch writes with that of its phase's region."""
     return mutate(
@@ -95,7 +95,7 @@ def stated_writers_by_phase() -> Operations:
     )
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def stated_egress_shock_after_residual() -> Operations:
     """The memory's egress shock acts on the sum with the residual."""
 
@@ -111,7 +111,7 @@ def stated_egress_shock_after_residual() -> Operations:
     return mutate(Layer, forward=forward)
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def stated_class_coefficients_unit_l1() -> Operations:
     """The class coefficients are divided by the sum of their magnitudes."""
     return mutate(
@@ -125,7 +125,7 @@ def stated_banks_gated_by_sigmoids() -> Operations:
     return mutate(Kernels, shares=lambda self, scores, visible: scores.sigmoid() * visible)
 
 
-@entry("thretnet.model.recurrent")
+@entry("thretnet.model.recurrent", slow=True)
 def stated_step_reads_before_writing() -> Operations:
     """In the recurrent form, a token reads its bank before its own write."""
 

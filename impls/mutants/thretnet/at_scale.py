@@ -16,7 +16,7 @@ from spec.thretnet.operations import BUTTERFLY, FROZEN_READ, PARALLEL_RETENTION
 Advanced = tuple[Tensor, ThRetNetState]
 
 
-@entry("thretnet.model.sizes")
+@entry("thretnet.model.sizes", slow=True)
 def class_scores_normalised_per_tile() -> Operations:
     """Class scores are scaled to unit length in tiles of 512, which more classes outgrow."""
 
@@ -29,7 +29,7 @@ def class_scores_normalised_per_tile() -> Operations:
     return mutate(Kernels, class_coefficients=class_coefficients)
 
 
-@entry("thretnet.model.sizes")
+@entry("thretnet.model.sizes", slow=True)
 def eor_found_by_int16_ids() -> Operations:
     """Regions are cut on ids narrowed to int16, which never equal an EOR id from 32,768 on."""
 
@@ -93,7 +93,7 @@ def decay_table_of_2048_ages() -> Operations:
     return mutate(Kernels, PARALLEL_RETENTION, fade=fade)
 
 
-@entry("thretnet.butterfly.gradient")
+@entry("thretnet.butterfly.gradient", slow=True)
 def butterfly_gradient_from_4096_tokens() -> Operations:
     """The deltas' gradient has 64 partial sums of 64 tokens, and misses any tokens beyond."""
 

@@ -51,7 +51,7 @@ def idle_rows_decay() -> Operations:
     return mutate(Kernels, hold=hold)
 
 
-@entry("thretnet.model.recurrent")
+@entry("thretnet.model.recurrent", slow=True)
 def step_count_saturates() -> Operations:
     """In steps, a bank's count stops at 32."""
 
@@ -72,7 +72,7 @@ def prefill_counts_without_decay() -> Operations:
     return mutate(Kernels, parallel_bank=parallel_bank)
 
 
-@entry("thretnet.model.cached")
+@entry("thretnet.model.cached", slow=True)
 def cache_in_half_precision() -> Operations:
     """Prefill stores its banks in float16."""
     return _after_prefill(
@@ -82,7 +82,7 @@ def cache_in_half_precision() -> Operations:
     )
 
 
-@entry("thretnet.model.cached")
+@entry("thretnet.model.cached", slow=True)
 def cache_seeded_recurrently() -> Operations:
     """Prefill returns the parallel logits with the recurrent form's banks."""
 
@@ -104,7 +104,7 @@ def one_form_for_all() -> Operations:
     return mutate(Kernels, mass_range=(1.0, 1.0))
 
 
-@entry("thretnet.model.extend")
+@entry("thretnet.model.extend", slow=True)
 def extend_takes_parallel_path() -> Operations:
     """From an empty state, `extend` is `prefill`."""
 

@@ -117,7 +117,7 @@ def lift_backward_always_rescales() -> Operations:
     return wrap(LIFT, answer)
 
 
-@entry("thretnet.serving.padded")
+@entry("thretnet.serving.padded", slow=True)
 def select_shares_the_longest_clock() -> Operations:
     """`select` gives every row the latest clock, which is wrong for rows of unequal length."""
 

@@ -26,37 +26,37 @@ def _shock_with(choose: Callable[[ThRetNetLM, Any, str], tuple[Any, str]]) -> Op
     )
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def wrong_prompt_branch_decoded() -> Operations:
     """The prompt's logits come from P_F."""
     return mutate(ThRetNetLM, decoded_branch=lambda self, region: ("P_F", "R", "F")[region])
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def model_with_exact_gelu() -> Operations:
     """The model, offered alone, uses the erf form of GELU."""
     return mutate(Kernels, gelu=lambda self, x: F.gelu(x))
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def model_forgets_after_64_tokens() -> Operations:
     """The model's parallel reads reach back 64 tokens only."""
     return mutate(Kernels, scores=lambda self, *given: RIGHT.scores(*given).triu(-64))
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def model_positions_in_bfloat16() -> Operations:
     """The model rounds positions to bfloat16, which is exact only up to 256."""
     return mutate(Kernels, angles=lambda self, at: RIGHT.angles(at.bfloat16().long()))
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def model_ignores_lift_option() -> Operations:
     """The model always rescales its lifts."""
     return mutate(Kernels, lift=lambda self, x, delta, _: RIGHT.lift(x, delta, "rescaled"))
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def final_norm_epsilon_too_large() -> Operations:
     """The last layer norm's epsilon is 1e-3."""
 
@@ -67,7 +67,7 @@ def final_norm_epsilon_too_large() -> Operations:
     return mutate(ThRetNetLM, decode=decode)
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def model_ignores_second_eor_option() -> Operations:
     """The model always gives the second EOR to reasoning."""
     return mutate(with_config(Rows, second_eor="reasoning"))
@@ -168,7 +168,7 @@ def products_in_tf32() -> Operations:
     return mutate(Kernels, linear=lambda self, x, w, b=None: F.linear(rounded(x), rounded(w), b))
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def one_matrix_in_half_precision() -> Operations:
     """One layer's MLP keeps its second matrix in float16."""
     return after_call(
@@ -184,7 +184,7 @@ def one_lift_does_not_train() -> Operations:
     )
 
 
-@entry("thretnet.model.gradient")
+@entry("thretnet.model.gradient", slow=True)
 def model_mass_not_detached() -> Operations:
     """In the model, gradients flow through the score mass."""
     return mutate(Kernels, score_mass=lambda self, s: s.abs().sum(-1, keepdim=True).clamp(1, 5e4))
@@ -207,7 +207,7 @@ def padding_written_to_banks() -> Operations:
     )
 
 
-@entry("thretnet.model.parallel")
+@entry("thretnet.model.parallel", slow=True)
 def visibility_of_any_row() -> Operations:
     """A bank is visible in every row if any row has written it."""
 

@@ -19,7 +19,7 @@ from spec.thretnet.geometry import CLASS_NORM_FLOOR
 from spec.thretnet.operations import BUTTERFLY, CLASS_PHASE, FROZEN_READ
 
 
-@entry("thretnet.model.sizes")
+@entry("thretnet.model.sizes", slow=True)
 def class_norm_is_per_block_of_512() -> Operations:
     """With more than 512 classes, each block of 512 coefficients gets unit length on its own."""
 
