@@ -1,5 +1,7 @@
 """The three ways in which the model is exactly its backbone."""
 
+from collections import Counter
+
 import numpy as np
 
 from conformance.common.language_model import AXES
@@ -65,23 +67,21 @@ def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array)
     narrow = PrismeConfig(**config | {"workspace_width": 2})
     narrow_weights = draw_weights(np.random.default_rng(0), narrow)
     wide, slim = trial.model(config, weights), trial.model(narrow.model_dump(), narrow_weights)
-    slots = 4 * tokens.size * SLOTS * config["workspace_width"]
 
-    def allocated(model: Model, method: str) -> int:
-        rows = tokens.reshape(-1, 1) if method == "step" else tokens
+    def allocated(model: Model, method: str, rows: Array) -> int:
         states = [[] if method == "forward" else [model.init_state(len(rows))] for _ in range(2)]
         model.call(method, rows, *states[0])  # whatever is set up once is set up now
-        sizes, caches = (
-            model.allocated(method, rows, *states[1]),
-            model.allocated("init_state", len(rows)),
-        )
+        sizes = model.allocated(method, rows, *states[1])
         # A call may make or copy a state, and a preallocated one holds the bank's whole cache.
-        if len(sizes) == len(caches) == 1:
-            return sizes[0] - caches[0] if sizes[0] >= caches[0] else sizes[0]
-        return max(set(sizes) - {size for size in caches if size > slots}, default=0)
+        of_a_state = model.allocated("init_state", len(rows))
+        if len(sizes) == len(of_a_state) == 1 and sizes >= of_a_state:  # NumPy's peaks
+            return sizes[0] - of_a_state[0]
+        return max(Counter(sizes) - Counter(of_a_state), default=0)
 
     for method in filter(wide.has, ("forward", "extend", "step")):
-        extra = allocated(wide, method) - allocated(slim, method)
+        rows = tokens[:, :1] if method == "step" else tokens
+        slots = 4 * rows.size * SLOTS * config["workspace_width"]
+        extra = allocated(wide, method, rows) - allocated(slim, method, rows)
         message = f"`{method}` allocates {extra:,} bytes for the workspace; the slots are {slots:,}"
         trial.require(extra < slots / 4, message)
 

@@ -162,11 +162,8 @@ def test_dct(trial: Trial, config: Config, seed: int, tokens: Array, depth: int)
         seen = np.isin(np.arange(WIDTH), channels)
         weights = _filled(weights, np.where(seen, _STRONG, -1), "*.memory_in*scale")
         weights = _filled(weights, np.eye(WIDTH) / _STRONG**2, "*.read.*")
-        weights = _filled(
-            weights,
-            _LOUD**2 / max(1, reduction.max()) / _STRONG,
-            f"layers.{depth}.memory_out*scale",
-        )
+        gain = _STRONG if reduction.any() else _STRONG * _LOUD  # the update drowns the embedding
+        weights = _filled(weights, gain, f"layers.{depth}.memory_out*scale")
         per_group = (np.repeat(each, GROUPS // HEADS, axis=0) for each in (lift, reduction))
         for delta, name in zip(per_group, ("*.lift", "*.reduction"), strict=True):
             weights = _filled(weights, delta, name)
