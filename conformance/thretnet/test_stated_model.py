@@ -121,13 +121,16 @@ def test_retention(trial: Trial, config: Config, seed: int, tokens: Array) -> No
     float32_only=True,
 )
 def test_butterflies(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
-    """A first token reads its own value, at clock 0. A layer's butterflies are all alike."""
+    """A first token reads its own value, at clock 0. A layer's butterflies are all alike.
+
+    A query is its key before the butterfly, so that no score cancels.
+    """
     rng = np.random.default_rng(seed)
     weights = _only_memory(config, seed, normal(rng, (config["vocab"], WIDTH)), rng)
     for layer in (f"layers.{number}" for number in range(LAYERS)):
         alike = (f"{layer}.write.*.key", f"{layer}.write.*.value")
         weights = _filled(weights, weights[f"{layer}.output"], *alike)
-        weights = _filled(weights, normal(rng, (WIDTH, WIDTH), 1 / _STRONG), f"{layer}.read.*")
+    weights = _filled(weights, np.eye(WIDTH) / _STRONG**2, "*.read.*")
     _require_directions(trial, config, weights, tokens[:, :1], np.full((len(tokens), 1), True))
 
 
