@@ -57,6 +57,11 @@ def test_a_variant_that_declares_its_reading_conforms(name):
     assert set(statuses(name, PLAINEST[VARIANTS[name].spec]).values()) == {("pass", "")}
 
 
+def test_weights_that_each_call_copies_are_not_taken_for_slots():
+    clause = "prisme.bypass.no-slots"
+    assert statuses("prisme_float64_inside", (clause,)) == {clause: ("pass", "")}
+
+
 def test_every_choice_at_once_gives_the_declared_equations():
     found = statuses("thretnet_reads_everything_otherwise", ("thretnet.model.cached",))
     assert found == {"thretnet.model.cached": ("pass", "")}

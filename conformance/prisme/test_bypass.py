@@ -68,15 +68,24 @@ def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array)
     narrow_weights = draw_weights(np.random.default_rng(0), narrow)
     wide, slim = trial.model(config, weights), trial.model(narrow.model_dump(), narrow_weights)
 
-    def allocated(model: Model, method: str, rows: Array) -> int:
+    def sizes_of(model: Model, method: str, rows: Array) -> list[int]:
         states = [[] if method == "forward" else [model.init_state(len(rows))] for _ in range(2)]
         model.call(method, rows, *states[0])  # whatever is set up once is set up now
-        sizes = model.allocated(method, rows, *states[1])
-        # A call may make or copy a state, and a preallocated one holds the bank's whole cache.
-        of_a_state = model.allocated("init_state", len(rows))
-        if len(sizes) == len(of_a_state) == 1 and sizes >= of_a_state:  # NumPy's peaks
-            return sizes[0] - of_a_state[0]
-        return max(Counter(sizes) - Counter(of_a_state), default=0)
+        return model.allocated(method, rows, *states[1])
+
+    def allocated(model: Model, method: str, rows: Array) -> int:
+        """Apart from copies of weights, and from a state, which may be a preallocated cache."""
+        sizes, of_a_state = sizes_of(model, method, rows), model.allocated("init_state", len(rows))
+        of_weights = (
+            sizes_of(model, method, rows[:1, :1])
+            if trial.supports("B", 1) and trial.supports("T", 1)
+            else [0]
+        )
+        if len(sizes) == 1:  # NumPy's peak
+            return sizes[0] - max(
+                (each for each in of_a_state + of_weights if each <= sizes[0]), default=0
+            )
+        return max(Counter(sizes) - Counter(of_a_state) - Counter(of_weights), default=0)
 
     for method in filter(wide.has, ("forward", "extend", "step")):
         rows = tokens[:, :1] if method == "step" else tokens
