@@ -69,18 +69,11 @@ def conformance(session: nox.Session) -> None:
 
 @nox.session
 def conformance_in_brief(session: nox.Session) -> None:
-    """Grade compiled, and reference in the quick profile only, since it takes twice as long."""
+    """Grade in the quick profile: compiled, and reference apart from its slow ThRetNet."""
     prepare(session)
-    run(session, "seqconform", "grade", "compiled", *JOBS)
-    run(
-        session,
-        "seqconform",
-        "grade",
-        "reference",
-        "--profile=quick",
-        "--out=reports/brief/reference",
-        *JOBS,
-    )
+    for name, specs in (("compiled", ()), ("reference", ("--spec=prisme", "--spec=prizma"))):
+        options = ("--profile=quick", f"--out=reports/brief/{name}", *specs, *JOBS)
+        run(session, "seqconform", "grade", name, *options)
 
 
 @nox.session

@@ -23,7 +23,7 @@ jobs:
       - name: Write the job summary
         if: always()
         run: |
-          for report in reports/*/report.md; do
+          for report in reports/brief/*/report.md; do
             if [ -f "$report" ]; then cat "$report" >> "$GITHUB_STEP_SUMMARY"; fi
           done
       - uses: actions/upload-artifact@v7
