@@ -135,7 +135,7 @@ class Part:
         """
         oracle, call = self.oracle(first), trial.calls
         before, after = as_tuple(self.call(trial, first)), as_tuple(self.call(trial, second))
-        if not all(np.isfinite(each).all() for each in (*before, *after)):
+        if not all(np.isfinite(each).all() for each in before):
             return
         kept = trial.reread(call)
         again = as_tuple(trial.call(self.operation, *self.arguments(first), reuse_buffers=True))

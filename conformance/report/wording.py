@@ -74,7 +74,9 @@ VERDICT_HEADERS = ("Spec", "Offers", "Against the document", "Against the full r
 
 def verdict_rows(report: Report) -> list[tuple[str, ...]]:
     """Per spec: its name, what is offered, and the verdicts: the document's, the full reading's."""
-    specs = report.offered_specs or report.specs
+    chosen = {each.spec for each in report.results if report.concerns(each)}
+    specs = [spec for spec in report.specs if spec in chosen] or report.offered_specs
+    specs = specs or report.specs
     tallies = {spec: (report.tally(spec, "document"), report.tally(spec)) for spec in specs}
     return [
         (spec, offered(report, spec), *(f"{t.verdict}: {counts(t)}" for t in tallies[spec]))

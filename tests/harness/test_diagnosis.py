@@ -79,6 +79,26 @@ def test_a_wrong_equation_breaks_no_rule_of_purity(mutant):
     assert {each.status for each in results} == {"pass"}
 
 
+def test_a_nan_left_by_an_earlier_call_breaks_the_independence_of_calls(user):
+    body = """
+    earlier = right.__dict__.get("q")
+    if earlier is not None and earlier.shape == q.shape and not np.array_equal(earlier, q):
+        out = out * np.nan
+    else:
+        right.q = q.copy()
+    """
+    clause = "prizma.delta-scan.independent-calls"
+    ran = user.grade(scan_adapter(body), *only(clause))
+    assert ran.results[clause]["status"] == "fail"
+
+
+def test_the_summary_leaves_out_the_specs_that_the_run_left_out(user):
+    source = "from impls.reference import FRAMEWORK, OPERATIONS"
+    ran = user.grade(source, "--profile=quick", *only(OUTPUT))
+    assert "prizma: all 10 operations" in ran.printed
+    assert "nothing graded" not in ran.printed
+
+
 @pytest.mark.parametrize(
     ("body", "clause", "slip"),
     [
