@@ -1,17 +1,18 @@
 """A model in one safetensors file, whose metadata says what the model is."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
+from impls.whole_file import write_whole
 from spec.tensor import TensorSpec, layout_problems
 
 __all__ = ["FORMAT_VERSION", "CheckpointError", "fit_weights", "load_checkpoint", "save_checkpoint"]
@@ -70,26 +71,22 @@ def save_checkpoint(
         raise FileNotFoundError(f"cannot save {target}: there is no folder {target.parent}")
     if target.is_dir():
         raise IsADirectoryError(f"cannot save {target}: it is a folder")
+    complete = fit_weights(layout, weights)
+    own = {name: it.detach().cpu() for name, it in complete.items() if not layout[name].tied_to}
+    # safetensors refuses strided tensors, and views of one buffer.
+    users = Counter(it.untyped_storage().data_ptr() for it in own.values())
     tensors = {
-        # Copied, because safetensors refuses strided tensors and views of one buffer.
-        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in fit_weights(layout, weights).items()
-        if layout[name].tied_to is None
+        name: it.contiguous().clone()
+        if users[it.untyped_storage().data_ptr()] > 1
+        else it.contiguous()
+        for name, it in own.items()
     }
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "architecture": architecture,
         "config": config.model_dump_json(),
     }
-    with TemporaryDirectory(dir=target.parent, prefix=".checkpoint-") as folder:
-        draft = Path(folder, "draft")
-        draft.touch()
-        usual_mode = draft.stat().st_mode
-        save_file(tensors, draft, metadata)
-        draft.chmod(usual_mode)  # safetensors leaves the file readable by its owner alone
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(target)
+    write_whole(target, save(tensors, metadata))
 
 
 def load_checkpoint(

@@ -1,6 +1,9 @@
 """The checkpoint file: what it holds, what it refuses, and that old ones keep loading."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +11,6 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from impls import checkpoint
 from impls.checkpoint import CheckpointError
 from impls.reference.prizma import PrizmaLM
 
@@ -128,17 +130,49 @@ def test_names_a_path_that_will_not_do(saved, tmp_path):
         model.save(tmp_path)
 
 
-def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
-    def fill_the_disk(tensors, path, metadata):
-        path.write_bytes(b"half")
+@pytest.mark.parametrize("nameless_files", [True, False])
+def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch, nameless_files):
+    def fill_the_disk(descriptor):
         raise OSError("No space left on device")
 
     before = saved.read_bytes()
-    monkeypatch.setattr(checkpoint, "save_file", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
+    if not nameless_files:
+        monkeypatch.delattr(os, "O_TMPFILE")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(os, "fsync", fill_the_disk)
         PrizmaLM.from_seed(CONFIG, 1).save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+    PrizmaLM.from_seed(CONFIG, 1).save(saved)
+    assert saved.read_bytes() != before
+
+
+def test_a_killed_save_leaves_the_earlier_file_and_no_other(saved):
+    script = f"""
+import os, signal
+from impls.reference.prizma import PrizmaLM
+os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+PrizmaLM.load({str(saved)!r}).double().save({str(saved)!r})
+"""
+    before = saved.read_bytes()
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -9
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_an_earlier_file_keeps_its_permissions(saved, mode):
+    saved.chmod(mode)
+    PrizmaLM.from_seed(CONFIG, 1).save(saved)
+    assert saved.stat().st_mode & 0o777 == mode
+
+
+def test_weights_that_are_strided_or_share_a_buffer_are_saved(saved):
+    model = PrizmaLM.load(saved)
+    mlp = model.blocks[0].mlp
+    mlp.w2.weight.data, mlp.wo.weight.data = mlp.w1.weight.data, mlp.w1.weight.data.T
+    model.save(saved)
+    torch.testing.assert_close(PrizmaLM.load(saved).state_dict(), model.state_dict())
 
 
 def test_the_file_gets_the_usual_permissions(saved):
