@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -25,13 +26,14 @@ class BuildError(RuntimeError):
     """There is no C++ compiler, it refused a kernel, or the cache cannot be written."""
 
 
-def find_compiler() -> str:
-    """The compiler that CXX names, or g++."""
-    name = os.environ.get("CXX") or "g++"
+def find_compiler() -> list[str]:
+    """The command in CXX, which may have a launcher or flags as in `ccache g++`, or g++."""
+    command = os.environ.get("CXX", "").strip() or "g++"
+    name, *others = [command] if shutil.which(command) else shlex.split(command)
     compiler = shutil.which(name)
     if compiler is None:
         raise BuildError(f"`{name}` was not found. {INSTALL_HINT}")
-    return compiler
+    return [compiler, *others]
 
 
 def cache_directory() -> Path:
@@ -43,7 +45,7 @@ def build(source: Path, *defines: str) -> Path:
 
     `source` may include the headers in its own folder and those in SHARED_HEADERS.
     """
-    command = [find_compiler(), *FLAGS, *(f"-D{define}" for define in defines)]
+    command = [*find_compiler(), *FLAGS, *(f"-D{define}" for define in defines)]
     # The predefined macros spell out the compiler's version and what -march=native means here.
     macros = _run([*command, "-E", "-dM", "-x", "c++", os.devnull])
     headers = sorted({*SHARED_HEADERS.glob("*.h"), *source.parent.glob("*.h")})
@@ -51,14 +53,16 @@ def build(source: Path, *defines: str) -> Path:
     key = hashlib.sha256(repr((command, sorted(macros.splitlines()), texts)).encode()).hexdigest()
 
     library = cache_directory() / f"{source.stem}-{key[:24]}.so"
-    if library.exists():
-        return library
     try:
+        if library.exists() and _is_whole(library.read_bytes()):
+            return library
         library.parent.mkdir(parents=True, exist_ok=True)
         # Concurrent builds each rename a whole file into place, so none loads half of one.
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             unfinished = Path(scratch) / library.name
             _run([*command, f"-I{SHARED_HEADERS}", str(source), "-o", str(unfinished)])
+            code = unfinished.read_bytes()
+            unfinished.write_bytes(code + hashlib.sha256(code).digest())
             unfinished.replace(library)
     except OSError as error:
         raise BuildError(
@@ -66,6 +70,11 @@ def build(source: Path, *defines: str) -> Path:
             "Set XDG_CACHE_HOME to a writable folder."
         ) from error
     return library
+
+
+def _is_whole(library: bytes) -> bool:
+    """A library ends with its own digest, because loading a damaged one kills the process."""
+    return hashlib.sha256(library[:-32]).digest() == library[-32:]
 
 
 def _run(command: list[str]) -> str:

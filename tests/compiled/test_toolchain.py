@@ -39,6 +39,20 @@ def test_a_library_is_built_once_and_again_when_a_header_changes(source):
     assert len(list(toolchain.cache_directory().iterdir())) == 3
 
 
+@pytest.mark.parametrize("kept", [0, 0.1, 0.6])
+def test_a_truncated_library_is_built_again(source, kept):
+    library = toolchain.build(source, "REAL=float")
+    code = library.read_bytes()
+    library.write_bytes(code[: int(kept * len(code))])
+    assert filled(source) == 3
+
+
+def test_the_compiler_may_have_a_launcher_and_flags(source, monkeypatch):
+    source.with_name("value.h").write_text("")
+    monkeypatch.setenv("CXX", "env g++ '-DVALUE=2 + 5'")
+    assert filled(source) == 7
+
+
 @pytest.mark.parametrize("variable", ["PATH", "CXX"])
 def test_without_a_compiler_the_error_says_what_to_install(source, monkeypatch, variable):
     monkeypatch.delenv("CXX", raising=False)
