@@ -113,6 +113,23 @@ def triton(session: nox.Session) -> None:
 
 
 @nox.session
+def asan(session: nox.Session) -> None:
+    """Test and grade the CPU kernels under AddressSanitizer."""
+    prepare(session)
+    # Python is not built with it, so it is preloaded, and libstdc++ too for its exceptions.
+    runtimes = [
+        session.run("g++", f"-print-file-name={name}", silent=True) or ""
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    session.env["LD_PRELOAD"] = " ".join(map(str.strip, runtimes))
+    session.env["ASAN_OPTIONS"] = "detect_leaks=0"
+    session.env["CXX"] = "g++ -fsanitize=address -g1"
+    run(session, "pytest", "-q", "-s", "tests/compiled/test_states.py")
+    options = ("--profile=quick", "--out=reports/asan", *JOBS, *session.posargs)
+    run(session, "seqconform", "grade", "compiled", *options)
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the project's own tests."""
     prepare(session)

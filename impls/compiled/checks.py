@@ -49,6 +49,11 @@ def check_shapes(**tensors: tuple[Tensor | None, str]) -> dict[str, int]:
     return sizes
 
 
+def require_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
+    if tensor is not None and tensor.shape != shape:
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, not {list(shape)}")
+
+
 def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(
         tensor is not None and tensor.requires_grad for tensor in tensors
@@ -57,6 +62,8 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
 
 def check_indices(name: str, indices: Tensor, size: int) -> None:
     """Require a short list of indices to lie in [0, size), before a kernel follows them."""
+    if indices.is_floating_point():
+        raise TypeError(f"{name} must hold integers, but is {indices.dtype}")
     if is_shapes_only() or not (values := indices.tolist()):
         return
     for extreme in (min(values), max(values)):

@@ -1,14 +1,13 @@
-"""Replays decoding steps as CUDA graphs, and keeps TF32 off. See docs/gpu.md for what has run.
+"""Replays decoding steps as CUDA graphs. See docs/gpu.md for what has run.
 
 A graph here is a pure function: arguments are copied into its buffers and results are copied out.
 So a state stays an immutable value, and any number of requests can share one graph.
 """
 
-import contextlib
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,20 +22,6 @@ Results = Sequence[Tensor]
 
 # Kept beside the models, which can then be copied and pickled like any other.
 _GRAPHS: "WeakKeyDictionary[nn.Module, Graphs]" = WeakKeyDictionary()
-
-
-@contextlib.contextmanager
-def without_tf32() -> Iterator[None]:
-    """Suspend TF32 matrix products on CUDA if the process has switched them on."""
-    matmul = torch.backends.cuda.matmul
-    if matmul.fp32_precision != "tf32":
-        yield
-        return
-    matmul.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        matmul.fp32_precision = "tf32"
 
 
 def can_replay(tokens: Tensor) -> bool:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.compiled.cuda import Graphed, Graphs, Results, can_replay, without_tf32
+from impls.compiled.cuda import Graphed, Graphs, Results, can_replay
+from impls.compiled.tf32 import without_tf32
 from impls.reference.layers import widened
 from impls.reference.prisme.backbone import Attention, Backbone
 from impls.reference.prisme.editor import Editor
@@ -93,7 +94,7 @@ def _padded(rows: Tensor, length: int) -> Tensor:
 
 
 class GraphedPrismeLM(Graphed, PrismeLM):
-    @without_tf32()
+    @without_tf32
     def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
         if not can_replay(tokens):
             return super().advance(tokens, state)

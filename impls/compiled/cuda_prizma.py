@@ -5,7 +5,8 @@ import functools
 import torch
 from torch import Tensor
 
-from impls.compiled.cuda import Graphed, Graphs, Results, can_replay, without_tf32
+from impls.compiled.cuda import Graphed, Graphs, Results, can_replay
+from impls.compiled.tf32 import without_tf32
 from impls.reference.prizma import BlockState, Kernels, PrizmaLM, PrizmaState
 
 
@@ -41,7 +42,7 @@ def _unstacked(stacks: Results) -> tuple[BlockState, ...]:
 class GraphedPrizmaLM(Graphed, PrizmaLM):
     """The state keeps its shape once the window is full. Until then, steps run eagerly."""
 
-    @without_tf32()
+    @without_tf32
     def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         growing = self.config.use_window and state.position < self.config.window - 1
         if growing or not can_replay(tokens):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from impls.compiled.cuda import Graphed, Graphs, Results, can_replay, without_tf32
+from impls.compiled.cuda import Graphed, Graphs, Results, can_replay
+from impls.compiled.tf32 import without_tf32
 from impls.reference.thretnet.cell import Banks, Span
 from impls.reference.thretnet.model import ThRetNetLM, ThRetNetState, stacked
 from impls.reference.thretnet.retention import Bank
@@ -52,7 +53,7 @@ class _Twin(ThRetNetLM):
 
 
 class GraphedThRetNetLM(Graphed, ThRetNetLM):
-    @without_tf32()
+    @without_tf32
     def run(
         self,
         tokens: Tensor,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from impls.compiled.checks import require_shape
 from impls.compiled.native import Library
 from impls.compiled.operators import Operator
 from impls.reference import layers as eager
@@ -25,19 +26,14 @@ def group_count(x: Tensor) -> int:
     return (row_count(x) + ROWS_PER_SUM - 1) // ROWS_PER_SUM
 
 
-def _require_shape(name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> None:
-    if tensor is not None and tensor.shape != shape:
-        raise ValueError(f"{name} has shape {list(tensor.shape)}, not {list(shape)}")
-
-
 def _linear_forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
 ) -> list[Tensor]:
     outputs, inputs = weight.shape
     shape = (*x.shape[:-1], outputs)
-    _require_shape("x", x, (*shape[:-1], inputs))
-    _require_shape("bias", bias, (outputs,))
-    _require_shape("residual", residual, shape)
+    require_shape("x", x, *shape[:-1], inputs)
+    require_shape("bias", bias, outputs)
+    require_shape("residual", residual, *shape)
     out = x.new_empty(shape)
     LIBRARY.call("linear_forward", x, weight, bias, residual, out, row_count(x), inputs, outputs)
     return [out]
@@ -57,7 +53,7 @@ def _linear_backward(
 
 
 def _rms_norm_forward(x: Tensor, gain: Tensor | None, eps: float) -> list[Tensor]:
-    _require_shape("gain", gain, (x.shape[-1],))
+    require_shape("gain", gain, x.shape[-1])
     out = torch.empty_like(x)
     LIBRARY.call("rms_norm_forward", x, gain, out, row_count(x), x.shape[-1], eps)
     return [out]
@@ -75,7 +71,7 @@ def _rms_norm_backward(
 
 
 def _silu_gate_forward(gate: Tensor, x: Tensor) -> list[Tensor]:
-    _require_shape("x", x, gate.shape)
+    require_shape("x", x, *gate.shape)
     out = torch.empty_like(x)
     LIBRARY.call("silu_gate_forward", gate, x, out, x.numel())
     return [out]
@@ -97,7 +93,7 @@ def linear(
 ) -> Tensor:
     """x [..., inputs] weightᵀ + bias + residual, for any number of rows."""
     # Widening a 16-bit weight at each call would cost more than the product.
-    if not x.is_cpu or weight.element_size() < 4:
+    if not x.is_cpu or weight.element_size() < 4 or torch.is_autocast_enabled("cpu"):
         out = F.linear(x, weight, bias)
         return out if residual is None else out + residual
     return _linear(x, weight, bias, residual)[0]
@@ -107,7 +103,8 @@ def rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
     """x / sqrt(mean(x²) + eps) over the last axis, times `gain`."""
     if not x.is_cpu:
         return eager.rms_norm(x, eps) if gain is None else eager.rms_norm(x, eps) * gain
-    return _rms_norm(x, gain, float(eps))[0].to(x.dtype)
+    dtype = x.dtype if gain is None else torch.promote_types(x.dtype, gain.dtype)
+    return _rms_norm(x, gain, float(eps))[0].to(dtype)
 
 
 def silu_gate(gate: Tensor, x: Tensor) -> Tensor:

@@ -94,4 +94,6 @@ def _to_c(value: Argument, real: torch.dtype, kernel: str) -> object:
             f"{kernel} takes contiguous {real} tensors on the CPU, but got {value.dtype} on "
             f"{value.device} with shape {list(value.shape)} and strides {list(value.stride())}"
         )
-    return ctypes.c_void_p(value.data_ptr())
+    if not (address := value.data_ptr()) and value.numel():
+        raise ValueError(f"{kernel} cannot read a {type(value).__name__} that has no memory")
+    return ctypes.c_void_p(address)

@@ -1,59 +1,65 @@
 """Finds where a model's weights lie, for a kernel that runs many of its modules in one call."""
 
+from array import array
 from collections.abc import Collection, Iterable
 from itertools import chain, repeat
 from operator import attrgetter, contains, itemgetter
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
+from spec.tensor import TensorSpec
+
 _HOOKS = itemgetter("_forward_hooks", "_forward_pre_hooks")
-_FORM = attrgetter("dtype", "shape", "is_cpu")
+_FORM = attrgetter("dtype", "shape", "is_cpu", "layout")
 _REQUIRES_GRAD = attrgetter("requires_grad")
+_PLAIN = frozenset((Tensor, nn.Parameter))  # a subclass may hold its values elsewhere
 
 
 class WeightTable:
-    """Remembers the structure that a model was built with, but no module and no tensor.
+    """Remembers the structure that a kernel expects, but no module and no tensor.
 
     `find` runs once per decoded token, so it reads the modules' own dicts and loops in C where it
     can: `Module.__getattr__` alone would cost more than the arithmetic of a small model.
     """
 
-    def __init__(self, model: nn.Module, names: Iterable[str], types: Collection[type]) -> None:
-        """`names` are the tensors wanted, and `types` the modules that the kernel stands in for."""
-        places = {"": 0}
+    def __init__(self, wanted: Iterable[tuple[str, TensorSpec]], types: Collection[type]) -> None:
+        """`wanted` names the tensors, and `types` the modules that the kernel stands in for."""
+        places, entries = {"": 0}, list(wanted)
+        self._types = frozenset(types)
         self._children: list[tuple[int, str]] = []  # the parent's place, and the name in it
-        self._types: list[type | None] = []
         self._tensors: list[tuple[int, str, str]] = []
-        self._forms: dict[torch.dtype, list[Any]] = {torch.float32: [], torch.float64: []}
-        self._no_bias: list[int] = []
-        for name in names:
+        for name, entry in entries:
             *path, leaf = name.split(".")
-            module, prefix = model, ""
+            prefix = ""
             for child in path:
-                module, parent, prefix = getattr(module, child), places[prefix], f"{prefix}.{child}"
+                parent, prefix = places[prefix], f"{prefix}.{child}"
                 if prefix not in places:
                     places[prefix] = len(places)
                     self._children.append((parent, child))
-                    self._types.append(type(module) if type(module) in types else None)
-                    if isinstance(module, nn.Linear) and module.bias is None:
-                        self._no_bias.append(places[prefix])
-            tensor = getattr(module, leaf)
-            kind = "_parameters" if isinstance(tensor, nn.Parameter) else "_buffers"
+            kind = "_parameters" if entry.role == "parameter" else "_buffers"
             self._tensors.append((places[prefix], kind, leaf))
-            for dtype, forms in self._forms.items():
-                forms.append(
-                    (dtype if tensor.is_floating_point() else torch.int64, tensor.shape, True)
-                )
+        weighted, biased = (
+            {place for place, _, leaf in self._tensors if leaf == name}
+            for name in ("weight", "bias")
+        )
+        self._no_bias = list(weighted - biased)
+        self._forms = {
+            real: [
+                (torch.int64 if entry.role == "indices" else real, entry.shape, True, torch.strided)
+                for _, entry in entries
+            ]
+            for real in (torch.float32, torch.float64)
+        }
 
     def find(self, model: nn.Module) -> list[Tensor] | None:
         """The tensors as they are now, or None if the modules have to be called one by one.
 
-        That is so for a gradient, and for whatever a kernel would overlook or misread: a hook, a
-        replaced or parametrised layer, a tensor that is not dense and on the CPU, or weights that
-        are not all float32 or all float64.
+        That is so for a gradient, under autocast, and for whatever a kernel would overlook or
+        misread: a hook, a replaced, pruned or parametrised layer, a tensor of another shape or off
+        the CPU, or weights that are not all float32 or all float64. A strided tensor is copied, so
+        the caller must hold the list until its kernel returns.
         """
         modules, fields = [], [vars(model)]
         try:
@@ -61,13 +67,15 @@ class WeightTable:
                 modules.append(module := fields[parent]["_modules"][name])
                 fields.append(vars(module))
             tensors = [fields[place][kind][name] for place, kind, name in self._tensors]
-            as_built = (
-                list(map(type, modules)) == self._types
-                and list(map(_FORM, tensors)) in self._forms.values()
-                and all(map(Tensor.is_contiguous, tensors))
-                and all(fields[place]["_parameters"]["bias"] is None for place in self._no_bias)
-            )
-        except (KeyError, AttributeError, TypeError):  # a module or a tensor has been removed
+        except (KeyError, TypeError):  # a module or a tensor has been removed
+            return None
+        as_built = (
+            self._types.issuperset(map(type, modules))
+            and _PLAIN.issuperset(map(type, tensors))
+            and list(map(_FORM, tensors)) in self._forms.values()
+            and all(fields[place]["_parameters"].get("bias") is None for place in self._no_bias)
+        )
+        if not as_built or torch.is_autocast_enabled("cpu"):
             return None
         hooked = (
             any(chain.from_iterable(map(_HOOKS, fields[1:])))
@@ -76,4 +84,9 @@ class WeightTable:
             or torch_modules._global_forward_pre_hooks
         )
         training = torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors))
-        return tensors if as_built and not (hooked or training) else None
+        return None if hooked or training else list(map(Tensor.contiguous, tensors))
+
+
+def addresses(tensors: Iterable[Tensor]) -> bytes:
+    """A struct of pointers, for `Library.call`."""
+    return array("Q", map(Tensor.data_ptr, tensors)).tobytes()

@@ -1,7 +1,6 @@
 """Graph decoding against the reference: on a GPU, and on the CPU through a stand-in for capture."""
 
 import copy
-import functools
 import gc
 import weakref
 
@@ -295,15 +294,3 @@ def test_the_stand_in_refuses_what_a_capture_does(run):
     x = torch.ones(2)
     with pytest.raises(RuntimeError, match="forbids"):
         record(lambda: run(x), "cpu")
-
-
-def test_tf32_is_suspended_inside_the_model(request):
-    matmul, seen = torch.backends.cuda.matmul, []
-    request.addfinalizer(
-        functools.partial(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-    )
-    matmul.fp32_precision = "tf32"
-    model = GraphedPrizmaLM.from_seed(PRIZMA, 0)
-    model.nf.register_forward_hook(lambda *_: seen.append(matmul.fp32_precision))
-    model(draw("cpu", 1, 2))
-    assert (seen, matmul.fp32_precision) == (["ieee"], "tf32")

@@ -139,7 +139,7 @@ def test_any_change_of_a_weight_shows_at_once(model):
 @torch.no_grad()
 def test_a_misshapen_weight_is_refused_before_a_kernel_reads_it(model):
     model.editor.gate.weight = torch.nn.Parameter(model.editor.gate.weight[:, :3])
-    with pytest.raises(ValueError, match=r"editor\.gate\.weight"):
+    with pytest.raises(ValueError, match="has shape"):
         model(TOKENS)
 
 
@@ -150,7 +150,7 @@ def test_decoding_seldom_copies_its_caches(model):
     for token in row.split(1, dim=1):
         found, state = model.step(token, state)
         logits.append(found)
-        stores.add(state.layers[0].store)
+        stores.add(state.layers[0].keys._base)
     assert len(stores) <= 5
     torch.testing.assert_close(torch.cat(logits, 1), model(row))
 

@@ -155,7 +155,7 @@ def test_memory_that_does_not_fit_the_kernel_is_refused(model):
     with pytest.raises(ValueError, match="bank P_R has shape"):
         model.step(rows(1, ()), state._replace(banks=model.init_state(2).banks))
     model.layers[4].mlp_up.float()
-    with pytest.raises(TypeError, match=r"mlp_up\.weight is torch\.float32"):
+    with pytest.raises(ValueError, match=r"but got torch\.float32"):
         model.step(rows(1, ()), state)
 
 

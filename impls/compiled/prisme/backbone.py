@@ -1,17 +1,16 @@
 """The decoder: one kernel call for all its layers, and one for the head."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from impls.compiled.checks import require_shape
 from impls.compiled.layers import linear
 from impls.compiled.prisme.cache import grown
-from impls.compiled.prisme.kernels import Kernel, fusable
+from impls.compiled.prisme.kernels import Kernel
 from impls.compiled.prisme.layers import NativeLayers
 from impls.reference.prisme import backbone as eager
 from impls.reference.prisme.layers import Cache
-
-_LAYERS = Kernel("layers", "backbone.", "layers.")
-_HEAD = Kernel("head", "backbone.", "embed_tokens.", "norm.")
 
 
 class Attention(eager.Attention):
@@ -34,16 +33,24 @@ class Backbone(NativeLayers, eager.Backbone):
     def advance(
         self, tokens: Tensor, caches: tuple[Cache, ...]
     ) -> tuple[Tensor, tuple[Cache, ...]]:
-        if not fusable(self.embed_tokens.weight):
+        kernel, config = _LAYERS.bind(self, self.embed_tokens.weight), self.config
+        if kernel is None:
             return super().advance(tokens, caches)
-        h, start = self.embed_tokens(tokens).contiguous(), caches[0].length
-        store, caches = grown(caches, tokens.shape[1], like=h)
-        _LAYERS(self, h, *self.rotation(start, h), store.rows, store.capacity, *tokens.shape, start)
+        h, start = self.embed_tokens(tokens), caches[0].length
+        require_shape("the embedded tokens", h, len(tokens), tokens.shape[1], config.d_model)
+        h = h.clone(memory_format=torch.contiguous_format)  # a hook may have kept it
+        store, caches = grown(caches, config.n_layers, config.n_kv_heads * config.head_dim, h)
+        kernel(h, *self.rotation(start, h), store, store.shape[2], *tokens.shape, start)
         return h, caches
 
     def head(self, h: Tensor) -> Tensor:
-        if not fusable(h):
+        if (kernel := _HEAD.bind(self, h)) is None:
             return linear(self.norm(h), self.embed_tokens.weight)
+        require_shape("h", h, *h.shape[:-1], self.config.d_model)
         logits = h.new_empty(*h.shape[:-1], self.config.vocab)
-        _HEAD(self, h.contiguous(), logits, h.shape[:-1].numel())
+        kernel(h.contiguous(), logits, h.shape[:-1].numel())
         return logits
+
+
+_LAYERS = Kernel("layers", (Backbone, eager.Layer, Attention), "backbone.", "layers.")
+_HEAD = Kernel("head", (Backbone,), "backbone.", "embed_tokens.", "norm.")

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from array import array
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from impls.compiled.native import Library
+from impls.compiled.prisme.layers import BUILDING_BLOCKS
+from impls.compiled.weight_table import WeightTable, addresses
 from spec.prisme.actions import action_cost
 from spec.prisme.config import CLIP_EPSILON, RMS_EPSILON, PrismeConfig
 from spec.prisme.weights import weight_layout
@@ -44,43 +46,40 @@ def costs(config: PrismeConfig, positions: Any, dtype: torch.dtype) -> Tensor:
 class Kernel:
     """A kernel whose arguments are a tensor, the config, a table of weights, and then others.
 
-    The table holds the tensors under `prefixes`, in the layout's order. It is gathered at every
-    call, so the kernel always sees the weights as they are now. `owner` is the prefix of the
-    module that is passed.
+    The table holds the tensors under `prefixes`, in the layout's order. `owner` is the prefix of
+    the module that is passed, and `types` are the modules that the kernel stands in for, apart
+    from the building blocks.
     """
 
-    def __init__(self, name: str, owner: str, *prefixes: str) -> None:
+    def __init__(self, name: str, types: Iterable[type], owner: str, *prefixes: str) -> None:
         self.name = name
+        self._types = frozenset((*types, *BUILDING_BLOCKS))
         self._owner = owner
         self._prefixes = tuple(owner + prefix for prefix in prefixes or ("",))
 
-    def __call__(self, module: nn.Module, first: Tensor, *others: Tensor | int) -> None:
-        packed, getter, shapes = _plan(module.config, self._owner, self._prefixes)
-        dtype = first.dtype
-        weights = [  # holds any contiguous copy until the kernel returns
-            _checked(name, weight, shape, dtype)
-            for (name, shape), weight in zip(shapes, getter(module), strict=True)
-        ]
-        table = torch.frombuffer(array("q", map(Tensor.data_ptr, weights)), dtype=torch.int64)
-        LIBRARY.call(self.name, first, packed, table, *others)
+    def bind(self, module: nn.Module, like: Tensor) -> Callable[..., None] | None:
+        """The kernel on the weights as they are now, or None if the modules must be called."""
+        if not fusable(like) or (self._owner and type(module) not in self._types):
+            return None
+        packed, table = _plan(module.config, self._types, self._owner, self._prefixes)
+        weights = table.find(module)
+        if weights is None or weights[0].dtype != like.dtype:
+            return None
 
+        def call(first: Tensor, *others: Tensor | int) -> None:
+            if first.dtype != like.dtype:
+                raise TypeError(f"{self.name} was given {first.dtype} for {like.dtype} weights")
+            LIBRARY.call(self.name, first, packed, addresses(weights), *others)
 
-def _checked(name: str, weight: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    if weight.shape != shape or weight.dtype != dtype or not weight.is_cpu:
-        raise ValueError(
-            f"{name} must be {dtype} {list(shape)} on the CPU, but is {weight.dtype} "
-            f"{list(weight.shape)} on {weight.device}"
-        )
-    return weight.contiguous()
+        return call
 
 
 @functools.lru_cache(maxsize=64)
 def _plan(
-    config: PrismeConfig, owner: str, prefixes: tuple[str, ...]
-) -> tuple[Tensor, Any, list[tuple[str, tuple[int, ...]]]]:
+    config: PrismeConfig, types: frozenset[type], owner: str, prefixes: tuple[str, ...]
+) -> tuple[bytes, WeightTable]:
     settings = (*attrgetter(*_SETTINGS)(config), RMS_EPSILON, CLIP_EPSILON)
     packed = struct.pack(f"{len(_SIZES)}q{len(settings)}d", *attrgetter(*_SIZES)(config), *settings)
     layout = weight_layout(config).items()
-    shapes = [(name, tensor.shape) for name, tensor in layout if name.startswith(prefixes)]
-    getter = attrgetter(*(name.removeprefix(owner) for name, _ in shapes))
-    return torch.frombuffer(bytearray(packed), dtype=torch.int64), getter, shapes
+    wanted = [(name.removeprefix(owner), it) for name, it in layout if name.startswith(prefixes)]
+    return packed, WeightTable(wanted, types)

@@ -21,6 +21,9 @@ class Mlp(eager.Mlp):
         return self.down_proj(silu_gate(self.gate_proj(x), self.up_proj(x)))
 
 
+BUILDING_BLOCKS = (Dense, Norm, Mlp, eager.Table, nn.ModuleList)
+
+
 class NativeLayers(nn.Module):
     """A mixin that turns a part's eager building blocks into those above."""
 

@@ -3,31 +3,38 @@
 import torch
 from torch import Tensor
 
-from impls.compiled.prisme.kernels import Kernel, costs, fusable
+from impls.compiled.checks import check_indices, check_shapes, compute_dtype, require_shape
+from impls.compiled.prisme.kernels import Kernel, costs
 from impls.compiled.prisme.layers import NativeLayers
 from impls.reference.prisme import bank, catalog, controller, editor, readout
 from impls.reference.prisme.layers import Cache
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig
 
-_BANK = Kernel("bank", "bank.")
-_EDIT = Kernel("edit", "editor.")
-_CONTROLLER = Kernel("controller", "controller.")
-_READOUT = Kernel("readout", "readout.")
-
 
 def _contiguous(*tensors: Tensor) -> list[Tensor]:
     return [tensor.contiguous() for tensor in tensors]
 
 
+def _positions_of(config: PrismeConfig, summary: Tensor, **slots: Tensor) -> torch.Size:
+    """The leading axes of summary [...,w], which each of `slots` [...,16,w] must share."""
+    shape, w = summary.shape[:-1], config.workspace_width
+    require_shape("summary", summary, *shape, w)
+    for name, each in slots.items():
+        compute_dtype(name, each)  # a kernel would take integers for floats
+        require_shape(name, each, *shape, SLOTS, w)
+    return shape
+
+
 class Bank(NativeLayers, bank.Bank):
     def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        if not fusable(hidden):
+        if (kernel := _BANK.bind(self, hidden)) is None:
             return super().forward(hidden)
         shape, w = hidden.shape[:-1], self.config.workspace_width
+        require_shape("hidden", hidden, *shape, self.config.d_model)
         keys, values, summary = (hidden.new_empty(*shape, w) for _ in range(3))
         slots = hidden.new_empty(*shape, SLOTS, w)
-        _BANK(self, hidden.contiguous(), keys, values, summary, slots, shape.numel())
+        kernel(hidden.contiguous(), keys, values, summary, slots, shape.numel())
         return keys, values, summary, slots
 
 
@@ -43,12 +50,20 @@ class Editor(NativeLayers, editor.Editor):
     ) -> Tensor:
         if not slots.is_cpu:  # a GPU would wait longer for the list of positions than it saves
             return super().forward(slots, keys, values, actions, step)
-        if not fusable(slots):
+        if (kernel := _EDIT.bind(self, slots)) is None:
             return self._edit_active(slots, keys, values, actions, step)
+        size = check_shapes(
+            slots=(slots, "B T S w"), keys=(keys, "B N w"), values=(values, "B N w")
+        )
+        require_shape("slots", slots, size["B"], size["T"], SLOTS, self.config.workspace_width)
+        require_shape("actions", actions, size["B"], size["T"])
+        check_indices("actions", actions.flatten(), STOP + 1)
+        if (start := size["N"] - size["T"]) < 0:
+            raise ValueError(f"keys has {size['N']} positions, fewer than the {size['T']} of slots")
         edited = slots.clone(memory_format=torch.contiguous_format)
         queries = actions.new_empty(1, dtype=torch.int64)
-        inputs, start = _contiguous(keys, values, actions.long()), keys.shape[1] - slots.shape[1]
-        _EDIT(self, edited, *inputs, queries, step, *actions.shape, start)
+        inputs = _contiguous(keys, values, actions.long())
+        kernel(edited, *inputs, queries, int(step), *actions.shape, start)
         self.queries_processed += int(queries)
         return edited
 
@@ -75,23 +90,32 @@ class Controller(NativeLayers, controller.Controller):
     def forward(
         self, summary: Tensor, slots: Tensor, positions: Tensor, step: int
     ) -> controller.Decision:
-        if not fusable(summary):
+        if (kernel := _CONTROLLER.bind(self, summary)) is None:
             return super().forward(summary, slots, positions, step)
-        shape, by_size = summary.shape[:-1], costs(self.config, positions, summary.dtype)
+        shape = _positions_of(self.config, summary, slots=slots)
+        require_shape("positions", positions, shape[-1])
+        by_size = costs(self.config, positions, summary.dtype)
         heads = summary.new_empty(*shape, catalog.EDITS, self.heads.out_features)
         values = summary.new_empty(*shape, catalog.EDITS + 1)
         actions = summary.new_empty(shape, dtype=torch.int64)
         inputs = _contiguous(summary, slots, by_size)
-        _CONTROLLER(self, *inputs, heads, values, actions, step, shape.numel(), len(positions))
+        kernel(*inputs, heads, values, actions, int(step), shape.numel(), len(positions))
         by_edit = by_size[:, catalog.sizes(catalog.all_edits(summary.device)) - 1]
         return controller.Decision(heads, by_edit, values, actions)
 
 
 class Readout(NativeLayers, readout.Readout):
     def forward(self, summary: Tensor, initial: Tensor, final: Tensor) -> Tensor:
-        if not fusable(summary):
+        if (kernel := _READOUT.bind(self, summary)) is None:
             return super().forward(summary, initial, final)
-        shape = summary.shape[:-1]
+        shape = _positions_of(self.config, summary, initial=initial, final=final)
         correction = summary.new_empty(*shape, self.config.d_model)
-        _READOUT(self, *_contiguous(summary, initial, final), correction, shape.numel())
+        kernel(*_contiguous(summary, initial, final), correction, shape.numel())
         return correction
+
+
+PARTS = (Bank, Editor, editor.CrossAttention, editor.SlotAttention, Controller, Readout)
+_BANK = Kernel("bank", PARTS, "bank.")
+_EDIT = Kernel("edit", PARTS, "editor.")
+_CONTROLLER = Kernel("controller", PARTS, "controller.")
+_READOUT = Kernel("readout", PARTS, "readout.")

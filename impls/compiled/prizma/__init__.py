@@ -2,5 +2,6 @@
 
 from impls.compiled.prizma.kernels import CompiledKernels
 from impls.compiled.prizma.model import CompiledPrizmaLM
+from spec.prizma.config import PrizmaConfig
 
-__all__ = ["CompiledKernels", "CompiledPrizmaLM"]
+__all__ = ["CompiledKernels", "CompiledPrizmaLM", "PrizmaConfig"]

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from impls.compiled.checks import check_indices
 from impls.compiled.prizma.library import MODEL_LIBRARY
-from impls.compiled.weight_table import WeightTable
-from impls.reference.prizma import BlockState, PrizmaLM
+from impls.compiled.weight_table import WeightTable, addresses
+from impls.reference.prizma import BlockState
 from impls.reference.prizma.features import Rotation
 from spec.prizma.config import L2_EPSILON, RMS_EPSILON, PrizmaConfig
 from spec.prizma.weights import weight_layout
@@ -57,8 +57,8 @@ def draws_noise(config: PrizmaConfig) -> bool:
 class FusedModel:
     """Holds what follows from the config. Weights are looked up at each call, and never copied."""
 
-    def __init__(self, model: PrizmaLM, module_types: Collection[type]) -> None:
-        self.config = config = model.config
+    def __init__(self, config: PrizmaConfig, module_types: Collection[type]) -> None:
+        self.config = config
         surprise = _surprise_mode(config)
         ranks = {"quad2_lowrank": config.feature_rank, "rand_linear": config.d_phi}
         self.rank = ranks.get(config.feat_map, config.d_h)
@@ -77,7 +77,7 @@ class FusedModel:
         fields = [f"blocks.{layer}.{name}" for layer in range(config.n_layers) for name in block]
         fields += ["nf.w", "head.weight"]
         names = [name for name in fields if name in layout]
-        self.table = WeightTable(model, names, module_types)
+        self.table = WeightTable(((name, layout[name]) for name in names), module_types)
         # struct fills padding with zeros, which makes a null pointer of each absent field.
         self.pointers = "".join("P" if name in layout else "8x" for name in fields)
         self.indices = [(i, name) for i, name in enumerate(names) if layout[name].role == "indices"]
@@ -93,7 +93,7 @@ class FusedModel:
         """The logits and the blocks' next states. `weights` is what `table.find` gave."""
         for place, name in self.indices:
             check_indices(name, weights[place], self.rank)
-        addresses = struct.pack(self.pointers, *map(Tensor.data_ptr, weights))
+        pointers = struct.pack(self.pointers, *map(Tensor.data_ptr, weights))
         batch, total, _ = h.shape
         tables = [0, 0]
         if rotation is not None:
@@ -109,9 +109,8 @@ class FusedModel:
             kept = min(past + length, self.config.window - 1)
             after = self.successors(before, kept)
             call = struct.pack("2P6q", *tables, batch, total, start, length, past, kept)
-            pairs = chain.from_iterable(zip(before, after, strict=True))
-            states = struct.pack(f"{2 * len(after)}P", *map(Tensor.data_ptr, pairs))
-            MODEL_LIBRARY.call("model_forward", h, logits, self.options, call, addresses, states)
+            states = addresses(chain.from_iterable(zip(before, after, strict=True)))
+            MODEL_LIBRARY.call("model_forward", h, logits, self.options, call, pointers, states)
             before = after
         return logits, tuple(map(BlockState, before[::4], before[1::4], before[2::4], before[3::4]))
 

@@ -38,7 +38,7 @@ class CompiledPrizmaLM(GraphedPrizmaLM):
         use_native_layers(self)
         known = (CompiledBlock, Linear, RMSNorm, SwiGLU, nn.Conv1d, nn.ModuleList)
         fuses = self.kernels_type is CompiledKernels and not draws_noise(config)
-        self.fused = FusedModel(self, known) if fuses else None
+        self.fused = FusedModel(config, known) if fuses else None
 
     def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         """One native call where it can be; otherwise the reference's steps, as native operators."""

@@ -3,15 +3,15 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
+from impls.compiled.checks import require_shape
 from impls.compiled.native import Library
-from impls.compiled.thretnet.kernels import require_shape
+from impls.compiled.weight_table import WeightTable, addresses
 from impls.reference.thretnet import Bank
 from impls.reference.thretnet.cell import Banks
+from impls.reference.thretnet.parameters import Group
 from spec.thretnet.banks import BRANCHES
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH, WIDTH
 from spec.thretnet.weights import CELL_SHOCKS, layer_layout
@@ -21,7 +21,7 @@ MOST_READS = 3
 
 
 @functools.cache
-def weight_names(branch: str) -> list[str]:
+def _weight_names(branch: str) -> list[str]:
     """In the order of `Weights` in cells.cpp. The read heads are padded with the active one."""
     phase = BRANCHES[branch].phase
     reads = (branch, *BRANCHES[branch].frozen, branch, branch)[:MOST_READS]
@@ -35,11 +35,12 @@ def weight_names(branch: str) -> list[str]:
     ]
 
 
-class _Checked(NamedTuple):
-    addresses: list[int]
-    table: Tensor
-    tensors: list[Tensor]  # held, so that no other tensor can take their addresses
-    dtype: torch.dtype
+@functools.cache
+def weight_table(branch: str, prefixes: tuple[str, ...], layer_type: type) -> WeightTable:
+    """The branch's weights in each of the layers that `prefixes` name."""
+    layout = layer_layout()
+    wanted = [(each + name, layout[name]) for each in prefixes for name in _weight_names(branch)]
+    return WeightTable(wanted, (layer_type, Group, nn.ModuleList))
 
 
 class Cells:
@@ -47,34 +48,10 @@ class Cells:
 
     def __init__(self, branch: str, lift_norm: str) -> None:
         self.branch, self.rescaled = branch, lift_norm == "rescaled"
-        self._paths = [(name.split(".")[:-1], name.split(".")[-1]) for name in weight_names(branch)]
-        self._checked: _Checked | None = None
-
-    def _weights(self, layers: Sequence[nn.Module], dtype: torch.dtype) -> _Checked:
-        # Through the modules' own dicts: attribute access would take a third of a decoding step.
-        tensors: list[Any] = []
-        for layer in layers:
-            for owners, name in self._paths:
-                owner: Any = layer
-                for step in owners:
-                    owner = owner._modules[step]
-                tensors.append(owner._parameters[name].contiguous())
-        addresses, checked = list(map(Tensor.data_ptr, tensors)), self._checked
-        if checked is None or (checked.addresses, checked.dtype) != (addresses, dtype):
-            layout = layer_layout()
-            for name, tensor in zip(weight_names(self.branch) * len(layers), tensors, strict=True):
-                require_shape(name, tensor, *layout[name].shape)
-                if not tensor.is_cpu or tensor.dtype != dtype:
-                    raise TypeError(
-                        f"{name} is {tensor.dtype} on {tensor.device}, not {dtype} on the CPU"
-                    )
-            held = [tensor.detach() for tensor in tensors]
-            checked = self._checked = _Checked(addresses, torch.tensor(addresses), held, dtype)
-        return checked
 
     def run(
         self,
-        layers: Sequence[nn.Module],
+        weights: Sequence[Tensor],
         form: str,
         x: Tensor,
         positions: Tensor,
@@ -85,10 +62,13 @@ class Cells:
     ) -> Bank:
         """Change x [N,256], the tokens of the rows end to end, in place; return the branch's bank.
 
-        `lengths` [B] counts each row's tokens. The banks have the layers as their first axis.
+        `weights` is what a `weight_table` found, and `lengths` [B] counts each row's tokens. The
+        banks have the layers as their first axis.
         """
-        require_shape("x", x, len(positions), WIDTH)
-        sizes = len(layers), len(lengths)
+        require_shape("x", x, positions.numel(), WIDTH)
+        if x.dtype != weights[0].dtype:
+            raise TypeError(f"x is {x.dtype}, but the weights are {weights[0].dtype}")
+        sizes = len(weights) // len(_weight_names(self.branch)), len(lengths)
         read: list[Tensor | None] = []
         for name in (self.branch, *BRANCHES[self.branch].frozen):
             state, count = banks[name]
@@ -97,8 +77,7 @@ class Cells:
             read += [state.to(x.dtype).contiguous(), count.to(x.dtype).contiguous()]
         read += [None] * (2 * MOST_READS - len(read))
         written = Bank(*(x.new_empty(part.shape) for part in banks[self.branch]))
-        weights = self._weights(layers, x.dtype)
         options = form == "parallel", self.rescaled, banks_only
-        inputs = x, weights.table, lengths, positions.long()
+        inputs = x, addresses(weights), lengths, positions.long()
         LIBRARY.call("run_cells", *inputs, *written, *read, *sizes, len(x), *options)
         return written

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from impls.compiled import layers
-from impls.compiled.checks import check_shapes, needs_gradient
+from impls.compiled.checks import check_shapes, needs_gradient, require_shape
 from impls.compiled.native import Library
 from impls.compiled.operators import Operator
 from impls.reference import thretnet as eager
@@ -17,11 +17,6 @@ from spec.thretnet.weights import BUTTERFLY_SHAPE
 
 LIBRARY = Library(Path(__file__).with_name("kernels.cpp"))
 ROWS_PER_SUM = 64  # a multiple of every tile width
-
-
-def require_shape(name: str, tensor: Tensor, *shape: int) -> None:
-    if tensor.shape != shape:
-        raise ValueError(f"{name} has shape {list(tensor.shape)}, not {list(shape)}")
 
 
 def _butterfly_forward(x: Tensor, delta: Tensor) -> list[Tensor]:

@@ -6,15 +6,19 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from impls.compiled.checks import require_shape
 from impls.compiled.cuda_thretnet import GraphedThRetNetLM
-from impls.compiled.thretnet.cells import Cells
+from impls.compiled.thretnet.cells import Cells, weight_table
 from impls.compiled.thretnet.kernels import Kernels
 from impls.reference import thretnet as eager
 from impls.reference.thretnet import Bank, Span, ThRetNetState
 from impls.reference.thretnet.cell import Banks
 from spec.thretnet.banks import BANKS, BRANCHES
 from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.geometry import LAYERS
 from spec.thretnet.regions import Cell
+
+_LAYER_PREFIXES = tuple(f"layers.{layer}." for layer in range(LAYERS))
 
 
 def _fusable(module: nn.Module, like: Tensor, banks: Iterable[Bank]) -> bool:
@@ -37,11 +41,14 @@ class Layer(eager.Layer):
     def forward(
         self, branch: str, form: str, x: Tensor, span: Span, banks: Banks
     ) -> tuple[Tensor, Bank]:
-        if not _fusable(self, x, banks.values()):
+        fusable = type(self) is Layer and _fusable(self, x, banks.values())
+        weights = weight_table(branch, ("",), Layer).find(self) if fusable else None
+        if weights is None:
             return super().forward(branch, form, x, span, banks)
+        require_shape("valid", span.valid, *x.shape[:2])
         packed, positions = x[span.valid], span.positions[span.valid]
         stacked = {name: Bank(state[None], count[None]) for name, (state, count) in banks.items()}
-        bank = self.cells[branch].run([self], form, packed, positions, span.valid.sum(1), stacked)
+        bank = self.cells[branch].run(weights, form, packed, positions, span.valid.sum(1), stacked)
         return x.index_put((span.valid,), packed), Bank(bank.state[0], bank.count[0])
 
 
@@ -67,17 +74,22 @@ class CompiledThRetNetLM(GraphedThRetNetLM):
         head = self.head.weight
         if order != self._by_regions or not _fusable(self, head, state.banks.values()):
             return super().run(tokens, regions, state, form, order)
-        positions, layers = self.rows.positions(regions, state.clock), list(self.layers)
         present = set(regions.flatten().tolist())
-        banks, logits = dict(state.banks), head.new_zeros(*tokens.shape, self.config.vocab)
+        weights = {}
         for name, branch in BRANCHES.items():
-            if branch.region not in present:
-                continue
-            inside = regions == branch.region
-            clock, decoded = positions[inside], name == self.decoded_branch(branch.region)
+            if branch.region in present:
+                if (found := weight_table(name, _LAYER_PREFIXES, Layer).find(self)) is None:
+                    return super().run(tokens, regions, state, form, order)
+                weights[name] = found
+        positions = self.rows.positions(regions, state.clock)
+        banks, logits = dict(state.banks), head.new_zeros(*tokens.shape, self.config.vocab)
+        for name, found in weights.items():
+            region = BRANCHES[name].region
+            inside = regions == region
+            clock, decoded = positions[inside], name == self.decoded_branch(region)
             x = self.embed(name, tokens[inside], clock)
             banks[name] = self.cells[name].run(
-                layers, form, x, clock, inside.sum(1), banks, banks_only=not decoded
+                found, form, x, clock, inside.sum(1), banks, banks_only=not decoded
             )
             if decoded:
                 logits[inside] = self.decode(name, x)

@@ -1,0 +1,30 @@
+"""Each compiled model beside its reference, with weights under which every path matters."""
+
+import torch
+
+from impls.compiled.prisme import CompiledPrismeLM, PrismeConfig
+from impls.compiled.prizma import CompiledPrizmaLM, PrizmaConfig
+from impls.compiled.thretnet import CompiledThRetNetLM, ThRetNetConfig
+from impls.reference.prisme import PrismeLM
+from impls.reference.prizma import PrizmaLM
+from impls.reference.thretnet import ThRetNetLM
+from tests.prisme.samples import SIZES
+
+TOKENS = torch.tensor([[3, 1, 0, 5, 2, 7], [9, 0, 4, 0, 8, 6], [2, 2, 6, 1, 4, 3]])
+MODELS = {
+    "prizma": (CompiledPrizmaLM, PrizmaLM, PrizmaConfig(vocab=11, d_model=12, n_heads=3, window=4)),
+    "prisme": (CompiledPrismeLM, PrismeLM, PrismeConfig(**SIZES, max_budget=2, cost_weight=0)),
+    "thretnet": (CompiledThRetNetLM, ThRetNetLM, ThRetNetConfig(vocab=11, eor=0)),
+}
+
+
+def pair(architecture, dtype=torch.float64):
+    compiled_type, reference_type, config = MODELS[architecture]
+    reference = reference_type.from_seed(config, 0).to(dtype)
+    generator = torch.Generator().manual_seed(0)
+    noise = 0.02 if architecture == "thretnet" else 0.3
+    for parameter in reference.parameters():
+        parameter.data += noise * torch.randn(parameter.shape, generator=generator)
+    if architecture == "prisme":
+        reference.controller.heads.bias.data[0] = 5  # so that positions edit
+    return compiled_type.from_weights(config, reference.state_dict()), reference
