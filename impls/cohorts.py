@@ -19,7 +19,6 @@ class RowHooks(Protocol):
     def locate(self, state: Any) -> tuple[int, Hashable]: ...
     def take_rows(self, states: Sequence[Any], rows: Tensor) -> Any: ...
     def init_state(self, batch: int) -> Any: ...
-    def extend(self, tokens: Tensor, state: Any) -> tuple[Tensor, Any]: ...
 
 
 class Cohort(NamedTuple):
@@ -51,7 +50,9 @@ def select(model: RowHooks, state: Any, rows: Tensor) -> Any:
     return _state_of(selected)
 
 
-def extend_padded(model: RowHooks, tokens: Tensor, mask: Tensor, state: Any) -> tuple[Tensor, Any]:
+def extend_padded(
+    model: RowHooks, extend: Callable[[Tensor, Any], Any], tokens: Tensor, mask: Tensor, state: Any
+) -> tuple[Tensor, Any]:
     """One `extend` for each cohort and number of real tokens in it."""
     cohorts = _cohorts_of(model, state)
     _check_batch(tokens, cohorts)
@@ -67,7 +68,7 @@ def extend_padded(model: RowHooks, tokens: Tensor, mask: Tensor, state: Any) -> 
             before = cohort.state if rows == cohort.rows else _take(model, [cohort.state], places)
             firsts = torch.tensor([row * width + starts[row] for row in rows], device=flat.device)
             real = firsts[:, None] + torch.arange(length, device=flat.device)
-            logits, longer = _run(model.extend, flat[real], Cohort(rows, before))
+            logits, longer = _run(extend, flat[real], Cohort(rows, before))
             scores.append(logits.flatten(0, 1))
             cells.append(real.flatten())
             after.append(Cohort(rows, longer))

@@ -2,10 +2,9 @@
 
 import functools
 import inspect
-import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -15,9 +14,10 @@ from torch.overrides import TorchFunctionMode
 
 from impls import cohorts
 from impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
+from impls.sampling import Sampler, last_real, sample
 from spec.tensor import TensorSpec
 
-__all__ = ["LanguageModel", "check_count", "check_tokens", "sample"]
+__all__ = ["LanguageModel", "check_count", "check_token_layout", "check_tokens", "sample"]
 
 ConfigT = TypeVar("ConfigT", bound=BaseModel)
 StateT = TypeVar("StateT")
@@ -28,7 +28,7 @@ def check_count(name: str, value: int, *, least: int) -> None:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
-def _check_token_layout(tokens: Tensor) -> None:
+def check_token_layout(tokens: Tensor) -> None:
     if not isinstance(tokens, Tensor):
         raise TypeError(f"tokens must be a tensor, not {type(tokens).__name__}")
     if tokens.dtype not in (torch.int32, torch.int64):
@@ -41,21 +41,12 @@ def _check_token_layout(tokens: Tensor) -> None:
 
 def check_tokens(tokens: Tensor, vocab: int, *, batch: int | None = None) -> None:
     """Require ids [B, T] below `vocab`. `batch` is that of the state they continue."""
-    _check_token_layout(tokens)
+    check_token_layout(tokens)
     if batch is not None and len(tokens) != batch:
         raise ValueError(f"tokens has {len(tokens)} rows, but the state has {batch}")
     for extreme in map(int, torch.aminmax(tokens)):
         if not 0 <= extreme < vocab:
             raise ValueError(f"tokens holds {extreme}, but ids run from 0 to {vocab - 1}")
-
-
-def sample(logits: Tensor, temperature: float, generator: torch.Generator | None = None) -> Tensor:
-    """Choose ids [B, 1] from logits [B, vocab]. Temperature 0 takes the best."""
-    if temperature == 0:
-        return logits.argmax(-1, keepdim=True)
-    # With the best score at 0 and float64, the smallest temperature cannot overflow.
-    gaps = (logits - logits.amax(-1, keepdim=True)).double()
-    return torch.multinomial((gaps / temperature).softmax(-1), 1, generator=generator)
 
 
 class _SkipRandomFills(TorchFunctionMode):
@@ -76,7 +67,7 @@ def _per_cohort(method: Callable[..., Any]) -> Callable[..., Any]:
     """`method(self, tokens, state)`, called once for each cohort if the state is uneven."""
 
     def each(self: Any, /, tokens: Tensor, state: Any, *others: Any, **options: Any) -> Any:
-        _check_token_layout(tokens)
+        check_token_layout(tokens)
         return cohorts.continue_each(
             lambda ids, own: method(self, ids, own, *others, **options), tokens, state
         )
@@ -148,7 +139,7 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
 
     def step(self, tokens: Tensor, state: StateT) -> tuple[Tensor, StateT]:
         """`extend` by one token, without gradients, so that a decoding loop builds no graph."""
-        _check_token_layout(tokens)
+        check_token_layout(tokens)
         if tokens.shape[1] != 1:
             raise ValueError(f"step takes tokens [batch, 1], not {list(tokens.shape)}; use extend")
         with torch.no_grad():
@@ -159,8 +150,8 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
 
         A pad may hold any integer, and its logits are zeros.
         """
-        _check_token_layout(tokens)
-        return cohorts.extend_padded(self, tokens, mask, state)
+        check_token_layout(tokens)
+        return cohorts.extend_padded(self, self.extend, tokens, mask, state)
 
     def select(self, state: Any, rows: Tensor) -> Any:
         """A new state whose row i continues row `rows[i]` of `state`."""
@@ -186,20 +177,29 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
         tokens: Tensor,
         new_tokens: int,
         *,
+        mask: Tensor | None = None,
+        stop: Collection[int] = (),
         temperature: float = 0.0,
+        top_p: float = 1.0,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """Return the prompts [B, T] followed by `new_tokens` more. Temperature 0 is greedy."""
-        _check_token_layout(tokens)
+        """Return the prompts [B, T] followed by `new_tokens` more. Temperature 0 is greedy.
+
+        `mask` is that of `extend_padded`. A row that has chosen a token in `stop` repeats it, and
+        the result ends early once every row has.
+        """
+        check_token_layout(tokens)
         check_count("new_tokens", new_tokens, least=0)
-        if not 0 <= temperature < math.inf:
-            raise ValueError(f"temperature must be finite and at least 0, not {temperature}")
-        pieces = [tokens]
-        logits, state = self.extend(tokens, self.init_state(len(tokens)))
-        for index in range(new_tokens):
-            if index:
-                logits, state = self.step(pieces[-1], state)
-            pieces.append(sample(logits[:, -1], temperature, generator))
+        state = self.init_state(len(tokens))
+        if mask is None:
+            logits, state = self.extend(tokens, state)
+        else:
+            logits, state = self.extend_padded(tokens, mask, state)
+        sampler = Sampler(logits.shape[-1], temperature, top_p, stop, generator)
+        pieces = [tokens, sampler.choose(last_real(logits, mask))][: 1 + new_tokens]
+        while len(pieces) <= new_tokens and not (ended := sampler.stops(pieces[-1])).all():
+            logits, state = self.step(pieces[-1], state)
+            pieces.append(torch.where(ended[:, None], pieces[-1], sampler.choose(logits[:, -1])))
         return torch.cat(pieces, dim=1)
 
     def trainable(self) -> dict[str, Tensor]:

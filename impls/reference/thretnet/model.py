@@ -1,21 +1,21 @@
 """The ThRetNet language model."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.cohorts import gather_rows
-from impls.language_model import LanguageModel, check_count, check_tokens, sample
+from impls.cohorts import extend_padded, gather_rows
+from impls.language_model import LanguageModel, check_count, check_token_layout, check_tokens
 from impls.reference.thretnet import parameters
 from impls.reference.thretnet.cell import Banks, Layer, Span
 from impls.reference.thretnet.kernels import Kernels
 from impls.reference.thretnet.parameters import Group
 from impls.reference.thretnet.retention import Bank
 from impls.reference.thretnet.rows import NO_REGION, Rows
+from impls.sampling import Sampler, last_real
 from spec.thretnet.banks import BANKS, BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.geometry import LAYERS, WIDTH
@@ -111,21 +111,34 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         tokens: Tensor,
         limit: int,
         *,
+        mask: Tensor | None = None,
+        stop: Collection[int] = (),
         temperature: float = 0.0,
+        top_p: float = 1.0,
         generator: torch.Generator | None = None,
     ) -> tuple[list[list[int]], ThRetNetState]:
-        """Each row's new tokens, at most `limit` and up to its third EOR, and the state."""
+        """Each row's new tokens, and the state.
+
+        A row ends after `limit`, at its third EOR or at a token in `stop`. The state has not
+        consumed such a token. `mask` is that of `extend_padded`.
+        """
         check_count("limit", limit, least=0)
-        if not 0 <= temperature < math.inf:
-            raise ValueError(f"temperature must be finite and at least 0, not {temperature}")
-        logits, state = self.prefill(tokens)
+        sampler = Sampler(self.config.vocab, temperature, top_p, stop, generator)
+        if mask is None:
+            logits, state = self.prefill(tokens)
+        else:
+            check_token_layout(tokens)
+            logits, state = extend_padded(
+                self, lambda ids, _: self.prefill(ids), tokens, mask, self.init_state(len(tokens))
+            )
+        logits = last_real(logits, mask)[:, None]
         generated: list[list[int]] = [[] for _ in tokens]
         live = torch.ones_like(state.clock, dtype=torch.bool)
         for _ in range(limit):
-            chosen = sample(logits[:, -1], temperature, generator)
+            chosen = sampler.choose(logits[:, -1])
             for row, token, going in zip(generated, chosen.tolist(), live.tolist(), strict=True):
                 row.extend(token if going else [])
-            live = live & ~self.ends(chosen, state)
+            live = live & ~self.ends(chosen, state) & ~sampler.stops(chosen)
             if not live.any():
                 break
             logits, state = self.step_live(chosen, state, live)
