@@ -95,6 +95,10 @@ def _padded(rows: Tensor, length: int) -> Tensor:
 
 class GraphedPrismeLM(Graphed, PrismeLM):
     @without_tf32
+    def follow(self, tokens: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        return super().follow(tokens, actions)
+
+    @without_tf32
     def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
         if not can_replay(tokens):
             return super().advance(tokens, state)

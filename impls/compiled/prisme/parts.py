@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from impls.compiled.checks import check_indices, check_shapes, compute_dtype, require_shape
+from impls.compiled.prisme.cross_attention import CrossAttention
 from impls.compiled.prisme.kernels import Kernel, costs
 from impls.compiled.prisme.layers import NativeLayers
 from impls.reference.prisme import bank, catalog, controller, editor, readout
@@ -43,6 +44,7 @@ class Editor(NativeLayers, editor.Editor):
 
     def __init__(self, config: PrismeConfig) -> None:
         super().__init__(config)
+        self.cross_attn.__class__ = CrossAttention
         self.queries_processed = 0  # on the CPU, since it was built: the measure of its work
 
     def forward(
@@ -66,6 +68,10 @@ class Editor(NativeLayers, editor.Editor):
         kernel(edited, *inputs, queries, int(step), *actions.shape, start)
         self.queries_processed += int(queries)
         return edited
+
+    def visible(self, length: int, banked: int, device: torch.device) -> Tensor:
+        """[T]: how many rows of the bank each position may read."""
+        return torch.arange(banked - length + 1, banked + 1, device=device)
 
     def _edit_active(
         self, slots: Tensor, keys: Tensor, values: Tensor, actions: Tensor, step: int
@@ -114,7 +120,7 @@ class Readout(NativeLayers, readout.Readout):
         return correction
 
 
-PARTS = (Bank, Editor, editor.CrossAttention, editor.SlotAttention, Controller, Readout)
+PARTS = (Bank, Editor, CrossAttention, editor.SlotAttention, Controller, Readout)
 _BANK = Kernel("bank", PARTS, "bank.")
 _EDIT = Kernel("edit", PARTS, "editor.")
 _CONTROLLER = Kernel("controller", PARTS, "controller.")

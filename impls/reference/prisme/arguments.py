@@ -1,14 +1,18 @@
-"""Checks the arguments of an operation against its contract."""
+"""Checks the arguments of an operation, or the actions given to a model, against the contract."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from spec.operation import Operation, Value, bind_sizes
 from spec.prisme.actions import STOP
 from spec.prisme.config import PrismeConfig
+from spec.prisme.operations import EDIT
+
+(_ACTIONS,) = (value for value in EDIT.inputs if value.name == "actions")
 
 
 def check_arguments(operation: Operation, config: PrismeConfig, arguments: Sequence[Any]) -> None:
@@ -25,6 +29,23 @@ def check_arguments(operation: Operation, config: PrismeConfig, arguments: Seque
             sizes = bind_sizes(value, argument.shape, sizes)
     if "N" in sizes and sizes["N"] < sizes["T"]:
         raise ValueError(f"keys has {sizes['N']} positions, fewer than the {sizes['T']} of slots")
+
+
+def checked_plan(actions: Tensor, tokens: Tensor, budget: int) -> Tensor:
+    """Supplied actions [B,T,steps] as [B,T,budget]. Steps that are left out are STOP."""
+    if budget == 0:
+        raise ValueError("actions cannot be supplied at max_budget=0, which has no workspace")
+    _check_tensor(_ACTIONS, actions)
+    if actions.shape[:-1] != tokens.shape:
+        raise ValueError(
+            f"actions must have shape {[*tokens.shape, 'steps']}, not {list(actions.shape)}"
+        )
+    stopped = actions == STOP
+    if not stopped[..., budget:].all():
+        raise ValueError(f"actions holds an edit past max_budget={budget}")
+    if (stopped[..., :-1] & ~stopped[..., 1:]).any():
+        raise ValueError(f"actions holds an edit after STOP ({STOP}), which ends a position")
+    return F.pad(actions.long(), (0, budget - actions.shape[-1]), value=STOP)
 
 
 def _check_step(step: Any, budget: int) -> None:

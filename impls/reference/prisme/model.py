@@ -1,13 +1,14 @@
 """The PRISME language model."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from impls.cohorts import gather_rows
 from impls.language_model import LanguageModel, check_count
+from impls.reference.prisme.arguments import checked_plan
 from impls.reference.prisme.backbone import Backbone
 from impls.reference.prisme.bank import Bank
 from impls.reference.prisme.controller import Controller, Decision
@@ -70,9 +71,28 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         bank = Cache.empty(batch, self.config.workspace_width, like=self.bank.norm.weight)
         return PrismeState(self.backbone.empty_caches(batch), bank)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        """Logits [B,T,vocab] for whole rows of tokens [B,T]."""
-        return self.forward_traced(tokens)[0]
+    def forward(self, tokens: Tensor, actions: Tensor | None = None) -> Any:
+        """Logits [B,T,vocab] for whole rows of tokens [B,T].
+
+        Given `actions` [B,T,steps], it makes those edits in place of the controller's, and also
+        returns the controller's heads [B,T,max_budget,24,4] before each step, with gradients.
+        """
+        if actions is None:
+            return self.forward_traced(tokens)[0]
+        self.backbone.check(tokens)
+        return self.follow(tokens, checked_plan(actions, tokens, self.config.max_budget))
+
+    def follow(self, tokens: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """`forward` on checked tokens and actions [B,T,max_budget]."""
+        hidden, _ = self.backbone.advance(tokens, self.backbone.empty_caches(len(tokens)))
+        keys, values, summary, initial = self.bank(hidden)
+        slots, positions, heads = initial, self.positions(summary, Cache(keys, values)), []
+        for step in self.steps():
+            heads.append(self.controller(summary, slots, positions, step).heads)
+            slots = self.editor(slots, keys, values, actions[..., step], step)
+        trace = Trace.idle(hidden)._replace(actions=actions)
+        hidden = self.corrected(hidden, self.readout(summary, initial, slots), trace)
+        return self.backbone.head(hidden), torch.stack(heads, 2)
 
     def forward_traced(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, and per position and step [B,T,8] the action taken and its Q."""

@@ -29,7 +29,7 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 class _WideModel(PrismeLM):
     """The parameters keep their dtype, and each call runs on widened copies."""
 
-    def forward(self, tokens: Tensor, state: PrismeState | None = None) -> Any:
+    def forward(self, tokens: Tensor, state: Any = None) -> Any:
         """With a state, it is the way in for `functional_call`."""
         return super().forward(tokens) if state is None else super().advance(tokens, state)
 

@@ -1,0 +1,38 @@
+"""The editor's attention over the bank, in memory that is linear in the row's length."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from impls.reference.prisme import editor
+from impls.reference.prisme.layers import Cache
+
+MOST_SCORES = 2**20  # per head and member at one time
+
+
+class CrossAttention(editor.CrossAttention):
+    """`visible` [T] counts the rows that each position may read: a mask would be quadratic."""
+
+    def forward(self, x: Tensor, bank: Cache, visible: Tensor) -> Tensor:
+        q, size = self.q_proj(x), max(1, MOST_SCORES // bank.length)
+        if len(visible) <= size:
+            return self.o_proj(_read(q, bank.keys, bank.values, self.heads, visible))
+        # The scores are not kept for the backward pass, which computes them again piece by piece.
+        reads = [
+            checkpoint(_read, some, bank.keys, bank.values, self.heads, counts, use_reentrant=False)
+            for some, counts in zip(q.split(size, 1), visible.split(size), strict=True)
+        ]
+        return self.o_proj(torch.cat(reads, 1))
+
+
+def _read(q: Tensor, keys: Tensor, values: Tensor, heads: int, counts: Tensor) -> Tensor:
+    """q is [B,T,members,w]."""
+    rows = torch.arange(keys.shape[1], device=q.device)
+    mask = rows < counts.repeat_interleave(q.shape[2])[:, None]
+    by_head = (
+        x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q.flatten(1, 2), keys, values)
+    )
+    queries, keys, values = by_head
+    read = F.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)
+    return read.transpose(1, 2).reshape_as(q)

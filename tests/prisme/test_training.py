@@ -1,0 +1,93 @@
+"""Training PRISME: supplied actions, and memory at length."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from impls.compiled.prisme import CompiledPrismeLM, PrismeConfig, cross_attention
+from impls.reference.prisme import PrismeLM
+from spec.prisme.actions import STOP
+from tests.compiled.models import TOKENS, pair
+from tests.prisme.samples import SIZES
+
+BOTH = pytest.mark.parametrize("model_type", [PrismeLM, CompiledPrismeLM])
+PLAN = torch.tensor([[2, 17], [20, STOP], [STOP, STOP]]).repeat(3, 2, 1)  # [3,6,2]
+
+
+def fresh(model_type, max_budget=2):
+    return model_type.from_seed(PrismeConfig(**SIZES, max_budget=max_budget), 0)
+
+
+def gradients(model, tokens, actions):
+    logits, heads = model(tokens, actions)
+    loss = F.cross_entropy(logits.mT, tokens) + heads.square().mean()
+    return torch.autograd.grad(loss, list(model.trainable().values()))
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["compiled", "reference"])
+def test_the_controllers_own_actions_give_its_own_logits_and_values(which):
+    model = pair("prisme")[which]
+    logits, actions, values = model.forward_traced(TOKENS)
+    assert (actions[..., :2] != STOP).all()
+    followed, heads = model(TOKENS, actions)
+    torch.testing.assert_close(followed, logits)
+    q = model.controller.values(heads, 0)  # this config has no cost
+    torch.testing.assert_close(q.gather(-1, actions[..., :2, None])[..., 0], values[..., :2])
+
+
+@BOTH
+def test_every_tensor_of_a_fresh_model_trains(model_type):
+    model = fresh(model_type)
+    before = {name: weight.clone() for name, weight in model.trainable().items()}
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)  # no decay: only gradients move it
+    for _ in range(3):  # a layer that starts at zero passes nothing back at first
+        for weight, gradient in zip(
+            model.trainable().values(), gradients(model, TOKENS, PLAN), strict=True
+        ):
+            weight.grad = gradient
+        optimizer.step()
+    assert [name for name, now in model.trainable().items() if now.equal(before[name])] == []
+
+
+@pytest.mark.parametrize("most_scores", [1, 25, 2**20])
+def test_compiled_has_the_references_gradients_in_pieces_of_any_size(monkeypatch, most_scores):
+    monkeypatch.setattr(cross_attention, "MOST_SCORES", most_scores)
+    compiled, reference = pair("prisme")
+    torch.testing.assert_close(
+        gradients(compiled, TOKENS, PLAN), gradients(reference, TOKENS, PLAN)
+    )
+
+
+def test_what_compiled_keeps_for_the_backward_pass_is_linear_in_length():
+    model = fresh(CompiledPrismeLM, max_budget=1)
+
+    def kept_bytes(length):
+        storages = {}
+
+        def keep(tensor):
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+        tokens = torch.zeros(1, length, dtype=torch.int64)
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: None):
+            model(tokens, tokens[..., None])
+        return sum(storage.nbytes() for storage in storages.values())
+
+    assert kept_bytes(4096) < 2.05 * kept_bytes(2048)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "actions, message",
+    [
+        (PLAN[:2], "must have shape"),
+        (PLAN[..., 0], "actions"),
+        (PLAN.float(), "actions"),
+        (PLAN + 1, "actions"),
+        (PLAN - 3, "actions"),
+        (PLAN.flip(-1), "after STOP"),
+        (torch.zeros(3, 6, 3, dtype=torch.int64), "past max_budget=2"),
+    ],
+)
+def test_bad_actions_are_refused(model_type, actions, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fresh(model_type)(TOKENS, actions)
