@@ -114,6 +114,8 @@ def start_and_hang(user, *options):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_keeps_what_was_finished(user, stop):
+    # A shell's background job ignores SIGINT, and the run would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process = start_and_hang(user)
     process.send_signal(stop)
     ran = user.finish(process)
