@@ -120,6 +120,7 @@ def model_gradient_rungs() -> list[Cases]:
         {"classes": 4201, "vocab": 66_000},
         {"B": 65},
         {"repeated": True, "T": 530},
+        {"vocab": 3, "B": 100},  # about 300 gradients meet in one row of the embedding
     ]
     options = [_with_active(0, LAYERS - 1, batch=Batch(), options=[pair]) for pair in OPTIONS[:2]]
     return [*options, *Ladder({"B": 1}, rungs).over(_ONE_LAYER)()]
