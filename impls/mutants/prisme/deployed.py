@@ -20,7 +20,7 @@ from impls.reference.prisme.model import Trace
 from spec.prisme.actions import STOP
 
 
-@entry(slow=True)
+@entry("prisme.model.sizes", slow=True)
 def decode_partitions_merged_without_their_maxima() -> Operations:
     """A step attends in partitions of 1,536 keys, and adds them up without a common maximum."""
 
@@ -40,7 +40,7 @@ def decode_partitions_merged_without_their_maxima() -> Operations:
     return mutate(Attention, attend=attend)
 
 
-@entry(slow=True)
+@entry("prisme.model.sizes", slow=True)
 def token_ids_staged_as_uint16() -> Operations:
     """Token ids pass through a 16-bit buffer, so those from 65,536 on wrap round."""
 
@@ -50,7 +50,7 @@ def token_ids_staged_as_uint16() -> Operations:
     return mutate(Backbone, advance=advance)
 
 
-@entry(slow=True)
+@entry("prisme.model.sizes", slow=True)
 def decode_packs_eight_query_heads_per_kv_head() -> Operations:
     """A step gives each KV head one tile of 8 query heads, and a larger group's others stay 0."""
 
@@ -64,7 +64,7 @@ def decode_packs_eight_query_heads_per_kv_head() -> Operations:
     return mutate(Attention, attend=attend)
 
 
-@entry(slow=True)
+@entry("prisme.model.sizes", slow=True)
 def edits_past_the_work_queue_are_dropped() -> Operations:
     """Editing positions go into a queue of 4,096 for the whole batch, and the rest are skipped."""
 
@@ -78,7 +78,7 @@ def edits_past_the_work_queue_are_dropped() -> Operations:
     return mutate(Editor, forward=forward)
 
 
-@entry(slow=True)
+@entry("prisme.serving.prefixes", slow=True)
 def prefix_pages_keyed_without_their_parents() -> Operations:
     """A prompt's cached pages of 16 tokens are found by place and content, whatever came before."""
     page = 16
@@ -109,7 +109,7 @@ def prefix_pages_keyed_without_their_parents() -> Operations:
     return mutate(PrismeLM, advance=advance)
 
 
-@entry(slow=True)
+@entry("prisme.serving.prefixes", slow=True)
 def forks_of_a_long_prefix_share_the_caches_tail() -> Operations:
     """From 64 positions on, a layer's cache grows in place, so two forks write the same rows."""
 
@@ -128,7 +128,7 @@ def forks_of_a_long_prefix_share_the_caches_tail() -> Operations:
     return mutate(Attention, forward=forward)
 
 
-@entry(slow=True)
+@entry("prisme.serving.long-decode", slow=True)
 def growing_the_cache_loses_the_decoded_values() -> Operations:
     """When 320 steps have filled the cache's spare rows, it grows and copies no decoded value."""
     spare = 320
@@ -150,7 +150,7 @@ def growing_the_cache_loses_the_decoded_values() -> Operations:
     return mutate(PrismeLM, step=step)
 
 
-@entry(slow=True)
+@entry("prisme.serving.select", slow=True)
 def dropping_rows_truncates_the_bank() -> Operations:
     """`select` takes ascending rows to be the first ones, and only shortens the bank's batch."""
 
@@ -164,7 +164,7 @@ def dropping_rows_truncates_the_bank() -> Operations:
     return mutate(PrismeLM, select=select)
 
 
-@entry(slow=True)
+@entry("prisme.model.stop-tie", slow=True)
 def one_argmax_over_all_actions_edits_at_a_tie() -> Operations:
     """STOP is the last entry of a single argmax, so an edit whose Q is exactly 0 beats it."""
 
@@ -174,7 +174,7 @@ def one_argmax_over_all_actions_edits_at_a_tie() -> Operations:
     return mutate(Controller, choose=choose)
 
 
-@entry(slow=True)
+@entry("prisme.model.gradient", slow=True)
 def head_backward_ignores_a_transposed_gradient() -> Operations:
     """The head's backward pass reads a dense gradient in storage order, whatever its strides."""
 
@@ -189,7 +189,7 @@ def head_backward_ignores_a_transposed_gradient() -> Operations:
     return mutate(Backbone, head=head)
 
 
-@entry(slow=True)
+@entry("prisme.model.gradient", slow=True)
 def bank_norm_gain_gradient_keeps_the_last_block() -> Operations:
     """Blocks of 512 tokens each store the gradient of the bank's norm gain, and do not add it."""
 

@@ -14,7 +14,7 @@ from impls.reference.prizma.features import Rotation
 from spec.prizma.config import ROPE_BASE
 
 
-@entry(slow=True)
+@entry("prizma.model.gradients", slow=True)
 def rope_positions_held_in_float16() -> Operations:
     """Position ids are float16, so past 2,048 neighbouring tokens share a rotation."""
 
@@ -30,7 +30,7 @@ def rope_positions_held_in_float16() -> Operations:
     return mutate(PrizmaLM, rotation=rotation)
 
 
-@entry(slow=True)
+@entry("prizma.model.sizes", slow=True)
 def decode_read_covers_256_key_channels() -> Operations:
     """The one-token kernel has 256 lanes, so its read leaves out the rest of a wider key."""
 
@@ -42,7 +42,7 @@ def decode_read_covers_256_key_channels() -> Operations:
     return mutate(Kernels, scan=scan)
 
 
-@entry(slow=True)
+@entry("prizma.model.gradients", slow=True)
 def window_visits_one_earlier_tile() -> Operations:
     """Each tile of 128 queries sees itself and the 128 keys before it, however wide the window."""
     tile = 128
@@ -62,7 +62,7 @@ def window_visits_one_earlier_tile() -> Operations:
     return mutate(Kernels, window_attention=window_attention)
 
 
-@entry(slow=True)
+@entry("prizma.model.gradients", slow=True)
 def conv_bias_repeats_every_1024_channels() -> Operations:
     """The convolution indexes its bias within a block of 1,024 channels, without the offset."""
 
@@ -75,7 +75,7 @@ def conv_bias_repeats_every_1024_channels() -> Operations:
     return mutate(Kernels, causal_conv=causal_conv)
 
 
-@entry(slow=True)
+@entry("prizma.serving.prefixes", slow=True)
 def prefix_hit_resumes_from_the_cached_prompts_end() -> Operations:
     """A prompt that shares 32 or more tokens with the last one resumes from all of its memory."""
 
@@ -101,7 +101,7 @@ def prefix_hit_resumes_from_the_cached_prompts_end() -> Operations:
     return mutate(PrizmaLM, extend=extend)
 
 
-@entry(slow=True)
+@entry("prizma.model.updates", slow=True)
 def decode_gate_weights_repacked_by_address() -> Operations:
     """Decoding packs the write gate's weights anew when they move, but not when they change."""
 
@@ -117,7 +117,7 @@ def decode_gate_weights_repacked_by_address() -> Operations:
     return mutate(PrizmaBlock, write_gate=write_gate)
 
 
-@entry(slow=True)
+@entry("prizma.serving.requests", slow=True)
 def recycled_slot_keeps_its_conv_history() -> Operations:
     """Requests take 48 slots in turn, and reusing a slot does not clear its convolution history."""
     slots = 48
@@ -142,7 +142,7 @@ def recycled_slot_keeps_its_conv_history() -> Operations:
     return mutate(PrizmaLM, extend=extend)
 
 
-@entry(slow=True)
+@entry("prizma.serving.select", slow=True)
 def beams_reordered_by_copies_in_place() -> Operations:
     """`select` at the same batch size copies memory row by row, over rows yet to be read."""
 
@@ -161,7 +161,7 @@ def beams_reordered_by_copies_in_place() -> Operations:
     return mutate(PrizmaLM, select=select)
 
 
-@entry(slow=True)
+@entry("prizma.serving.padded", slow=True)
 def short_padded_piece_drops_older_conv_history() -> Operations:
     """After a padded piece shorter than the conv history, the rest of that history is zeros."""
 
@@ -187,7 +187,7 @@ def short_padded_piece_drops_older_conv_history() -> Operations:
     return mutate(PrizmaLM, extend_padded=extend_padded)
 
 
-@entry(slow=True)
+@entry("prizma.model.gradients", slow=True)
 def memory_gradient_ends_at_each_checkpoint() -> Operations:
     """The scan is recomputed in segments of 768 tokens, and no gradient passes between them."""
     segment = 768
@@ -203,18 +203,3 @@ def memory_gradient_ends_at_each_checkpoint() -> Operations:
         return torch.cat(reads, 2), state
 
     return mutate(Kernels, scan=scan)
-
-
-@entry(slow=True)
-def position_table_gradient_ignores_the_offset() -> Operations:
-    """With `learned_pos`, a later piece's gradient goes to the table's first rows."""
-
-    def embed(self: PrizmaLM, tokens: Tensor, start: int) -> Tensor:
-        right = PrizmaLM.embed(self, tokens, start)
-        if self.pos is None:
-            return right
-        length = tokens.shape[1]
-        moved = self.pos.weight[:length] - self.pos.weight[start : start + length]
-        return right + (moved - moved.detach())
-
-    return mutate(PrizmaLM, embed=embed)

@@ -15,7 +15,7 @@ from spec.thretnet.regions import MAX_CONSUMED_EORS
 Continued = tuple[Tensor, ThRetNetState]
 
 
-@entry(slow=True)
+@entry("thretnet.model.sizes", slow=True)
 def decay_factored_with_a_clamped_exponent() -> Operations:
     """γ^(t−j) is exp(a_j − a_t) with a capped at 80, so head 0 stops decaying at token 2,520."""
 
@@ -36,7 +36,7 @@ def decay_factored_with_a_clamped_exponent() -> Operations:
     return mutate(Kernels, parallel_retention=parallel_retention)
 
 
-@entry(slow=True)
+@entry("thretnet.model.sizes", slow=True)
 def bank_keeps_a_regions_last_640_tokens() -> Operations:
     """A finished bank leaves out tokens older than 640, where only the fast heads have faded."""
 
@@ -47,7 +47,7 @@ def bank_keeps_a_regions_last_640_tokens() -> Operations:
     return mutate(Kernels, parallel_bank=parallel_bank)
 
 
-@entry(slow=True)
+@entry("thretnet.model.gradient", slow=True)
 def class_scores_normalised_per_warp() -> Operations:
     """The class scores get unit length in each run of 32 classes, not over all of them."""
 
@@ -58,7 +58,7 @@ def class_scores_normalised_per_warp() -> Operations:
     return mutate(Kernels, class_coefficients=class_coefficients)
 
 
-@entry(slow=True)
+@entry("thretnet.model.sizes", slow=True)
 def decode_microbatches_read_the_first_ones_banks() -> Operations:
     """A step runs 24 rows at a time, and every such group reads the first one's frozen banks."""
 
@@ -70,7 +70,7 @@ def decode_microbatches_read_the_first_ones_banks() -> Operations:
     return mutate(Kernels, frozen_read=frozen_read)
 
 
-@entry(slow=True)
+@entry("thretnet.serving.requests", slow=True)
 def steps_read_the_latest_prefills_prompt_banks() -> Operations:
     """`prefill` binds its prompt banks for decoding, and a step of an earlier request uses them."""
 
@@ -100,7 +100,7 @@ def steps_read_the_latest_prefills_prompt_banks() -> Operations:
     return mutate(ThRetNetLM, prefill=prefill, forward=forward, step=step)
 
 
-@entry(slow=True)
+@entry("thretnet.serving.requests", slow=True)
 def one_token_prefill_writes_one_prompt_bank() -> Operations:
     """A prefill of one token takes a path for one branch, which leaves P_F empty."""
 
@@ -114,7 +114,7 @@ def one_token_prefill_writes_one_prompt_bank() -> Operations:
     return mutate(ThRetNetLM, prefill=prefill)
 
 
-@entry(slow=True)
+@entry("thretnet.model.extend", slow=True)
 def piece_after_steps_starts_from_the_hosts_clock() -> Operations:
     """Steps advance only the device's clock, and a longer piece starts from the host's copy."""
 
@@ -134,7 +134,7 @@ def piece_after_steps_starts_from_the_hosts_clock() -> Operations:
     return mutate(ThRetNetLM, step=step, extend=extend)
 
 
-@entry(slow=True)
+@entry("thretnet.serving.padded", slow=True)
 def pads_that_hold_the_eor_id_end_a_region() -> Operations:
     """`extend_padded` counts EORs for the next call without the mask, so EOR pads count too."""
 
@@ -146,7 +146,7 @@ def pads_that_hold_the_eor_id_end_a_region() -> Operations:
     return mutate(ThRetNetLM, extend_padded=extend_padded)
 
 
-@entry(slow=True)
+@entry("thretnet.serving.updates", slow=True)
 def cached_prompt_outlives_a_weight_update() -> Operations:
     """Prefills of 20 tokens or more are cached by their tokens, and new weights evict nothing."""
 
@@ -162,7 +162,7 @@ def cached_prompt_outlives_a_weight_update() -> Operations:
     return mutate(ThRetNetLM, prefill=prefill)
 
 
-@entry(slow=True)
+@entry("thretnet.reduction.gradient", slow=True)
 def reduction_backward_takes_any_broadcast_for_a_scalar() -> Operations:
     """An incoming gradient that is expanded along any axis is read as one number."""
 
@@ -178,7 +178,7 @@ def reduction_backward_takes_any_broadcast_for_a_scalar() -> Operations:
     return mutate(Kernels, REDUCTION, reduction=reduction)
 
 
-@entry(slow=True)
+@entry("thretnet.model.gradient", slow=True)
 def embedding_gradient_counts_repeats_in_a_byte() -> Operations:
     """The embedding's backward pass counts each id in a byte, so 256 repeats wrap round to none."""
 
