@@ -51,7 +51,8 @@ def test_every_tensor_of_a_fresh_model_trains(model_type):
 
 @pytest.mark.parametrize("most_scores", [1, 25, 2**20])
 def test_compiled_has_the_references_gradients_in_pieces_of_any_size(monkeypatch, most_scores):
-    monkeypatch.setattr(cross_attention, "MOST_SCORES", most_scores)
+    monkeypatch.setattr(cross_attention, "MOST_KEPT", most_scores)
+    monkeypatch.setattr(cross_attention, "PIECE", most_scores)
     compiled, reference = pair("prisme")
     torch.testing.assert_close(
         gradients(compiled, TOKENS, PLAN), gradients(reference, TOKENS, PLAN)

@@ -8,15 +8,19 @@ from torch.utils.checkpoint import checkpoint
 from impls.reference.prisme import editor
 from impls.reference.prisme.layers import Cache
 
-MOST_SCORES = 2**20  # per head and member at one time
+# Both count scores per head and member.
+MOST_KEPT = 2**20
+# A piece's mask is then over 32 MiB, which glibc returns to the system when it is freed. Smaller
+# ones fragment its heap, and the process grows quadratically although its tensors do not.
+PIECE = 2**24
 
 
 class CrossAttention(editor.CrossAttention):
     """`visible` [T] counts the rows that each position may read: a mask would be quadratic."""
 
     def forward(self, x: Tensor, bank: Cache, visible: Tensor) -> Tensor:
-        q, size = self.q_proj(x), max(1, MOST_SCORES // bank.length)
-        if len(visible) <= size:
+        q, size = self.q_proj(x), PIECE // bank.length + 1
+        if len(visible) * bank.length <= MOST_KEPT:
             return self.o_proj(_read(q, bank.keys, bank.values, self.heads, visible))
         # The scores are not kept for the backward pass, which computes them again piece by piece.
         reads = [
@@ -27,7 +31,7 @@ class CrossAttention(editor.CrossAttention):
 
 
 def _read(q: Tensor, keys: Tensor, values: Tensor, heads: int, counts: Tensor) -> Tensor:
-    """q is [B,T,members,w]."""
+    """q is [B,T,members,w]. The reference's `attend` would hold every head's scores."""
     rows = torch.arange(keys.shape[1], device=q.device)
     mask = rows < counts.repeat_interleave(q.shape[2])[:, None]
     by_head = (
