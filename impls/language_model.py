@@ -190,13 +190,14 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
         """
         check_token_layout(tokens)
         check_count("new_tokens", new_tokens, least=0)
+        sampler = Sampler(temperature, top_p, stop, generator)
         state = self.init_state(len(tokens))
         if mask is None:
             logits, state = self.extend(tokens, state)
         else:
             logits, state = self.extend_padded(tokens, mask, state)
-        sampler = Sampler(logits.shape[-1], temperature, top_p, stop, generator)
-        pieces = [tokens, sampler.choose(last_real(logits, mask))][: 1 + new_tokens]
+        sampler.check_stop(logits.shape[-1])  # a subclass's config need not name its vocabulary
+        pieces = [tokens, sampler.choose(last_real(logits, mask))] if new_tokens else [tokens]
         while len(pieces) <= new_tokens and not (ended := sampler.stops(pieces[-1])).all():
             logits, state = self.step(pieces[-1], state)
             pieces.append(torch.where(ended[:, None], pieces[-1], sampler.choose(logits[:, -1])))

@@ -30,7 +30,6 @@ def sample(
 class Sampler:
     """The options of `generate`."""
 
-    vocab: int
     temperature: float
     top_p: float
     stop: Collection[int]
@@ -41,10 +40,10 @@ class Sampler:
             raise ValueError(f"temperature must be finite and at least 0, not {self.temperature}")
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
-        if not isinstance(self.stop, Collection) or any(
-            i not in range(self.vocab) for i in self.stop
-        ):
-            raise ValueError(f"stop must list ids from 0 to {self.vocab - 1}, not {self.stop!r}")
+
+    def check_stop(self, vocab: int) -> None:
+        if not isinstance(self.stop, Collection) or any(i not in range(vocab) for i in self.stop):
+            raise ValueError(f"stop must list ids from 0 to {vocab - 1}, not {self.stop!r}")
 
     def choose(self, logits: Tensor) -> Tensor:
         return sample(logits, self.temperature, self.generator, self.top_p)

@@ -89,3 +89,11 @@ def test_top_p_draws_from_the_fewest_tokens_that_reach_it(top_p, chances):
 def test_a_bad_option_is_named(model, name, value):
     with pytest.raises(ValueError, match=name):
         model.generate(torch.tensor([[3, 1, 2]]), 2, **{name: value})
+
+
+def test_no_new_tokens_draw_no_random_numbers(model):
+    generator = torch.Generator().manual_seed(0)
+    before = generator.get_state()
+    tokens = torch.tensor([[3, 1]])
+    assert new_tokens(model, tokens, 0, temperature=1.0, generator=generator) == [[]]
+    assert generator.get_state().equal(before)

@@ -123,7 +123,8 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         consumed such a token. `mask` is that of `extend_padded`.
         """
         check_count("limit", limit, least=0)
-        sampler = Sampler(self.config.vocab, temperature, top_p, stop, generator)
+        sampler = Sampler(temperature, top_p, stop, generator)
+        sampler.check_stop(self.config.vocab)
         if mask is None:
             logits, state = self.prefill(tokens)
         else:
