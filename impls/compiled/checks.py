@@ -20,6 +20,11 @@ def compute_dtype(name: str, tensor: Tensor) -> torch.dtype:
     return _COMPUTE_DTYPES[tensor.dtype]
 
 
+def is_native(x: Tensor) -> bool:
+    """Whether kernels take x. A tracer gets torch's operators instead, which it can fuse."""
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
 def check_shapes(**tensors: tuple[Tensor | None, str]) -> dict[str, int]:
     """Check `name=(tensor, "B T D")` pairs against each other, and return the size of each axis.
 

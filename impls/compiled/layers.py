@@ -1,4 +1,4 @@
-"""Differentiable native layers for every architecture. Tensors off the CPU go to torch."""
+"""Differentiable native layers for every architecture. What `is_native` refuses goes to torch."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.compiled.checks import require_shape
+from impls.compiled.checks import is_native, require_shape
 from impls.compiled.native import Library
 from impls.compiled.operators import Operator
 from impls.reference import layers as eager
@@ -93,7 +93,7 @@ def linear(
 ) -> Tensor:
     """x [..., inputs] weightᵀ + bias + residual, for any number of rows."""
     # Widening a 16-bit weight at each call would cost more than the product.
-    if not x.is_cpu or weight.element_size() < 4 or torch.is_autocast_enabled("cpu"):
+    if not is_native(x) or weight.element_size() < 4 or torch.is_autocast_enabled("cpu"):
         out = F.linear(x, weight, bias)
         return out if residual is None else out + residual
     return _linear(x, weight, bias, residual)[0]
@@ -101,7 +101,7 @@ def linear(
 
 def rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
     """x / sqrt(mean(x²) + eps) over the last axis, times `gain`."""
-    if not x.is_cpu:
+    if not is_native(x):
         return eager.rms_norm(x, eps) if gain is None else eager.rms_norm(x, eps) * gain
     dtype = x.dtype if gain is None else torch.promote_types(x.dtype, gain.dtype)
     return _rms_norm(x, gain, float(eps))[0].to(dtype)
@@ -109,7 +109,7 @@ def rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
 
 def silu_gate(gate: Tensor, x: Tensor) -> Tensor:
     """silu(gate) · x, for tensors of one shape."""
-    return _silu_gate(gate, x)[0].to(x.dtype) if x.is_cpu else F.silu(gate) * x
+    return _silu_gate(gate, x)[0].to(x.dtype) if is_native(x) else F.silu(gate) * x
 
 
 class Linear(nn.Linear):

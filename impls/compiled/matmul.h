@@ -2,16 +2,7 @@
 // percent from a hundred rows on. So there is no copy that could go stale when they change.
 #pragma once
 
-#include "kernel.h"
-
-struct Matrix {
-  const Real* data;
-  Index row_step, column_step;  // one of the two is 1
-
-  Matrix from(Index row, Index column) const {
-    return {data + row * row_step + column * column_step, row_step, column_step};
-  }
-};
+#include "tile.h"
 
 // Where a product goes: data = product + bias + residual. The residual has the layout of data, and
 // may be data itself. Either term may be null.

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from impls.compiled.checks import is_native
 from impls.compiled.native import Library
 from impls.compiled.prisme.layers import BUILDING_BLOCKS
 from impls.compiled.weight_table import WeightTable, addresses
@@ -34,7 +35,7 @@ def fusable(x: Tensor) -> bool:
     It asks for the grad mode and not for `requires_grad`, so that the head runs the same code at
     every budget even if only the workspace trains.
     """
-    return not torch.is_grad_enabled() and x.is_cpu and x.dtype in (torch.float32, torch.float64)
+    return is_native(x) and not torch.is_grad_enabled() and x.dtype in (torch.float, torch.double)
 
 
 def costs(config: PrismeConfig, positions: Any, dtype: torch.dtype) -> Tensor:

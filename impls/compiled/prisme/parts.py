@@ -3,7 +3,13 @@
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import check_indices, check_shapes, compute_dtype, require_shape
+from impls.compiled.checks import (
+    check_indices,
+    check_shapes,
+    compute_dtype,
+    is_native,
+    require_shape,
+)
 from impls.compiled.prisme.cross_attention import CrossAttention
 from impls.compiled.prisme.kernels import Kernel, costs
 from impls.compiled.prisme.layers import NativeLayers
@@ -50,7 +56,7 @@ class Editor(NativeLayers, editor.Editor):
     def forward(
         self, slots: Tensor, keys: Tensor, values: Tensor, actions: Tensor, step: int
     ) -> Tensor:
-        if not slots.is_cpu:  # a GPU would wait longer for the list of positions than it saves
+        if not is_native(slots):  # listing the active positions would stall a GPU, or end a trace
             return super().forward(slots, keys, values, actions, step)
         if (kernel := _EDIT.bind(self, slots)) is None:
             return self._edit_active(slots, keys, values, actions, step)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from torch import Tensor
 
+from impls.compiled.checks import is_native
 from impls.compiled.prizma.conv import causal_conv
 from impls.compiled.prizma.features import feature_map
 from impls.compiled.prizma.scan import SCAN
@@ -84,7 +85,7 @@ class CompiledKernels(Kernels):
         return out.to(v.dtype), last.to(state.dtype)
 
     def feature_map(self, x: Tensor, kind: str, buffers: Mapping[str, Tensor]) -> Tensor:
-        return (self.on_gpu.feature_map if x.is_cuda else feature_map)(x, kind, buffers)
+        return (feature_map if is_native(x) else super().feature_map)(x, kind, buffers)
 
     def window_attention(self, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
         if q.is_cuda:
@@ -95,4 +96,4 @@ class CompiledKernels(Kernels):
     def causal_conv(
         self, x: Tensor, weight: Tensor, bias: Tensor, history: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return (self.on_gpu.causal_conv if x.is_cuda else causal_conv)(x, weight, bias, history)
+        return (causal_conv if is_native(x) else super().causal_conv)(x, weight, bias, history)

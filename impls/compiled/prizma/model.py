@@ -2,10 +2,9 @@
 
 from itertools import chain
 
-import torch
 from torch import Tensor, nn
 
-from impls.compiled.checks import needs_gradient
+from impls.compiled.checks import is_native, needs_gradient
 from impls.compiled.cuda_prizma import GraphedPrizmaLM
 from impls.compiled.layers import Linear, RMSNorm, SwiGLU, use_native_layers
 from impls.compiled.prizma.features import unit
@@ -17,7 +16,7 @@ from impls.reference.prizma.features import Rotation, rotate
 
 class CompiledBlock(PrizmaBlock):
     def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor, Tensor]:
-        if not x.is_cpu:
+        if not is_native(x):
             return super().project(x, rotation)
         q, k, v = self.split_heads(self.W_qkv(x))
         if rotation is not None:
@@ -42,7 +41,7 @@ class CompiledPrizmaLM(GraphedPrizmaLM):
 
     def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         """One native call where it can be; otherwise the reference's steps, as native operators."""
-        if self.fused is None or not tokens.is_cpu or torch.compiler.is_compiling():
+        if self.fused is None or not is_native(tokens):
             return super().advance(tokens, state)
         weights = self.fused.table.find(self)
         if weights is None or needs_gradient(*chain.from_iterable(state.blocks)):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from impls.compiled import layers
-from impls.compiled.checks import check_shapes, needs_gradient, require_shape
+from impls.compiled.checks import check_shapes, is_native, needs_gradient, require_shape
 from impls.compiled.native import Library
 from impls.compiled.operators import Operator
 from impls.reference import thretnet as eager
@@ -66,7 +66,7 @@ class Kernels(eager.Kernels):
         return layers.linear(x, weight, bias)
 
     def butterfly(self, x: Tensor, delta: Tensor) -> Tensor:
-        return _butterfly(x, delta)[0].to(x.dtype) if x.is_cpu else super().butterfly(x, delta)
+        return _butterfly(x, delta)[0].to(x.dtype) if is_native(x) else super().butterfly(x, delta)
 
     def decayed_sum(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return _scan(q, k, v, False)[0] if q.is_cpu else super().decayed_sum(q, k, v)
@@ -113,7 +113,7 @@ class Kernels(eager.Kernels):
     def class_phase(
         self, x: Tensor, positions: Tensor, classifier: Tensor, table: Tensor, direction: int
     ) -> tuple[Tensor, Tensor]:
-        if not x.is_cpu or needs_gradient(x, classifier, table):
+        if not is_native(x) or needs_gradient(x, classifier, table):
             return super().class_phase(x, positions, classifier, table, direction)
         classes = len(classifier)
         require_shape("x", x, *positions.shape, WIDTH)

@@ -1,7 +1,7 @@
 // The maps that act on each position alone. docs/thretnet.md has their equations.
 #pragma once
 
-#include "tile.h"
+#include "lanes.h"
 
 constexpr Real NORM_EPSILON = 1e-5, LIFT_EPSILON = 1e-12;
 constexpr int STRIDES[STAGES] = {1, 4, 16, 64, 16, 4, 1}, STAGE_SIZE = GROUPS * 16;

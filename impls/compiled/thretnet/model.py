@@ -6,7 +6,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from impls.compiled.checks import require_shape
+from impls.compiled.checks import is_native, require_shape
 from impls.compiled.cuda_thretnet import GraphedThRetNetLM
 from impls.compiled.thretnet.cells import Cells, weight_table
 from impls.compiled.thretnet.kernels import Kernels
@@ -23,7 +23,7 @@ _LAYER_PREFIXES = tuple(f"layers.{layer}." for layer in range(LAYERS))
 
 def _fusable(module: nn.Module, like: Tensor, banks: Iterable[Bank]) -> bool:
     """cells.cpp has no backward pass, and cannot read 16-bit weights or another device's."""
-    if not like.is_cpu or like.element_size() < 4:
+    if not is_native(like) or like.element_size() < 4:
         return False
     inputs = chain([like], module.parameters(), *banks)
     return not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs))

@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "tile.h"
+#include "lanes.h"
 
 // The lanes [first, last) of a tile, which are consecutive tokens of one row.
 struct Lanes {
