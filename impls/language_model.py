@@ -24,7 +24,7 @@ StateT = TypeVar("StateT")
 
 
 def check_count(name: str, value: int, *, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+    if isinstance(value, bool) or not isinstance(value, int | torch.SymInt) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
@@ -42,8 +42,11 @@ def check_token_layout(tokens: Tensor) -> None:
 def check_tokens(tokens: Tensor, vocab: int, *, batch: int | None = None) -> None:
     """Require ids [B, T] below `vocab`. `batch` is that of the state they continue."""
     check_token_layout(tokens)
-    if batch is not None and len(tokens) != batch:
+    if batch is not None and tokens.shape[0] != batch:
         raise ValueError(f"tokens has {len(tokens)} rows, but the state has {batch}")
+    if torch.compiler.is_compiling():  # a trace has no values yet, so its graph checks them
+        known = (tokens >= 0) & (tokens < vocab)
+        return torch._assert_async(known.all(), "tokens holds an id outside the vocabulary")
     for extreme in map(int, torch.aminmax(tokens)):
         if not 0 <= extreme < vocab:
             raise ValueError(f"tokens holds {extreme}, but ids run from 0 to {vocab - 1}")

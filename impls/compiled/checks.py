@@ -1,28 +1,26 @@
 """What a wrapper establishes about its tensors before compiled code reads their memory."""
 
+from contextvars import ContextVar
+
 import torch
 from torch import Tensor
 
 from impls.compiled.native import is_shapes_only
 
-_COMPUTE_DTYPES = {
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
-    torch.float32: torch.float32,
-    torch.float64: torch.float64,
-}
+ENGINE_RUNS = ContextVar("engine_runs", default=False)  # see engine.py
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 def compute_dtype(name: str, tensor: Tensor) -> torch.dtype:
     """The dtype that arithmetic on `tensor` uses: float32 for the 16-bit floats."""
-    if tensor.dtype not in _COMPUTE_DTYPES:
+    if tensor.dtype not in _FLOATS:
         raise TypeError(f"{name} must be a float tensor, but is {tensor.dtype}")
-    return _COMPUTE_DTYPES[tensor.dtype]
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
 def is_native(x: Tensor) -> bool:
     """Whether kernels take x. A tracer gets torch's operators instead, which it can fuse."""
-    return x.is_cpu and not torch.compiler.is_compiling()
+    return x.is_cpu and not (torch.compiler.is_compiling() or ENGINE_RUNS.get())
 
 
 def check_shapes(**tensors: tuple[Tensor | None, str]) -> dict[str, int]:

@@ -12,6 +12,7 @@ from torch.nn.modules import module as torch_modules
 from spec.tensor import TensorSpec
 
 _HOOKS = itemgetter("_forward_hooks", "_forward_pre_hooks")
+_BACKWARD = itemgetter("_backward_hooks", "_backward_pre_hooks")
 _FORM = attrgetter("dtype", "shape", "is_cpu", "layout")
 _REQUIRES_GRAD = attrgetter("requires_grad")
 _PLAIN = frozenset((Tensor, nn.Parameter))  # a subclass may hold its values elsewhere
@@ -53,13 +54,10 @@ class WeightTable:
             for real in (torch.float32, torch.float64)
         }
 
-    def find(self, model: nn.Module) -> list[Tensor] | None:
-        """The tensors as they are now, or None if the modules have to be called one by one.
+    def as_built(self, model: nn.Module) -> list[Tensor] | None:
+        """The tensors as they are now, or None after a change that a kernel or a graph would miss.
 
-        That is so for a gradient, under autocast, and for whatever a kernel would overlook or
-        misread: a hook, a replaced, pruned or parametrised layer, a tensor of another shape or off
-        the CPU, or weights that are not all float32 or all float64. A strided tensor is copied, so
-        the caller must hold the list until its kernel returns.
+        Such are a hook, and a replaced, pruned or parametrised layer.
         """
         modules, fields = [], [vars(model)]
         try:
@@ -69,22 +67,32 @@ class WeightTable:
             tensors = [fields[place][kind][name] for place, kind, name in self._tensors]
         except (KeyError, TypeError):  # a module or a tensor has been removed
             return None
-        as_built = (
-            self._types.issuperset(map(type, modules))
-            and _PLAIN.issuperset(map(type, tensors))
-            and list(map(_FORM, tensors)) in self._forms.values()
-            and all(fields[place]["_parameters"].get("bias") is None for place in self._no_bias)
-        )
-        if not as_built or torch.is_autocast_enabled("cpu"):
-            return None
-        hooked = (
-            any(chain.from_iterable(map(_HOOKS, fields[1:])))
+        changed = (
+            not self._types.issuperset(map(type, modules))
+            or not _PLAIN.issuperset(map(type, tensors))
+            or any(fields[place]["_parameters"].get("bias") is not None for place in self._no_bias)
+            or any(chain.from_iterable(map(_HOOKS, fields[1:])))
             or any(map(contains, fields[1:], repeat("forward")))
             or torch_modules._global_forward_hooks
             or torch_modules._global_forward_pre_hooks
+            or (torch.is_grad_enabled() and any(chain.from_iterable(map(_BACKWARD, fields[1:]))))
         )
+        return None if changed else tensors
+
+    def find(self, model: nn.Module) -> list[Tensor] | None:
+        """The tensors of `as_built`, or None if the modules have to be called one by one.
+
+        That is also so for a gradient, under autocast, and for what a kernel would misread: a
+        tensor of another shape or off the CPU, or weights that are not all float32 or all float64.
+        A strided tensor is copied, so the caller must hold the list until its kernel returns.
+        """
+        tensors = self.as_built(model)
+        if tensors is None or list(map(_FORM, tensors)) not in self._forms.values():
+            return None
         training = torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors))
-        return None if hooked or training else list(map(Tensor.contiguous, tensors))
+        if training or torch.is_autocast_enabled("cpu"):
+            return None
+        return list(map(Tensor.contiguous, tensors))
 
 
 def addresses(tensors: Iterable[Tensor]) -> bytes:

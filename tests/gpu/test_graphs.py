@@ -6,15 +6,15 @@ import weakref
 
 import pytest
 import torch
+from impls.compiled.cuda_prisme import GraphedPrismeLM
+from impls.compiled.cuda_prizma import GraphedPrizmaLM
+from impls.compiled.cuda_thretnet import GraphedThRetNetLM
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from impls import compiled
 from impls import reference as eager
 from impls.compiled import cuda, cuda_prisme, cuda_prizma
-from impls.compiled.cuda_prisme import GraphedPrismeLM
-from impls.compiled.cuda_prizma import GraphedPrizmaLM
-from impls.compiled.cuda_thretnet import GraphedThRetNetLM
 from impls.reference.prisme.model import PrismeLM
 from impls.reference.prizma import Kernels, PrizmaLM
 from impls.reference.thretnet.model import ThRetNetLM

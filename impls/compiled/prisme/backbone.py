@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from impls.compiled.checks import require_shape
 from impls.compiled.layers import linear
 from impls.compiled.prisme.cache import grown
+from impls.compiled.prisme.engine import Layer
 from impls.compiled.prisme.kernels import Kernel
 from impls.compiled.prisme.layers import NativeLayers
 from impls.reference.prisme import backbone as eager
@@ -19,16 +20,17 @@ class Attention(eager.Attention):
             x.unflatten(-1, (-1, self.config.head_dim)).transpose(1, 2)
             for x in (q, cache.keys, cache.values)
         )
-        square = q.shape[1] == cache.length  # is_causal aligns the mask with the first key
-        mask = None if square else self.visible(q, cache)
+        # is_causal aligns its mask with the first key.
+        mask = None if q.shape[1] == cache.length else self.visible(q, cache)
         read = F.scaled_dot_product_attention(
-            queries, keys, values, attn_mask=mask, is_causal=square, enable_gqa=True
+            queries, keys, values, attn_mask=mask, is_causal=mask is None, enable_gqa=True
         )
         return read.transpose(1, 2).flatten(2)
 
 
 class Backbone(NativeLayers, eager.Backbone):
     attention_type = Attention
+    layer_type = Layer
 
     def advance(
         self, tokens: Tensor, caches: tuple[Cache, ...]
@@ -52,5 +54,5 @@ class Backbone(NativeLayers, eager.Backbone):
         return logits
 
 
-_LAYERS = Kernel("layers", (Backbone, eager.Layer, Attention), "backbone.", "layers.")
+_LAYERS = Kernel("layers", (Backbone, Layer, Attention), "backbone.", "layers.")
 _HEAD = Kernel("head", (Backbone,), "backbone.", "embed_tokens.", "norm.")

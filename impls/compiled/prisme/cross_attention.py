@@ -20,7 +20,8 @@ class CrossAttention(editor.CrossAttention):
 
     def forward(self, x: Tensor, bank: Cache, visible: Tensor) -> Tensor:
         q, size = self.q_proj(x), PIECE // bank.length + 1
-        if len(visible) * bank.length <= MOST_KEPT:
+        # A trace would hold one piece for each stretch of the row, and fit no other length.
+        if torch.compiler.is_compiling() or len(visible) * bank.length <= MOST_KEPT:
             return self.o_proj(_read(q, bank.keys, bank.values, self.heads, visible))
         # The scores are not kept for the backward pass, which computes them again piece by piece.
         reads = [

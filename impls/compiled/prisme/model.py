@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from impls.compiled.checks import require_shape
-from impls.compiled.cuda_prisme import GraphedPrismeLM
-from impls.compiled.prisme.backbone import Backbone
+from impls.compiled.prisme.backbone import Attention, Backbone
 from impls.compiled.prisme.cache import grown
+from impls.compiled.prisme.engine import Layer, PrismeEngine
 from impls.compiled.prisme.kernels import Kernel, costs
+from impls.compiled.prisme.layers import BUILDING_BLOCKS
 from impls.compiled.prisme.parts import PARTS, Bank, Controller, Editor, Readout
 from impls.reference.prisme.layers import Cache
 from impls.reference.prisme.model import Trace
@@ -16,7 +17,7 @@ from spec.prisme.config import BUDGET_CAP
 _WORKSPACE = Kernel("workspace", PARTS, "", "bank.", "editor.", "controller.", "readout.")
 
 
-class CompiledPrismeLM(GraphedPrismeLM):
+class CompiledPrismeLM(PrismeEngine):
     """With gradients off on the CPU, a call is three kernels: layers, workspace and head.
 
     With gradients on, and where a layer is hooked or replaced, the reference's steps run on
@@ -28,6 +29,7 @@ class CompiledPrismeLM(GraphedPrismeLM):
     editor_type = Editor
     controller_type = Controller
     readout_type = Readout
+    known_types = (Backbone, Layer, Attention, *PARTS, *BUILDING_BLOCKS)
     editor: Editor
 
     def workspace(self, hidden: Tensor, bank: Cache) -> tuple[Tensor, Trace, Cache]:

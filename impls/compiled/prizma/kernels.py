@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from impls.compiled.checks import is_native
 from impls.compiled.prizma.conv import causal_conv
@@ -12,6 +14,32 @@ from impls.compiled.prizma.scan import SCAN
 from impls.compiled.prizma.window import WINDOW
 from impls.language_model import check_count
 from impls.reference.prizma.kernels import Kernels, Scanned
+from impls.reference.prizma.precision import in_full_precision
+from impls.reference.prizma.window import full_window
+
+_WIDEST_BLOCK = 512
+
+
+def _is_traced_step(q: Tensor) -> bool:
+    """The compiler fuses a single token's scan with the work around it."""
+    return torch.compiler.is_compiling() and q.shape[2] == 1
+
+
+@in_full_precision
+def _blocked_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
+    """Each block of `window` queries sees two blocks of keys. It never branches on the length."""
+    length, absent = q.shape[2], window - (k.shape[2] - q.shape[2])
+    count = length // window + 2  # a single block would get a graph of its own
+    rows = torch.arange(count, device=q.device)[:, None] * window
+    places = torch.arange(2 * window, device=q.device)
+    queries = q.flatten(0, 1)[:, (rows + places[:window]).clamp(max=length - 1)]
+    wanted = rows + places - absent  # [count, 2 · window]: rows of k
+    keys, values = (x.flatten(0, 1)[:, wanted.clamp(0, k.shape[2] - 1)] for x in (k, v))
+    age = places[window:, None] - places
+    visible = (age >= 0) & (age < window) & (wanted >= 0)[:, None]
+    out = F.scaled_dot_product_attention(queries, keys, values, visible[None])
+    time = torch.arange(length, device=q.device)
+    return out[:, time // window, time % window].unflatten(0, q.shape[:2])
 
 
 def _single_write_scan(
@@ -49,6 +77,8 @@ class CompiledKernels(Kernels):
         alpha: Tensor | None,
         state: Tensor,
     ) -> Scanned:
+        if _is_traced_step(q):
+            return super().scan(q, k, v, write, erase, alpha, state)
         if q.is_cuda:
             return self.on_gpu.scan(q, k, v, write, erase, alpha, state)
         return _single_write_scan(q, k, v, write, erase, alpha, state, error_gated=False)
@@ -63,6 +93,8 @@ class CompiledKernels(Kernels):
         alpha: Tensor | None,
         state: Tensor,
     ) -> Scanned:
+        if _is_traced_step(q):
+            return super().error_gated_scan(q, k, v, write, erase, alpha, state)
         if q.is_cuda:
             return self.on_gpu.error_gated_scan(q, k, v, write, erase, alpha, state)
         return _single_write_scan(q, k, v, write, erase, alpha, state, error_gated=True)
@@ -88,9 +120,12 @@ class CompiledKernels(Kernels):
         return (feature_map if is_native(x) else super().feature_map)(x, kind, buffers)
 
     def window_attention(self, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
-        if q.is_cuda:
-            return self.on_gpu.window_attention(q, k, v, window)
         check_count("window", window, least=1)
+        if torch.compiler.is_compiling():
+            attend = _blocked_window if window <= _WIDEST_BLOCK else full_window
+            return attend(q, k, v, window).to(v.dtype)
+        if not is_native(q):
+            return super().window_attention(q, k, v, window)
         return WINDOW(q, k, v, min(window, k.shape[-2]))[0].to(v.dtype)
 
     def causal_conv(

@@ -5,16 +5,16 @@ from itertools import chain
 from torch import Tensor, nn
 
 from impls.compiled.checks import is_native, needs_gradient
-from impls.compiled.cuda_prizma import GraphedPrizmaLM
 from impls.compiled.layers import Linear, RMSNorm, SwiGLU, use_native_layers
+from impls.compiled.prizma.engine import EngineBlock, PrizmaEngine
 from impls.compiled.prizma.features import unit
 from impls.compiled.prizma.fused import FusedModel, draws_noise
 from impls.compiled.prizma.kernels import CompiledKernels
-from impls.reference.prizma import PrizmaBlock, PrizmaConfig, PrizmaState
+from impls.reference.prizma import PrizmaConfig, PrizmaState
 from impls.reference.prizma.features import Rotation, rotate
 
 
-class CompiledBlock(PrizmaBlock):
+class CompiledBlock(EngineBlock):
     def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor, Tensor]:
         if not is_native(x):
             return super().project(x, rotation)
@@ -26,22 +26,22 @@ class CompiledBlock(PrizmaBlock):
         return unit(q), unit(k), v.contiguous()
 
 
-class CompiledPrizmaLM(GraphedPrizmaLM):
+class CompiledPrizmaLM(PrizmaEngine):
     """A `PrizmaLM` in every respect but speed: the two share checkpoints and states."""
 
     kernels_type = CompiledKernels
     block_type = CompiledBlock
+    known_types = (CompiledBlock, Linear, RMSNorm, SwiGLU, nn.Conv1d, nn.Embedding, nn.ModuleList)
 
     def __init__(self, config: PrizmaConfig) -> None:
         super().__init__(config)
         use_native_layers(self)
-        known = (CompiledBlock, Linear, RMSNorm, SwiGLU, nn.Conv1d, nn.ModuleList)
         fuses = self.kernels_type is CompiledKernels and not draws_noise(config)
-        self.fused = FusedModel(config, known) if fuses else None
+        self.fused = FusedModel(config, self.known_types) if fuses else None
 
     def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         """One native call where it can be; otherwise the reference's steps, as native operators."""
-        if self.fused is None or not is_native(tokens):
+        if self.fused is None or not is_native(tokens) or self.compiles(tokens):
             return super().advance(tokens, state)
         weights = self.fused.table.find(self)
         if weights is None or needs_gradient(*chain.from_iterable(state.blocks)):

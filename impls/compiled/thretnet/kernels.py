@@ -1,6 +1,7 @@
 """The differentiable kernels that training runs. Tensors off the CPU go to the reference's."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,7 +51,7 @@ def _scan_backward(
 ) -> list[Tensor]:
     """The mass is detached, so it passes nothing back."""
     gradients = [torch.empty_like(each) for each in (q, k, v)]
-    heads, length = len(q) * HEADS, q.shape[2]
+    heads, length = q.shape[0] * HEADS, q.shape[2]
     LIBRARY.call("decayed_sum_backward", d_outputs[0], q, k, v, *gradients, heads, length)
     return gradients
 
@@ -62,11 +63,20 @@ _scan = Operator("thretnet_decayed_sum", _scan_forward, _scan_backward)
 class Kernels(eager.Kernels):
     """Both forms of retention are one native decayed sum, which holds no T×T matrix."""
 
+    # A trace would take an array as an input that lives on the CPU.
+    lift_basis = eager.Kernels.lift_basis.tolist()
+    reduction_basis = eager.Kernels.reduction_basis.tolist()
+
+    def constant(self, matrix: Any, like: Tensor) -> Tensor:
+        """Inductor writes a short row into its code, but loses a nested region's matrix."""
+        by_rows = torch.compiler.is_compiling()
+        return torch.stack([*map(like.new_tensor, matrix)]) if by_rows else like.new_tensor(matrix)
+
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return layers.linear(x, weight, bias)
 
     def butterfly(self, x: Tensor, delta: Tensor) -> Tensor:
-        return _butterfly(x, delta)[0].to(x.dtype) if is_native(x) else super().butterfly(x, delta)
+        return _butterfly(x, delta)[0].to(x.dtype) if x.is_cpu else super().butterfly(x, delta)
 
     def decayed_sum(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return _scan(q, k, v, False)[0] if q.is_cpu else super().decayed_sum(q, k, v)
@@ -89,14 +99,14 @@ class Kernels(eager.Kernels):
         *,
         valid: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        if not q.is_cpu:
+        if q.shape[2] == 1 and not is_native(q):
             return super().recurrent_retention(q, k, v, state, count, valid=valid)
         sums = self.decayed_sum(q, k, v)
-        require_shape("state", state, len(q), HEADS, KEY_WIDTH, VALUE_WIDTH)
-        require_shape("count", count, len(q), HEADS)
+        require_shape("state", state, q.shape[0], HEADS, KEY_WIDTH, VALUE_WIDTH)
+        require_shape("count", count, q.shape[0], HEADS)
         before = count[..., None, None]
         past = before.sqrt() * state
-        left = self.fade(torch.arange(1, q.shape[2] + 1)[:, None], q)
+        left = self.fade(torch.arange(1, q.shape[2] + 1, device=q.device)[:, None], q)
         read = (sums + left * (q @ past)) / (left * before + self._counts(q)).sqrt()
 
         valid = torch.ones_like(q[:, 0, :, 0], dtype=torch.bool) if valid is None else valid
@@ -108,7 +118,7 @@ class Kernels(eager.Kernels):
 
     def _counts(self, like: Tensor) -> Tensor:
         """[8,T,1]: the decayed count at each token of a bank that was empty."""
-        return self.fade(torch.arange(like.shape[2])[:, None], like).cumsum(1)
+        return self.fade(torch.arange(like.shape[2], device=like.device)[:, None], like).cumsum(1)
 
     def class_phase(
         self, x: Tensor, positions: Tensor, classifier: Tensor, table: Tensor, direction: int

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from impls.compiled.checks import is_native, require_shape
-from impls.compiled.cuda_thretnet import GraphedThRetNetLM
 from impls.compiled.thretnet.cells import Cells, weight_table
+from impls.compiled.thretnet.engine import EngineLayer, ThRetNetEngine
 from impls.compiled.thretnet.kernels import Kernels
 from impls.reference import thretnet as eager
 from impls.reference.thretnet import Bank, Span, ThRetNetState
 from impls.reference.thretnet.cell import Banks
+from impls.reference.thretnet.parameters import Group
 from spec.thretnet.banks import BANKS, BRANCHES
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.geometry import LAYERS
@@ -33,7 +34,7 @@ def _cells(config: ThRetNetConfig) -> dict[str, Cells]:
     return {branch: Cells(branch, config.lift_norm) for branch in BANKS}
 
 
-class Layer(eager.Layer):
+class Layer(EngineLayer):
     def __init__(self, config: ThRetNetConfig, kernels: eager.Kernels) -> None:
         super().__init__(config, kernels)
         self.cells = _cells(config)
@@ -52,11 +53,12 @@ class Layer(eager.Layer):
         return x.index_put((span.valid,), packed), Bank(bank.state[0], bank.count[0])
 
 
-class CompiledThRetNetLM(GraphedThRetNetLM):
+class CompiledThRetNetLM(ThRetNetEngine):
     """Its parameters, states and checkpoints are those of the reference."""
 
     kernels_type = Kernels
     layer_type = Layer
+    known_types = (Layer, Group, nn.ModuleList)
 
     def __init__(self, config: ThRetNetConfig) -> None:
         super().__init__(config)
@@ -72,7 +74,11 @@ class CompiledThRetNetLM(GraphedThRetNetLM):
         order: Sequence[Cell],
     ) -> tuple[Tensor, Banks]:
         head = self.head.weight
-        if order != self._by_regions or not _fusable(self, head, state.banks.values()):
+        if (
+            self.compiles(tokens)
+            or order != self._by_regions
+            or not _fusable(self, head, state.banks.values())
+        ):
             return super().run(tokens, regions, state, form, order)
         present = set(regions.flatten().tolist())
         weights = {}

@@ -41,11 +41,17 @@ def checked_plan(actions: Tensor, tokens: Tensor, budget: int) -> Tensor:
             f"actions must have shape {[*tokens.shape, 'steps']}, not {list(actions.shape)}"
         )
     stopped = actions == STOP
-    if not stopped[..., budget:].all():
-        raise ValueError(f"actions holds an edit past max_budget={budget}")
-    if (stopped[..., :-1] & ~stopped[..., 1:]).any():
-        raise ValueError(f"actions holds an edit after STOP ({STOP}), which ends a position")
+    _forbid(~stopped[..., budget:], "actions holds an edit past max_budget={}", budget)
+    resumed = stopped[..., :-1] & ~stopped[..., 1:]
+    _forbid(resumed, "actions holds an edit after STOP ({}), which ends a position", STOP)
     return F.pad(actions.long(), (0, budget - actions.shape[-1]), value=STOP)
+
+
+def _forbid(faults: Tensor, message: str, number: int) -> None:
+    if torch.compiler.is_compiling():  # a trace has no values yet, so its graph checks them
+        torch._assert_async(~faults.any(), message.format(number))
+    elif faults.any():
+        raise ValueError(message.format(number))
 
 
 def _check_step(step: Any, budget: int) -> None:
@@ -62,6 +68,8 @@ def _check_tensor(value: Value, tensor: Any) -> None:
         raise TypeError(f"{value.name} must be int64 or int32, not {tensor.dtype}")
     if tensor.numel() == 0:
         raise ValueError(f"{value.name} is empty: its shape is {list(tensor.shape)}")
+    if value.name == "actions" and torch.compiler.is_compiling():
+        return _forbid((tensor < 0) | (tensor > STOP), "actions holds an id outside 0 to {}", STOP)
     if value.kind == "int" and tensor.min() < 0:
         raise ValueError(f"{value.name} holds {int(tensor.min())}, but must not be negative")
     if value.name == "actions" and tensor.max() > STOP:

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from impls.language_model import check_tokens
 from impls.reference.layers import widened
-from impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, Table, attend, causal_mask
+from impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, Table, attend
 from spec.prisme.config import ROPE_BASE, PrismeConfig
 
 Rotation = tuple[Tensor, Tensor]  # cosines and sines, [T, head_dim / 2]
@@ -45,7 +45,7 @@ class Attention(nn.Module):
         return x.unflatten(-1, (-1, self.config.head_dim)).repeat_interleave(group, -2).flatten(-2)
 
     def visible(self, q: Tensor, cache: Cache) -> Tensor:
-        return causal_mask(q.shape[1], cache.length, q.device)
+        return cache.visible(q.shape[1])
 
 
 class Layer(nn.Module):
@@ -78,7 +78,7 @@ class Backbone(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """Logits [B,T,vocab] for whole rows of tokens [B,T]."""
         self.check(tokens)
-        return self.head(self.advance(tokens, self.empty_caches(len(tokens)))[0])
+        return self.head(self.advance(tokens, self.empty_caches(tokens.shape[0]))[0])
 
     def check(self, tokens: Tensor, batch: int | None = None) -> None:
         check_tokens(tokens, self.config.vocab, batch=batch)
@@ -101,6 +101,9 @@ class Backbone(nn.Module):
 
     def rotation(self, start: int, h: Tensor) -> Rotation:
         positions = torch.arange(start, start + h.shape[1], dtype=torch.float64, device=h.device)
+        return self.turn(positions, h)
+
+    def turn(self, positions: Tensor, h: Tensor) -> Rotation:
         angles, dtype = self.angles(positions), widened(h).dtype
         return angles.cos().to(dtype), angles.sin().to(dtype)
 

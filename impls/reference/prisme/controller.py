@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from impls.reference.layers import in_wide_range
 from impls.reference.prisme import catalog
-from impls.reference.prisme.layers import Dense, Mlp, Norm, Table
+from impls.reference.prisme.layers import Dense, Mlp, Norm, Table, vector
 from spec.prisme.actions import STOP, action_cost
 from spec.prisme.config import BUDGET_CAP, PrismeConfig
 
@@ -41,7 +41,7 @@ class Controller(nn.Module):
 
     def state_features(self, summary: Tensor, step: int) -> Tensor:
         """u [B,T,w]."""
-        progress = summary.new_tensor(self.progress(step)).expand(*summary.shape[:-1], 2)
+        progress = vector(self.progress(step), summary).expand(*summary.shape[:-1], 2)
         x = self.in_proj(torch.cat((summary, progress), -1))
         return x + self.mlp(self.mlp_norm(x))
 

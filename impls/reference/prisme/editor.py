@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from impls.reference.layers import widened
 from impls.reference.prisme import catalog
-from impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, attend, causal_mask
+from impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, attend, causal_mask, vector
 from spec.prisme.config import BUDGET_CAP, CLIP_EPSILON, EDITOR_BLOCKS, SLOTS, PrismeConfig
 
 Snapshot = tuple[Tensor, Tensor]  # the keys and values of the 16 slots
@@ -71,7 +71,8 @@ class Editor(nn.Module):
     def edit(
         self, slots: Tensor, bank: Cache, visible: Tensor, actions: Tensor, step: int
     ) -> Tensor:
-        old = slots.take_along_dim(catalog.members(actions)[..., None], dim=-2)  # [B,T,2,w]
+        members = catalog.members(actions)[..., None].expand(*actions.shape, 2, slots.shape[-1])
+        old = slots.gather(-2, members)  # [B,T,2,w]
         x = old + self.ctx_proj(self.context(actions, step).to(old.dtype))[..., None, :]
         proposed = self.propose(x, slots, bank, visible)
         return self.scatter(slots, self.write(old, proposed), actions)
@@ -79,7 +80,7 @@ class Editor(nn.Module):
     def context(self, actions: Tensor, step: int) -> Tensor:
         """[...,3]: step/R, remaining/R and k/2."""
         size = catalog.sizes(actions) / 2
-        progress = size.new_tensor([step, self.config.max_budget - step]) / BUDGET_CAP
+        progress = vector([step, self.config.max_budget - step], size) / BUDGET_CAP
         return torch.cat((progress.expand(*size.shape, 2), size[..., None]), -1)
 
     def propose(self, x: Tensor, slots: Tensor, bank: Cache, visible: Tensor) -> Tensor:

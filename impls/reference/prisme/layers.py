@@ -1,5 +1,6 @@
 """The building blocks of both the backbone and the workspace."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -72,6 +73,15 @@ class Cache:
 
     def extended(self, keys: Tensor, values: Tensor) -> "Cache":
         return Cache(torch.cat((self.keys, keys), 1), torch.cat((self.values, values), 1))
+
+    def visible(self, queries: int) -> Tensor:
+        """[queries,N]: the rows that each of the last positions may read."""
+        return causal_mask(queries, self.length, self.keys.device)
+
+
+def vector(numbers: Iterable[float | Tensor], like: Tensor) -> Tensor:
+    """`like.new_tensor(numbers)`, where a number may be a tensor that a trace cannot read."""
+    return torch.stack([like.new_zeros(()) + number for number in numbers])
 
 
 def causal_mask(queries: int, keys: int, device: torch.device) -> Tensor:

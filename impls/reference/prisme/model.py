@@ -84,7 +84,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
 
     def follow(self, tokens: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """`forward` on checked tokens and actions [B,T,max_budget]."""
-        hidden, _ = self.backbone.advance(tokens, self.backbone.empty_caches(len(tokens)))
+        hidden, _ = self.backbone.advance(tokens, self.backbone.empty_caches(tokens.shape[0]))
         keys, values, summary, initial = self.bank(hidden)
         slots, positions, heads = initial, self.positions(summary, Cache(keys, values)), []
         for step in self.steps():
@@ -97,7 +97,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     def forward_traced(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, and per position and step [B,T,8] the action taken and its Q."""
         self.backbone.check(tokens)
-        logits, trace, _ = self.advance(tokens, self.init_state(len(tokens)))
+        logits, trace, _ = self.advance(tokens, self.init_state(tokens.shape[0]))
         return logits, *trace
 
     def extend(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, PrismeState]:
@@ -109,7 +109,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     ) -> tuple[Tensor, Tensor, Tensor, PrismeState]:
         """`extend`, with the trace of `forward_traced` before the state."""
         self.check_state(state)
-        self.backbone.check(tokens, batch=len(state.bank.keys))
+        self.backbone.check(tokens, batch=state.bank.keys.shape[0])
         logits, trace, state = self.advance(tokens, state)
         return logits, *trace, state
 
@@ -153,7 +153,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
                 decision = self.controller(summary, slots, positions, step)
             actions = self.next_actions(decision, stopped)
             stopped = actions == STOP
-            if stopped.all():
+            if not torch.compiler.is_compiling() and stopped.all():  # a trace runs every step
                 break
             trace.actions[..., step] = actions
             trace.values[..., step] = decision.values.gather(-1, actions[..., None])[..., 0]

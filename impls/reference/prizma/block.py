@@ -61,7 +61,7 @@ class PrizmaBlock(nn.Module):
         self, h: Tensor, state: BlockState, rotation: Rotation | None
     ) -> tuple[Tensor, BlockState]:
         """Continue from `state` over the residual stream h [B,T,d]."""
-        memory, keys, values, history = state
+        memory, keys, values, history = state[:4]
         normed = self.norm1(h)
         x, history = self.convolve(normed, history)
         q, k, v = self.project(x, rotation)
@@ -71,9 +71,8 @@ class PrizmaBlock(nn.Module):
             read, memory = self.recall(x, q, k, v, memory)
             mixed = read if self.state_rms is None else self.state_rms(read)
         if self.config.use_window:
-            keys, values = torch.cat([keys, k], dim=2), torch.cat([values, v], dim=2)
-            mixed = mixed + self.kernels.window_attention(q, keys, values, self.config.window)
-            keys, values = self.still_in_reach(keys), self.still_in_reach(values)
+            attended, keys, values = self.attend(q, k, v, state)
+            mixed = mixed + attended
 
         h = h + self.W_o(self.gate_output(mixed.transpose(1, 2).flatten(2), normed))
         return h + self.mlp(self.norm2(h)), BlockState(memory, keys, values, history)
@@ -153,9 +152,18 @@ class PrizmaBlock(nn.Module):
             return kernels.decoupled_scan(q, k, v, beta, erase, alpha, memory)
         return kernels.delta_scan(q, k, v, beta, alpha, memory)
 
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, state: BlockState
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The window's read, and its next keys and values."""
+        keys, values = torch.cat([state.keys, k], dim=2), torch.cat([state.values, v], dim=2)
+        read = self.kernels.window_attention(q, keys, values, self.config.window)
+        return read, self.still_in_reach(keys), self.still_in_reach(values)
+
     def still_in_reach(self, rows: Tensor) -> Tensor:
         """The rows that the next token can see, copied so that the others are freed."""
-        return rows[:, :, max(rows.shape[2] - self.config.window + 1, 0) :].clone()
+        count = torch.sym_min(rows.shape[2], self.config.window - 1)  # a trace fits any length
+        return rows.index_select(2, torch.arange(-count, 0, device=rows.device) + rows.shape[2])
 
     def gate_output(self, merged: Tensor, normed: Tensor) -> Tensor:
         """The gate looks at the block's input before the convolution."""

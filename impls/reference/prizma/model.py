@@ -79,11 +79,11 @@ class PrizmaLM(LanguageModel[PrizmaConfig, PrizmaState]):
     def forward(self, tokens: Tensor) -> Tensor:
         """Logits [B,T,vocab] for whole rows of tokens [B,T]."""
         check_tokens(tokens, self.config.vocab)
-        return self.advance(tokens, self.init_state(len(tokens)))[0]
+        return self.advance(tokens, self.init_state(tokens.shape[0]))[0]
 
     def extend(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         self.check_state(state)
-        check_tokens(tokens, self.config.vocab, batch=len(state.blocks[0].memory))
+        check_tokens(tokens, self.config.vocab, batch=state.blocks[0].memory.shape[0])
         return self.advance(tokens, state)
 
     def locate(self, state: PrizmaState) -> tuple[int, int]:

@@ -77,12 +77,12 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
 
     def _parallel(self, tokens: Tensor, order: Sequence[Cell]) -> tuple[Tensor, ThRetNetState]:
         check_tokens(tokens, self.config.vocab)
-        state = self.init_state(len(tokens))
+        state = self.init_state(tokens.shape[0])
         return self.advance(tokens, self.rows.regions(tokens, state.eors), state, "parallel", order)
 
     def extend(self, tokens: Tensor, state: ThRetNetState) -> tuple[Tensor, ThRetNetState]:
         self.check_state(state)
-        check_tokens(tokens, self.config.vocab, batch=len(state.clock))
+        check_tokens(tokens, self.config.vocab, batch=state.clock.shape[0])
         regions = self.rows.regions(tokens, state.eors)
         return self.advance(tokens, regions, state, "recurrent", self.rows.by_regions())
 
@@ -186,7 +186,7 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         positions = self.rows.positions(regions, state.clock)
         spans, streams = {}, {}
         for region in Region:
-            columns, valid = self.rows.columns(regions == region)
+            columns, valid = self.rows.columns(regions == int(region))
             if columns.numel():
                 clock = positions.gather(1, columns)
                 span = spans[region] = Span(clock, valid, self.kernels.turn(clock))
@@ -201,9 +201,12 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
                 )
 
         logits = self.head.weight.new_zeros(*tokens.shape, self.config.vocab)
-        for region, span in spans.items():
+        for region in spans:
             branch = self.decoded_branch(region)
-            logits[regions == region] = self.decode(branch, streams[branch][span.valid])
+            inside = (regions == int(region))[..., None]
+            places = (inside.cumsum(1) - 1).clamp(min=0)  # of each token in its row's span
+            scores = self.decode(branch, streams[branch]).gather(1, places.expand_as(logits))
+            logits = torch.where(inside, scores, logits)
         return logits, {branch: stacked([banks[branch] for banks in memory]) for branch in streams}
 
     def layer_banks(self, state: ThRetNetState, layer: int) -> dict[str, Bank]:

@@ -18,7 +18,7 @@ from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_WHOLE, _BLOCK = 1024, 32  # all the scores of 32,768 tokens would take 34 GB
+LONGEST_WHOLE, _BLOCK = 1024, 32  # all the scores of 32,768 tokens would take 34 GB
 
 
 def widening(method: Callable[P, R]) -> Callable[P, R]:
@@ -66,7 +66,7 @@ class Retention:
     def blocks(self, q: Tensor, k: Tensor, v: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """Queries with the keys, values and decays that they see. A long row's come in turns."""
         length = q.shape[2]
-        if length <= _WHOLE:
+        if length <= LONGEST_WHOLE:
             yield q, k, v, self.decay_mask(q)
             return
         time = torch.arange(length, device=q.device)

@@ -19,7 +19,9 @@ class Rows:
         return before[:, None] + (tokens == self.config.eor).cumsum(1)
 
     def check(self, eors: Tensor) -> None:
-        if int(eors.max()) > MAX_CONSUMED_EORS:
+        if torch.compiler.is_compiling():
+            torch._assert_async(eors.max() <= MAX_CONSUMED_EORS, "tokens holds a row's third EOR")
+        elif int(eors.max()) > MAX_CONSUMED_EORS:
             row, column = (eors > MAX_CONSUMED_EORS).nonzero()[0].tolist()
             raise ValueError(
                 f"tokens[{row}, {column}] is its row's third EOR (id {self.config.eor}), which "
@@ -41,7 +43,9 @@ class Rows:
     def columns(self, inside: Tensor) -> tuple[Tensor, Tensor]:
         """Where each row's run of True in `inside` [B,T] is, and which of those are not padding."""
         lengths = inside.sum(1, keepdim=True)
-        offsets = torch.arange(int(lengths.max()), device=inside.device)
+        # A trace cannot know the longest run, so it pads each to the whole row.
+        longest = inside.shape[1] if torch.compiler.is_compiling() else int(lengths.max())
+        offsets = torch.arange(longest, device=inside.device)
         first = inside.int().argmax(1, keepdim=True)
         return (first + offsets).clamp(max=inside.shape[1] - 1), offsets < lengths
 

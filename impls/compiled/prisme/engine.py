@@ -1,0 +1,125 @@
+"""PRISME on the torch.compile engine.
+
+A step is several graphs. The host looks for STOP between them, so it pays only for its own edits.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from impls.compiled import static_state
+from impls.compiled.engine import Block, Engine, pin, replayed
+from impls.reference.prisme import backbone
+from impls.reference.prisme.layers import Cache
+from impls.reference.prisme.model import PrismeLM, PrismeState, Trace
+from spec.prisme.actions import STOP
+from spec.prisme.config import PrismeConfig
+
+
+class Layer(Block, backbone.Layer):
+    def opens_rows(self, h: Tensor, cache: Cache, *_: Any) -> bool:
+        return h.shape[1] > 1 and not cache.length
+
+
+@dataclass(frozen=True)
+class _Static(Cache):
+    """A cache with spare rows, of which the one at `position` [1] is written in place."""
+
+    position: Tensor
+
+    def extended(self, keys: Tensor, values: Tensor) -> Cache:
+        self.keys.index_copy_(1, self.position, keys)
+        self.values.index_copy_(1, self.position, values)
+        return self
+
+    def visible(self, queries: int) -> Tensor:
+        return torch.arange(self.length, device=self.keys.device)[None] <= self.position
+
+
+def _shapes(config: PrismeConfig, batch: int, rows: int) -> list[tuple[int, int, int]]:
+    layer = (batch, rows, config.n_kv_heads * config.head_dim)
+    bank = (batch, rows if config.max_budget else 0, config.workspace_width)
+    return [layer] * 2 * config.n_layers + [bank] * 2
+
+
+@torch.compiler.nested_compile_region
+def _layer(layer: Any, h: Tensor, own: list[Tensor], position: Tensor, turn: Any) -> Tensor:
+    return layer(h, _Static(own[0], own[1], position), turn)[0]
+
+
+def _backbone(model: PrismeLM, tokens: Tensor, position: Tensor, buffers: list[Tensor]) -> Tensor:
+    pin(buffers, _shapes(model.config, tokens.shape[0], buffers[0].shape[1])[:-2])
+    h = model.backbone.embed_tokens(tokens)
+    turn = model.backbone.turn(position.double(), h)
+    for index, layer in enumerate(model.backbone.layers):
+        h = _layer(layer, h, buffers[2 * index : 2 * index + 2], position, turn)
+    return h
+
+
+def _bank(model: PrismeLM, hidden: Tensor, bank: _Static) -> tuple[Tensor, Tensor]:
+    keys, values, summary, initial = model.bank(hidden)
+    bank.extended(keys, values)
+    return summary, initial
+
+
+def _choose(model: PrismeLM, stopped: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    decision = model.controller(*inputs)
+    actions = model.next_actions(decision, stopped)
+    return actions, decision.values.gather(-1, actions[..., None])[..., 0], actions == STOP
+
+
+def _edit(model: PrismeLM, slots: Tensor, bank: _Static, actions: Tensor, step: Any) -> Tensor:
+    return model.editor.edit(slots, bank, bank.position + 1, actions, step)
+
+
+def _read_out(model: PrismeLM, hidden: Tensor, trace: Trace, *inputs: Tensor) -> Tensor:
+    return model.corrected(hidden, model.readout(*inputs), trace)
+
+
+def _head(model: PrismeLM, hidden: Tensor) -> Tensor:
+    return model.backbone.head(hidden)
+
+
+class PrismeEngine(Engine, PrismeLM):
+    generate = static_state.lending(PrismeLM.generate)
+
+    def follow(self, tokens: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        return self.route(tokens, super().follow, super().follow, actions)
+
+    def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
+        return self.route(tokens, self._decode, super().advance, state)
+
+    def _decode(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
+        config, length = self.config, state.layers[0].length
+        position = torch.full((1,), length, device=tokens.device)
+
+        def run(own: list[Tensor]) -> tuple[Tensor, Trace]:
+            hidden = replayed(_backbone, self, tokens, position, own[:-2])
+            trace = Trace.idle(hidden)
+            if config.max_budget:
+                hidden = self._deliberate(hidden, _Static(own[-2], own[-1], position), trace)
+            return replayed(_head, self, hidden), trace
+
+        tensors = [part for it in (*state.layers, state.bank) for part in (it.keys, it.values)]
+        shapes = partial(_shapes, config, len(tokens))
+        (logits, trace), after = static_state.step(self, run, tensors, shapes, length)
+        *layers, bank = map(Cache, after[::2], after[1::2])
+        return logits, trace, PrismeState(tuple(layers), bank)
+
+    def _deliberate(self, hidden: Tensor, bank: _Static, trace: Trace) -> Tensor:
+        """The corrected hidden state. Fills in `trace`."""
+        summary, initial = replayed(_bank, self, hidden, bank)
+        slots, stopped = initial, torch.zeros_like(trace.edited)
+        for step in self.steps():
+            now = torch.full((), step, device=hidden.device)  # a tensor, so that one graph serves
+            actions, q, stopped = replayed(
+                _choose, self, stopped, summary, slots, bank.position, now
+            )
+            if stopped.all():
+                break
+            trace.actions[..., step], trace.values[..., step] = actions, q
+            slots = replayed(_edit, self, slots, bank, actions, now)
+        return replayed(_read_out, self, hidden, trace, summary, initial, slots)
