@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -38,14 +38,6 @@ def compiled(function: Callable[..., Any], mode: str) -> Callable[..., Any]:
 def replayed(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` as a CUDA graph, whose next replay overwrites its results."""
     return tree_map_only(Tensor, Tensor.clone, compiled(function, "reduce-overhead")(*arguments))
-
-
-def pin(tensors: Sequence[Tensor], shapes: Sequence[Sequence[int]]) -> None:
-    """Tell the tracer the shapes. Each size is otherwise an unknown of its own, and the layers of
-    a step could not share one `nested_compile_region`."""
-    for tensor, shape in zip(tensors, shapes, strict=True):
-        for size, wanted in zip(tensor.shape, shape, strict=True):
-            torch._check(size == wanted)
 
 
 def _forward(block: nn.Module, *arguments: Any) -> Any:

@@ -46,7 +46,8 @@ def step(
     owned = lent.pop(state[0].data_ptr(), None) if lent else None
     if owned is None or owned.key != key:
         # One thread gets a spare set, and any other makes its own.
-        owned = _SPARE.setdefault(model, {}).pop(key, None) or _allocate(key, state, room)
+        owned = _SPARE.setdefault(model, {}).pop(key, None)
+        owned = owned or _Owned(key, list(map(_static, map(Tensor.new_empty, state, room))))
         # A masked row still meets a weight of 0, so it must be finite.
         torch._foreach_zero_(owned.buffers)
         torch._foreach_copy_(_corners(owned.buffers, shapes(length)), list(state))
@@ -83,11 +84,14 @@ def discard(model: nn.Module) -> None:
     _SPARE.pop(model, None)
 
 
-def _allocate(key: Hashable, like: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> _Owned:
-    buffers = list(map(Tensor.new_empty, like, shapes))
-    for buffer in buffers:  # a CUDA graph may write only to such an input
-        torch._dynamo.mark_static_address(buffer, guard=False)
-    return _Owned(key, buffers)
+def parts(buffer: Tensor) -> list[Tensor]:
+    """Its slices along the first axis, each as a buffer of its own."""
+    return [_static(part.detach()) for part in buffer]
+
+
+def _static(buffer: Tensor) -> Tensor:
+    torch._dynamo.mark_static_address(buffer, guard=False)  # a CUDA graph may write to no other
+    return buffer
 
 
 def _corners(buffers: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """PRISME on the torch.compile engine.
 
-A step is several graphs. The host looks for STOP between them, so it pays only for its own edits.
+The host looks for STOP between a step's graphs, so a step pays only for its own edits.
 """
 
 from dataclasses import dataclass
@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from impls.compiled import static_state
-from impls.compiled.engine import Block, Engine, pin, replayed
+from impls.compiled.engine import Block, Engine, replayed
 from impls.reference.prisme import backbone
 from impls.reference.prisme.layers import Cache
 from impls.reference.prisme.model import PrismeLM, PrismeState, Trace
 from spec.prisme.actions import STOP
-from spec.prisme.config import PrismeConfig
 
 
 class Layer(Block, backbone.Layer):
@@ -39,24 +38,8 @@ class _Static(Cache):
         return torch.arange(self.length, device=self.keys.device)[None] <= self.position
 
 
-def _shapes(config: PrismeConfig, batch: int, rows: int) -> list[tuple[int, int, int]]:
-    layer = (batch, rows, config.n_kv_heads * config.head_dim)
-    bank = (batch, rows if config.max_budget else 0, config.workspace_width)
-    return [layer] * 2 * config.n_layers + [bank] * 2
-
-
-@torch.compiler.nested_compile_region
-def _layer(layer: Any, h: Tensor, own: list[Tensor], position: Tensor, turn: Any) -> Tensor:
-    return layer(h, _Static(own[0], own[1], position), turn)[0]
-
-
-def _backbone(model: PrismeLM, tokens: Tensor, position: Tensor, buffers: list[Tensor]) -> Tensor:
-    pin(buffers, _shapes(model.config, tokens.shape[0], buffers[0].shape[1])[:-2])
-    h = model.backbone.embed_tokens(tokens)
-    turn = model.backbone.turn(position.double(), h)
-    for index, layer in enumerate(model.backbone.layers):
-        h = _layer(layer, h, buffers[2 * index : 2 * index + 2], position, turn)
-    return h
+def _layer(layer: Layer, h: Tensor, cache: _Static, turn: backbone.Rotation) -> Tensor:
+    return layer(h, cache, turn)[0]
 
 
 def _bank(model: PrismeLM, hidden: Tensor, bank: _Static) -> tuple[Tensor, Tensor]:
@@ -79,10 +62,6 @@ def _read_out(model: PrismeLM, hidden: Tensor, trace: Trace, *inputs: Tensor) ->
     return model.corrected(hidden, model.readout(*inputs), trace)
 
 
-def _head(model: PrismeLM, hidden: Tensor) -> Tensor:
-    return model.backbone.head(hidden)
-
-
 class PrismeEngine(Engine, PrismeLM):
     generate = static_state.lending(PrismeLM.generate)
 
@@ -94,17 +73,23 @@ class PrismeEngine(Engine, PrismeLM):
 
     def _decode(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
         config, length = self.config, state.layers[0].length
-        position = torch.full((1,), length, device=tokens.device)
+        position = tokens.new_full((1,), length)
+
+        def shapes(rows: int) -> list[tuple[int, int, int]]:
+            layer = (len(tokens), rows, config.n_kv_heads * config.head_dim)
+            bank = (len(tokens), rows if config.max_budget else 0, config.workspace_width)
+            return [layer] * 2 * config.n_layers + [bank] * 2
 
         def run(own: list[Tensor]) -> tuple[Tensor, Trace]:
-            hidden = replayed(_backbone, self, tokens, position, own[:-2])
-            trace = Trace.idle(hidden)
-            if config.max_budget:
-                hidden = self._deliberate(hidden, _Static(own[-2], own[-1], position), trace)
-            return replayed(_head, self, hidden), trace
+            *caches, bank = map(partial(_Static, position=position), own[::2], own[1::2])
+            h = self.backbone.embed_tokens(tokens)
+            turn, trace = self.backbone.rotation(length, h), Trace.idle(h)
+            for layer, cache in zip(self.backbone.layers, caches, strict=True):
+                h = replayed(_layer, layer, h, cache, turn)
+            h = self._deliberate(h, bank, trace) if config.max_budget else h
+            return self.backbone.head(h), trace
 
         tensors = [part for it in (*state.layers, state.bank) for part in (it.keys, it.values)]
-        shapes = partial(_shapes, config, len(tokens))
         (logits, trace), after = static_state.step(self, run, tensors, shapes, length)
         *layers, bank = map(Cache, after[::2], after[1::2])
         return logits, trace, PrismeState(tuple(layers), bank)

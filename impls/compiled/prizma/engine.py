@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from impls.compiled import static_state
-from impls.compiled.engine import Block, Engine, pin, replayed
+from impls.compiled.engine import Block, Engine, replayed
 from impls.reference.layers import widened
-from impls.reference.prizma import BlockState, PrizmaBlock, PrizmaConfig, PrizmaLM, PrizmaState
+from impls.reference.prizma import BlockState, PrizmaBlock, PrizmaLM, PrizmaState
 from impls.reference.prizma.features import Rotation
 
 
@@ -40,31 +40,11 @@ class EngineBlock(Block, PrizmaBlock):
         return read.to(v.dtype), keys[:, :, kept], values[:, :, kept]
 
 
-def _shapes(config: PrizmaConfig, batch: int, rows: int) -> list[tuple[int, ...]]:
-    window = (batch, config.n_heads, rows, config.d_h)
-    history = (batch, max(config.short_conv - 1, 0), config.d_model)
-    memory = (batch, config.n_heads, config.d_h, config.key_width)
-    return [memory, window, window, history] * config.n_layers
-
-
-@torch.compiler.nested_compile_region
-def _block(block: Any, h: Tensor, own: list[Tensor], position: Tensor, turn: Any) -> Any:
-    h, after = block(h, _Static(own[0], own[1], own[2], own[3], position), turn)
-    return h, *map(Tensor.clone, after)  # a region may not return one of its inputs
-
-
-def _step(
-    model: PrizmaLM, h: Tensor, turn: Rotation | None, position: Tensor, buffers: list[Tensor]
-) -> Tensor:
-    config, batch = model.config, h.shape[0]
-    pin([h, *buffers], [(batch, 1, config.d_model), *_shapes(config, batch, buffers[1].shape[2])])
-    pin(turn or (), [(1, config.d_h // 2)] * len(turn or ()))
-    for index, block in enumerate(model.blocks):
-        own = buffers[4 * index : 4 * index + 4]
-        h, *after = _block(block, h, own, position, turn)
-        for buffer, tensor in zip(own, after, strict=True):
-            buffer.copy_(tensor)
-    return model.head(model.nf(h))
+def _block(block: Any, h: Tensor, state: _Static, turn: Rotation | None) -> Tensor:
+    h, after = block(h, state, turn)
+    for buffer, tensor in zip(state[:4], after, strict=True):
+        buffer.copy_(tensor)
+    return h
 
 
 class PrizmaEngine(Engine, PrizmaLM):
@@ -74,15 +54,25 @@ class PrizmaEngine(Engine, PrizmaLM):
         return self.route(tokens, self._decode, super().advance, state)
 
     def _decode(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
-        reach = (self.config.window - 1) * self.config.use_window
-        h, length = self.embed(tokens, state.position), min(state.position, reach)
-        inputs = h, self.rotation(h, state.position), torch.full((1,), length, device=h.device)
-        logits, after = static_state.step(
-            self,
-            lambda own: replayed(_step, self, *inputs, own),
-            [tensor for block in state.blocks for tensor in block],
-            lambda rows: _shapes(self.config, len(tokens), min(rows, reach)),
-            length,
-        )
+        config, heads = self.config, (len(tokens), self.config.n_heads)
+        reach = (config.window - 1) * config.use_window
+        length = min(state.position, reach)
+
+        def shapes(rows: int) -> list[tuple[int, ...]]:
+            window = (*heads, min(rows, reach), config.d_h)
+            history = (len(tokens), max(config.short_conv - 1, 0), config.d_model)
+            memory = (*heads, config.d_h, config.key_width)
+            return [memory, window, window, history] * config.n_layers
+
+        def run(own: list[Tensor]) -> Tensor:
+            h, position = self.embed(tokens, state.position), tokens.new_full((1,), length)
+            turn = self.rotation(h, state.position)
+            for index, block in enumerate(self.blocks):
+                static = _Static._make((*own[4 * index : 4 * index + 4], position))
+                h = replayed(_block, block, h, static, turn)
+            return self.head(self.nf(h))
+
+        tensors = [tensor for block in state.blocks for tensor in block]
+        logits, after = static_state.step(self, run, tensors, shapes, length)
         blocks = tuple(BlockState(*after[first : first + 4]) for first in range(0, len(after), 4))
         return logits, PrizmaState(blocks, state.position + 1)

@@ -38,8 +38,7 @@ def _blocked_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
     age = places[window:, None] - places
     visible = (age >= 0) & (age < window) & (wanted >= 0)[:, None]
     out = F.scaled_dot_product_attention(queries, keys, values, visible[None])
-    time = torch.arange(length, device=q.device)
-    return out[:, time // window, time % window].unflatten(0, q.shape[:2])
+    return out.flatten(1, 2)[:, torch.arange(length, device=q.device)].unflatten(0, q.shape[:2])
 
 
 def _single_write_scan(

@@ -1,4 +1,4 @@
-"""ThRetNet on the torch.compile engine. A step is one graph for each branch that a row is in."""
+"""ThRetNet on the torch.compile engine. A step runs each branch that a row is in."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from impls.compiled import static_state
-from impls.compiled.engine import Block, Engine, pin, replayed
+from impls.compiled.engine import Block, Engine, replayed
 from impls.reference.thretnet import Bank, Layer, Span, ThRetNetLM, ThRetNetState
 from impls.reference.thretnet.cell import Banks
-from impls.reference.thretnet.model import stacked
 from impls.reference.thretnet.retention import LONGEST_WHOLE
 from spec.thretnet.banks import BANKS, BRANCHES
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH
@@ -27,29 +26,12 @@ def _named(tensors: Sequence[Tensor]) -> dict[str, Bank]:
     return dict(zip(BANKS, map(Bank, tensors[::2], tensors[1::2]), strict=True))
 
 
-def _shapes(batch: int) -> list[tuple[int, ...]]:
-    return [(LAYERS, batch, HEADS, KEY_WIDTH, VALUE_WIDTH), (LAYERS, batch, HEADS)] * len(BANKS)
-
-
-@torch.compiler.nested_compile_region
-def _cell(layer: Any, branch: str, x: Tensor, span: list[Tensor], own: list[Tensor]) -> Any:
-    x, (state, count) = layer(branch, "recurrent", x, Span(*span), _named(own))
-    return x, state, count
-
-
-def _step(model: ThRetNetLM, branch: str, rows: Tensor, buffers: list[Tensor]) -> Tensor:
-    """`rows` [3,B,1] holds tokens, regions and clocks. Rows in other regions keep their banks."""
-    pin(buffers, _shapes(rows.shape[1]))
-    (tokens, regions, positions), after = rows, []
-    valid = regions == int(BRANCHES[branch].region)
-    span = [positions, valid, model.kernels.turn(positions)]
-    x = model.embed(branch, tokens, positions)
-    for index, layer in enumerate(model.layers):
-        x, *bank = _cell(layer, branch, x, span, [buffer[index] for buffer in buffers])
-        after.append(Bank(*bank))
-    for buffer, tensor in zip(_named(buffers)[branch], stacked(after), strict=True):
+def _cell(layer: Layer, branch: str, x: Tensor, span: Span, banks: Banks) -> Tensor:
+    """Rows in other regions keep their banks."""
+    x, after = layer(branch, "recurrent", x, span, banks)
+    for buffer, tensor in zip(banks[branch], after, strict=True):
         buffer.copy_(tensor)
-    return torch.where(valid[..., None], model.decode(branch, x), 0)
+    return x
 
 
 class ThRetNetEngine(Engine, ThRetNetLM):
@@ -69,17 +51,22 @@ class ThRetNetEngine(Engine, ThRetNetLM):
     def _decode(
         self, tokens: Tensor, regions: Tensor, state: ThRetNetState, *_: Any
     ) -> tuple[Tensor, Banks]:
-        present = regions.flatten().tolist()
-        rows = torch.stack([tokens, regions, self.rows.positions(regions, state.clock)])
+        present, positions = regions.flatten().tolist(), self.rows.positions(regions, state.clock)
+        turn, counts = self.kernels.turn(positions), (LAYERS, len(tokens), HEADS)
 
         def run(own: list[Tensor]) -> Tensor:
             logits = self.head.weight.new_zeros(*tokens.shape, self.config.vocab)
-            for name, branch in BRANCHES.items():
-                if branch.region in present:
-                    scores = replayed(_step, self, name, rows, own)
-                    logits += scores if name == self.decoded_branch(branch.region) else 0
+            by_layer = list(map(_named, zip(*map(static_state.parts, own), strict=True)))
+            for name in (name for name, branch in BRANCHES.items() if branch.region in present):
+                region = BRANCHES[name].region
+                x, inside = self.embed(name, tokens, positions), regions == region
+                for layer, banks in zip(self.layers, by_layer, strict=True):
+                    x = replayed(_cell, layer, name, x, Span(positions, inside, turn), banks)
+                if name == self.decoded_branch(region):
+                    logits = torch.where(inside[..., None], self.decode(name, x), logits)
             return logits
 
+        shapes = [(*counts, KEY_WIDTH, VALUE_WIDTH), counts] * len(BANKS)
         tensors = [tensor for name in BANKS for tensor in state.banks[name]]
-        logits, after = static_state.step(self, run, tensors, lambda _: _shapes(len(tokens)))
+        logits, after = static_state.step(self, run, tensors, lambda _: shapes)
         return logits, _named(after)

@@ -1,7 +1,6 @@
 """The differentiable kernels that training runs. Tensors off the CPU go to the reference's."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -66,11 +65,6 @@ class Kernels(eager.Kernels):
     # A trace would take an array as an input that lives on the CPU.
     lift_basis = eager.Kernels.lift_basis.tolist()
     reduction_basis = eager.Kernels.reduction_basis.tolist()
-
-    def constant(self, matrix: Any, like: Tensor) -> Tensor:
-        """Inductor writes a short row into its code, but loses a nested region's matrix."""
-        by_rows = torch.compiler.is_compiling()
-        return torch.stack([*map(like.new_tensor, matrix)]) if by_rows else like.new_tensor(matrix)
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return layers.linear(x, weight, bias)

@@ -101,9 +101,6 @@ class Backbone(nn.Module):
 
     def rotation(self, start: int, h: Tensor) -> Rotation:
         positions = torch.arange(start, start + h.shape[1], dtype=torch.float64, device=h.device)
-        return self.turn(positions, h)
-
-    def turn(self, positions: Tensor, h: Tensor) -> Rotation:
         angles, dtype = self.angles(positions), widened(h).dtype
         return angles.cos().to(dtype), angles.sin().to(dtype)
 

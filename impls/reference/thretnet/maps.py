@@ -1,7 +1,5 @@
 """The maps that act on each position alone."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -24,7 +22,7 @@ class Maps:
         return (x + offset) * (1 + scale)
 
     def butterfly(self, x: Tensor, delta: Tensor) -> Tensor:
-        for digit, stage_delta in zip(self.stage_digits, delta.unbind(), strict=True):
+        for digit, stage_delta in zip(self.stage_digits, delta, strict=True):
             x = self.stage(x, stage_delta, digit)
         return x
 
@@ -38,7 +36,7 @@ class Maps:
     def lift(self, x: Tensor, delta: Tensor, lift_norm: str) -> Tensor:
         if lift_norm not in ("rescaled", "at_init"):
             raise ValueError(f'lift_norm must be "rescaled" or "at_init", not {lift_norm!r}')
-        lifted = self.by_group(x, delta + self.constant(self.lift_basis, delta))
+        lifted = self.by_group(x, delta + delta.new_tensor(self.lift_basis))
         return self.rescale(lifted, x) if lift_norm == "rescaled" else lifted
 
     def rescale(self, lifted: Tensor, x: Tensor) -> Tensor:
@@ -49,10 +47,7 @@ class Maps:
         return (sixes * (wanted / found).sqrt()).flatten(-2).to(x.dtype)
 
     def reduction(self, x: Tensor, delta: Tensor) -> Tensor:
-        return self.by_group(x, delta + self.constant(self.reduction_basis, delta))
-
-    def constant(self, matrix: Any, like: Tensor) -> Tensor:
-        return like.new_tensor(matrix)
+        return self.by_group(x, delta + delta.new_tensor(self.reduction_basis))
 
     def by_group(self, x: Tensor, matrices: Tensor) -> Tensor:
         """Multiply each of the 64 runs of channels by its own of `matrices` [64,out,in]."""
