@@ -18,8 +18,9 @@ MODELS = {
 }
 
 
-def pair(architecture, dtype=torch.float64):
+def pair(architecture, dtype=torch.float64, **options):
     compiled_type, reference_type, config = MODELS[architecture]
+    config = config.model_dump() | options
     reference = reference_type.from_seed(config, 0).to(dtype)
     generator = torch.Generator().manual_seed(0)
     noise = 0.02 if architecture == "thretnet" else 0.3

@@ -97,6 +97,5 @@ def test_autocast_gives_the_references_dtypes(architecture, gradients):
         with torch.autocast("cpu", torch.bfloat16), torch.set_grad_enabled(gradients):
             logits, state = model.extend(TOKENS, model.init_state(3))
             results = tree_leaves((logits, model.step(TOKENS[:, :1], state)))
-        parts = [vars(x).values() if hasattr(x, "values") and vars(x) else [x] for x in results]
-        found.append([each.dtype for part in parts for each in part if torch.is_tensor(each)])
+        found.append([each.dtype for each in results if torch.is_tensor(each)])
     assert found[0] == found[1]

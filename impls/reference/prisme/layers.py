@@ -79,6 +79,9 @@ class Cache:
         return causal_mask(queries, self.length, self.keys.device)
 
 
+torch.export.register_dataclass(Cache, serialized_type_name="seqconform.prisme.Cache")
+
+
 def vector(numbers: Iterable[float | Tensor], like: Tensor) -> Tensor:
     """`like.new_tensor(numbers)`, where a number may be a tensor that a trace cannot read."""
     return torch.stack([like.new_zeros(()) + number for number in numbers])
