@@ -66,9 +66,11 @@ def lending(generate: Callable[..., Any]) -> Any:
     @functools.wraps(generate)
     def call(self: nn.Module, *arguments: Any, **options: Any) -> Any:
         # Code that overrides a method would see the states in between, and may keep them.
-        ours = type(self).__module__.startswith("impls.compiled.")
+        overridden = not type(self).__module__.startswith("impls.compiled.") or any(
+            callable(getattr(type(self), name, None)) for name in vars(self)
+        )
         lent: dict[int, _Owned] = {}
-        token = _LENT.set(lent if ours and not any(map(callable, vars(self).values())) else None)
+        token = _LENT.set(None if overridden else lent)
         try:
             result = generate(self, *arguments, **options)
             return tree_map_only(Tensor, Tensor.clone, result) if lent else result

@@ -1,6 +1,7 @@
 """Each compiled model beside its reference, with weights under which every path matters."""
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from impls.compiled.prisme import CompiledPrismeLM, PrismeConfig
 from impls.compiled.prizma import CompiledPrizmaLM, PrizmaConfig
@@ -16,6 +17,11 @@ MODELS = {
     "prisme": (CompiledPrismeLM, PrismeLM, PrismeConfig(**SIZES, max_budget=2, cost_weight=0)),
     "thretnet": (CompiledThRetNetLM, ThRetNetLM, ThRetNetConfig(vocab=11, eor=0)),
 }
+
+
+def assert_same(actual, expected, rtol=1e-6, atol=1e-6):
+    """`assert_close` that also looks inside states."""
+    torch.testing.assert_close(tree_leaves(actual), tree_leaves(expected), rtol=rtol, atol=atol)
 
 
 def pair(architecture, dtype=torch.float64, **options):

@@ -5,10 +5,9 @@ import io
 import pytest
 import torch
 from torch.export import Dim, export
-from torch.testing import assert_close
 
 from spec.prisme.actions import STOP
-from tests.compiled.models import MODELS, TOKENS, pair
+from tests.compiled.models import MODELS, TOKENS, assert_same, pair
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +30,7 @@ def with_gradients(model, call, *arguments):
 def test_training_is_one_graph(architecture):
     ours, reference = pair(architecture)
     expected = with_gradients(reference, reference, TOKENS)
-    assert_close(with_gradients(ours, whole(ours), TOKENS), expected, rtol=1e-6, atol=1e-5)
+    assert_same(with_gradients(ours, whole(ours), TOKENS), expected, rtol=1e-6, atol=1e-5)
 
 
 @pytest.mark.parametrize("architecture", MODELS)
@@ -39,7 +38,7 @@ def test_a_step_is_one_graph(architecture):
     ours, reference = pair(architecture)
     with torch.no_grad():
         state = ours.extend(TOKENS[:, :3], ours.init_state(3))[1]
-    assert_close(whole(ours.step)(TOKENS[:, 3:4], state), reference.step(TOKENS[:, 3:4], state))
+    assert_same(whole(ours.step)(TOKENS[:, 3:4], state), reference.step(TOKENS[:, 3:4], state))
 
 
 @pytest.mark.parametrize("architecture", MODELS)
@@ -49,7 +48,7 @@ def test_an_export_takes_any_rows_and_length_and_checks_its_tokens(architecture)
         program = export(ours, (TOKENS,), dynamic_shapes=({0: Dim("B"), 1: Dim("T")},)).module()
     longer = torch.cat([TOKENS[:2], TOKENS[1:].clamp(min=1)], 1)
     for tokens in (longer, TOKENS[:1, :1], TOKENS[1:2]):
-        assert_close(program(tokens), reference(tokens))
+        assert_same(program(tokens), reference(tokens))
     with pytest.raises(RuntimeError, match="outside the vocabulary"):
         program(TOKENS - 1)
     if architecture == "thretnet":
@@ -72,20 +71,20 @@ def test_a_call_with_a_state_exports(architecture):
     ours, reference = pair(architecture)
     arguments = TOKENS[:, 4:], reference.extend(TOKENS[:, :4], reference.init_state(3))[1]
     program = export(Continuing(ours), arguments, strict=True).module()
-    assert_close(program(*arguments), reference.extend(*arguments))
+    assert_same(program(*arguments), reference.extend(*arguments))
 
 
 def test_an_export_can_be_saved():
     ours, reference = pair("prizma")
     torch.export.save(export(ours, (TOKENS,)), file := io.BytesIO())
-    assert_close(torch.export.load(file).module()(TOKENS.flip(1)), reference(TOKENS.flip(1)))
+    assert_same(torch.export.load(file).module()(TOKENS.flip(1)), reference(TOKENS.flip(1)))
 
 
 def test_supplied_actions_are_one_graph_that_checks_them():
     ours, reference = pair("prisme")
     traced, actions = whole(ours), torch.tensor([17, 2]).repeat(3, 6, 1)
     expected = with_gradients(reference, reference, TOKENS, actions)
-    assert_close(with_gradients(ours, traced, TOKENS, actions), expected)
+    assert_same(with_gradients(ours, traced, TOKENS, actions), expected)
     for first, message in ((STOP, "after STOP"), (-1, "outside 0 to"), (STOP + 1, "outside 0 to")):
         actions[1, 2, 0] = first
         with pytest.raises(RuntimeError, match=message):
@@ -116,4 +115,4 @@ def test_inductor_trains_and_decodes_a_single_row():
         for token in row.split(1, 1):
             logits, state = model.step(token, state)
         found.append((trained, logits, state))
-    assert_close(*found, rtol=1e-3, atol=1e-3)
+    assert_same(*found, rtol=1e-3, atol=1e-3)

@@ -15,11 +15,10 @@ from torch.utils._pytree import tree_leaves
 from impls.compiled import engine, static_state
 from spec.prisme.actions import STOP
 from tests.compiled import models
-from tests.compiled.models import MODELS, TOKENS
+from tests.compiled.models import MODELS, TOKENS, assert_same
 from tests.compiled.test_changed_layers import hook, lora, pruned_and_trained, weight_norm
 
-assert_close = partial(torch.testing.assert_close, rtol=1e-6, atol=1e-6)
-assert_equal = partial(torch.testing.assert_close, rtol=0, atol=0)
+assert_equal = partial(assert_same, rtol=0, atol=0)
 COMPILE = torch.compile
 WRITTEN = []  # the address of each buffer that a step's graph has written
 
@@ -96,8 +95,8 @@ def test_prizma_has_one_graph_for_steps_and_one_for_rows(options, device, monkey
     monkeypatch.setattr(static_state, "SMALLEST_CAPACITY", 4)
     ours, reference = pair("prizma", device, **options)
     for tokens in (draw(device, 3, 10), draw(device, 2, 4)):
-        assert_close(decode(ours, tokens), decode(reference, tokens))
-        assert_close(ours(tokens), reference(tokens))
+        assert_same(decode(ours, tokens), decode(reference, tokens))
+        assert_same(ours(tokens), reference(tokens))
     assert graphs() == 2
 
 
@@ -116,8 +115,8 @@ def test_prisme_decodes_across_capacities(budget, device, monkeypatch):
             *results, state = ours.extend_traced(token, state)
         traced.append(results)
     expected = reference.forward_traced(tokens)
-    assert_close([torch.cat(each, 1) for each in zip(*traced, strict=True)], list(expected))
-    assert_close(ours.extend(tokens, state)[0], reference(tokens.repeat(1, 2))[:, 12:])
+    assert_same([torch.cat(each, 1) for each in zip(*traced, strict=True)], list(expected))
+    assert_same(ours.extend(tokens, state)[0], reference(tokens.repeat(1, 2))[:, 12:])
     assert {0, budget} <= set((expected[1] != STOP).sum(-1).flatten().tolist())
     assert graphs() == (5 if budget else 1)  # the layer; the bank, a choice, an edit, the readout
 
@@ -126,10 +125,10 @@ def test_thretnet_decodes_rows_in_different_regions(device):
     ours, reference = pair("thretnet", device)
     tokens = TOKENS.to(device)
     found, expected = decode(ours, tokens), decode(reference, tokens)
-    assert_close(found, expected)
+    assert_same(found, expected)
     last, live = tokens[:, -1:], torch.tensor([False, True, True], device=device)
     with torch.no_grad():
-        assert_close(
+        assert_same(
             ours.step_live(last, found[1], live), reference.step_live(last, expected[1], live)
         )
     assert graphs() == 4  # one for each branch
@@ -149,7 +148,7 @@ def test_new_rows_lengths_and_positions_compile_nothing(architecture, device, mo
             with torch.no_grad():
                 state = model.extend(tokens, model.init_state(rows))[1]
             found.append((gradients, decode(model, tokens[:, :2], state)))
-        assert_close(*found)
+        assert_same(*found)
         counts.append(graphs())
     assert counts[0] > 1
     assert counts == counts[:1] * 4
@@ -167,11 +166,11 @@ def test_states_are_values_and_rows_can_be_padded_selected_and_generated(archite
     made = ours.generate(tokens, 6, mask=mask)
     expected = reference.generate(tokens, 6, mask=mask)
     ours.generate(tokens.flip(1), 3)
-    assert_close(made, expected)
+    assert_same(made, expected)
     assert_equal((state, first), kept)
     assert_equal(ours.step(tokens[:, :1], state), first)
     rows = torch.tensor([2, 2, 0])
-    assert_close(ours.step(tokens[rows, :1], ours.select(state, rows))[0], first[0][rows])
+    assert_same(ours.step(tokens[rows, :1], ours.select(state, rows))[0], first[0][rows])
 
 
 @pytest.fixture
@@ -209,7 +208,7 @@ def test_threads_do_not_share_buffers(prizma, device):
             patch.setattr(engine, "compiled", lambda function, mode: function)
         prompts = [(tokens + shift) % 11 for shift in range(6)]
         found = list(pool.map(lambda prompt: decode(ours, prompt), prompts))
-    assert_close(found, [decode(reference, prompt) for prompt in prompts])
+    assert_same(found, [decode(reference, prompt) for prompt in prompts])
 
 
 def test_graphs_follow_the_weights_and_serve_any_caller(prizma):
@@ -220,7 +219,7 @@ def test_graphs_follow_the_weights_and_serve_any_caller(prizma):
         model.blocks[0].W_o.weight.data.mul_(2)
         model.blocks[1].W_o.weight.data = -model.blocks[1].W_o.weight.data
     for model in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
-        assert_close(decode(model, tokens.int()), decode(reference, tokens))
+        assert_same(decode(model, tokens.int()), decode(reference, tokens))
     assert graphs() == 1
 
 
@@ -232,7 +231,7 @@ def test_a_layer_changed_after_compiling_gives_the_references_logits(change, pri
         change(model, "blocks.1.W_o")
     after = decode(ours, tokens), ours(tokens)
     assert not torch.allclose(before[1], after[1])
-    assert_close(after, (decode(reference, tokens), reference(tokens)))
+    assert_same(after, (decode(reference, tokens), reference(tokens)))
 
 
 def test_gradients_reach_a_hook_and_a_single_token(prizma):

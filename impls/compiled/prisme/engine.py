@@ -107,4 +107,6 @@ class PrismeEngine(Engine, PrismeLM):
                 break
             trace.actions[..., step], trace.values[..., step] = actions, q
             slots = replayed(_edit, self, slots, bank, actions, now)
+        if slots is initial:
+            return hidden
         return replayed(_read_out, self, hidden, trace, summary, initial, slots)
