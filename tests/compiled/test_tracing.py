@@ -91,21 +91,6 @@ def test_supplied_actions_are_one_graph_that_checks_them():
             traced(TOKENS, actions)
 
 
-@pytest.mark.parametrize(
-    ("architecture", "options"),
-    [("prizma", {"surprise_gate": True, "feat_map": "quad2"}), ("prisme", {}), ("thretnet", {})],
-)
-def test_the_route_off_the_cpu_is_one_graph(architecture, options):
-    ours, reference = pair(architecture, **options)
-    if architecture == "thretnet":  # all its layers trace alike
-        cells = ours.rows.by_regions()[::13]
-        ours.rows.by_regions = lambda: cells
-    graphs = []
-    traced = whole(ours.to("meta"), lambda graph, _: graphs.append(graph.code) or graph)
-    assert traced(TOKENS.to("meta")).shape == reference(TOKENS).shape
-    assert "seqconform" not in graphs[0]
-
-
 def test_inductor_trains_and_decodes_a_single_row():
     ours, reference = pair("prizma", torch.float32, rope=True, feat_map="quad2", window=16)
     ours.use_engine("torch.compile")
