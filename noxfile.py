@@ -170,8 +170,9 @@ def limits(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Time compiled beside its peers."""
+    """Time compiled beside its peers. The first run builds ggml for this CPU."""
     prepare(session)
+    run(session, "pip", "install", "--quiet", "-c", "constraints.txt", "--editable", ".[bench]")
     run(session, "python", "-m", "benchmarks", *session.posargs)
 
 

@@ -13,11 +13,13 @@ from typing import Annotated
 import torch
 import typer
 
+from benchmarks import runtimes
 from benchmarks.case import Setup
-from benchmarks.catalog import CASES, CLAIMS
+from benchmarks.catalog import CASES, CLAIMS, FLOOR_LIMITS
 from benchmarks.markdown import render
 from benchmarks.results import Report
-from benchmarks.runner import run_case
+from benchmarks.runner import against_floor, run_case
+from benchmarks.scans import AUTHORS
 from benchmarks.timing import Stopwatch
 from impls.third_party.prizma_authors import CheckoutError, import_authors
 
@@ -38,6 +40,7 @@ def _hardware(setup: Setup, threads: int) -> str:
 
 def _versions(setup: Setup) -> dict[str, str]:
     packages = ["torch", "transformers", *(["triton", "fla-core"] if setup.on_gpu else [])]
+    packages += [runtimes.PACKAGES[name][0] for name in setup.runtimes]
     try:
         return {package: metadata.version(package) for package in packages}
     except metadata.PackageNotFoundError as error:
@@ -77,14 +80,19 @@ def main(
     if authors:
         _find_authors(authors)
 
-    setup, most = (
-        Setup(torch.device(device.value), authors is not None, smoke),
-        torch.get_num_threads(),
-    )
+    wanted = tuple(runtimes.PACKAGES) if device is Device.CPU else ()
+    installed = tuple(filter(runtimes.is_installed, wanted))
+    absent = (*[AUTHORS] * (not authors), *(name for name in wanted if name not in installed))
+    setup = Setup(torch.device(device.value), authors is not None, smoke, installed)
+    most = torch.get_num_threads()
     threads = (most,) if setup.on_gpu else tuple(sorted({1, max(most // 2, 1), most}))
     watch = Stopwatch(setup.device, threads, *((1, 0.0) if smoke else ()))
     report = Report(
-        hardware=_hardware(setup, most), versions=_versions(setup), smoke=smoke, rounds=watch.rounds
+        hardware=_hardware(setup, most),
+        versions=_versions(setup),
+        smoke=smoke,
+        rounds=watch.rounds,
+        absent=absent,
     )
     out.mkdir(parents=True, exist_ok=True)
     for name in names:
@@ -92,9 +100,10 @@ def main(
         gc.collect()
         torch.manual_seed(0)
         if name in CASES:
-            added: dict[str, object] = {
-                "cases": (*report.cases, run_case(name, CASES[name](setup), watch))
-            }
+            case = run_case(name, CASES[name](setup), watch)
+            added: dict[str, object] = {"cases": (*report.cases, case)}
+            if name in FLOOR_LIMITS and not setup.on_gpu:
+                added["claims"] = (*report.claims, against_floor(case, FLOOR_LIMITS[name]))
         else:
             added = {"claims": (*report.claims, *CLAIMS[name](name, setup, watch))}
         torch.set_num_threads(most)

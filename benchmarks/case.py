@@ -26,6 +26,7 @@ class Setup:
     device: torch.device
     authors: bool = False  # whether there is a checkout of the Prizma authors' code
     smoke: bool = False
+    runtimes: tuple[str, ...] = ()  # which of ggml and onnxruntime are installed
 
     @property
     def on_gpu(self) -> bool:

@@ -10,6 +10,7 @@ from benchmarks.timing import Stopwatch
 
 CASES: dict[str, Callable[[Setup], Case]] = {
     "prizma.scan": scans.delta,
+    "prizma.scan-wide": partial(scans.delta, size=scans.WIDE),
     "prizma.scan-backward": partial(scans.delta, trains=True),
     "prizma.scan-surprise": scans.surprise,
     "prizma.scan-product": scans.product,
@@ -21,6 +22,14 @@ CASES: dict[str, Callable[[Setup], Case]] = {
     "prisme.workspace": prisme.workspace,
     "thretnet.forward": thretnet.row,
     "thretnet.decode": thretnet.decode,
+}
+# On the CPU, `compiled` is to take at most this many times the case's floor.
+FLOOR_LIMITS = {
+    "prizma.scan-backward": 1.8,
+    "prizma.train": 1.35,
+    "prizma.decode": 2.5,
+    "prisme.decode": 1.25,
+    "thretnet.decode": 3.0,
 }
 CLAIMS: dict[str, Callable[[str, Setup, Stopwatch], list[Claim]]] = {
     "prizma.scaling": scaling.of_prizma,

@@ -68,9 +68,10 @@ def render(report: Report) -> str:
         *["**A smoke run: its sizes are too small to say anything about speed.**"] * report.smoke,
         f"{report.hardware}; {versions}; float32. Medians of {report.rounds} rounds, with the "
         "range in brackets. Decoding is per token.",
+        *[f"**Absent peers: {', '.join(report.absent)}.**"] * bool(report.absent),
         *_section("Speed", [_summary(case) for case in report.cases]),
         *(f"**{problem}**" for case in report.cases for problem in case.disagreements),
-        *_section("Scaling and compilation", [_claim(claim) for claim in report.claims]),
+        *_section("Floors, scaling and compilation", [_claim(claim) for claim in report.claims]),
         *_section("Every contender", details),
     ]
     return "\n\n".join(blocks) + "\n"

@@ -70,5 +70,6 @@ class Report(Frozen):
     versions: dict[str, str]
     smoke: bool
     rounds: int
+    absent: tuple[str, ...] = Field((), description="The peers that could not be run.")
     cases: tuple[CaseResult, ...] = ()
     claims: tuple[Claim, ...] = ()

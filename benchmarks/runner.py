@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.case import FLOOR, REFERENCE, SUBJECT, Case, Outputs, Target
-from benchmarks.results import CaseResult, Spread, Timing, Verdict
+from benchmarks.results import CaseResult, Claim, Spread, Timing, Verdict
 from benchmarks.timing import Stopwatch
 
 
@@ -66,6 +66,18 @@ def run_case(name: str, case: Case, watch: Stopwatch) -> CaseResult:
         peer=peer,
         verdict="outputs disagree" if disagreements else verdict,
         disagreements=disagreements,
+    )
+
+
+def against_floor(case: CaseResult, limit: float) -> Claim:
+    (floor,) = (each.ratio for each in case.timings if each.name == FLOOR)
+    return Claim(
+        name=case.name,
+        title="time over its floor",
+        measured=1 / floor.median,
+        limit=limit,
+        unit="×",
+        detail=f"{1 / floor.most:.2f} to {1 / floor.least:.2f} by round",
     )
 
 

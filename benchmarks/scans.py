@@ -3,19 +3,45 @@
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks.case import REFERENCE, SUBJECT, Case, Contender, Outputs, Setup, Target, ready
+from benchmarks import runtimes
+from benchmarks.case import (
+    REFERENCE,
+    SUBJECT,
+    Case,
+    Contender,
+    Outputs,
+    Prepare,
+    Setup,
+    Target,
+    ready,
+)
 from benchmarks.floors import Product, products_floor, with_gradients
 from benchmarks.models import DEFAULT, operation
 from impls.reference.prizma import Kernels
 from impls.third_party import prizma_authors
 
-BATCH, HEADS, LENGTH, WIDTH, SUB_STEPS = 2, 4, 2048, 64, 2
+
+class Size(NamedTuple):
+    batch: int
+    heads: int
+    length: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"B{self.batch} H{self.heads} T{self.length} K=V={self.width}"
+
+    def within(self, setup: Setup) -> "Size":
+        return self._replace(length=setup.length(self.length))
+
+
+SMALL, WIDE = Size(2, 4, 2048, 64), Size(1, 16, 2048, 128)
+SUB_STEPS = 2
 CHUNKS = (16, 32, 64, 128)
 AUTHORS, TRANSFORMERS, FLA = "authors", "transformers", "fla-core"
 
@@ -23,20 +49,22 @@ Scan = Callable[..., tuple[Tensor, Tensor]]
 Inputs = Mapping[str, Tensor]
 
 
-def draw_inputs(setup: Setup, *, erase: bool = False, sub_steps: Sequence[int] = ()) -> Inputs:
+def draw_inputs(
+    size: Size, setup: Setup, *, erase: bool = False, sub_steps: Sequence[int] = ()
+) -> Inputs:
     """In the operations' order. The decay is slow, so no contender meets subnormal numbers."""
-    tokens = (BATCH, HEADS, setup.length(LENGTH))
+    tokens, width = size[:3], size.width
     writes = (*tokens, *sub_steps)
-    inputs = {
-        "q": F.normalize(torch.randn(*tokens, WIDTH), dim=-1),
-        "k": F.normalize(torch.randn(*writes, WIDTH), dim=-1),
-        "v": torch.randn(*writes, WIDTH) / WIDTH**0.5,
-        "beta": torch.rand(writes),
-        **({"beta_erase": torch.rand(tokens)} if erase else {}),
-        "alpha": 1 - torch.rand(tokens) / 10,
-        "state": torch.randn(BATCH, HEADS, WIDTH, WIDTH) / WIDTH**0.5,
-    }
-    return {name: tensor.to(setup.device) for name, tensor in inputs.items()}
+    with setup.device:
+        return {
+            "q": F.normalize(torch.randn(*tokens, width), dim=-1),
+            "k": F.normalize(torch.randn(*writes, width), dim=-1),
+            "v": torch.randn(*writes, width) / width**0.5,
+            "beta": torch.rand(writes),
+            **({"beta_erase": torch.rand(tokens)} if erase else {}),
+            "alpha": 1 - torch.rand(tokens) / 10,
+            "state": torch.randn(*size[:2], width, width) / width**0.5,
+        }
 
 
 def _run(scan: Scan, inputs: Inputs, cotangents: Sequence[Tensor]) -> Outputs:
@@ -55,39 +83,72 @@ def _contender(
     return Contender(name, {setting: ready(run) for setting, run in runs.items()})
 
 
-def _by_token(x: Tensor, before: int, after: int) -> Tensor:
-    return F.pad(x, (0, 0) * (x.ndim - 3) + (before, after)).transpose(1, 2).contiguous()
+def _reading_after(inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
+    """Our first read, and the inputs for a library whose reads are our later ones.
+
+    The libraries read after the write, so each token gets the next one's query. They also scale
+    the queries, and take the decay's logarithm.
+    """
+    q, k, v, beta, alpha, state = inputs.values()
+    first = (state * q[:, :, :1]).sum(3)[:, :, None]
+    return first, [q.roll(-1, dims=2) * q.shape[3] ** 0.5, k, v, alpha.float().log(), beta, state]
 
 
 def library_contender(
     name: str, rules: Mapping[str, Scan], inputs: Inputs, cotangents: Sequence[Tensor]
 ) -> Contender:
-    """A gated delta rule in transformers' conventions, to which no conversion is charged.
-
-    impls/third_party/transformers_gated_delta.py explains the conversion.
-    """
-    q, k, v, beta, alpha, state = inputs.values()
-    writes = (_by_token(x, 1, 0) for x in (k, v, beta, alpha.log()))
-    converted = [_by_token(q * q.shape[-1] ** 0.5, 0, 1), *writes, state.mT.contiguous()]
+    """A gated delta rule in transformers' conventions, to which no conversion is charged."""
+    first, (*per_token, state) = _reading_after(inputs)
+    converted = [x.contiguous() for x in (*(x.transpose(1, 2) for x in per_token), state.mT)]
     if cotangents:
-        cotangents = (_by_token(cotangents[0], 0, 1), cotangents[1].mT.contiguous())
+        d_first, d_later = cotangents[0][:, :, :1], F.pad(cotangents[0], (0, 0, -1, 1))
+        cotangents = (d_later.transpose(1, 2).contiguous(), cotangents[1].mT.contiguous())
 
     def as_scan(rule: Scan) -> Scan:
-        return lambda q, k, v, beta, g, state: rule(
+        return lambda q, k, v, g, beta, state: rule(
             q, k, v, g=g, beta=beta, initial_state=state, output_final_state=True
         )
 
     def outputs(results: Outputs) -> Outputs:
         out, last, *gradients = results.values()
+        ours = {"out": torch.cat([first, out.transpose(1, 2)[:, :, :-1]], dim=2), "state": last.mT}
         if gradients:
-            leaves = list(inputs.values())
-            gradients = [*torch.autograd.grad(converted, leaves, gradients, retain_graph=True)]
-        ours = (out[:, :-1].transpose(1, 2), last.mT, *gradients)
-        return dict(zip(results, ours, strict=True))
+            leaves, seeds = list(inputs.values()), [d_first, *gradients]
+            found = torch.autograd.grad([first, *converted], leaves, seeds, retain_graph=True)
+            ours |= {f"gradient of {name}": it for name, it in zip(inputs, found, strict=True)}
+        return ours
 
     scans = {setting: as_scan(rule) for setting, rule in rules.items()}
-    theirs = dict(zip(inputs, converted, strict=True))
+    theirs = dict(zip(("q", "k", "v", "g", "beta", "state"), converted, strict=True))
     return Contender(name, _contender(name, scans, theirs, cotangents).settings, outputs)
+
+
+def runtime_contender(name: str, inputs: Inputs) -> Contender:
+    """Each operator of ggml or onnxruntime in each layout, with no conversion charged."""
+    first, (*per_token, state) = _reading_after(inputs)
+
+    def setting(operator: runtimes.Operator, heads: int) -> Prepare:
+        *rows, memory = (x.flatten(0, 1).unflatten(0, (-1, heads)) for x in (*per_token, state))
+        prepare, *results = operator([*(x.transpose(1, 2) for x in rows), memory])
+
+        def run(call: Callable[[], Any]) -> list[Tensor]:
+            call()
+            return results
+
+        return lambda: functools.partial(run, prepare())
+
+    def outputs(results: Sequence[Tensor]) -> Outputs:
+        later = results[0].transpose(1, 2).reshape(inputs["v"].shape)[:, :, :-1]
+        return {"out": torch.cat([first, later], dim=2), "state": results[1].reshape(state.shape)}
+
+    # With a row for each head, a head's tokens lie together in memory, as ours do.
+    layouts = {"heads interleaved": state.shape[1], "a row per head": 1}
+    settings = {
+        f"{label}, {layout}": setting(operator, heads)
+        for label, operator in runtimes.OPERATORS[name].items()
+        for layout, heads in layouts.items()
+    }
+    return Contender(name, settings, outputs)
 
 
 def _by_chunk(scan_with: Callable[[int], Scan]) -> dict[str, Scan]:
@@ -110,17 +171,15 @@ def fla_rules(trains: bool) -> dict[str, Scan]:
     return {"chunk": rules.chunk_gated_delta_rule, **forward_only}
 
 
-def _products(setup: Setup, sub_steps: int = 1) -> list[Product]:
+def _products(size: Size, sub_steps: int = 1) -> list[Product]:
     """Per token: the read, and for each sub-step a prediction and a write."""
-    return [Product(HEADS * setup.length(LENGTH), WIDTH, WIDTH)] * BATCH * (1 + 2 * sub_steps)
+    row = Product(size.heads * size.length, size.width, size.width)
+    return [row] * size.batch * (1 + 2 * sub_steps)
 
 
-def _title(what: str, setup: Setup) -> str:
-    return f"{what}, B{BATCH} H{HEADS} T{setup.length(LENGTH)} K=V={WIDTH}"
-
-
-def delta(setup: Setup, trains: bool = False) -> Case:
-    inputs = {name: tensor.requires_grad_(trains) for name, tensor in draw_inputs(setup).items()}
+def delta(setup: Setup, size: Size = SMALL, trains: bool = False) -> Case:
+    is_wide, size = size == WIDE, size.within(setup)
+    inputs = {name: it.requires_grad_(trains) for name, it in draw_inputs(size, setup).items()}
     cotangents = [torch.randn_like(inputs[name]) for name in ("v", "state")] if trains else []
     scans = {
         SUBJECT: {DEFAULT: operation(SUBJECT, "prizma.delta_scan")},
@@ -129,16 +188,23 @@ def delta(setup: Setup, trains: bool = False) -> Case:
     if setup.authors:
         theirs = prizma_authors.OPERATIONS["prizma.delta_scan"]
         scans[AUTHORS] = _by_chunk(lambda chunk: functools.partial(theirs, chunk=chunk))
+    contenders = [_contender(*each, inputs, cotangents) for each in scans.items()]
     if setup.on_gpu:  # where transformers hands the call to fla-core
         library, rules, target = FLA, fla_rules(trains), Target(1, (FLA,))
+    elif trains:
+        library, rules, target = (
+            TRANSFORMERS,
+            transformers_rules(),
+            Target(3, (AUTHORS, TRANSFORMERS)),
+        )
     else:
         library, rules = TRANSFORMERS, transformers_rules()
-        target = Target(3, (AUTHORS, TRANSFORMERS)) if trains else Target(5, (AUTHORS,))
-    products = _products(setup)
+        target = Target(3, tuple(runtimes.PACKAGES)) if is_wide else Target(5, (AUTHORS,))
+        contenders += [runtime_contender(name, inputs) for name in setup.runtimes]
+    products = _products(size)
     return Case(
-        _title("Gated delta scan" + ", forward and backward" * trains, setup),
-        [_contender(*each, inputs, cotangents) for each in scans.items()]
-        + [library_contender(library, rules, inputs, cotangents)],
+        f"Gated delta scan{', forward and backward' * trains}, {size}",
+        [*contenders, library_contender(library, rules, inputs, cotangents)],
         products_floor(with_gradients(products) if trains else products, setup),
         target,
         trains=trains,
@@ -157,18 +223,19 @@ def _variant(
     if setup.authors:
         scans[AUTHORS] = {"token loop": finished(prizma_authors.OPERATIONS[name])}
     return Case(
-        _title(title, setup),
+        f"{title}, {SMALL.within(setup)}",
         [_contender(*each, inputs) for each in scans.items()],
-        products_floor(_products(setup, sub_steps), setup),
+        products_floor(_products(SMALL.within(setup), sub_steps), setup),
         None if setup.on_gpu else Target(25, (AUTHORS,)),
     )
 
 
 def surprise(setup: Setup) -> Case:
-    inputs = draw_inputs(setup, erase=True)
+    inputs = draw_inputs(SMALL.within(setup), setup, erase=True)
     return _variant("Surprise-gated scan", "prizma.surprise_scan", inputs, ["norm"], 1, setup)
 
 
 def product(setup: Setup) -> Case:
-    title, inputs = f"DeltaProduct scan, N{SUB_STEPS}", draw_inputs(setup, sub_steps=[SUB_STEPS])
+    title = f"DeltaProduct scan, N{SUB_STEPS}"
+    inputs = draw_inputs(SMALL.within(setup), setup, sub_steps=[SUB_STEPS])
     return _variant(title, "prizma.product_scan", inputs, [], SUB_STEPS, setup)

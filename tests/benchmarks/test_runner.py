@@ -167,6 +167,20 @@ def test_a_missed_target_is_reported_and_does_not_fail_the_run(run, tmp_path):
     assert cells == ["2,000", "1,000", "reference", "20,000", "10× (10 to 10)", "99×", "missed"]
 
 
+@pytest.mark.parametrize(("limit", "verdict"), [(2, "met"), (1.9, "missed")])
+def test_a_case_is_held_to_a_multiple_of_its_floor(run, tmp_path, monkeypatch, limit, verdict):
+    monkeypatch.setitem(cli.FLOOR_LIMITS, "a.slow", limit)
+    assert run("--only", "a.*").exit_code == 0
+    (claim,) = json.loads((tmp_path / "bench.json").read_text())["claims"]
+    assert (claim["name"], claim["measured"], claim["verdict"]) == ("a.slow", 2, verdict)
+
+
+def test_an_absent_peer_is_named(run, monkeypatch):
+    monkeypatch.setitem(cli.runtimes.PACKAGES, "ggml", ("torch", "a-package-that-is-absent"))
+    monkeypatch.setitem(cli.runtimes.PACKAGES, "onnxruntime", ("torch",))
+    assert "Absent peers: authors, ggml." in run("--only", "a.*").output
+
+
 def test_a_disagreement_fails_the_run(run, tmp_path):
     assert run().exit_code == 1
     assert "wrong's out is off" in (tmp_path / "bench.md").read_text(encoding="utf-8")
