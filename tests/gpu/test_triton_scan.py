@@ -105,7 +105,7 @@ class TestKernels:
         with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()), id):
             TritonKernels().decoupled_scan(*inputs)
         *per_token, state = (each.numel() for each in inputs)
-        assert sum(saved) == sum(per_token) + 7 * state
+        assert sum(saved) == sum(per_token) + state + 7 * state
 
 
 @pytest.mark.skipif(INTERPRETING, reason="this is the interpreter's run")

@@ -1,32 +1,11 @@
-"""The reference's operations, with every write rule running through the Triton scan."""
+"""The reference's operations, with every write rule running through the GPU's scan."""
 
-from torch import Tensor
+from functools import partial
 
 from impls.compiled.prizma.gpu.scan import fused_scan
-from impls.reference.prizma.kernels import Kernels, Scanned
+from impls.reference.prizma.kernels import Kernels
 
 
 class TritonKernels(Kernels):
-    def scan(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        write: Tensor,
-        erase: Tensor | None,
-        alpha: Tensor | None,
-        state: Tensor,
-    ) -> Scanned:
-        return fused_scan(q, k, v, write, erase, alpha, state)
-
-    def error_gated_scan(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        write: Tensor,
-        erase: Tensor,
-        alpha: Tensor | None,
-        state: Tensor,
-    ) -> Scanned:
-        return fused_scan(q, k, v, write, erase, alpha, state, error_gated=True)
+    scan = staticmethod(fused_scan)
+    error_gated_scan = staticmethod(partial(fused_scan, error_gated=True))
