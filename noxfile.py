@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -14,8 +15,13 @@ nox.options.sessions = ["lint", "tests", "conformance"]
 ROOT = Path(__file__).parent.resolve()
 ENVIRONMENT = ROOT / ".nox" / "env"
 JOBS = ("--jobs", str(min(os.cpu_count() or 1, 8)))
-# Only one module of each is graded, and it needs none of the package's many dependencies.
-WITHOUT_DEPENDENCIES = ("torchscale", "fla-core")
+# Only one module of it is graded, and that needs none of the package's many dependencies.
+WITHOUT_DEPENDENCIES = ("torchscale",)
+IMPLEMENTATIONS = {
+    "reference": "reference",
+    "compiled": "compiled",
+    "compiled-engine": "impls.compiled.engine_adapter",
+}
 THIRD_PARTY = {
     "transformers-chunked": "transformers_gated_delta",
     "transformers-recurrent": "transformers_gated_delta:recurrent",
@@ -35,7 +41,7 @@ def prepare(session: nox.Session) -> None:
     if not stamp.exists():
         session.run(sys.executable, "-m", "venv", "--clear", ENVIRONMENT)
         install = (ENVIRONMENT / "bin" / "pip", "install", "--quiet", "-c", "constraints.txt")
-        session.run(*install, "--editable", ".[dev,third-party]")
+        session.run(*install, "--editable", ".[dev,gpu,third-party]")
         session.run(*install, "--no-deps", *WITHOUT_DEPENDENCIES)
         stamp.touch()
     session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
@@ -60,10 +66,10 @@ def grade_all(session: nox.Session, gradings: dict[str, list[str]]) -> None:
 
 @nox.session
 def conformance(session: nox.Session) -> None:
-    """Grade reference and compiled. Arguments after -- go to `seqconform grade`."""
+    """Grade reference, compiled and its engine. Arguments after -- go to `seqconform grade`."""
     prepare(session)
     grade_all(
-        session, {name: [name, *JOBS, *session.posargs] for name in ("reference", "compiled")}
+        session, {name: [it, *JOBS, *session.posargs] for name, it in IMPLEMENTATIONS.items()}
     )
 
 
@@ -110,6 +116,15 @@ def triton(session: nox.Session) -> None:
         out,
         *session.posargs,
     )
+
+
+@nox.session
+def gpu(session: nox.Session) -> None:
+    """Grade and benchmark on an NVIDIA GPU, in ten minutes at most. It has not run on one."""
+    if not shutil.which("nvidia-smi"):  # before an environment is installed in vain
+        session.error("this needs an NVIDIA GPU, and nvidia-smi is not on the PATH")
+    prepare(session)
+    run(session, "python", "-m", "benchmarks.gpu", *session.posargs)
 
 
 @nox.session

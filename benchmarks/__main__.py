@@ -15,7 +15,7 @@ import typer
 
 from benchmarks import runtimes
 from benchmarks.case import Setup
-from benchmarks.catalog import CASES, CLAIMS, FLOOR_LIMITS
+from benchmarks.catalog import CASES, CLAIMS, FLOOR_LIMITS, GPU_CASES
 from benchmarks.markdown import render
 from benchmarks.results import Report
 from benchmarks.runner import against_floor, run_case
@@ -55,12 +55,25 @@ def _find_authors(checkout: Path) -> None:
         raise typer.BadParameter(str(error), param_hint="--authors") from None
 
 
+def _choose(known: list[str], globs: list[str]) -> list[str]:
+    """The names that match, in the order of the globs."""
+    names = []
+    for glob in globs:
+        if not (found := [name for name in known if fnmatchcase(name, glob)]):
+            message = f"{glob!r} matches none of {', '.join(known)}"
+            raise typer.BadParameter(message, param_hint="--only")
+        names += found
+    return list(dict.fromkeys(names))
+
+
 @app.command()
 def main(
     out: Annotated[
         Path, typer.Option(file_okay=False, help="The folder for bench.json and bench.md.")
     ] = Path("reports/bench"),
-    only: Annotated[str, typer.Option(help="Run the names that match this glob.")] = "*",
+    only: Annotated[
+        list[str] | None, typer.Option(help="Run the names that match this glob. Repeatable.")
+    ] = None,
     authors: Annotated[
         Path | None,
         typer.Option(envvar="PRIZMA_CHECKOUT", help="A checkout of the Prizma authors' code."),
@@ -71,10 +84,8 @@ def main(
     ] = False,
 ) -> None:
     """Time `compiled` beside its peers. Exits with 1 if any outputs disagree."""
-    names = [name for name in (*CASES, *CLAIMS) if fnmatchcase(name, only)]
-    if not names:
-        known = ", ".join([*CASES, *CLAIMS])
-        raise typer.BadParameter(f"{only!r} matches none of {known}", param_hint="--only")
+    cases = CASES | GPU_CASES if device is Device.CUDA else CASES
+    names = _choose([*cases, *CLAIMS], only or ["*"])
     if device is Device.CUDA and not torch.cuda.is_available():
         raise typer.BadParameter("torch finds no CUDA device", param_hint="--device")
     if authors:
@@ -99,8 +110,8 @@ def main(
         typer.echo(name, err=True)
         gc.collect()
         torch.manual_seed(0)
-        if name in CASES:
-            case = run_case(name, CASES[name](setup), watch)
+        if name in cases:
+            case = run_case(name, cases[name](setup), watch)
             added: dict[str, object] = {"cases": (*report.cases, case)}
             if name in FLOOR_LIMITS and not setup.on_gpu:
                 added["claims"] = (*report.claims, against_floor(case, FLOOR_LIMITS[name]))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+import torch
+
 from benchmarks import cold, prisme, prizma, scaling, scans, thretnet
 from benchmarks.case import Case, Setup
 from benchmarks.results import Claim
@@ -22,6 +24,15 @@ CASES: dict[str, Callable[[Setup], Case]] = {
     "prisme.workspace": prisme.workspace,
     "thretnet.forward": thretnet.row,
     "thretnet.decode": thretnet.decode,
+}
+_bfloat16 = partial(scans.delta, dtype=torch.bfloat16)
+GPU_CASES: dict[str, Callable[[Setup], Case]] = {
+    "prizma.scan-batch": partial(_bfloat16, size=scans.BATCHED),
+    "prizma.scan-batch-backward": partial(_bfloat16, size=scans.BATCHED, trains=True),
+    "prizma.scan-long": partial(_bfloat16, size=scans.LONG),
+    "prizma.scan-long-backward": partial(_bfloat16, size=scans.LONG, trains=True),
+    "prisme.train": prisme.train,
+    "thretnet.train": thretnet.train,
 }
 # On the CPU, `compiled` is to take at most this many times the case's floor.
 FLOOR_LIMITS = {

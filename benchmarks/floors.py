@@ -1,5 +1,6 @@
 """What a case would cost if it did nothing but its matrix products, or read its weights."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -67,14 +68,14 @@ def _in_turn(calls: Sequence[Callable[[], Tensor]], times: int = 1) -> Prepare:
     return ready(run)
 
 
-def products_floor(products: Sequence[Product], setup: Setup) -> Contender:
+def products_floor(
+    products: Sequence[Product], setup: Setup, dtype: torch.dtype = torch.float32
+) -> Contender:
     """Each product has a weight of its own; products of one shape share their input."""
     products = [each for each in products if each.rows]
-    xs = {each[:2]: torch.randn(each[:2], device=setup.device) for each in set(products)}
-    pairs = [
-        (xs[rows, inputs], torch.randn(outputs, inputs, device=setup.device))
-        for rows, inputs, outputs in products
-    ]
+    draw = functools.partial(torch.randn, device=setup.device, dtype=dtype)
+    xs = {each[:2]: draw(each[:2]) for each in set(products)}
+    pairs = [(xs[rows, inputs], draw(outputs, inputs)) for rows, inputs, outputs in products]
     routes = _routes(setup).items()
     return Contender(FLOOR, {name: _in_turn([via(*it) for it in pairs]) for name, via in routes})
 

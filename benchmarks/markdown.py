@@ -66,7 +66,8 @@ def render(report: Report) -> str:
     details = [_detail(case, timing) for case in report.cases for timing in case.timings]
     blocks = [
         *["**A smoke run: its sizes are too small to say anything about speed.**"] * report.smoke,
-        f"{report.hardware}; {versions}; float32. Medians of {report.rounds} rounds, with the "
+        f"{report.hardware}; {versions}; float32 where a case names no dtype. "
+        f"Medians of {report.rounds} rounds, with the "
         "range in brackets. Decoding is per token.",
         *[f"**Absent peers: {', '.join(report.absent)}.**"] * bool(report.absent),
         *_section("Speed", [_summary(case) for case in report.cases]),

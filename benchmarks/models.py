@@ -13,7 +13,7 @@ from benchmarks.floors import DenseLayers, products_floor, reading_floor, with_g
 
 Models = Mapping[str, Mapping[str, Any]]  # by contender, and then by setting
 DEFAULT = "default"
-GPU_DECODE_TARGET = Target(5, (REFERENCE,))
+GPU_TRAIN_TARGET, GPU_DECODE_TARGET = Target(1.5, (REFERENCE,)), Target(5, (REFERENCE,))
 
 
 def operation(implementation: str, name: str) -> Callable[..., Any]:
@@ -96,7 +96,7 @@ def row_case(
     call: Callable[[Any, Tensor], Prepare],
     models: Models,
     tokens: Tensor,
-    target: Target,
+    target: Target | None,
     setup: Setup,
 ) -> Case:
     """A case of `forward`, `prefill` or `train`. Its target is for the CPU."""
@@ -107,7 +107,7 @@ def row_case(
         title,
         _contenders(models, lambda model: call(model, tokens)),
         products_floor(with_gradients(dense.products) if trains else dense.products, setup),
-        None if setup.on_gpu else target,
+        (GPU_TRAIN_TARGET if trains else None) if setup.on_gpu else target,
         trains=trains,
     )
 

@@ -15,7 +15,7 @@ from impls.reference.prisme import catalog
 from spec.prisme.actions import STOP
 from spec.prisme.config import BUDGET_CAP, EDITOR_BLOCKS, PRESETS
 
-LENGTH, STEPS, MEAN_EDITS = 256, 16, 2
+LENGTH, STEPS, MEAN_EDITS, TRAINING_BATCH = 256, 16, 2, 4
 TIRING = 3  # spreads the positions over every depth from 0 to 8
 
 
@@ -66,6 +66,14 @@ def prefill(setup: Setup) -> Case:
     title = f"PRISME 103M, budget 0: prefill of {tokens.shape[1]}"
     target = Target(1.2, (TRANSFORMERS,))
     return models.row_case(title, models.prefill, built, tokens, target, setup)
+
+
+def train(setup: Setup) -> Case:
+    config = _config(setup, budget=0)
+    built = models.build_pair("prisme", config, models.draw_weights("prisme", config, setup))
+    tokens = models.draw_tokens(config["vocab"], TRAINING_BATCH, setup.length(LENGTH), setup)
+    title = f"PRISME 103M, budget 0: training step, B{TRAINING_BATCH} T{tokens.shape[1]}"
+    return models.row_case(title, models.train, built, tokens, None, setup)
 
 
 def decode(setup: Setup) -> Case:

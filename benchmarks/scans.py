@@ -41,7 +41,10 @@ class Size(NamedTuple):
 
 
 SMALL, WIDE = Size(2, 4, 2048, 64), Size(1, 16, 2048, 128)
+BATCHED, LONG = Size(8, 16, 4096, 128), Size(1, 8, 32768, 128)
 SUB_STEPS = 2
+# With bfloat16 emulated, fla-core erred by up to 0.05 of the RMS on 130 tokens.
+LARGEST_16_BIT_ERROR = 0.25
 CHUNKS = (16, 32, 64, 128)
 AUTHORS, TRANSFORMERS, FLA = "authors", "transformers", "fla-core"
 
@@ -90,7 +93,7 @@ def _reading_after(inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
     the queries, and take the decay's logarithm.
     """
     q, k, v, beta, alpha, state = inputs.values()
-    first = (state * q[:, :, :1]).sum(3)[:, :, None]
+    first = (state * q[:, :, :1]).sum(3)[:, :, None].to(v.dtype)
     return first, [q.roll(-1, dims=2) * q.shape[3] ** 0.5, k, v, alpha.float().log(), beta, state]
 
 
@@ -162,9 +165,9 @@ def transformers_rules() -> dict[str, Scan]:
     return _by_chunk(lambda chunk: functools.partial(rule, chunk_size=chunk))
 
 
-def fla_rules(trains: bool) -> dict[str, Scan]:
-    # By default its products are TF32.
-    os.environ.update(TRITON_F32_DEFAULT="ieee", FLA_TRIL_PRECISION="ieee")
+def fla_rules(trains: bool, dtype: torch.dtype) -> dict[str, Scan]:
+    # By default its float32 products are TF32. Triton reads this whenever it compiles a kernel.
+    os.environ["TRITON_F32_DEFAULT"] = "ieee" if dtype == torch.float32 else "tf32"
     from fla.ops import gated_delta_rule as rules
 
     forward_only = {} if trains else {"fused_recurrent": rules.fused_recurrent_gated_delta_rule}
@@ -177,9 +180,15 @@ def _products(size: Size, sub_steps: int = 1) -> list[Product]:
     return [row] * size.batch * (1 + 2 * sub_steps)
 
 
-def delta(setup: Setup, size: Size = SMALL, trains: bool = False) -> Case:
+def delta(
+    setup: Setup, size: Size = SMALL, trains: bool = False, dtype: torch.dtype = torch.float32
+) -> Case:
+    """The decay and the state are float32 at any `dtype`, as in a model."""
     is_wide, size = size == WIDE, size.within(setup)
-    inputs = {name: it.requires_grad_(trains) for name, it in draw_inputs(size, setup).items()}
+    inputs = {
+        name: (it if name in ("alpha", "state") else it.to(dtype)).requires_grad_(trains)
+        for name, it in draw_inputs(size, setup).items()
+    }
     cotangents = [torch.randn_like(inputs[name]) for name in ("v", "state")] if trains else []
     scans = {
         SUBJECT: {DEFAULT: operation(SUBJECT, "prizma.delta_scan")},
@@ -190,7 +199,7 @@ def delta(setup: Setup, size: Size = SMALL, trains: bool = False) -> Case:
         scans[AUTHORS] = _by_chunk(lambda chunk: functools.partial(theirs, chunk=chunk))
     contenders = [_contender(*each, inputs, cotangents) for each in scans.items()]
     if setup.on_gpu:  # where transformers hands the call to fla-core
-        library, rules, target = FLA, fla_rules(trains), Target(1, (FLA,))
+        library, rules, target = FLA, fla_rules(trains, dtype), Target(1, (FLA,))
     elif trains:
         library, rules, target = (
             TRANSFORMERS,
@@ -201,13 +210,15 @@ def delta(setup: Setup, size: Size = SMALL, trains: bool = False) -> Case:
         library, rules = TRANSFORMERS, transformers_rules()
         target = Target(3, tuple(runtimes.PACKAGES)) if is_wide else Target(5, (AUTHORS,))
         contenders += [runtime_contender(name, inputs) for name in setup.runtimes]
-    products = _products(size)
+    products, is_narrow = _products(size), dtype != torch.float32
+    title = f"Gated delta scan{', forward and backward' * trains}, {size}"
     return Case(
-        f"Gated delta scan{', forward and backward' * trains}, {size}",
+        f"{title}, {str(dtype).removeprefix('torch.')}" if is_narrow else title,
         [*contenders, library_contender(library, rules, inputs, cotangents)],
-        products_floor(with_gradients(products) if trains else products, setup),
+        products_floor(with_gradients(products) if trains else products, setup, dtype),
         target,
         trains=trains,
+        largest_error=LARGEST_16_BIT_ERROR if is_narrow else Case.largest_error,
     )
 
 

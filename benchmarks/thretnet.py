@@ -33,6 +33,13 @@ def row(setup: Setup) -> Case:
     return replace(case, largest_error=LARGEST_ERROR)
 
 
+def train(setup: Setup) -> Case:
+    tokens = draw_row(setup.length(LENGTH), setup)
+    title = f"ThRetNet: training step, a row of {tokens.shape[1]}"
+    case = models.row_case(title, models.train, _models(setup), tokens, None, setup)
+    return replace(case, largest_error=LARGEST_ERROR)
+
+
 def decode(setup: Setup) -> Case:
     tokens = models.draw_tokens(CONFIG["vocab"], 1, PROMPT + setup.length(STEPS), setup)
     tokens[0, PROMPT - 1] = CONFIG["eor"]
