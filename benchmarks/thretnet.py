@@ -37,7 +37,12 @@ def train(setup: Setup) -> Case:
     tokens = draw_row(setup.length(LENGTH), setup)
     title = f"ThRetNet: training step, a row of {tokens.shape[1]}"
     case = models.row_case(title, models.train, _models(setup), tokens, None, setup)
-    return replace(case, largest_error=LARGEST_ERROR)
+    # Only the loss is compared. On fresh weights even the reference's gradients were off from
+    # float64 by twice their RMS.
+    contenders = [
+        replace(it, outputs=lambda found: {"loss": found["loss"]}) for it in case.contenders
+    ]
+    return replace(case, contenders=contenders)
 
 
 def decode(setup: Setup) -> Case:

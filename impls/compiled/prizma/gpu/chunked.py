@@ -14,7 +14,7 @@ CHUNK = 64
 _MOST_HEADS = 65_535  # over all rows: they lie along a launch grid's second axis
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_offered(device: str, dtype: torch.dtype) -> bool:
     """On NVIDIA from Ampere on, except with a Triton that fla-core records as miscompiling it."""
     tf32 = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"

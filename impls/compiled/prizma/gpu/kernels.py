@@ -1,11 +1,14 @@
 """The reference's operations, with every write rule running through the GPU's scan."""
 
-from functools import partial
+from typing import Any
 
 from impls.compiled.prizma.gpu.scan import fused_scan
-from impls.reference.prizma.kernels import Kernels
+from impls.reference.prizma.kernels import Kernels, Scanned
 
 
 class TritonKernels(Kernels):
-    scan = staticmethod(fused_scan)
-    error_gated_scan = staticmethod(partial(fused_scan, error_gated=True))
+    def scan(self, *inputs: Any, **named: Any) -> Scanned:
+        return fused_scan(*inputs, **named)
+
+    def error_gated_scan(self, *inputs: Any, **named: Any) -> Scanned:
+        return fused_scan(*inputs, **named, error_gated=True)
