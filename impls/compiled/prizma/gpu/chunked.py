@@ -75,7 +75,7 @@ def backward(
     d_first, d_reads = d_out[:, :, 0, :, None].float(), d_out.roll(-1, 2)
     d_reads[:, :, -1] = 0
     *rows, beta, d_reads = _rows(q.to(v).roll(-1, 2), k.to(v), v, beta.float(), d_reads)
-    (sums, inverses), state, d_last = kept, state.float().contiguous(), d_last.float().contiguous()
+    sums, inverses, state, d_last = (x.contiguous() for x in (*kept, state.float(), d_last.float()))
     found = chunk_gated_delta_rule_bwd(
         *rows, sums, beta, inverses, 1.0, state, d_reads, d_last, state_v_first=True
     )

@@ -111,13 +111,10 @@ def _scan(inputs: list[Tensor], error_gated: bool, in_chunks: bool, trains: bool
 def _shapes(inputs: list[Tensor], error_gated: bool, in_chunks: bool, trains: bool) -> list[Tensor]:
     _check(inputs)
     _, _, v, *_, state = inputs
-    results, tokens = (
-        [x.new_empty(x.shape) for x in (v, state)],
-        (v.shape[0] * v.shape[1], v.shape[2]),
-    )
+    results = [x.new_empty(x.shape) for x in (v, state)]
     if in_chunks:
-        sums = v.new_empty(*tokens, 1, dtype=torch.float32)
-        return [*results, sums, v.new_empty(*tokens, 1, chunked.CHUNK)]
+        rows = (v.shape[0] * v.shape[1], v.shape[2], 1)
+        return [*results, v.new_empty(rows, dtype=torch.float32), v.new_empty(*rows, chunked.CHUNK)]
     return results + _widened(state.new_empty(_segments(v.shape[2]), *state.shape)) * trains
 
 
@@ -129,9 +126,8 @@ def _backward(
     error_gated: bool,
     in_chunks: bool,
 ) -> list[Tensor]:
-    pairs = zip(
-        [*cotangents, *kept], _shapes(inputs, error_gated, in_chunks, bool(kept)), strict=True
-    )
+    results = _shapes(inputs, error_gated, in_chunks, bool(kept))
+    pairs = zip([*cotangents, *kept], results, strict=True)
     if any(x.shape != wanted.shape or x.device != wanted.device for x, wanted in pairs):
         raise ValueError("the cotangents and the kept tensors do not fit the scan's inputs")
     with torch.cuda.device_of(inputs[0]):
