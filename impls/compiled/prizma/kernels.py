@@ -1,7 +1,7 @@
 """The reference's operations, each sent to the kernel for its tensors' device."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,62 +41,36 @@ def _blocked_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
     return out.flatten(1, 2)[:, torch.arange(length, device=q.device)].unflatten(0, q.shape[:2])
 
 
-def _single_write_scan(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    write: Tensor,
-    erase: Tensor | None,
-    alpha: Tensor | None,
-    state: Tensor,
-    error_gated: bool,
-) -> Scanned:
-    erase = None if erase is None else erase[..., None]
-    k, v = k.unsqueeze(-2), v.unsqueeze(-2)
-    out, last = SCAN.dispatched(q, k, v, write[..., None], erase, alpha, state, error_gated)
-    return out.to(v.dtype), last.to(state.dtype)
+def _on_gpu() -> Kernels:
+    from impls.compiled.prizma.gpu.kernels import TritonKernels  # imports triton
+
+    return TritonKernels()
+
+
+def _native_scan(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> Scanned:
+    """k, v and the write gate have an axis of sub-steps. `others` are the rest of `SCAN`'s."""
+    out, last, *_ = SCAN.dispatched(q, k, v, *others)
+    return out.to(v.dtype), last.to(others[3].dtype)
+
+
+def _single_write(q: Tensor, k: Tensor, v: Tensor, write: Tensor, *others: Any) -> Scanned:
+    return _native_scan(q, k.unsqueeze(-2), v.unsqueeze(-2), write[..., None], *others)
 
 
 class CompiledKernels(Kernels):
-    """On the CPU the scan takes one token at a time, so `chunk` and `banded` play no part."""
+    """On the CPU, `chunk` and `banded` play no part."""
 
-    @cached_property
-    def on_gpu(self) -> Kernels:
-        from impls.compiled.prizma.gpu.kernels import TritonKernels  # imports triton
-
-        return TritonKernels(self.chunk, self.banded)
-
-    def scan(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        write: Tensor,
-        erase: Tensor | None,
-        alpha: Tensor | None,
-        state: Tensor,
-    ) -> Scanned:
+    def scan(self, q: Tensor, *others: Any) -> Scanned:
         if _is_traced_step(q):
-            return super().scan(q, k, v, write, erase, alpha, state)
-        if q.is_cuda:
-            return self.on_gpu.scan(q, k, v, write, erase, alpha, state)
-        return _single_write_scan(q, k, v, write, erase, alpha, state, error_gated=False)
+            return super().scan(q, *others)
+        return _on_gpu().scan(q, *others) if q.is_cuda else _single_write(q, *others, False)
 
-    def error_gated_scan(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        write: Tensor,
-        erase: Tensor,
-        alpha: Tensor | None,
-        state: Tensor,
-    ) -> Scanned:
+    def error_gated_scan(self, q: Tensor, *others: Any) -> Scanned:
         if _is_traced_step(q):
-            return super().error_gated_scan(q, k, v, write, erase, alpha, state)
-        if q.is_cuda:
-            return self.on_gpu.error_gated_scan(q, k, v, write, erase, alpha, state)
-        return _single_write_scan(q, k, v, write, erase, alpha, state, error_gated=True)
+            return super().error_gated_scan(q, *others)
+        return (
+            _on_gpu().error_gated_scan(q, *others) if q.is_cuda else _single_write(q, *others, True)
+        )
 
     def product_scan(
         self,
@@ -110,10 +84,8 @@ class CompiledKernels(Kernels):
         additive: bool = False,
     ) -> Scanned:
         if q.is_cuda:
-            return self.on_gpu.product_scan(q, k, v, beta, alpha, state, additive=additive)
-        erase = None if additive else beta
-        out, last = SCAN.dispatched(q, k, v, beta, erase, alpha, state, False)
-        return out.to(v.dtype), last.to(state.dtype)
+            return super().product_scan(q, k, v, beta, alpha, state, additive=additive)
+        return _native_scan(q, k, v, beta, None if additive else beta, alpha, state, False)
 
     def feature_map(self, x: Tensor, kind: str, buffers: Mapping[str, Tensor]) -> Tensor:
         return (feature_map if is_native(x) else super().feature_map)(x, kind, buffers)
