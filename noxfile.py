@@ -20,7 +20,7 @@ WITHOUT_DEPENDENCIES = ("torchscale",)
 IMPLEMENTATIONS = {
     "reference": "reference",
     "compiled": "compiled",
-    "compiled-engine": "impls.compiled.engine_adapter",
+    "compiled-engine": "impls.compiled.engine_adapter --timeout=900",  # a first call compiles
 }
 THIRD_PARTY = {
     "transformers-chunked": "transformers_gated_delta",
@@ -68,9 +68,8 @@ def grade_all(session: nox.Session, gradings: dict[str, list[str]]) -> None:
 def conformance(session: nox.Session) -> None:
     """Grade reference, compiled and its engine. Arguments after -- go to `seqconform grade`."""
     prepare(session)
-    grade_all(
-        session, {name: [it, *JOBS, *session.posargs] for name, it in IMPLEMENTATIONS.items()}
-    )
+    options = [*JOBS, *session.posargs]
+    grade_all(session, {name: it.split() + options for name, it in IMPLEMENTATIONS.items()})
 
 
 @nox.session

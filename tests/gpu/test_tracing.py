@@ -13,6 +13,7 @@ from torch._subclasses import FakeTensorMode
 
 from impls.compiled.prizma.model import CompiledPrizmaLM
 from spec.prizma.config import PrizmaConfig
+from tests.compiled.models import pair
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("fla"), reason="needs the extra `gpu`")
 
@@ -43,17 +44,20 @@ def process(tmp_path_factory):
         yield pool
 
 
-def traced_flags(options, dtype, tracer):
-    """`error_gated` and `in_chunks` of each scan in the graph."""
-    config = PrizmaConfig(vocab=11, d_model=32, n_layers=2, n_heads=2, gated=True, **options)
-    model = CompiledPrizmaLM(config).to(dtype)
+def export_on_cuda(model, tracer):
     with FakeTensorMode(allow_non_fake_inputs=True):
         for module in model.modules():
             for name, it in [*module.named_parameters(recurse=False)]:
                 fake = torch.empty(it.shape, dtype=it.dtype, device="cuda")
                 setattr(module, name, torch.nn.Parameter(fake, requires_grad=False))
         tokens = torch.zeros(2, 70, dtype=torch.long, device="cuda")
-    graph = torch.export.export(model, (tokens,), strict=tracer == "dynamo").graph
+    return torch.export.export(model, (tokens,), strict=tracer == "dynamo").graph
+
+
+def traced_flags(options, dtype, tracer):
+    """`error_gated` and `in_chunks` of each scan in the graph."""
+    config = PrizmaConfig(vocab=11, d_model=32, n_layers=2, n_heads=2, gated=True, **options)
+    graph = export_on_cuda(CompiledPrizmaLM(config).to(dtype), tracer)
     scan = torch.ops.seqconform.prizma_gpu_scan.default
     return [node.args[1:3] for node in graph.nodes if node.target == scan]
 
@@ -71,3 +75,20 @@ def traced_flags(options, dtype, tracer):
 )
 def test_each_layer_has_one_scan(process, options, dtype, tracer, flags):
     assert process.submit(traced_flags, options, dtype, tracer).result() == [flags] * 2
+
+
+def traced_devices(architecture):
+    model = pair(architecture, torch.float32)[0]
+    if architecture == "thretnet":  # all its layers trace alike
+        cells = [cell for cell in model.rows.by_regions() if cell[1] == 0]
+        model.rows.by_regions = lambda: cells
+    graph = export_on_cuda(model, "dynamo")
+    # Only where there is no real GPU does a tracer first make its constants on the CPU.
+    calls = (node for node in graph.nodes if node.op == "call_function")
+    results = (node.meta.get("val") for node in calls if "lift_fresh" not in node.name)
+    return {x.device.type for x in results if torch.is_tensor(x)}
+
+
+@pytest.mark.parametrize("architecture", ["prisme", "thretnet"])
+def test_nothing_in_the_graph_leaves_the_gpu(process, architecture):
+    assert process.submit(traced_devices, architecture).result() == {"cuda"}

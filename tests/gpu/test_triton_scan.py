@@ -11,7 +11,7 @@ from torch.nn import functional as F
 pytest.importorskip("triton")
 
 from impls.compiled.prizma.gpu import scan, tiling
-from impls.compiled.prizma.gpu.kernels import TritonKernels
+from impls.compiled.prizma.gpu.adapter import TritonKernels
 from impls.reference.prizma import Kernels
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"

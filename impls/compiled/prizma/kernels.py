@@ -41,36 +41,30 @@ def _blocked_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
     return out.flatten(1, 2)[:, torch.arange(length, device=q.device)].unflatten(0, q.shape[:2])
 
 
-def _on_gpu() -> Kernels:
-    from impls.compiled.prizma.gpu.kernels import TritonKernels  # imports triton
-
-    return TritonKernels()
-
-
 def _native_scan(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> Scanned:
     """k, v and the write gate have an axis of sub-steps. `others` are the rest of `SCAN`'s."""
     out, last, *_ = SCAN.dispatched(q, k, v, *others)
     return out.to(v.dtype), last.to(others[3].dtype)
 
 
-def _single_write(q: Tensor, k: Tensor, v: Tensor, write: Tensor, *others: Any) -> Scanned:
-    return _native_scan(q, k.unsqueeze(-2), v.unsqueeze(-2), write[..., None], *others)
+def _scan(q: Tensor, k: Tensor, v: Tensor, write: Tensor, *others: Any, gated: bool) -> Scanned:
+    if q.is_cuda:
+        from impls.compiled.prizma.gpu.scan import fused_scan  # imports triton
+
+        return fused_scan(q, k, v, write, *others, error_gated=gated)
+    return _native_scan(q, k.unsqueeze(-2), v.unsqueeze(-2), write[..., None], *others, gated)
 
 
 class CompiledKernels(Kernels):
     """On the CPU, `chunk` and `banded` play no part."""
 
     def scan(self, q: Tensor, *others: Any) -> Scanned:
-        if _is_traced_step(q):
-            return super().scan(q, *others)
-        return _on_gpu().scan(q, *others) if q.is_cuda else _single_write(q, *others, False)
+        return super().scan(q, *others) if _is_traced_step(q) else _scan(q, *others, gated=False)
 
     def error_gated_scan(self, q: Tensor, *others: Any) -> Scanned:
         if _is_traced_step(q):
             return super().error_gated_scan(q, *others)
-        return (
-            _on_gpu().error_gated_scan(q, *others) if q.is_cuda else _single_write(q, *others, True)
-        )
+        return _scan(q, *others, gated=True)
 
     def product_scan(
         self,

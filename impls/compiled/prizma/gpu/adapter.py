@@ -1,15 +1,21 @@
 """Offers the Triton scans alone: on CUDA tensors, or on CPU tensors under TRITON_INTERPRET=1."""
 
-from impls.compiled.prizma.gpu.kernels import TritonKernels
+from typing import Any
 
-_KERNELS = TritonKernels()
+from impls.compiled.prizma.gpu.scan import fused_scan
+from impls.reference.prizma.kernels import Kernels, Scanned
+
+
+class TritonKernels(Kernels):
+    def scan(self, *inputs: Any) -> Scanned:
+        return fused_scan(*inputs)
+
+    def error_gated_scan(self, *inputs: Any) -> Scanned:
+        return fused_scan(*inputs, error_gated=True)
+
+
+_RULES = ("delta", "additive", "decoupled", "surprise", "product")
 
 FRAMEWORK = "torch"
 PACKAGES = ("torch", "triton")
-OPERATIONS = {
-    "prizma.delta_scan": _KERNELS.delta_scan,
-    "prizma.additive_scan": _KERNELS.additive_scan,
-    "prizma.decoupled_scan": _KERNELS.decoupled_scan,
-    "prizma.surprise_scan": _KERNELS.surprise_scan,
-    "prizma.product_scan": _KERNELS.product_scan,
-}
+OPERATIONS = {f"prizma.{rule}_scan": getattr(TritonKernels(), f"{rule}_scan") for rule in _RULES}
