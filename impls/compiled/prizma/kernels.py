@@ -52,7 +52,8 @@ def _scan(q: Tensor, k: Tensor, v: Tensor, write: Tensor, *others: Any, gated: b
         from impls.compiled.prizma.gpu.scan import fused_scan  # imports triton
 
         return fused_scan(q, k, v, write, *others, error_gated=gated)
-    return _native_scan(q, k.unsqueeze(-2), v.unsqueeze(-2), write[..., None], *others, gated)
+    gates = (gate if gate is None else gate[..., None] for gate in (write, others[0]))
+    return _native_scan(q, k.unsqueeze(-2), v.unsqueeze(-2), *gates, *others[1:], gated)
 
 
 class CompiledKernels(Kernels):
