@@ -185,33 +185,54 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   ~Buffer() { delete[] data; }
   operator Real*() const { return reinterpret_cast<Real*>(data); }
+  Vec* vectors() const { return data; }
 
  private:
   Vec* data;
 };
 
-// Splits [0, items) into one range per thread and runs body(first, last) on each. `cost` is a
-// rough count of the multiplications in one item: a small job stays on the calling thread.
+static thread_local int guards = 0;  // how many calls of `guarded` this thread is inside
+
+// Runs body(), and gives what a kernel returns. Below it, running out of memory is an exception.
+template <typename Body>
+int guarded(Body body) {
+  int failed = 0;
+  ++guards;
+  try {
+    body();
+  } catch (const std::bad_alloc&) {
+    failed = 1;
+  }
+  --guards;
+  return failed;
+}
+
+// Splits [0, items) into one range per thread and runs body(first, last) on each, guarded. Inside
+// another guard it throws once the threads have joined, so only a kernel need look at the result.
+// `cost` is a rough count of the multiplications in one item: a small job stays on this thread.
 template <typename Body>
 int parallel_for(Index threads, Index items, Index cost, Body body) {
   constexpr Index WORTH_SHARING = 1 << 15;
-  int failed = 0;
-  auto run = [&](Index first, Index last) {
-    try {
-      if (first < last) body(first, last);
-    } catch (const std::bad_alloc&) {
-#pragma omp atomic write
-      failed = 1;
-    }
+  const auto run = [&](Index first, Index last) {
+    return first < last && guarded([&] { body(first, last); });
   };
+  int failed = 0;
   if (threads == 1 || items == 1 || items * cost < WORTH_SHARING) {
-    run(0, items);
-    return failed;
+    failed = run(0, items);
+  } else {
+#pragma omp parallel num_threads(threads) reduction(| : failed)
+    {
+      const Index team = omp_get_num_threads(), member = omp_get_thread_num();
+      failed = run(items * member / team, items * (member + 1) / team);
+    }
   }
-#pragma omp parallel num_threads(threads)
-  {
-    const Index team = omp_get_num_threads(), member = omp_get_thread_num();
-    run(items * member / team, items * (member + 1) / team);
-  }
+  if (failed && guards) throw std::bad_alloc();
   return failed;
+}
+
+template <typename Body>
+int for_each(Index threads, Index items, Index cost, Body body) {
+  return parallel_for(threads, items, cost, [&](Index first, Index last) {
+    for (Index item = first; item < last; ++item) body(item);
+  });
 }

@@ -1,7 +1,11 @@
-// The innermost loop of a matrix product: a tile of sums that stays in the registers.
+// The innermost loops of every product. A tile holds LANES tokens, or columns, side by side: one
+// Vec per channel. The other factor is read where it lies, one broadcast number at a time.
 #pragma once
 
 #include "kernel.h"
+
+// A block of sums, BLOCK_ROWS x SPAN vectors, fills the registers.
+constexpr int BLOCK_ROWS = 6, SPAN = REGISTERS / 8;
 
 struct Matrix {
   const Real* data;
@@ -10,25 +14,136 @@ struct Matrix {
   Matrix from(Index row, Index column) const {
     return {data + row * row_step + column * column_step, row_step, column_step};
   }
+  Matrix transposed() const { return {data, column_step, row_step}; }
 };
 
 // finish(r, t, Σ_k a[r, k] x[t * tile_step + k * x_step]) for r < ROWS and t < TILES, with the sums
-// in registers. `ahead`, if not null, is ROWS * depth numbers to fetch meanwhile.
+// in registers. Beyond `rows`, a repeats its last row. `ahead`, if not null, is where the next rows
+// of a row-major a begin, to fetch meanwhile.
 template <int ROWS, int TILES = 1, typename Finish>
 INLINE void multiply(Matrix a, const Vec* x, Index depth, Finish finish, Index tile_step = 0,
-                     Index x_step = 1, const Real* ahead = nullptr) {
+                     Index x_step = 1, const Real* ahead = nullptr, Index rows = ROWS) {
   Vec sums[ROWS][TILES] = {};
   for (Index k = 0; k < depth; ++k) {
-    if (ahead) __builtin_prefetch(ahead + k * ROWS, 0, 2);
+    if (ahead) __builtin_prefetch(ahead + (k & 7) * a.row_step + k, 0, 2);
     Vec column[TILES];
     UNROLLED for (int t = 0; t < TILES; ++t)
       column[t] = x[t * tile_step + k * x_step];
     UNROLLED for (int r = 0; r < ROWS; ++r) {
-      const Real weight = *a.from(r, k).data;
+      const Real weight = *a.from(std::min<Index>(r, rows - 1), k).data;
       UNROLLED for (int t = 0; t < TILES; ++t)
         sums[r][t] += weight * column[t];
     }
   }
   UNROLLED for (int r = 0; r < ROWS; ++r) UNROLLED
     for (int t = 0; t < TILES; ++t) finish(r, t, sums[r][t]);
+}
+
+// out [tiles, rows] = a [rows, depth] x [tiles, depth], for up to SPAN tiles that are `out_step`
+// apart in out. FETCHES is for an a that is not in the cache.
+template <bool FETCHES, int TILES = SPAN>
+void multiply_tiles(Matrix a, const Vec* x, Vec* out, Index out_step, Index rows, Index depth,
+                    Index tiles) {
+  if constexpr (TILES > 1)
+    if (tiles < TILES)
+      return multiply_tiles<FETCHES, TILES - 1>(a, x, out, out_step, rows, depth, tiles);
+  for (Index i = 0; i < rows; i += BLOCK_ROWS) {
+    const auto finish = [&](int r, int t, Vec sum) {
+      if (i + r < rows) out[t * out_step + i + r] = sum;
+    };
+    const Real* ahead = FETCHES ? a.from(i + BLOCK_ROWS, 0).data : nullptr;
+    multiply<BLOCK_ROWS, TILES>(a.from(i, 0), x, depth, finish, depth, 1, ahead, rows - i);
+  }
+}
+
+// Transposes `rows` x `columns` numbers. read(i, j) is row i from column j on, and write(j, i, x)
+// gets column j from row i on, with zeros beyond the last row.
+template <typename Read, typename Write>
+INLINE void transpose(Index rows, Index columns, Read read, Write write) {
+  for (Index i = 0; i < rows; i += LANES)
+    for (Index j = 0; j < columns; j += LANES) {
+      Vec square[LANES];
+      UNROLLED for (int n = 0; n < LANES; ++n)
+        square[n] = i + n < rows ? read(i + n, j) : Vec{};
+      transpose(square);
+      UNROLLED for (int n = 0; n < LANES; ++n)
+        if (j + n < columns) write(j + n, i, square[n]);
+    }
+}
+
+// Fills tiles [count / LANES, channels] from `count` rows that start `step` apart.
+inline void to_tiles(const Real* rows, Index step, Index count, Index channels, Vec* tiles) {
+  const auto read = [=](Index i, Index c) {
+    __builtin_prefetch(rows + (i + LANES) * step + c, 0, 2);
+    return load(rows + i * step + c, channels - c);
+  };
+  transpose(count, channels, read,
+            [=](Index c, Index i, Vec x) { tiles[i / LANES * channels + c] = x; });
+}
+
+// The way back: write(i, c, x) gets row i from channel c on.
+template <typename Write>
+INLINE void from_tiles(const Vec* tiles, Index channels, Index count, Write write) {
+  const auto read = [=](Index c, Index i) { return tiles[i / LANES * channels + c]; };
+  transpose(channels, count, read, write);
+}
+
+inline void from_tiles(const Vec* tiles, Index channels, Real* rows, Index step, Index count) {
+  from_tiles(tiles, channels, count,
+             [=](Index i, Index c, Vec x) { store(rows + i * step + c, x, channels - c); });
+}
+
+// Lane i is x · rows[i], for rows that are `step` apart. Spare lanes repeat the last of `count`.
+template <bool FETCHES>
+INLINE Vec dots(const Real* x, const Real* rows, Index step, Index count, Index size) {
+  constexpr int GROUP = std::min<int>(LANES, 4);
+  Vec totals[LANES];
+  for (Index first = 0; first < LANES; first += GROUP) {
+    const Real* row[GROUP];
+    UNROLLED for (int i = 0; i < GROUP; ++i)
+      row[i] = rows + std::min(first + i, count - 1) * step;
+    Vec total[GROUP] = {};
+    Index k = 0;
+    for (; k + LANES <= size; k += LANES) {
+      const Vec piece = load_once(x + k);
+      UNROLLED for (int i = 0; i < GROUP; ++i) {
+        if (FETCHES) __builtin_prefetch(row[0] + 2 * GROUP * step + k * GROUP + i * LANES);
+        total[i] += piece * load(row[i] + k);
+      }
+    }
+    UNROLLED for (int i = 0; i < GROUP; ++i) {
+      if (k < size) total[i] += load(x + k, size - k) * load(row[i] + k, size - k);
+      totals[first + i] = total[i];
+    }
+  }
+  return sums(totals);
+}
+
+// out[i] = x · rows[i], for any count. `out` has room for whole vectors.
+inline void dots(const Real* x, const Real* rows, Index step, Index count, Index size, Real* out) {
+  for (Index i = 0; i < count; i += LANES)
+    store(out + i, dots<false>(x, rows + i * step, step, count - i, size));
+}
+
+// Calls body(start, span) for spans that cover [0, size). `span` is a constant count of vectors.
+template <int VECTORS = SPAN, typename Body>
+INLINE void for_spans(Index size, Body body, Index start = 0) {
+  for (; size - start > (VECTORS - 1) * LANES; start += VECTORS * LANES)
+    body(start, std::integral_constant<int, VECTORS>());
+  if constexpr (VECTORS > 1) for_spans<VECTORS / 2>(size, body, start);
+}
+
+// out = the sum of weights[i] rows[i], for rows [count, size].
+inline void mix(const Real* weights, const Real* rows, Index count, Index size, Real* out) {
+  for_spans(size, [&](Index start, auto span) {
+    constexpr int VECTORS = span;
+    Vec total[VECTORS] = {};
+    const Index left = size - start;
+    for (Index i = 0; i < count; ++i) {
+      UNROLLED for (int j = 0; j < VECTORS; ++j)
+        total[j] += weights[i] * load(rows + i * size + start + j * LANES, left - j * LANES);
+    }
+    UNROLLED for (int j = 0; j < VECTORS; ++j)
+      store(out + start + j * LANES, total[j], left - j * LANES);
+  });
 }

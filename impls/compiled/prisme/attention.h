@@ -2,7 +2,6 @@
 #pragma once
 
 #include "config.h"
-#include "tile.h"
 
 // Keys and values [batch][capacity][heads * head_width].
 struct Cache {
@@ -15,32 +14,22 @@ struct Place {
   Index request, position;
 };
 
-// Turns scores [key][query] into softmax weights over the first visible[query] keys.
-inline void softmax_panel(Real* scores, Index keys, Index width, const Index* visible, Real scale) {
-  for (Index lane = 0; lane < width; lane += LANES) {
-    for (Index query = lane; query < lane + LANES; ++query)
-      for (Index key = visible[query]; key < keys; ++key) scores[key * width + query] = -INFINITY;
-    Vec top = splat(-INFINITY), total = {};
-    for (Index key = 0; key < keys; ++key) {
-      const Vec score = load(scores + key * width + lane);
-      top = score > top ? score : top;
-    }
-    for (Index key = 0; key < keys; ++key) {
-      Real* at = scores + key * width + lane;
-      const Vec weight = exp((load(at) - top) * scale);
-      store(at, weight);
-      total += weight;
-    }
-    const Vec inverse = 1 / total;
-    for (Index key = 0; key < keys; ++key)
-      store(scores + key * width + lane, load(scores + key * width + lane) * inverse);
-  }
+// Turns a tile of scores into softmax weights over the first visible[lane] keys.
+inline void softmax_tile(Vec* scores, Index keys, const Index* visible, Real scale) {
+  for (Index lane = 0; lane < LANES; ++lane)
+    for (Index key = visible[lane]; key < keys; ++key) scores[key][lane] = -INFINITY;
+  Vec top = splat(-INFINITY), total = {};
+  for (Index key = 0; key < keys; ++key) top = scores[key] > top ? scores[key] : top;
+  for (Index key = 0; key < keys; ++key) total += scores[key] = exp((scores[key] - top) * scale);
+  const Vec inverse = 1 / total;
+  for (Index key = 0; key < keys; ++key) scores[key] *= inverse;
 }
 
 // Replaces each row of queries [place][heads * group][head_width] by what it reads at its own
-// position and before. `places` is in order. The `group` queries of a cache head share its panels.
+// position and before. `places` is in order. The `group` queries of a cache head share its tiles.
 inline void attend_cache(Index threads, const Cache& cache, const std::vector<Place>& places,
                          Index group, Real* queries) {
+  constexpr Index PANEL = SPAN * LANES;
   struct Run {
     Index first, count;  // among the pairs (place, member of the group), all in one request
   };
@@ -56,27 +45,32 @@ inline void attend_cache(Index threads, const Cache& cache, const std::vector<Pl
   const Index count = runs.size(), depth = cache.head_width, stride = cache.heads * depth;
   const Real scale = 1 / std::sqrt(Real(depth));
 
-  in_ranges(threads, cache.heads * count, longest * depth * LANES, [&](Index first, Index last) {
-    Buffer scores((longest + TILE_ROWS) * PANEL), panel((depth + TILE_ROWS) * PANEL);
+  const Index cost = longest * depth * LANES;
+  parallel_for(threads, cache.heads * count, cost, [&](Index first, Index last) {
+    const Buffer room((longest + depth) * PANEL);
+    Vec *x = room.vectors(), *scores = x + depth * SPAN;
     for (Index item = first; item < last; ++item) {
       // Early and late runs alternate, so that equal ranges of items are equal work.
       const Index head = item / count, turn = item % count;
       const Run run = runs[turn % 2 ? count - 1 - turn / 2 : turn / 2];
-      const Index width = round_up(run.count, LANES);
+      const Index tiles = ceil_div(run.count, LANES);
       Real* query[PANEL];
       Index visible[PANEL];
-      for (Index lane = 0; lane < width; ++lane) {
+      for (Index lane = 0; lane < tiles * LANES; ++lane) {
         const Index i = run.first + std::min(lane, run.count - 1);
         query[lane] = queries + ((i / group * cache.heads + head) * group + i % group) * depth;
         visible[lane] = places[i / group].position + 1;
       }
-      const Index seen = visible[width - 1];
+      const Index seen = visible[run.count - 1];
       const Index at = places[run.first / group].request * cache.capacity * stride + head * depth;
-      to_panel([&](Index lane) { return query[lane]; }, run.count, depth, panel);
-      multiply({cache.keys + at, seen, depth, stride, 1}, panel, width, scores);
-      softmax_panel(scores, seen, width, visible, scale);
-      multiply({cache.values + at, depth, seen, 1, stride}, scores, width, panel);
-      from_panel(panel, run.count, depth, [&](Index lane, Index channel, Vec read) {
+      transpose(
+          run.count, depth, [&](Index lane, Index c) { return load(query[lane] + c, depth - c); },
+          [&](Index c, Index lane, Vec column) { x[lane / LANES * depth + c] = column; });
+      multiply_tiles<true>({cache.keys + at, stride, 1}, x, scores, seen, seen, depth, tiles);
+      for (Index t = 0; t < tiles; ++t)
+        softmax_tile(scores + t * seen, seen, visible + t * LANES, scale);
+      multiply_tiles<false>({cache.values + at, 1, stride}, scores, x, depth, depth, seen, tiles);
+      from_tiles(x, depth, run.count, [&](Index lane, Index channel, Vec read) {
         store(query[lane] + channel, read, depth - channel);
       });
     }
@@ -85,26 +79,12 @@ inline void attend_cache(Index threads, const Cache& cache, const std::vector<Pl
 
 // out = sum over j of softmax_j(scale * query . slots[j]) slots[j]. `out` may be `query`.
 inline void attend_slots(const Real* query, const Real* slots, Index width, Real scale, Real* out) {
-  Vec scores[SLOTS / LANES], total = {};
-  Real top = -INFINITY;
-  for (Index part = 0; part < SLOTS / LANES; ++part) {
-    Vec products[LANES] = {};
-    for (Index i = 0; i < width; i += LANES) {
-      const Vec x = load(query + i, width - i);
-      UNROLLED for (int j = 0; j < LANES; ++j)
-        products[j] += x * load(slots + (part * LANES + j) * width + i, width - i);
-    }
-    scores[part] = sums(products);
-    for (Index j = 0; j < LANES; ++j) top = std::max(top, scores[part][j]);
-  }
-  for (Vec& score : scores) total += score = exp((score - top) * scale);
   Real weights[SLOTS];
-  for (Index part = 0; part < SLOTS / LANES; ++part)
-    store(weights + part * LANES, scores[part] / sum(total));
-  for (Index i = 0; i < width; i += LANES) {
-    Vec read = {};
-    UNROLLED for (int j = 0; j < SLOTS; ++j)
-      read += weights[j] * load(slots + j * width + i, width - i);
-    store(out + i, read, width - i);
-  }
+  dots(query, slots, width, SLOTS, width, weights);
+  const Real top = *std::max_element(weights, weights + SLOTS);
+  Vec powers[SLOTS / LANES], total = {};
+  for (Index i = 0; i < SLOTS / LANES; ++i)
+    total += powers[i] = exp((load(weights + i * LANES) - top) * scale);
+  for (Index i = 0; i < SLOTS / LANES; ++i) store(weights + i * LANES, powers[i] / sum(total));
+  mix(weights, slots, SLOTS, width, out);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "attention.h"
-#include "dense.h"
 
 struct LayerWeights {
   const Real *norm, *q, *k, *v, *o;
@@ -37,7 +36,7 @@ inline void decode(Index threads, const Config& config, const LayerWeights* laye
   const Index rows = tokens.count(), d = config.d_model, half = config.head_dim / 2;
   const Index kv_width = config.n_kv_heads * config.head_dim;
   const Index plane = tokens.batch * capacity * kv_width;
-  const Stream stream(threads, rows, d, config.rms_epsilon);
+  const Stream stream{threads, rows, d, config.rms_epsilon, config.d_ff};
   Buffer q(rows * d), k(rows * kv_width), v(rows * kv_width);
   std::vector<Place> places;
   for (Index row = 0; row < rows; ++row) places.push_back(tokens.place(row));
@@ -45,12 +44,10 @@ inline void decode(Index threads, const Config& config, const LayerWeights* laye
   for (Index layer = 0; layer < config.n_layers; ++layer) {
     const LayerWeights& weights = layers[layer];
     Real *keys = store + 2 * layer * plane, *values = keys + plane;
-    {
-      Inputs x = stream.normed(h, weights.norm);
-      x.times(weights.q, d, q);
-      x.times(weights.k, kv_width, k);
-      x.times(weights.v, kv_width, v);
-    }
+    stream.normalise(h, weights.norm);
+    stream.project(stream.normed, weights.q, q, d);
+    stream.project(stream.normed, weights.k, k, kv_width);
+    stream.project(stream.normed, weights.v, v, kv_width);
     for_each(threads, rows, 4 * d, [&](Index row) {
       const Index at = (places[row].request * capacity + places[row].position) * kv_width;
       const Index turn = row % tokens.length * half;
@@ -60,7 +57,7 @@ inline void decode(Index threads, const Config& config, const LayerWeights* laye
     });
     const Cache cache{keys, values, capacity, config.n_kv_heads, config.head_dim};
     attend_cache(threads, cache, places, config.n_heads / config.n_kv_heads, q);
-    stream.plain(q).times(weights.o, d, h, Finish::ADD);
-    stream.add_mlp(weights.mlp, config.d_ff, h);
+    stream.add_projection(q, weights.o, h);
+    stream.add_mlp(weights.mlp, h);
   }
 }

@@ -1,7 +1,7 @@
 // The config as kernels.py packs it, and the action catalog.
 #pragma once
 
-#include "kernel.h"
+#include "stream.h"
 
 constexpr Index SLOTS = 16, EDITS = 24, STOP = 24, BUDGET_CAP = 8, EDITOR_BLOCKS = 2;
 

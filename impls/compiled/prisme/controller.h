@@ -3,7 +3,6 @@
 #pragma once
 
 #include "config.h"
-#include "dense.h"
 
 constexpr Index HEADS = 4;  // gain, predicted cost, log sigma, harm
 
@@ -24,12 +23,12 @@ class Controller {
       : threads(threads), config(config), weights(weights), w(config.workspace_width) {}
 
   void project_slots(const Real* slots, Index count, Real* out) const {
-    Inputs(threads, row_major(slots, count, w)).times(weights.slot, w, out);
+    linear(threads, slots, weights.slot, out, count, w, w);
   }
 
   // The part of in_proj that reads z, which is the same at every step.
   void project_summaries(const Real* summaries, Index rows, Real* out) const {
-    Inputs(threads, row_major(summaries, rows, w)).times({weights.in, w, w, w + 2, 1}, out, w);
+    matmul(threads, {summaries, w, 1}, {weights.in, 1, w + 2}, {out, w}, rows, w, w);
   }
 
   // Turns projected summaries into u, in place.
@@ -41,7 +40,7 @@ class Controller {
           tail[0] * config.elapsed(step) + tail[1] * config.remaining(step) + weights.in_bias[i];
     }
     for (Index row = 0; row < rows; ++row) add_scaled(x + row * w, 1, context, w);
-    Stream(threads, rows, w, config.rms_epsilon).add_mlp(weights.mlp, config.workspace_ff, x);
+    Stream{threads, rows, w, config.rms_epsilon, config.workspace_ff}.add_mlp(weights.mlp, x);
   }
 
   // One position, from its u, its projected slots, and the costs of a single and of a pair.

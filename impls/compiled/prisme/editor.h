@@ -2,7 +2,6 @@
 #pragma once
 
 #include "attention.h"
-#include "dense.h"
 
 struct EditorWeights {
   const Real *context, *context_bias;
@@ -43,17 +42,19 @@ class Editor {
 
   void apply(const Cache& bank, Index step) const {
     const Index rows = places.size();
-    const Stream stream(threads, rows, w, config.rms_epsilon);
+    const Stream stream{threads, rows, w, config.rms_epsilon, config.workspace_ff};
     Buffer x(rows * w), q(rows * w);
     begin(step, x);
     for (Index block = 0; block < EDITOR_BLOCKS; ++block) {
-      stream.normed(x, weights.cross_norm).times(weights.cross_q, w, q);
+      stream.normalise(x, weights.cross_norm);
+      stream.project(stream.normed, weights.cross_q, q, w);
       attend_cache(threads, bank, places, 1, q);
-      stream.plain(q).times(weights.cross_o, w, x, Finish::ADD);
-      stream.normed(x, weights.slot_norm).times(weights.slot_q, w, q);
+      stream.add_projection(q, weights.cross_o, x);
+      stream.normalise(x, weights.slot_norm);
+      stream.project(stream.normed, weights.slot_q, q, w);
       attend_snapshot(q);
-      stream.plain(q).times(weights.slot_o, w, x, Finish::ADD);
-      stream.add_mlp(weights.mlp, config.workspace_ff, x);
+      stream.add_projection(q, weights.slot_o, x);
+      stream.add_mlp(weights.mlp, x);
     }
     for_each(threads, rows, 5 * w, [&](Index row) { write(x + row * w, targets[row]); });
   }
@@ -81,15 +82,12 @@ class Editor {
   void attend_snapshot(Real* q) const {
     const Index rows = places.size(), heads = config.workspace_heads, depth = w / heads;
     const Real scale = 1 / std::sqrt(Real(depth));
-    const auto of_head = [&](const Real* weight, Index head) {
-      return row_major(weight, w, w).slice(head * depth, depth);
-    };
     Buffer mix(heads * rows * w);
     for_each(threads, heads, rows * w * depth, [&](Index head) {
-      Inputs(1, {q + head * depth, rows, depth, w, 1})
-          .times(of_head(weights.slot_k, head).transposed(), mix + head * rows * w, w);
+      matmul(1, {q + head * depth, w, 1}, {weights.slot_k + head * depth * w, w, 1},
+             {mix + head * rows * w, w}, rows, depth, w);
     });
-    in_ranges(threads, edits.size(), 2 * SLOTS * w * heads, [&](Index first, Index last) {
+    parallel_for(threads, edits.size(), 2 * SLOTS * w * heads, [&](Index first, Index last) {
       Buffer normed(SLOTS * w);
       for (Index edit = first; edit < last; ++edit) {
         for (Index at = 0; at < SLOTS * w; at += w)
@@ -102,8 +100,8 @@ class Editor {
       }
     });
     for_each(threads, heads, rows * w * depth, [&](Index head) {
-      Inputs(1, row_major(mix + head * rows * w, rows, w))
-          .times(of_head(weights.slot_v, head), q + head * depth, w);
+      matmul(1, {mix + head * rows * w, w, 1}, {weights.slot_v + head * depth * w, 1, w},
+             {q + head * depth, w}, rows, w, depth);
     });
   }
 

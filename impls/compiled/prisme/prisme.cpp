@@ -5,11 +5,6 @@
 // Positions deliberate in groups of at most this many, which bounds the memory of their slots.
 constexpr Index GROUP = 256;
 
-template <typename Body>
-int guarded(Body body) {
-  return parallel_for(1, 1, 0, [&](Index, Index) { body(); });
-}
-
 // `layers` skips the embedding. See `decode` for the rest.
 KERNEL layers(Index threads, Real* hidden, const Config* config, const LayerWeights* layers,
               const Real* cos, const Real* sin, Real* store, Index capacity, Index batch,
@@ -26,8 +21,9 @@ struct HeadWeights {
 KERNEL head(Index threads, const Real* hidden, const Config* config, const HeadWeights* weights,
             Real* logits, Index rows) {
   return guarded([&] {
-    const Stream stream(threads, rows, config->d_model, config->rms_epsilon);
-    stream.normed(hidden, weights->norm).times(weights->embedding, config->vocab, logits);
+    const Stream stream{threads, rows, config->d_model, config->rms_epsilon};
+    stream.normalise(hidden, weights->norm);
+    stream.project(stream.normed, weights->embedding, logits, config->vocab);
   });
 }
 

@@ -25,11 +25,11 @@ struct WorkspaceWeights {
 inline void project_bank(Index threads, const Config& config, const BankWeights& weights,
                          const Real* hidden, Index rows, Real* keys, Real* values,
                          Real* summaries) {
-  const Stream stream(threads, rows, config.d_model, config.rms_epsilon);
-  Inputs normed = stream.normed(hidden, weights.norm);
-  normed.times(weights.k, config.workspace_width, keys);
-  normed.times(weights.v, config.workspace_width, values);
-  normed.times(weights.z, config.workspace_width, summaries);
+  const Stream stream{threads, rows, config.d_model, config.rms_epsilon};
+  stream.normalise(hidden, weights.norm);
+  stream.project(stream.normed, weights.k, keys, config.workspace_width);
+  stream.project(stream.normed, weights.v, values, config.workspace_width);
+  stream.project(stream.normed, weights.z, summaries, config.workspace_width);
 }
 
 // out[j] = embed[j] + summary
@@ -47,10 +47,9 @@ void read_out(Index threads, const Config& config, const ReadoutWeights& weights
   const Index w = config.workspace_width;
   const Real scale = 1 / std::sqrt(Real(w));
   Buffer queries(rows * w), changes(rows * w);
-  Inputs(threads, row_major(summaries, rows, w)).times(weights.q, w, changes);
-  Inputs(threads, row_major(changes, rows, w))
-      .times(row_major(weights.k, w, w).transposed(), queries, w);
-  in_ranges(threads, rows, 4 * SLOTS * w, [&](Index first, Index last) {
+  linear(threads, summaries, weights.q, changes, rows, w, w);
+  matmul(threads, {changes, w, 1}, {weights.k, w, 1}, {queries, w}, rows, w, w);
+  parallel_for(threads, rows, 4 * SLOTS * w, [&](Index first, Index last) {
     Buffer scratch(SLOTS * w);
     for (Index row = first; row < last; ++row) {
       Real *query = queries + row * w, *change = changes + row * w;
@@ -59,7 +58,7 @@ void read_out(Index threads, const Config& config, const ReadoutWeights& weights
       add_scaled(change, -1, query, w);
     }
   });
-  Inputs(threads, row_major(changes, rows, w)).times(weights.out, config.d_model, corrections);
+  linear(threads, changes, weights.out, corrections, rows, w, config.d_model);
 }
 
 // Rows `picked` of x, side by side.

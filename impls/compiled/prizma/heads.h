@@ -2,13 +2,8 @@
 #pragma once
 
 #include "layout.h"
-#include "matmul.h"
 #include "scan.h"
 #include "window.h"
-
-inline void require(int out_of_memory) {
-  if (out_of_memory) throw std::bad_alloc();
-}
 
 // qkv [rows,H,3,D]   pairs [N-1,rows,H,2,D]   logits: decay, erase [rows,H] and write [N,rows,H]
 struct Projections {
@@ -104,8 +99,8 @@ class Head {
   const Real* features(const Real* x, Real* out) const {
     const Index size = o.key_width;
     if (w.projection)
-      require(matmul(1, {x, width, 1}, {w.projection, o.rank, 1}, {w.first ? factors : out, o.rank},
-                     length, width, o.rank));
+      matmul(1, {x, width, 1}, {w.projection, o.rank, 1}, {w.first ? factors : out, o.rank}, length,
+             width, o.rank);
     for (Index t = 0; t < length; ++t) {
       if (w.first)
         append_products(x + t * width, (w.projection ? factors : x) + t * o.rank, w.first, w.second,

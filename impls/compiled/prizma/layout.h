@@ -1,7 +1,7 @@
 // The arguments of model.cpp. fused.py packs them field by field, so the two change together.
 #pragma once
 
-#include "kernel.h"
+#include "stream.h"
 
 static_assert(sizeof(void*) == 8, "fused.py leaves eight bytes for an absent weight");
 
@@ -28,7 +28,8 @@ struct Weights {
   const Real *write, *write_bias, *erase, *erase_bias, *decay, *decay_bias;
   const Real* projection;
   const Index *first, *second;
-  const Real *read_norm, *gate, *gate_bias, *out, *norm2, *mlp_gate, *mlp_up, *mlp_down;
+  const Real *read_norm, *gate, *gate_bias, *out;
+  MlpWeights mlp;
   ExtraWrite extra[];
 };
 

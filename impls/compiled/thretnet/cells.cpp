@@ -43,7 +43,7 @@ struct Tiles {
 template <typename T>
 struct Branch : Call {
   const Index tiles = ceil_div(tokens, TOKENS<T>);
-  const Index waves = TOKENS<T> > 1 ? ceil_div(tiles, threads* BLOCK_TILES) : 1;
+  const Index waves = TOKENS<T> > 1 ? ceil_div(tiles, SPAN * threads) : 1;
   const Index slots = ceil_div(tiles, waves);
   // By tile:
   std::vector<std::vector<Run>> runs{size_t(tiles)};
@@ -66,7 +66,6 @@ struct Branch : Call {
         ++runs[tile].back().lanes.last;
         turns[tile].set(lane, positions[token]);
       }
-    for (EarlierKeys& keys : earlier) keys.reserve(parallel ? tiles : 0);  // not inside a thread
   }
 
   Index head_of(Index row, int head) const { return (layer * batch + row) * HEADS + head; }
@@ -81,13 +80,13 @@ struct Branch : Call {
       lift(q[slot], w.lift, rescaled, v[slot]);
     }
     for (Index bank = 0; bank < reads; ++bank) {
-      dense<WIDTH>(team, w.read[bank], nullptr, u[first], q[bank * slots + first], WIDTH,
-                   last - first);
+      dense(team, w.read[bank], nullptr, u[first], q[bank * slots + first], WIDTH, WIDTH,
+            last - first);
       for (Index slot = first; slot < last; ++slot)
         turns[start + slot].rotate(q[bank * slots + slot]);
     }
     if (reads > 1)
-      dense<WIDTH>(team, w.meta_query, nullptr, u[first], query[first], META_WIDTH, last - first);
+      dense(team, w.meta_query, nullptr, u[first], query[first], WIDTH, META_WIDTH, last - first);
   }
 
   void remember(int head, Index slot, const Run& run) {
@@ -129,7 +128,7 @@ struct Branch : Call {
     for (Index at = first; at < reads * slots; at += slots) {
       for (Index i = 0; i < size; ++i) head_norm(read[at + i]);
       if (reads > 1)
-        dense<READ_WIDTH>(team, w.meta_key, nullptr, read[at], meta_keys[at], META_WIDTH, size);
+        dense(team, w.meta_key, nullptr, read[at], meta_keys[at], READ_WIDTH, META_WIDTH, size);
     }
     for (Index slot = first; slot < last; ++slot) {
       if (reads > 1) select(slot);
@@ -138,10 +137,10 @@ struct Branch : Call {
       add_shocked(x[start + slot], u[slot], w.memory_out);
       shocked_norm(x[start + slot], w.mlp_norm, w.mlp_in, u[slot]);
     }
-    dense<WIDTH>(team, w.mlp_up.weight, w.mlp_up.bias, u[first], hidden[first], MLP_WIDTH, size);
+    dense(team, w.mlp_up.weight, w.mlp_up.bias, u[first], hidden[first], WIDTH, MLP_WIDTH, size);
     gelu(lane_of(hidden[first], 0), size * MLP_WIDTH * TOKENS<T>);
-    dense<MLP_WIDTH>(team, w.mlp_down.weight, w.mlp_down.bias, hidden[first], u[first], WIDTH,
-                     size);
+    dense(team, w.mlp_down.weight, w.mlp_down.bias, hidden[first], u[first], MLP_WIDTH, WIDTH,
+          size);
     for (Index slot = first; slot < last; ++slot) add_shocked(x[start + slot], u[slot], w.mlp_out);
   }
 
@@ -164,17 +163,16 @@ struct Branch : Call {
   }
 
   void run(Real* stream, const Weights* weights, Index layers, bool banks_only) {
-    constexpr Index STEP = TOKENS<T>;
-    for (Index tile = 0; tile < tiles; ++tile)
-      to_tile(stream + tile * STEP * WIDTH, WIDTH, tokens - tile * STEP, WIDTH, x[tile]);
+    if constexpr (TOKENS<T> > 1) to_tiles(stream, WIDTH, tokens, WIDTH, x[0]);
+    else std::copy_n(stream, tokens * WIDTH, x[0]);
     for (layer = 0; layer < layers; ++layer)
       for (Index wave = 0; wave < waves; ++wave) {
         start = tiles * wave / waves;
         run_wave(weights[layer], tiles * (wave + 1) / waves - start,
                  banks_only && layer == layers - 1);
       }
-    for (Index tile = 0; tile < tiles; ++tile)
-      from_tile(x[tile], WIDTH, stream + tile * STEP * WIDTH, WIDTH, tokens - tile * STEP);
+    if constexpr (TOKENS<T> > 1) from_tiles(x[0], WIDTH, stream, WIDTH, tokens);
+    else std::copy_n(x[0], tokens * WIDTH, stream);
   }
 };
 
@@ -209,12 +207,9 @@ KERNEL run_cells(Index threads, Real* stream, const Weights* weights, const Inde
                      new_count};
   copy_idle_rows(call, lengths, layers);
   if (tokens == 0) return 0;
-  try {
+  return guarded([&] {
     if (parallel || tokens > FEW_TOKENS)
       Branch<Vec>(call, lengths, positions).run(stream, weights, layers, banks_only);
     else Branch<Real>(call, lengths, positions).run(stream, weights, layers, banks_only);
-  } catch (const std::bad_alloc&) {
-    return 1;
-  }
-  return 0;
+  });
 }

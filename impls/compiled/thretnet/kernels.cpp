@@ -8,9 +8,10 @@ KERNEL butterfly_forward(Index threads, const Real* x, const Real* delta, Real* 
   return parallel_for(threads, ceil_div(rows, LANES), cost, [&](Index first, Index last) {
     Vec tile[WIDTH];
     for (Index row = first * LANES; row < last * LANES; row += LANES) {
-      to_tile(x + row * WIDTH, WIDTH, rows - row, WIDTH, tile);
+      const Index count = std::min(LANES, rows - row);
+      to_tiles(x + row * WIDTH, WIDTH, count, WIDTH, tile);
       butterfly(tile, delta, tile);
-      from_tile(tile, WIDTH, out + row * WIDTH, WIDTH, rows - row);
+      from_tiles(tile, WIDTH, out + row * WIDTH, WIDTH, count);
     }
   });
 }
@@ -35,16 +36,17 @@ KERNEL butterfly_backward(Index threads, const Real* d_out, const Real* x, const
     std::vector<Vec> inputs(STAGES * WIDTH), gradient(WIDTH);
     for (Index row = first * rows_per_sum; row < std::min(last * rows_per_sum, rows);
          row += LANES) {
-      to_tile(x + row * WIDTH, WIDTH, rows - row, WIDTH, inputs.data());
+      const Index count = std::min(LANES, rows - row);
+      to_tiles(x + row * WIDTH, WIDTH, count, WIDTH, inputs.data());
       for (int n = 0; n + 1 < STAGES; ++n)
         stage(&inputs[n * WIDTH], delta + n * STAGE_SIZE, STRIDES[n], &inputs[(n + 1) * WIDTH]);
-      to_tile(d_out + row * WIDTH, WIDTH, rows - row, WIDTH, gradient.data());
+      to_tiles(d_out + row * WIDTH, WIDTH, count, WIDTH, gradient.data());
       for (int n = STAGES - 1; n >= 0; --n) {
         add_stage_gradient(&inputs[n * WIDTH], gradient.data(), STRIDES[n],
                            d_delta + (row / rows_per_sum * STAGES + n) * STAGE_SIZE);
         stage<true>(gradient.data(), delta + n * STAGE_SIZE, STRIDES[n], gradient.data());
       }
-      from_tile(gradient.data(), WIDTH, d_x + row * WIDTH, WIDTH, rows - row);
+      from_tiles(gradient.data(), WIDTH, d_x + row * WIDTH, WIDTH, count);
     }
   });
 }
@@ -64,13 +66,13 @@ static int scan(Index threads, const Real* q, const Real* k, const Real* v, Real
         const Lanes lanes = {0, std::min(LANES, length - t)};
         const Index at = head * length + (way > 0 ? t : length - 1 - t);
         Vec queries[K], *keys = &kept_keys[mass ? t / LANES * K : 0], values[V], read[V];
-        to_tile(q + at * K, way * K, lanes.last, K, queries);
-        to_tile(k + at * K, way * K, lanes.last, K, keys);
-        to_tile(v + at * V, way * V, lanes.last, V, values);
+        to_tiles(q + at * K, way * K, lanes.last, K, queries);
+        to_tiles(k + at * K, way * K, lanes.last, K, keys);
+        to_tiles(v + at * V, way * V, lanes.last, V, values);
         read_state<K, V>(queries, state, decay.since(-1), read);
         const Vec near = read_tile<K, V>(decay, lanes, queries, keys, values, read);
         write_tile<K, V>(decay, lanes, keys, values, decay.power[lanes.last], state, 1, state);
-        from_tile(read, V, out + at * V, way * V, lanes.last);
+        from_tiles(read, V, out + at * V, way * V, lanes.last);
         if (!mass) continue;
         store(mass + at, near + decay.since(-1) * earlier.mass(decay, lanes, queries), lanes.last);
         earlier.add(decay, lanes, keys);

@@ -75,18 +75,18 @@ Vec read_tile(const Decay& decay, Lanes lanes, const Vec* q, const Vec* k, const
 template <int K, int V>
 void write_tile(const Decay& decay, Lanes lanes, const Vec* k, const Vec* v, Real keep,
                 const Real* before, Real gain, Real* after) {
-  constexpr int VECTORS = V / LANES, ACROSS = VECTORS % 3 ? 2 : 3;
+  constexpr int VECTORS = V / LANES, ACROSS = VECTORS % 3 ? 2 : 3, ROWS = REGISTERS / 4;
   Vec values[LANES][VECTORS], keys[K];
-  from_tile(v, V, lane_of(values[0], 0), V, LANES);
+  from_tiles(v, V, lane_of(values[0], 0), V, LANES);
   for (int c = 0; c < K; ++c) keys[c] = k[c] * (gain * decay.until_end(lanes));
-  for (int c = 0; c < K; c += BLOCK_ROWS)
+  for (int c = 0; c < K; c += ROWS)
     for (int d = 0; d < VECTORS; d += ACROSS) {
       const auto finish = [&](int r, int t, Vec x) {
         const Index at = (c + r) * V + (d + t) * LANES;
         store(after + at, keep * load(before + at) + x);
       };
-      multiply<BLOCK_ROWS, ACROSS>({lane_of(keys + c, lanes.first), LANES, 1},
-                                   values[lanes.first] + d, lanes.size(), finish, 1, VECTORS);
+      multiply<ROWS, ACROSS>({lane_of(keys + c, lanes.first), LANES, 1},
+                             values[lanes.first] + d, lanes.size(), finish, 1, VECTORS);
     }
 }
 
@@ -95,7 +95,6 @@ void write_tile(const Decay& decay, Lanes lanes, const Vec* k, const Vec* v, Rea
 class EarlierKeys {
  public:
   void clear() { tiles.clear(); }
-  void reserve(Index count) { tiles.reserve(count); }
 
   // `k` must outlive this object's use.
   void add(const Decay& decay, Lanes lanes, const Vec* k) {
