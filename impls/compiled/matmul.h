@@ -24,6 +24,12 @@ struct Destination {
     if (residual) x += load(residual + at, left);
     store(data + at, x, left);
   }
+
+  INLINE void put(Index row, Index column, Real x) const {
+    const Index at = row * row_step + column;
+    if (bias) x += bias[column];
+    data[at] = residual ? x + residual[at] : x;
+  }
 };
 
 namespace matmul_detail {
@@ -94,12 +100,21 @@ void packed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index 
     }
 }
 
-// For a few rows of a against a column-major b: dot products, reading b once and in order.
+// For a few rows of a against a column-major b, which is read once, as RUNS long runs side by side.
+// Memory serves those faster than it serves one run, or neighbouring columns.
 inline void streamed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index columns) {
-  for (Index j = 0, left = columns; left > 0; j += LANES, left -= LANES)
-    for (Index i = 0; i < rows; ++i)
-      out.put(i, j, dots<true>(a.from(i, 0).data, b.from(0, j).data, b.column_step, left, inner),
-              left);
+  constexpr int RUNS = 4;
+  const Index run = ceil_div(columns, RUNS);
+  for (Index j = 0, count = RUNS; j < run; ++j) {
+    while (j + (count - 1) * run >= columns) --count;
+    for (Index i = 0; i < rows; ++i) {
+      Vec totals[RUNS];
+      lanewise_dots<RUNS>(a.from(i, 0).data, b.from(0, j).data, run * b.column_step, count, inner,
+                          totals);
+      UNROLLED for (int n = 0; n < RUNS; ++n)
+        if (n < count) out.put(i, j + n * run, sum(totals[n]));
+    }
+  }
 }
 
 // For up to some hundred rows, packing them costs less than packing a column-major b.

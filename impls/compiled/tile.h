@@ -93,36 +93,34 @@ inline void from_tiles(const Vec* tiles, Index channels, Real* rows, Index step,
              [=](Index i, Index c, Vec x) { store(rows + i * step + c, x, channels - c); });
 }
 
-// Lane i is x · rows[i], for rows that are `step` apart. Spare lanes repeat the last of `count`.
-template <bool FETCHES>
-INLINE Vec dots(const Real* x, const Real* rows, Index step, Index count, Index size) {
-  constexpr int GROUP = std::min<int>(LANES, 4);
-  Vec totals[LANES];
-  for (Index first = 0; first < LANES; first += GROUP) {
-    const Real* row[GROUP];
-    UNROLLED for (int i = 0; i < GROUP; ++i)
-      row[i] = rows + std::min(first + i, count - 1) * step;
-    Vec total[GROUP] = {};
-    Index k = 0;
-    for (; k + LANES <= size; k += LANES) {
-      const Vec piece = load_once(x + k);
-      UNROLLED for (int i = 0; i < GROUP; ++i) {
-        if (FETCHES) __builtin_prefetch(row[0] + 2 * GROUP * step + k * GROUP + i * LANES);
-        total[i] += piece * load(row[i] + k);
-      }
-    }
-    UNROLLED for (int i = 0; i < GROUP; ++i) {
-      if (k < size) total[i] += load(x + k, size - k) * load(row[i] + k, size - k);
-      totals[first + i] = total[i];
-    }
+// The lanes of totals[i] sum to x · rows[i], for ROWS rows that are `step` apart. Beyond `count`,
+// the last row repeats.
+template <int ROWS>
+INLINE void lanewise_dots(const Real* x, const Real* rows, Index step, Index count, Index size,
+                          Vec* totals) {
+  const auto row = [=](Index i) { return rows + std::min(i, count - 1) * step; };
+  Vec total[ROWS] = {};
+  Index k = 0;
+  for (; k + LANES <= size; k += LANES) {
+    const Vec piece = load_once(x + k);
+    UNROLLED for (int i = 0; i < ROWS; ++i)
+      total[i] += piece * load(row(i) + k);
   }
-  return sums(totals);
+  UNROLLED for (int i = 0; i < ROWS; ++i)
+    totals[i] = k < size ? total[i] + load(x + k, size - k) * load(row(i) + k, size - k) : total[i];
 }
 
-// out[i] = x · rows[i], for any count. `out` has room for whole vectors.
+// out[i] = x · rows[i]. `out` has room for whole vectors, and spare lanes repeat the last result.
 inline void dots(const Real* x, const Real* rows, Index step, Index count, Index size, Real* out) {
-  for (Index i = 0; i < count; i += LANES)
-    store(out + i, dots<false>(x, rows + i * step, step, count - i, size));
+  constexpr int GROUP = std::min<int>(LANES, 4);
+  for (Index i = 0; i < count; i += LANES) {
+    Vec totals[LANES];
+    for (Index n = 0; n < LANES; n += GROUP) {
+      const Index first = std::min(i + n, count - 1);
+      lanewise_dots<GROUP>(x, rows + first * step, step, count - first, size, totals + n);
+    }
+    store(out + i, sums(totals));
+  }
 }
 
 // Calls body(start, span) for spans that cover [0, size). `span` is a constant count of vectors.
