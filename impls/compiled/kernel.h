@@ -5,10 +5,13 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <new>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -191,43 +194,86 @@ class Buffer {
   Vec* data;
 };
 
-static thread_local int guards = 0;  // how many calls of `guarded` this thread is inside
+// The threads of one kernel call. A decoding step shares out a hundred loops of a few microseconds,
+// too short for an OpenMP region each. The leader takes over any share that is still unclaimed when
+// its own is done, so a thread that has lost its core does not hold up every loop.
+struct Team {
+  using Loop = std::function<void(Index, Index)>;
+  enum State { IDLE, OFFERED, CLAIMED };
+  struct alignas(64) Seat : std::atomic<State> {};
 
-// Runs body(), and gives what a kernel returns. Below it, running out of memory is an exception.
-template <typename Body>
-int guarded(Body body) {
-  int failed = 0;
-  ++guards;
-  try {
+  std::vector<Seat> seats;  // the leader's is first
+  const Loop* loop = nullptr;  // while one is being shared
+  Index items = 0;
+  alignas(64) std::atomic<bool> failed{false}, dismissed{false};
+
+  void run_if_offered(Index member) {
+    State offered = OFFERED;
+    if (seats[member] != offered || !seats[member].compare_exchange_strong(offered, CLAIMED)) return;
+    const Index first = items * member / seats.size(), last = items * (member + 1) / seats.size();
+    if (first < last) attempt([&] { (*loop)(first, last); });
+    seats[member].store(IDLE, std::memory_order_release);
+  }
+
+  void share(Index count, const Loop& body) {
+    items = count, loop = &body;
+    for (Seat& seat : seats) seat.store(OFFERED, std::memory_order_release);
+    for (size_t member = 0; member < seats.size(); ++member) run_if_offered(member);
+    for (Seat& seat : seats) spin_until([&] { return seat == IDLE; });
+    loop = nullptr;
+    if (failed) throw std::bad_alloc();
+  }
+
+  void serve(Index member) {
+    for (; !dismissed; run_if_offered(member))
+      spin_until([&] { return seats[member] == OFFERED || dismissed; });
+  }
+
+  template <typename Body>
+  void attempt(Body body) try {
     body();
   } catch (const std::bad_alloc&) {
-    failed = 1;
+    failed = true;
   }
-  --guards;
-  return failed;
-}
 
-// Splits [0, items) into one range per thread and runs body(first, last) on each, guarded. Inside
-// another guard it throws once the threads have joined, so only a kernel need look at the result.
-// `cost` is a rough count of the multiplications in one item: a small job stays on this thread.
-template <typename Body>
-int parallel_for(Index threads, Index items, Index cost, Body body) {
-  constexpr Index WORTH_SHARING = 1 << 15;
-  const auto run = [&](Index first, Index last) {
-    return first < last && guarded([&] { body(first, last); });
-  };
-  int failed = 0;
-  if (threads == 1 || items == 1 || items * cost < WORTH_SHARING) {
-    failed = run(0, items);
-  } else {
-#pragma omp parallel num_threads(threads) reduction(| : failed)
-    {
-      const Index team = omp_get_num_threads(), member = omp_get_thread_num();
-      failed = run(items * member / team, items * (member + 1) / team);
+  template <typename Done>
+  static void spin_until(Done done) {
+    for (Index turn = 0; !done(); ++turn) {
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#endif
+      if (turn > 1 << 15) std::this_thread::yield();
     }
   }
-  if (failed && guards) throw std::bad_alloc();
-  return failed;
+};
+static thread_local Team* own_team = nullptr;
+
+// Runs body() with a team for its loops, and gives what a kernel returns. Below it, running out of
+// memory is an exception.
+template <typename Body>
+int guarded(Index threads, Body body) {
+  Team team{std::vector<Team::Seat>(threads)};
+#pragma omp parallel num_threads(threads)
+  {
+    own_team = &team;
+    if (const Index member = omp_get_thread_num()) team.serve(member);
+    else team.attempt(body), team.dismissed = true;
+    own_team = nullptr;
+  }
+  return team.failed;
+}
+
+// Splits [0, items) into one range per thread and runs body(first, last) on each. Outside `guarded`
+// it gives what a kernel returns. `cost` is a rough count of the multiplications in one item: a
+// small job stays on this thread, as does a loop inside another.
+template <typename Body>
+int parallel_for(Index threads, Index items, Index cost, Body body) {
+  constexpr Index WORTH_SHARING = 1 << 14;
+  if (items == 1 || items * cost < WORTH_SHARING) threads = 1;
+  if (!own_team) return guarded(threads, [&] { parallel_for(threads, items, cost, body); });
+  if (threads > 1 && !own_team->loop) own_team->share(items, std::ref(body));
+  else if (items) body(0, items);
+  return 0;
 }
 
 template <typename Body>

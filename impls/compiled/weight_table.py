@@ -1,18 +1,17 @@
 """Finds where a model's weights lie, for a kernel that runs many of its modules in one call."""
 
-from array import array
-from collections.abc import Collection, Iterable
-from itertools import chain, repeat
-from operator import attrgetter, contains, itemgetter
+import struct
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter, itemgetter
 
 import torch
 from torch import Tensor, nn
+from torch._C._dynamo.guards import TensorGuards
 from torch.nn.modules import module as torch_modules
 
 from spec.tensor import TensorSpec
 
-_HOOKS = itemgetter("_forward_hooks", "_forward_pre_hooks")
-_BACKWARD = itemgetter("_backward_hooks", "_backward_pre_hooks")
+_BACKWARD_HOOKS = itemgetter("_backward_hooks", "_backward_pre_hooks")
 _FORM = attrgetter("dtype", "shape", "is_cpu", "layout")
 _REQUIRES_GRAD = attrgetter("requires_grad")
 _PLAIN = frozenset((Tensor, nn.Parameter))  # a subclass may hold its values elsewhere
@@ -29,6 +28,7 @@ class WeightTable:
         """`wanted` names the tensors, and `types` the modules that the kernel stands in for."""
         places, entries = {"": 0}, list(wanted)
         self._types = frozenset(types)
+        self._passed: TensorGuards | None = None
         self._children: list[tuple[int, str]] = []  # the parent's place, and the name in it
         self._tensors: list[tuple[int, str, str]] = []
         for name, entry in entries:
@@ -59,25 +59,25 @@ class WeightTable:
 
         Such are a hook, and a replaced, pruned or parametrised layer.
         """
-        modules, fields = [], [vars(model)]
+        if torch_modules._global_forward_hooks or torch_modules._global_forward_pre_hooks:
+            return None
+        fields, types = [vars(model)], self._types
         try:
             for parent, name in self._children:
-                modules.append(module := fields[parent]["_modules"][name])
-                fields.append(vars(module))
+                own = vars(module := fields[parent]["_modules"][name])
+                hooked = own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own
+                if hooked or type(module) not in types:
+                    return None
+                fields.append(own)
             tensors = [fields[place][kind][name] for place, kind, name in self._tensors]
         except (KeyError, TypeError):  # a module or a tensor has been removed
             return None
-        changed = (
-            not self._types.issuperset(map(type, modules))
-            or not _PLAIN.issuperset(map(type, tensors))
-            or any(fields[place]["_parameters"].get("bias") is not None for place in self._no_bias)
-            or any(chain.from_iterable(map(_HOOKS, fields[1:])))
-            or any(map(contains, fields[1:], repeat("forward")))
-            or torch_modules._global_forward_hooks
-            or torch_modules._global_forward_pre_hooks
-            or (torch.is_grad_enabled() and any(chain.from_iterable(map(_BACKWARD, fields[1:]))))
-        )
-        return None if changed else tensors
+        if torch.is_grad_enabled() and any(map(any, map(_BACKWARD_HOOKS, fields[1:]))):
+            return None
+        for place in self._no_bias:
+            if fields[place]["_parameters"].get("bias") is not None:
+                return None
+        return tensors if _PLAIN.issuperset(map(type, tensors)) else None
 
     def find(self, model: nn.Module) -> list[Tensor] | None:
         """The tensors of `as_built`, or None if the modules have to be called one by one.
@@ -87,14 +87,30 @@ class WeightTable:
         A strided tensor is copied, so the caller must hold the list until its kernel returns.
         """
         tensors = self.as_built(model)
-        if tensors is None or list(map(_FORM, tensors)) not in self._forms.values():
+        if tensors is None or torch.is_autocast_enabled("cpu"):
             return None
-        training = torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors))
-        if training or torch.is_autocast_enabled("cpu"):
+        if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
             return None
-        return list(map(Tensor.contiguous, tensors))
+        # Dynamo's guard compares dtype, device, layout, shape and strides with those that last
+        # passed the test below, in a quarter of its time.
+        if self._passed is not None and self._passed.check(*tensors):
+            return tensors
+        if list(map(_FORM, tensors)) not in self._forms.values():
+            return None
+        tensors = list(map(Tensor.contiguous, tensors))
+        self._passed = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        return tensors
 
 
-def addresses(tensors: Iterable[Tensor]) -> bytes:
-    """A struct of pointers, for `Library.call`."""
-    return array("Q", map(Tensor.data_ptr, tensors)).tobytes()
+def overrides(model: nn.Module, base: type, methods: Iterable[str]) -> bool:
+    """Whether the model's class, or the model itself, has replaced one of `base`'s methods."""
+    own, fields = type(model), vars(model)
+    return any(name in fields or getattr(own, name) is not getattr(base, name) for name in methods)
+
+
+def addresses(tensors: Sequence[Tensor], layout: str = "") -> bytes:
+    """A struct of pointers, for `Library.call`. `layout` is for `struct`, if there are gaps."""
+    pointers = list(map(Tensor.data_ptr, tensors))
+    if not all(pointers) and any(each.numel() and not each.data_ptr() for each in tensors):
+        raise ValueError("a kernel cannot read a tensor that has no memory")
+    return struct.pack(layout or f"{len(pointers)}P", *pointers)

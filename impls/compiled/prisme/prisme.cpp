@@ -9,7 +9,7 @@ constexpr Index GROUP = 256;
 KERNEL layers(Index threads, Real* hidden, const Config* config, const LayerWeights* layers,
               const Real* cos, const Real* sin, Real* store, Index capacity, Index batch,
               Index length, Index start) {
-  return guarded([&] {
+  return guarded(threads, [&] {
     decode(threads, *config, layers, {batch, length, start}, cos, sin, store, capacity, hidden);
   });
 }
@@ -20,7 +20,7 @@ struct HeadWeights {
 
 KERNEL head(Index threads, const Real* hidden, const Config* config, const HeadWeights* weights,
             Real* logits, Index rows) {
-  return guarded([&] {
+  return guarded(threads, [&] {
     const Stream stream{threads, rows, config->d_model, config->rms_epsilon};
     stream.normalise(hidden, weights->norm);
     stream.project(stream.normed, weights->embedding, logits, config->vocab);
@@ -29,7 +29,7 @@ KERNEL head(Index threads, const Real* hidden, const Config* config, const HeadW
 
 KERNEL bank(Index threads, const Real* hidden, const Config* config, const BankWeights* weights,
             Real* keys, Real* values, Real* summaries, Real* slots, Index rows) {
-  return guarded([&] {
+  return guarded(threads, [&] {
     const Index w = config->workspace_width;
     project_bank(threads, *config, *weights, hidden, rows, keys, values, summaries);
     for_each(threads, rows, SLOTS * w, [&](Index row) {
@@ -47,7 +47,7 @@ Cache bank_cache(const Config& config, const Real* keys, const Real* values, Ind
 KERNEL edit(Index threads, Real* slots, const Config* config, const EditorWeights* weights,
             const Real* keys, const Real* values, const Index* actions, Index* editor_rows,
             Index step, Index batch, Index length, Index start) {
-  return guarded([&] {
+  return guarded(threads, [&] {
     const Tokens tokens{batch, length, start};
     std::vector<Edit> edits;
     for (Index row = 0; row < tokens.count(); ++row, slots += SLOTS * config->workspace_width)
@@ -61,7 +61,7 @@ KERNEL edit(Index threads, Real* slots, const Config* config, const EditorWeight
 KERNEL controller(Index threads, const Real* summaries, const Config* config,
                   const ControllerWeights* weights, const Real* slots, const Real* costs,
                   Real* heads, Real* values, Index* actions, Index step, Index rows, Index length) {
-  return guarded([&] {
+  return guarded(threads, [&] {
     const Index w = config->workspace_width;
     const Controller controller(threads, *config, *weights);
     Buffer states(rows * w), projected(rows * SLOTS * w);
@@ -81,7 +81,7 @@ KERNEL controller(Index threads, const Real* summaries, const Config* config,
 KERNEL readout(Index threads, const Real* summaries, const Config* config,
                const ReadoutWeights* weights, const Real* initial, const Real* final,
                Real* corrections, Index rows) {
-  return guarded([&] {
+  return guarded(threads, [&] {
     const Index all_slots = SLOTS * config->workspace_width;
     read_out(
         threads, *config, *weights, summaries, rows,
@@ -95,7 +95,7 @@ KERNEL readout(Index threads, const Real* summaries, const Config* config,
 KERNEL workspace(Index threads, Real* hidden, const Config* config, const WorkspaceWeights* weights,
                  const Real* costs, Index* actions, Real* values, Index* editor_rows, Real* store,
                  Index capacity, Index batch, Index length, Index start) {
-  return guarded([&] {
+  return guarded(threads, [&] {
     const Tokens tokens{batch, length, start};
     const Index rows = tokens.count(), w = config->workspace_width, plane = batch * capacity * w;
     Buffer k(rows * w), v(rows * w), summaries(rows * w);

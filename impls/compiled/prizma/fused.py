@@ -1,8 +1,8 @@
 """Runs every block and the head in one native call, for when no gradient is wanted."""
 
+import functools
 import math
 import struct
-from collections.abc import Collection
 from itertools import chain
 from operator import attrgetter
 
@@ -57,7 +57,7 @@ def draws_noise(config: PrizmaConfig) -> bool:
 class FusedModel:
     """Holds what follows from the config. Weights are looked up at each call, and never copied."""
 
-    def __init__(self, config: PrizmaConfig, module_types: Collection[type]) -> None:
+    def __init__(self, config: PrizmaConfig, module_types: tuple[type, ...]) -> None:
         self.config = config
         surprise = _surprise_mode(config)
         ranks = {"quad2_lowrank": config.feature_rank, "rand_linear": config.d_phi}
@@ -93,7 +93,7 @@ class FusedModel:
         """The logits and the blocks' next states. `weights` is what `table.find` gave."""
         for place, name in self.indices:
             check_indices(name, weights[place], self.rank)
-        pointers = struct.pack(self.pointers, *map(Tensor.data_ptr, weights))
+        pointers = addresses(weights, self.pointers)
         batch, total, _ = h.shape
         tables = [0, 0]
         if rotation is not None:
@@ -109,8 +109,8 @@ class FusedModel:
             kept = min(past + length, self.config.window - 1)
             after = self.successors(before, kept)
             call = struct.pack("2P6q", *tables, batch, total, start, length, past, kept)
-            states = addresses(chain.from_iterable(zip(before, after, strict=True)))
-            MODEL_LIBRARY.call("model_forward", h, logits, self.options, call, pointers, states)
+            states = addresses(before), addresses(after)
+            MODEL_LIBRARY.call("model_forward", h, logits, self.options, call, pointers, *states)
             before = after
         return logits, tuple(map(BlockState, before[::4], before[1::4], before[2::4], before[3::4]))
 
@@ -138,3 +138,6 @@ class FusedModel:
             elif kept != past:
                 after[field::4] = [x.new_empty(batch, heads, kept, width) for x in before[field::4]]
         return after
+
+
+fused_model = functools.lru_cache(maxsize=64)(FusedModel)

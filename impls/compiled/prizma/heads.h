@@ -13,11 +13,12 @@ struct Projections {
 
 class Head {
  public:
-  Head(const Options& options, const Weights& weights, const State& state, const Call& call,
-       Projections from)
+  Head(const Options& options, const Weights& weights, const State& state, const State& next,
+       const Call& call, Projections from)
       : o(options),
         w(weights),
         state(state),
+        next(next),
         call(call),
         from(from),
         length(call.length),
@@ -58,7 +59,7 @@ class Head {
  private:
   const Options& o;
   const Weights& w;
-  const State& state;
+  const State &state, &next;
   const Call& call;
   const Projections from;
   const Index length, width, steps;
@@ -144,7 +145,7 @@ class Head {
     }
     memory.set(state.memory + cells);
     memory.run(in, length, recalled);
-    memory.get(state.new_memory + cells, o.key_width);
+    memory.get(next.memory + cells, o.key_width);
   }
 
   void attend(Index index) {
@@ -153,7 +154,7 @@ class Head {
     std::copy_n(state.keys + index * before, before, +keys);
     std::copy_n(state.values + index * before, before, +values);
     window.forward(queries, keys, values, attended);
-    std::copy_n(keys + dropped, after, state.new_keys + index * after);
-    std::copy_n(values + dropped, after, state.new_values + index * after);
+    std::copy_n(keys + dropped, after, next.keys + index * after);
+    std::copy_n(values + dropped, after, next.values + index * after);
   }
 };

@@ -37,14 +37,7 @@ struct Ending {
   const Real *norm, *head;
 };
 
-// One block's, before and after the call.
+// One block's.
 struct State {
-  const Real* memory;
-  Real* new_memory;
-  const Real* keys;
-  Real* new_keys;
-  const Real* values;
-  Real* new_values;
-  const Real* history;
-  Real* new_history;
+  Real *memory, *keys, *values, *history;
 };

@@ -17,13 +17,13 @@ class Model : Stream {
       std::copy_n(embedded + place(b) * d, length * d, h + b * length * d);
   }
 
-  void block(const Weights& w, const State& state) {
+  void block(const Weights& w, const State& state, const State& next) {
     normalise(h, w.norm1);
-    if (o.taps) convolve(w, state.history, state.new_history);
+    if (o.taps) convolve(w, state.history, next.history);
     const Projections projections = project_all(w, o.taps ? convolved : normed);
     const Index cost = length * o.head_width * (3 * o.writes * o.key_width + 2 * o.window);
     parallel_for(threads, batch * o.heads, cost, [&](Index first, Index last) {
-      Head head(o, w, state, call, projections);
+      Head head(o, w, state, next, call, projections);
       for (Index i = first; i < last; ++i) head.run(i, mixed);
     });
     if (w.gate) gate_output(w);
@@ -106,13 +106,14 @@ class Model : Stream {
 // embedded [batch, total, d]   logits [batch, total, vocab]. `weights` is each block's Weights with
 // its extra writes, and then the Ending.
 KERNEL model_forward(Index threads, const Real* embedded, Real* logits, const Options& options,
-                     const Call& call, const char* weights, const State* states) {
-  return guarded([&] {
+                     const Call& call, const char* weights, const State* before,
+                     const State* after) {
+  return guarded(threads, [&] {
     Model model(threads, options, call, call.batch * call.length,
                 options.heads * options.head_width);
     model.begin(embedded);
     for (Index layer = 0; layer < options.layers; ++layer) {
-      model.block(*reinterpret_cast<const Weights*>(weights), states[layer]);
+      model.block(*reinterpret_cast<const Weights*>(weights), before[layer], after[layer]);
       weights += sizeof(Weights) + (options.writes - 1) * sizeof(ExtraWrite);
     }
     model.finish(*reinterpret_cast<const Ending*>(weights), logits);

@@ -8,7 +8,7 @@ from impls.compiled.checks import is_native, needs_gradient
 from impls.compiled.layers import Linear, RMSNorm, SwiGLU, use_native_layers
 from impls.compiled.prizma.engine import EngineBlock, PrizmaEngine
 from impls.compiled.prizma.features import unit
-from impls.compiled.prizma.fused import FusedModel, draws_noise
+from impls.compiled.prizma.fused import draws_noise, fused_model
 from impls.compiled.prizma.kernels import CompiledKernels
 from impls.reference.prizma import PrizmaConfig, PrizmaState
 from impls.reference.prizma.features import Rotation, rotate
@@ -36,19 +36,19 @@ class CompiledPrizmaLM(PrizmaEngine):
     def __init__(self, config: PrizmaConfig) -> None:
         super().__init__(config)
         use_native_layers(self)
-        fuses = self.kernels_type is CompiledKernels and not draws_noise(config)
-        self.fused = FusedModel(config, self.known_types) if fuses else None
+        self.fuses = self.kernels_type is CompiledKernels and not draws_noise(config)
 
     def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         """One native call where it can be; otherwise the reference's steps, as native operators."""
-        if self.fused is None or not is_native(tokens) or self.compiles(tokens):
+        if not self.fuses or not is_native(tokens) or self.compiles(tokens):
             return super().advance(tokens, state)
-        weights = self.fused.table.find(self)
+        fused = fused_model(self.config, self.known_types)
+        weights = fused.table.find(self)
         if weights is None or needs_gradient(*chain.from_iterable(state.blocks)):
             return super().advance(tokens, state)
         h = self.embed(tokens, state.position)
         if needs_gradient(h) or (h.dtype, h.shape[2:]) != (weights[0].dtype, weights[0].shape):
             return super().advance(tokens, state)
         turn = self.rotation(h, state.position)
-        logits, blocks = self.fused(weights, h.contiguous(), state.blocks, turn)
+        logits, blocks = fused(weights, h.contiguous(), state.blocks, turn)
         return logits, PrizmaState(blocks, state.position + h.shape[1])

@@ -11,18 +11,27 @@ namespace {
 constexpr int MOST_READS = 3;
 constexpr Index FEW_TOKENS = 4;  // up to here, single tokens beat a tile that is mostly padding
 
-// In the order of `weight_names` in cells.py.
+// These two are in the order of `_layer_names` and `_end_names` in cells.py.
 struct Weights {
   Affine memory_norm, mlp_norm, mlp_up, mlp_down;
   Shock memory_in, memory_out, mlp_in, mlp_out;
-  const Real *key, *value, *lift, *meta_query, *meta_key, *reduction, *output, *read[MOST_READS];
+  const Real *key, *value, *lift, *meta_query, *meta_key, *reduction, *output, *read[];
 };
 
+struct Ends {
+  Shock vocab_in, vocab_out;
+  Affine norm;
+  const Real *classifier, *class_table, *head;
+};
+
+// As cells.py packs it. `classes` is 0 if the weights have no Ends.
 struct Call {
-  Index threads, batch, tokens, reads;
-  bool parallel, rescaled;
-  const Real *state[MOST_READS], *count[MOST_READS];  // [layers, batch, 8, ...], the active first
-  Real *new_state, *new_count;
+  Index region, reads, layers, rescaled, vocab, classes, direction, batch, length, parallel;
+  struct {
+    Real *state, *count;  // [layers, batch, 8, ...]
+  } written, banks[MOST_READS];  // the active bank is first
+
+  Index layer_bytes() const { return sizeof(Weights) + reads * sizeof(Real*); }
 };
 
 // The tokens of one row in one tile.
@@ -42,6 +51,7 @@ struct Tiles {
 
 template <typename T>
 struct Branch : Call {
+  const Index threads, tokens;
   const Index tiles = ceil_div(tokens, TOKENS<T>);
   const Index waves = TOKENS<T> > 1 ? ceil_div(tiles, SPAN * threads) : 1;
   const Index slots = ceil_div(tiles, waves);
@@ -58,14 +68,15 @@ struct Branch : Call {
 
   Index layer = 0, start = 0;  // `start` is the wave's first tile
 
-  Branch(const Call& call, const Index* lengths, const Index* positions) : Call(call) {
-    for (Index row = 0, token = 0; row < batch; ++row)
-      for (Index done = 0; done < lengths[row]; ++done, ++token) {
-        const Index tile = token / TOKENS<T>, lane = token % TOKENS<T>;
-        if (done == 0 || lane == 0) runs[tile].push_back({row, {lane, lane}, done == 0});
-        ++runs[tile].back().lanes.last;
-        turns[tile].set(lane, positions[token]);
-      }
+  Branch(Index threads, const Call& call, const std::vector<Index>& places, const Index* positions)
+      : Call(call), threads(threads), tokens(places.size()) {
+    for (Index token = 0; token < tokens; ++token) {
+      const Index tile = token / TOKENS<T>, lane = token % TOKENS<T>, row = places[token] / length;
+      const bool opens_row = token == 0 || places[token - 1] / length != row;
+      if (opens_row || lane == 0) runs[tile].push_back({row, {lane, lane}, opens_row});
+      ++runs[tile].back().lanes.last;
+      turns[tile].set(lane, positions[places[token]]);
+    }
   }
 
   Index head_of(Index row, int head) const { return (layer * batch + row) * HEADS + head; }
@@ -91,14 +102,15 @@ struct Branch : Call {
 
   void remember(int head, Index slot, const Run& run) {
     const Index at = head_of(run.row, head), key = head * KEY_WIDTH, value = head * VALUE_WIDTH;
-    const Write bank = {(run.opens_row ? state[0] : new_state) + at * HEAD_STATE,
-                        (run.opens_row ? count[0] : new_count)[at], new_state + at * HEAD_STATE};
+    const auto from = run.opens_row ? banks[0] : written;
+    const Write bank = {from.state + at * HEAD_STATE, from.count[at],
+                        written.state + at * HEAD_STATE};
     if (run.opens_row) earlier[head].clear();
     retain(DECAYS[head], run.lanes, q[slot] + key, k[start + slot] + key, v[slot] + value, bank,
            parallel ? earlier + head : nullptr, read[slot] + value);
-    new_count[at] = bank.new_count(DECAYS[head], run.lanes.size());
+    written.count[at] = bank.new_count(DECAYS[head], run.lanes.size());
     for (Index frozen = 1; frozen < reads; ++frozen)
-      read_frozen(run.lanes, q[frozen * slots + slot] + key, state[frozen] + at * HEAD_STATE,
+      read_frozen(run.lanes, q[frozen * slots + slot] + key, banks[frozen].state + at * HEAD_STATE,
                   read[frozen * slots + slot] + value);
   }
 
@@ -110,7 +122,7 @@ struct Branch : Call {
       share[bank] = total<META_WIDTH>([&](int c) { return wanted[c] * key[c]; }) /
                     Real(std::sqrt(double(META_WIDTH)));
       for (const Run& run : runs[start + slot])
-        if (bank && count[bank][head_of(run.row, 0)] == 0)
+        if (bank && banks[bank].count[head_of(run.row, 0)] == 0)
           std::fill_n(lane_of(share + bank, run.lanes.first), run.lanes.size(), -INFINITY);
       best = bank ? (share[bank] > best ? share[bank] : best) : share[0];
     }
@@ -162,13 +174,13 @@ struct Branch : Call {
       parallel_for(outer, size, TILE_COST, [&](Index a, Index b) { finish(w, team, a, b); });
   }
 
-  void run(Real* stream, const Weights* weights, Index layers, bool banks_only) {
+  void run(Real* stream, const char* weights, bool banks_only) {
     if constexpr (TOKENS<T> > 1) to_tiles(stream, WIDTH, tokens, WIDTH, x[0]);
     else std::copy_n(stream, tokens * WIDTH, x[0]);
-    for (layer = 0; layer < layers; ++layer)
+    for (layer = 0; layer < layers; ++layer, weights += layer_bytes())
       for (Index wave = 0; wave < waves; ++wave) {
         start = tiles * wave / waves;
-        run_wave(weights[layer], tiles * (wave + 1) / waves - start,
+        run_wave(*reinterpret_cast<const Weights*>(weights), tiles * (wave + 1) / waves - start,
                  banks_only && layer == layers - 1);
       }
     if constexpr (TOKENS<T> > 1) from_tiles(x[0], WIDTH, stream, WIDTH, tokens);
@@ -176,40 +188,55 @@ struct Branch : Call {
   }
 };
 
-void copy_idle_rows(const Call& call, const Index* lengths, Index layers) {
-  for (Index row = 0; row < layers * call.batch; ++row)
-    if (lengths[row % call.batch] == 0) {
-      const Index at = row * HEADS;
-      std::copy_n(call.count[0] + at, HEADS, call.new_count + at);
-      std::copy_n(call.state[0] + at * HEAD_STATE, HEADS * HEAD_STATE,
-                  call.new_state + at * HEAD_STATE);
-    }
+void copy_bank(const Call& call, Index row) {
+  for (Index at = row * HEADS; at < call.layers * call.batch * HEADS; at += call.batch * HEADS) {
+    std::copy_n(call.banks[0].count + at, HEADS, call.written.count + at);
+    std::copy_n(call.banks[0].state + at * HEAD_STATE, HEADS * HEAD_STATE,
+                call.written.state + at * HEAD_STATE);
+  }
+}
+
+void add_class_vector(const Call& call, const Ends& w, Index position, Real* x) {
+  Real shocked[WIDTH] = {}, vector[WIDTH];
+  add_shocked(shocked, x, w.vocab_in);
+  class_vector(shocked, call.direction * position, w.classifier, w.class_table, call.classes,
+               Buffer(call.classes), vector);
+  add_scaled(x, 1, vector, WIDTH);
 }
 
 }  // namespace
 
-// `stream` [tokens, 256] changes in place. With `banks_only` it is left part way through the last
-// layer. A frozen bank that the branch does not have is null.
-KERNEL run_cells(Index threads, Real* stream, const Weights* weights, const Index* lengths,
-                 const Index* positions, Real* new_state, Real* new_count, const Real* state,
-                 const Real* count, const Real* state_1, const Real* count_1, const Real* state_2,
-                 const Real* count_2, Index layers, Index batch, Index tokens, Index parallel,
-                 Index rescaled, Index banks_only) {
-  const Call call = {threads,
-                     batch,
-                     tokens,
-                     1 + !!state_1 + !!state_2,
-                     !!parallel,
-                     !!rescaled,
-                     {state, state_1, state_2},
-                     {count, count_1, count_2},
-                     new_state,
-                     new_count};
-  copy_idle_rows(call, lengths, layers);
-  if (tokens == 0) return 0;
-  return guarded([&] {
-    if (parallel || tokens > FEW_TOKENS)
-      Branch<Vec>(call, lengths, positions).run(stream, weights, layers, banks_only);
-    else Branch<Real>(call, lengths, positions).run(stream, weights, layers, banks_only);
+// Takes the tokens of `call.region` from x [batch, length, 256]. Without Ends, they are written to
+// the same places of `out`. With Ends, x holds embeddings and `out` takes logits, or is null.
+KERNEL run_cells(Index threads, const Real* x, Real* out, const Call& call, const char* weights,
+                 const Index* regions, const Index* positions) {
+  return guarded(threads, [&] {
+    std::vector<Index> places;
+    for (Index row = 0; row < call.batch; ++row) {
+      const size_t before = places.size();
+      for (Index at = row * call.length; at < (row + 1) * call.length; ++at)
+        if (regions[at] == call.region) places.push_back(at);
+      if (places.size() == before) copy_bank(call, row);
+    }
+    const Index tokens = places.size(), width = call.classes ? call.vocab : WIDTH;
+    if (tokens == 0) return;
+    const char* after_layers = weights + call.layers * call.layer_bytes();
+    const Ends* ends = call.classes ? reinterpret_cast<const Ends*>(after_layers) : nullptr;
+    const Buffer stream(tokens * WIDTH), logits(ends && out ? tokens * width : 0);
+    for_each(threads, tokens, (1 + 2 * call.classes) * WIDTH, [&](Index i) {
+      std::copy_n(x + places[i] * WIDTH, WIDTH, stream + i * WIDTH);
+      if (ends) add_class_vector(call, *ends, positions[places[i]], stream + i * WIDTH);
+    });
+    if (call.parallel || tokens > FEW_TOKENS)
+      Branch<Vec>(threads, call, places, positions).run(stream, weights, !out);
+    else Branch<Real>(threads, call, places, positions).run(stream, weights, !out);
+    if (!out) return;
+    if (ends) {
+      for (Real* row = stream; row < stream + tokens * WIDTH; row += WIDTH)
+        shocked_norm(row, ends->norm, ends->vocab_out, row);
+      linear(threads, stream, ends->head, logits, tokens, WIDTH, width);
+    }
+    for (Index i = 0; i < tokens; ++i)
+      std::copy_n((ends ? logits : stream) + i * width, width, out + places[i] * width);
   });
 }

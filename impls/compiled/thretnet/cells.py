@@ -1,9 +1,10 @@
 """Calls cells.cpp, which takes one branch through whole layers without gradients."""
 
 import functools
-from collections.abc import Sequence
+import struct
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from impls.compiled.checks import require_shape
@@ -12,72 +13,87 @@ from impls.compiled.weight_table import WeightTable, addresses
 from impls.reference.thretnet import Bank
 from impls.reference.thretnet.cell import Banks
 from impls.reference.thretnet.parameters import Group
-from spec.thretnet.banks import BRANCHES
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH, WIDTH
-from spec.thretnet.weights import CELL_SHOCKS, layer_layout
+from spec.thretnet.banks import BRANCHES, PHASE_DIRECTIONS
+from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH, WIDTH
+from spec.thretnet.weights import CELL_SHOCKS, VOCABULARY_SHOCKS, layer_layout, weight_layout
 
 LIBRARY = Library(Path(__file__).with_name("cells.cpp"))
-MOST_READS = 3
+_BANK_BYTES = struct.calcsize("8P")  # two pointers for the written bank and each of three read
 
 
-@functools.cache
-def _weight_names(branch: str) -> list[str]:
-    """In the order of `Weights` in cells.cpp. The read heads are padded with the active one."""
-    phase = BRANCHES[branch].phase
-    reads = (branch, *BRANCHES[branch].frozen, branch, branch)[:MOST_READS]
+def _shock_names(sites: tuple[str, ...], phase: str) -> list[str]:
+    return [f"{site}.{phase}.{part}" for site in sites for part in ("offset", "scale")]
+
+
+def _layer_names(branch: str, phase: str) -> list[str]:
     affine = ("memory_norm", "mlp_norm", "mlp_up", "mlp_down")
     return [
         *(f"{name}.{part}" for name in affine for part in ("weight", "bias")),
-        *(f"{site}.{phase}.{part}" for site in CELL_SHOCKS for part in ("offset", "scale")),
+        *_shock_names(CELL_SHOCKS, phase),
         *(f"write.{branch}.{part}" for part in ("key", "value", "lift")),
         *(f"meta_query.{phase}", "meta_key", "reduction", "output"),
-        *(f"read.{phase}.{bank}" for bank in reads),
+        *(f"read.{phase}.{bank}" for bank in (branch, *BRANCHES[branch].frozen)),
     ]
 
 
-@functools.cache
-def weight_table(branch: str, prefixes: tuple[str, ...], layer_type: type) -> WeightTable:
-    """The branch's weights in each of the layers that `prefixes` name."""
-    layout = layer_layout()
-    wanted = [(each + name, layout[name]) for each in prefixes for name in _weight_names(branch)]
-    return WeightTable(wanted, (layer_type, Group, nn.ModuleList))
+def _end_names(phase: str) -> list[str]:
+    return [
+        *_shock_names(VOCABULARY_SHOCKS, phase),
+        *("final_norm.weight", "final_norm.bias"),
+        *("classifier.weight", f"class_table.{phase}", "head.weight"),
+    ]
 
 
 class Cells:
-    """One branch's cells. The kernel reads the parameters where they lie, so nothing goes stale."""
+    """One branch of a layer or, if `whole`, of a model from its class vectors to its head."""
 
-    def __init__(self, branch: str, lift_norm: str) -> None:
-        self.branch, self.rescaled = branch, lift_norm == "rescaled"
+    def __init__(self, config: ThRetNetConfig, branch: str, layer_type: type, whole: bool) -> None:
+        own, self.layers = BRANCHES[branch], LAYERS if whole else 1
+        self.reads, names = (branch, *own.frozen), _layer_names(branch, own.phase)
+        if whole:
+            names = [f"layers.{layer}.{name}" for layer in range(LAYERS) for name in names]
+            names += _end_names(own.phase)
+        layout = weight_layout(config) if whole else layer_layout()
+        wanted = [(name, layout[name]) for name in names]
+        self.table = WeightTable(wanted, (layer_type, Group, nn.ModuleList))
+        self.options = struct.pack(
+            "7q",
+            *(own.region, len(self.reads), self.layers, config.lift_norm == "rescaled"),
+            *(config.vocab, config.classes if whole else 0, PHASE_DIRECTIONS[own.phase]),
+        )
 
     def run(
         self,
-        weights: Sequence[Tensor],
+        weights: list[Tensor],
         form: str,
         x: Tensor,
+        out: Tensor | None,
+        regions: Tensor,
         positions: Tensor,
-        lengths: Tensor,
         banks: Banks,
-        *,
-        banks_only: bool = False,
     ) -> Bank:
-        """Change x [N,256], the tokens of the rows end to end, in place; return the branch's bank.
+        """Take the branch's tokens of x [B,T,256] to their places in `out`; return its bank.
 
-        `weights` is what a `weight_table` found, and `lengths` [B] counts each row's tokens. The
-        banks have the layers as their first axis.
+        `weights` is what `table` found. The banks have the layers as their first axis.
         """
-        require_shape("x", x, positions.numel(), WIDTH)
+        batch, length = regions.shape
+        require_shape("x", x, batch, length, WIDTH)
+        require_shape("positions", positions, batch, length)
         if x.dtype != weights[0].dtype:
             raise TypeError(f"x is {x.dtype}, but the weights are {weights[0].dtype}")
-        sizes = len(weights) // len(_weight_names(self.branch)), len(lengths)
-        read: list[Tensor | None] = []
-        for name in (self.branch, *BRANCHES[self.branch].frozen):
+        read, heads = [], (self.layers, batch, HEADS)
+        for name in self.reads:
             state, count = banks[name]
-            require_shape(f"bank {name}", state, *sizes, HEADS, KEY_WIDTH, VALUE_WIDTH)
-            require_shape(f"the count of bank {name}", count, *sizes, HEADS)
-            read += [state.to(x.dtype).contiguous(), count.to(x.dtype).contiguous()]
-        read += [None] * (2 * MOST_READS - len(read))
-        written = Bank(*(x.new_empty(part.shape) for part in banks[self.branch]))
-        options = form == "parallel", self.rescaled, banks_only
-        inputs = x, addresses(weights), lengths, positions.long()
-        LIBRARY.call("run_cells", *inputs, *written, *read, *sizes, len(x), *options)
+            require_shape(f"bank {name}", state, *heads, KEY_WIDTH, VALUE_WIDTH)
+            require_shape(f"the count of bank {name}", count, *heads)
+            read += [state.to(x).contiguous(), count.to(x).contiguous()]
+        written = Bank(*map(torch.empty_like, read[:2]))
+        call = self.options + struct.pack("3q", batch, length, form == "parallel")
+        call += addresses([*written, *read]).ljust(_BANK_BYTES, b"\0")
+        places = regions.long().contiguous(), positions.long().contiguous()
+        LIBRARY.call("run_cells", x.contiguous(), out, call, addresses(weights), *places)
         return written
+
+
+cells = functools.lru_cache(maxsize=256)(Cells)

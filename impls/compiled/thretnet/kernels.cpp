@@ -98,19 +98,8 @@ KERNEL decayed_sum_backward(Index threads, const Real* d_out, const Real* q, con
 KERNEL class_phase(Index threads, const Real* x, const Index* positions, const Real* classifier,
                    const Real* table, Real* vector, Real* coefficients, Index rows, Index classes,
                    Index direction) {
-  constexpr Real LEAST_NORM = 1e-12;
-  return parallel_for(threads, rows, 2 * classes * WIDTH, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row) {
-      Real *unit = coefficients + row * classes, *blend = vector + row * WIDTH;
-      for (Index i = 0; i < classes; ++i)
-        unit[i] = dot(classifier + i * WIDTH, x + row * WIDTH, WIDTH);
-      const Real norm = std::max(root(dot(unit, unit, classes)), LEAST_NORM);
-      std::fill_n(blend, WIDTH, 0);
-      for (Index i = 0; i < classes; ++i)
-        add_scaled(blend, unit[i] /= norm, table + i * WIDTH, WIDTH);
-      Turn<Real> turn;
-      turn.set(0, direction * positions[row]);
-      turn.rotate(blend);
-    }
+  return for_each(threads, rows, 2 * classes * WIDTH, [&](Index row) {
+    class_vector(x + row * WIDTH, direction * positions[row], classifier, table, classes,
+                 coefficients + row * classes, vector + row * WIDTH);
   });
 }

@@ -1,56 +1,55 @@
 """The reference's model, with each branch as one native call whenever no gradient is needed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from impls.compiled.checks import is_native, require_shape
-from impls.compiled.thretnet.cells import Cells, weight_table
+from impls.compiled.checks import is_native, needs_gradient
+from impls.compiled.thretnet.cells import cells
 from impls.compiled.thretnet.engine import EngineLayer, ThRetNetEngine
 from impls.compiled.thretnet.kernels import Kernels
+from impls.compiled.weight_table import overrides
+from impls.language_model import check_tokens
 from impls.reference import thretnet as eager
 from impls.reference.thretnet import Bank, Span, ThRetNetState
 from impls.reference.thretnet.cell import Banks
 from impls.reference.thretnet.parameters import Group
-from spec.thretnet.banks import BANKS, BRANCHES
+from impls.reference.thretnet.rows import NO_REGION, Rows
+from spec.thretnet.banks import BRANCHES
 from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import LAYERS
-from spec.thretnet.regions import Cell
+from spec.thretnet.regions import Cell, Region
 
-_LAYER_PREFIXES = tuple(f"layers.{layer}." for layer in range(LAYERS))
-
-
-def _fusable(module: nn.Module, like: Tensor, banks: Iterable[Bank]) -> bool:
-    """cells.cpp has no backward pass, and cannot read 16-bit weights or another device's."""
-    if not is_native(like) or like.element_size() < 4:
-        return False
-    inputs = chain([like], module.parameters(), *banks)
-    return not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs))
+# The methods that a call for the whole model may stand in for.
+_REPLACED = ("advance", "run", "embed", "class_vector", "shock", "decode")
+_REGIONS = frozenset(Region)
 
 
-def _cells(config: ThRetNetConfig) -> dict[str, Cells]:
-    return {branch: Cells(branch, config.lift_norm) for branch in BANKS}
+def _fusable(kernels: eager.Kernels, x: Tensor, banks: Banks) -> bool:
+    """cells.cpp has no backward pass, and would overlook a subclass's arithmetic."""
+    inputs = chain([x], *banks.values())
+    return type(kernels) is Kernels and is_native(x) and not needs_gradient(*inputs)
 
 
 class Layer(EngineLayer):
     def __init__(self, config: ThRetNetConfig, kernels: eager.Kernels) -> None:
         super().__init__(config, kernels)
-        self.cells = _cells(config)
+        self.config = config
 
     def forward(
         self, branch: str, form: str, x: Tensor, span: Span, banks: Banks
     ) -> tuple[Tensor, Bank]:
-        fusable = type(self) is Layer and _fusable(self, x, banks.values())
-        weights = weight_table(branch, ("",), Layer).find(self) if fusable else None
-        if weights is None:
+        fusable = type(self) is Layer and _fusable(self.kernels, x, banks)
+        own = cells(self.config, branch, Layer, False) if fusable else None
+        if own is None or (weights := own.table.find(self)) is None:
             return super().forward(branch, form, x, span, banks)
-        require_shape("valid", span.valid, *x.shape[:2])
-        packed, positions = x[span.valid], span.positions[span.valid]
+        out = x.clone(memory_format=torch.contiguous_format)
+        regions = torch.where(span.valid, BRANCHES[branch].region, NO_REGION)
         stacked = {name: Bank(state[None], count[None]) for name, (state, count) in banks.items()}
-        bank = self.cells[branch].run(weights, form, packed, positions, span.valid.sum(1), stacked)
-        return x.index_put((span.valid,), packed), Bank(bank.state[0], bank.count[0])
+        bank = own.run(weights, form, x, out, regions, span.positions, stacked)
+        return out, Bank(bank.state[0], bank.count[0])
 
 
 class CompiledThRetNetLM(ThRetNetEngine):
@@ -62,8 +61,19 @@ class CompiledThRetNetLM(ThRetNetEngine):
 
     def __init__(self, config: ThRetNetConfig) -> None:
         super().__init__(config)
-        self.cells = _cells(config)
         self._by_regions = self.rows.by_regions()
+
+    def extend(self, tokens: Tensor, state: ThRetNetState) -> tuple[Tensor, ThRetNetState]:
+        """A step without an EOR leaves each row in its region, which spares it all the counting."""
+        self.check_state(state)
+        check_tokens(tokens, self.config.vocab, batch=state.clock.shape[0])
+        clock, eors, _ = state
+        step = is_native(tokens) and tokens.shape[1] == 1 and type(self.rows) is Rows
+        stays = step and [self.config.eor] not in tokens.tolist() and set(eors.tolist()) <= _REGIONS
+        fused = stays and self._fused(tokens, eors[:, None], clock[:, None], state, "recurrent")
+        if not fused:
+            return super().extend(tokens, state)
+        return fused[0], ThRetNetState(clock + 1, eors, fused[1])
 
     def run(
         self,
@@ -73,30 +83,28 @@ class CompiledThRetNetLM(ThRetNetEngine):
         form: str,
         order: Sequence[Cell],
     ) -> tuple[Tensor, Banks]:
-        head = self.head.weight
-        if (
-            self.compiles(tokens)
-            or order != self._by_regions
-            or not _fusable(self, head, state.banks.values())
-        ):
-            return super().run(tokens, regions, state, form, order)
-        present = set(regions.flatten().tolist())
-        weights = {}
+        positions = self.rows.positions(regions, state.clock)
+        fused = order == self._by_regions and self._fused(tokens, regions, positions, state, form)
+        return fused or super().run(tokens, regions, state, form, order)
+
+    def _fused(
+        self, tokens: Tensor, regions: Tensor, positions: Tensor, state: ThRetNetState, form: str
+    ) -> tuple[Tensor, Banks] | None:
+        native = is_native(tokens) and not self.compiles(tokens)
+        if not native or overrides(self, CompiledThRetNetLM, _REPLACED):
+            return None
+        x, present = F.embedding(tokens, self.embedding.weight), regions.flatten().tolist()
+        if not _fusable(self.kernels, x, state.banks):
+            return None
+        found = {}
         for name, branch in BRANCHES.items():
             if branch.region in present:
-                if (found := weight_table(name, _LAYER_PREFIXES, Layer).find(self)) is None:
-                    return super().run(tokens, regions, state, form, order)
-                weights[name] = found
-        positions = self.rows.positions(regions, state.clock)
-        banks, logits = dict(state.banks), head.new_zeros(*tokens.shape, self.config.vocab)
-        for name, found in weights.items():
-            region = BRANCHES[name].region
-            inside = regions == region
-            clock, decoded = positions[inside], name == self.decoded_branch(region)
-            x = self.embed(name, tokens[inside], clock)
-            banks[name] = self.cells[name].run(
-                found, form, x, clock, inside.sum(1), banks, banks_only=not decoded
-            )
-            if decoded:
-                logits[inside] = self.decode(name, x)
+                own = cells(self.config, name, Layer, True)
+                if (weights := own.table.find(self)) is None:
+                    return None
+                found[name] = own, weights
+        banks, logits = dict(state.banks), x.new_zeros(*tokens.shape, self.config.vocab)
+        for name, (own, weights) in found.items():
+            out = logits if name == self.decoded_branch(BRANCHES[name].region) else None
+            banks[name] = own.run(weights, form, x, out, regions, positions, banks)
         return logits, banks
