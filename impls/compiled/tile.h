@@ -25,7 +25,8 @@ INLINE void multiply(Matrix a, const Vec* x, Index depth, Finish finish, Index t
                      Index x_step = 1, const Real* ahead = nullptr, Index rows = ROWS) {
   Vec sums[ROWS][TILES] = {};
   for (Index k = 0; k < depth; ++k) {
-    if (ahead) __builtin_prefetch(ahead + (k & 7) * a.row_step + k, 0, 2);
+    // Not at k itself: with a step of 4 KiB, that would evict the rows in use from their cache set.
+    if (ahead) __builtin_prefetch(ahead + (k & 7) * a.row_step + (k ^ 64), 0, 2);
     Vec column[TILES];
     UNROLLED for (int t = 0; t < TILES; ++t)
       column[t] = x[t * tile_step + k * x_step];
