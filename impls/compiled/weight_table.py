@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter, itemgetter
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,10 +25,12 @@ class WeightTable:
     can: `Module.__getattr__` alone would cost more than the arithmetic of a small model.
     """
 
-    def __init__(self, wanted: Iterable[tuple[str, TensorSpec]], types: Collection[type]) -> None:
+    def __init__(self, wanted: Iterable[tuple[str, TensorSpec]], types: Collection[Any]) -> None:
         """`wanted` names the tensors, and `types` the modules that the kernel stands in for."""
         places, entries = {"": 0}, list(wanted)
         self._types = frozenset(types)
+        # These are never called, so neither are their hooks.
+        self._containers = {each for each in types if each.forward is nn.Module.forward}
         self._passed: TensorGuards | None = None
         self._children: list[tuple[int, str]] = []  # the parent's place, and the name in it
         self._tensors: list[tuple[int, str, str]] = []
@@ -61,12 +64,16 @@ class WeightTable:
         """
         if torch_modules._global_forward_hooks or torch_modules._global_forward_pre_hooks:
             return None
-        fields, types = [vars(model)], self._types
+        fields, containers, types = [vars(model)], self._containers, self._types
         try:
             for parent, name in self._children:
-                own = vars(module := fields[parent]["_modules"][name])
-                hooked = own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own
-                if hooked or type(module) not in types:
+                own = (module := fields[parent]["_modules"][name]).__dict__
+                if type(module) not in containers and (
+                    type(module) not in types
+                    or own["_forward_hooks"]
+                    or own["_forward_pre_hooks"]
+                    or "forward" in own
+                ):
                     return None
                 fields.append(own)
             tensors = [fields[place][kind][name] for place, kind, name in self._tensors]

@@ -70,14 +70,14 @@ class TorchCalls(TorchFunctionMode):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(cases())
 @torch.no_grad()
-def test_drawn_shapes_agree_with_the_reference_in_three_kernels_and_no_build(case):
+def test_drawn_shapes_agree_with_the_reference_in_two_kernels_and_no_build(case):
     config, tokens = case
     model = mixed_model(CompiledPrismeLM, config, tokens)
     before = kernels.LIBRARY.calls.copy()
     with pytest.MonkeyPatch.context() as patch, TorchCalls() as eager:
         patch.setattr(native, "build", lambda *_: pytest.fail("a shape was compiled"))
         found = model.forward_traced(tokens)
-    assert kernels.LIBRARY.calls - before == {"layers": 1, "workspace": 1, "head": 1}
+    assert kernels.LIBRARY.calls - before == {"layers": 1, "workspace": 1}
     assert not eager.names & {"linear", "matmul", "softmax", "silu", "rsqrt"}
     torch.testing.assert_close(found, twin(model).forward_traced(tokens))
 
@@ -102,7 +102,7 @@ def test_each_part_agrees_with_the_reference_on_strided_inputs(part, dtype):
     weights = {name: it.t().contiguous().t() for name, it in drawn if name.startswith(part)}
     before = kernels.LIBRARY.calls[part]
     found = adapter.OPERATIONS[f"prisme.{part}"](CONFIG, weights, *arguments)
-    assert kernels.LIBRARY.calls[part] == before + 1
+    assert kernels.LIBRARY.calls[part] == before + (part != "bank")  # which is only layers
     torch.testing.assert_close(found, REFERENCE[f"prisme.{part}"](CONFIG, weights, *arguments))
 
 

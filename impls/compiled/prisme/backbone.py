@@ -1,4 +1,4 @@
-"""The decoder: one kernel call for all its layers, and one for the head."""
+"""The decoder: one kernel call for all its layers."""
 
 import torch
 from torch import Tensor
@@ -46,13 +46,7 @@ class Backbone(NativeLayers, eager.Backbone):
         return h, caches
 
     def head(self, h: Tensor) -> Tensor:
-        if (kernel := _HEAD.bind(self, h)) is None:
-            return linear(self.norm(h), self.embed_tokens.weight)
-        require_shape("h", h, *h.shape[:-1], self.config.d_model)
-        logits = h.new_empty(*h.shape[:-1], self.config.vocab)
-        kernel(h.contiguous(), logits, h.shape[:-1].numel())
-        return logits
+        return linear(self.norm(h), self.embed_tokens.weight)
 
 
 _LAYERS = Kernel("layers", (Backbone, Layer, Attention), "backbone.", "layers.")
-_HEAD = Kernel("head", (Backbone,), "backbone.", "embed_tokens.", "norm.")

@@ -17,10 +17,11 @@ struct Decision {
   Index action;
 };
 
-class Controller {
- public:
-  Controller(Index threads, const Config& config, const ControllerWeights& weights)
-      : threads(threads), config(config), weights(weights), w(config.workspace_width) {}
+struct Controller {
+  const Index threads;
+  const Config& config;
+  const ControllerWeights& weights;
+  const Index w = config.workspace_width;
 
   void project_slots(const Real* slots, Index count, Real* out) const {
     linear(threads, slots, weights.slot, out, count, w, w);
@@ -77,9 +78,4 @@ class Controller {
     UNROLLED for (int head = 0; head < HEADS; ++head)
       heads[head] = sum(totals[head]) + weights.heads_bias[head];
   }
-
-  const Index threads;
-  const Config& config;
-  const ControllerWeights& weights;
-  const Index w;
 };

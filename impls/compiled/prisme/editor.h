@@ -17,31 +17,27 @@ struct Edit {
   Real* slots;  // [SLOTS][w], written in place
 };
 
-class Editor {
- public:
-  // `edits` is in order of place, and holds no STOP.
-  Editor(Index threads, const Config& config, const EditorWeights& weights,
-         const std::vector<Edit>& edits)
-      : threads(threads),
-        config(config),
-        weights(weights),
-        edits(edits),
-        w(config.workspace_width) {
+struct Editor {
+  const Index threads;
+  const Config& config;
+  const EditorWeights& weights;
+  const std::vector<Edit>& edits;  // in order of place, without STOP
+  const Index w = config.workspace_width;
+  std::vector<Index> first_row{0};  // by edit, with the end as one more entry
+  std::vector<Place> places;        // by row
+  std::vector<Real*> targets;       // by row: the slot that it writes
+
+  // Makes the edits, once, and gives the number of rows.
+  Index apply(const Cache& bank, Index step) {
     for (const Edit& edit : edits) {
-      first_row.push_back(places.size());
       for (Index member = 0; member < size_of(edit.action); ++member) {
         places.push_back(edit.place);
         targets.push_back(edit.slots + (first_slot(edit.action) + member) * w);
       }
+      first_row.push_back(places.size());
     }
-    first_row.push_back(places.size());
-  }
-
-  // The slots that `apply` writes.
-  const std::vector<Real*>& written() const { return targets; }
-
-  void apply(const Cache& bank, Index step) const {
     const Index rows = places.size();
+    if (rows == 0) return 0;
     const Stream stream{threads, rows, w, config.rms_epsilon, config.workspace_ff};
     Buffer x(rows * w), q(rows * w);
     begin(step, x);
@@ -57,6 +53,7 @@ class Editor {
       stream.add_mlp(weights.mlp, x);
     }
     for_each(threads, rows, 5 * w, [&](Index row) { write(x + row * w, targets[row]); });
+    return rows;
   }
 
  private:
@@ -115,13 +112,4 @@ class Editor {
     const Real clipped = std::min(config.clip / std::max(rms, config.clip_epsilon), 1.0);
     add_scaled(slot, strength * clipped, proposed, w);
   }
-
-  const Index threads;
-  const Config& config;
-  const EditorWeights& weights;
-  const std::vector<Edit>& edits;
-  const Index w;
-  std::vector<Index> first_row;  // by edit, with the end as one more entry
-  std::vector<Place> places;     // by row
-  std::vector<Real*> targets;    // by row
 };

@@ -29,15 +29,6 @@ _SIZES = (
 _SETTINGS = ("eta_max", "clip", "cost_weight", "risk_weight")
 
 
-def fusable(x: Tensor) -> bool:
-    """Whether the fused kernels take x. They have no backward pass.
-
-    It asks for the grad mode and not for `requires_grad`, so that the head runs the same code at
-    every budget even if only the workspace trains.
-    """
-    return is_native(x) and not torch.is_grad_enabled() and x.dtype in (torch.float, torch.double)
-
-
 def costs(config: PrismeConfig, positions: Any, dtype: torch.dtype) -> Tensor:
     """[T,2]: c(a) of a single and of a pair."""
     table = action_cost(config, np.array([1.0, 2.0]), np.asarray(positions, np.float64)[:, None])
@@ -60,7 +51,8 @@ class Kernel:
 
     def bind(self, module: nn.Module, like: Tensor) -> Callable[..., None] | None:
         """The kernel on the weights as they are now, or None if the modules must be called."""
-        if not fusable(like) or (self._owner and type(module) not in self._types):
+        replaced = self._owner and type(module) not in self._types
+        if not is_native(like) or torch.is_grad_enabled() or replaced:
             return None
         packed, table = _plan(module.config, self._types, self._owner, self._prefixes)
         weights = table.find(module)

@@ -2,13 +2,12 @@
 
 from torch import Tensor, nn
 
-from impls.compiled.layers import linear, rms_norm, silu_gate
+from impls.compiled.layers import Linear, rms_norm, silu_gate
 from impls.reference.prisme import layers as eager
 
 
-class Dense(eager.Dense):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+class Dense(Linear, eager.Dense):
+    """The shared dense layer, with PRISME's initial weights."""
 
 
 class Norm(eager.Norm):

@@ -18,7 +18,7 @@ _WORKSPACE = Kernel("workspace", PARTS, "", "bank.", "editor.", "controller.", "
 
 
 class CompiledPrismeLM(PrismeEngine):
-    """With gradients off on the CPU, a call is three kernels: layers, workspace and head.
+    """With gradients off on the CPU, one kernel runs the layers and another the workspace.
 
     With gradients on, and where a layer is hooked or replaced, the reference's steps run on
     differentiable native layers; on a GPU, on torch's own.

@@ -34,15 +34,7 @@ def _positions_of(config: PrismeConfig, summary: Tensor, **slots: Tensor) -> tor
 
 
 class Bank(NativeLayers, bank.Bank):
-    def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        if (kernel := _BANK.bind(self, hidden)) is None:
-            return super().forward(hidden)
-        shape, w = hidden.shape[:-1], self.config.workspace_width
-        require_shape("hidden", hidden, *shape, self.config.d_model)
-        keys, values, summary = (hidden.new_empty(*shape, w) for _ in range(3))
-        slots = hidden.new_empty(*shape, SLOTS, w)
-        kernel(hidden.contiguous(), keys, values, summary, slots, shape.numel())
-        return keys, values, summary, slots
+    """A norm and three dense layers, which need no kernel of their own."""
 
 
 class Editor(NativeLayers, editor.Editor):
@@ -127,7 +119,6 @@ class Readout(NativeLayers, readout.Readout):
 
 
 PARTS = (Bank, Editor, CrossAttention, editor.SlotAttention, Controller, Readout)
-_BANK = Kernel("bank", PARTS, "bank.")
 _EDIT = Kernel("edit", PARTS, "editor.")
 _CONTROLLER = Kernel("controller", PARTS, "controller.")
 _READOUT = Kernel("readout", PARTS, "readout.")

@@ -14,30 +14,6 @@ KERNEL layers(Index threads, Real* hidden, const Config* config, const LayerWeig
   });
 }
 
-struct HeadWeights {
-  const Real *embedding, *norm;
-};
-
-KERNEL head(Index threads, const Real* hidden, const Config* config, const HeadWeights* weights,
-            Real* logits, Index rows) {
-  return guarded(threads, [&] {
-    const Stream stream{threads, rows, config->d_model, config->rms_epsilon};
-    stream.normalise(hidden, weights->norm);
-    stream.project(stream.normed, weights->embedding, logits, config->vocab);
-  });
-}
-
-KERNEL bank(Index threads, const Real* hidden, const Config* config, const BankWeights* weights,
-            Real* keys, Real* values, Real* summaries, Real* slots, Index rows) {
-  return guarded(threads, [&] {
-    const Index w = config->workspace_width;
-    project_bank(threads, *config, *weights, hidden, rows, keys, values, summaries);
-    for_each(threads, rows, SLOTS * w, [&](Index row) {
-      first_slots(weights->slot_embed, summaries + row * w, w, slots + row * SLOTS * w);
-    });
-  });
-}
-
 Cache bank_cache(const Config& config, const Real* keys, const Real* values, Index capacity) {
   const Index heads = config.workspace_heads;
   return {keys, values, capacity, heads, config.workspace_width / heads};
@@ -52,9 +28,8 @@ KERNEL edit(Index threads, Real* slots, const Config* config, const EditorWeight
     std::vector<Edit> edits;
     for (Index row = 0; row < tokens.count(); ++row, slots += SLOTS * config->workspace_width)
       if (size_of(actions[row])) edits.push_back({tokens.place(row), actions[row], slots});
-    const Editor editor(threads, *config, *weights, edits);
-    if (!edits.empty()) editor.apply(bank_cache(*config, keys, values, start + length), step);
-    *editor_rows = editor.written().size();
+    Editor editor{threads, *config, *weights, edits};
+    *editor_rows = editor.apply(bank_cache(*config, keys, values, start + length), step);
   });
 }
 
@@ -63,7 +38,7 @@ KERNEL controller(Index threads, const Real* summaries, const Config* config,
                   Real* heads, Real* values, Index* actions, Index step, Index rows, Index length) {
   return guarded(threads, [&] {
     const Index w = config->workspace_width;
-    const Controller controller(threads, *config, *weights);
+    const Controller controller{threads, *config, *weights};
     Buffer states(rows * w), projected(rows * SLOTS * w);
     controller.project_slots(slots, rows * SLOTS, projected);
     controller.project_summaries(summaries, rows, states);
@@ -99,7 +74,11 @@ KERNEL workspace(Index threads, Real* hidden, const Config* config, const Worksp
     const Tokens tokens{batch, length, start};
     const Index rows = tokens.count(), w = config->workspace_width, plane = batch * capacity * w;
     Buffer k(rows * w), v(rows * w), summaries(rows * w);
-    project_bank(threads, *config, weights->bank, hidden, rows, k, v, summaries);
+    const Stream stream{threads, rows, config->d_model, config->rms_epsilon};
+    stream.normalise(hidden, weights->bank.norm);
+    stream.project(stream.normed, weights->bank.k, k, w);
+    stream.project(stream.normed, weights->bank.v, v, w);
+    stream.project(stream.normed, weights->bank.z, summaries, w);
     for (Index request = 0; request < batch; ++request) {
       Real* to = store + (request * capacity + start) * w;
       std::copy_n(k + request * length * w, length * w, to);

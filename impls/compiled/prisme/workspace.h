@@ -22,16 +22,6 @@ struct WorkspaceWeights {
   ReadoutWeights readout;
 };
 
-inline void project_bank(Index threads, const Config& config, const BankWeights& weights,
-                         const Real* hidden, Index rows, Real* keys, Real* values,
-                         Real* summaries) {
-  const Stream stream{threads, rows, config.d_model, config.rms_epsilon};
-  stream.normalise(hidden, weights.norm);
-  stream.project(stream.normed, weights.k, keys, config.workspace_width);
-  stream.project(stream.normed, weights.v, values, config.workspace_width);
-  stream.project(stream.normed, weights.z, summaries, config.workspace_width);
-}
-
 // out[j] = embed[j] + summary
 inline void first_slots(const Real* embed, const Real* summary, Index w, Real* out) {
   for (Index at = 0; at < SLOTS * w; at += w)
@@ -82,7 +72,7 @@ struct Deliberation {
 inline Index deliberate(Index threads, const Config& config, const WorkspaceWeights& weights,
                         const Deliberation& call, Index first, Index count) {
   const Index w = config.workspace_width, d = config.d_model, all_slots = SLOTS * w;
-  const Controller controller(threads, config, weights.controller);
+  const Controller controller{threads, config, weights.controller};
   const Real* summaries = call.summaries + first * w;
   Buffer slots(count * all_slots), projected(count * all_slots), inputs(count * w);
   Buffer scratch(count * std::max(2 * w, d)), fresh(std::max(2 * count, count + SLOTS) * w);
@@ -119,15 +109,14 @@ inline Index deliberate(Index threads, const Config& config, const WorkspaceWeig
     if (active.empty()) break;
     if (step == 0) edited = active;
 
-    const Editor editor(threads, config, weights.editor, edits);
-    editor.apply(call.bank, step);
-    const Index rows = editor.written().size();
+    Editor editor{threads, config, weights.editor, edits};
+    const Index rows = editor.apply(call.bank, step);
     editor_rows += rows;
     if (step + 1 == config.max_budget) break;
-    for (Index i = 0; i < rows; ++i) std::copy_n(editor.written()[i], w, scratch + i * w);
+    for (Index i = 0; i < rows; ++i) std::copy_n(editor.targets[i], w, scratch + i * w);
     controller.project_slots(scratch, rows, fresh);
     for (Index i = 0; i < rows; ++i)
-      std::copy_n(fresh + i * w, w, projected + (editor.written()[i] - slots));
+      std::copy_n(fresh + i * w, w, projected + (editor.targets[i] - slots));
   }
   if (edited.empty()) return 0;
 

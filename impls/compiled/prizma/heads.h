@@ -11,34 +11,22 @@ struct Projections {
   Index rows;
 };
 
-class Head {
- public:
-  Head(const Options& options, const Weights& weights, const State& state, const State& next,
-       const Call& call, Projections from)
-      : o(options),
-        w(weights),
-        state(state),
-        next(next),
-        call(call),
-        from(from),
-        length(call.length),
-        width(o.head_width),
-        steps(length * o.writes),
-        widens(w.projection || w.first),
-        memory({length, o.writes, o.key_width, width}, o.error_gated),
-        window(length, call.past, width, o.window),
-        queries(length * width),
-        keys((call.past + length) * width),
-        values((call.past + length) * width),
-        scan_q(widens ? length * o.key_width : 0),
-        scan_k(widens || o.writes > 1 ? steps * o.key_width : 0),
-        scan_v(o.writes > 1 ? steps * width : 0),
-        factors(widens ? length * o.rank : 0),
-        write(steps),
-        erase(steps),
-        decay(length),
-        recalled(length * width),
-        attended(length * width) {}
+struct Head {
+  const Options& o;
+  const Weights& w;
+  const State &state, &next;
+  const Call& call;
+  const Projections from;
+  const Index length = call.length, width = o.head_width, steps = length * o.writes;
+  const bool widens = w.projection || w.first;
+  Memory memory{{length, o.writes, o.key_width, width}, bool(o.error_gated)};
+  Window window{length, call.past, width, o.window};
+  const Buffer keys{(call.past + length) * width}, values{(call.past + length) * width};
+  const Buffer queries{length * width}, recalled{length * width}, attended{length * width};
+  const Buffer scan_q{widens ? length * o.key_width : 0}, factors{widens ? length * o.rank : 0};
+  const Buffer scan_k{widens || o.writes > 1 ? steps * o.key_width : 0};
+  const Buffer scan_v{o.writes > 1 ? steps * width : 0}, write{steps}, erase{steps}, decay{length};
+  Index head = 0, first = 0;
 
   // Writes its columns of mixed [rows, H D]. `index` counts the heads of every batch row.
   void run(Index index, Real* mixed) {
@@ -55,20 +43,6 @@ class Head {
       if (o.use_window) add_scaled(out, 1, attended + t * width, width);
     }
   }
-
- private:
-  const Options& o;
-  const Weights& w;
-  const State &state, &next;
-  const Call& call;
-  const Projections from;
-  const Index length, width, steps;
-  const bool widens;
-  Memory memory;
-  Window window;
-  const Buffer queries, keys, values, scan_q, scan_k, scan_v, factors, write, erase, decay;
-  const Buffer recalled, attended;
-  Index head = 0, first = 0;
 
   // Where token t of this head lies in an array [N, rows, H].
   Index slot(Index t, Index n = 0) const { return first + (n * from.rows + t) * o.heads; }

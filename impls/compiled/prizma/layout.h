@@ -33,10 +33,6 @@ struct Weights {
   ExtraWrite extra[];
 };
 
-struct Ending {
-  const Real *norm, *head;
-};
-
 // One block's.
 struct State {
   Real *memory, *keys, *values, *history;

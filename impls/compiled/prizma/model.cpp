@@ -3,43 +3,7 @@
 
 namespace {
 
-class Model : Stream {
- public:
-  Model(Index threads, const Options& options, const Call& call, Index rows, Index d)
-      : Stream{threads, rows, d, options.rms_epsilon, options.mlp_width,
-               (3 + 2 * options.writes) * round_up(rows * d, LANES) +
-                   (2 + options.writes) * rows * options.heads},
-        o(options),
-        call(call) {}
-
-  void begin(const Real* embedded) {
-    for (Index b = 0; b < batch; ++b)
-      std::copy_n(embedded + place(b) * d, length * d, h + b * length * d);
-  }
-
-  void block(const Weights& w, const State& state, const State& next) {
-    normalise(h, w.norm1);
-    if (o.taps) convolve(w, state.history, next.history);
-    const Projections projections = project_all(w, o.taps ? convolved : normed);
-    const Index cost = length * o.head_width * (3 * o.writes * o.key_width + 2 * o.window);
-    parallel_for(threads, batch * o.heads, cost, [&](Index first, Index last) {
-      Head head(o, w, state, next, call, projections);
-      for (Index i = first; i < last; ++i) head.run(i, mixed);
-    });
-    if (w.gate) gate_output(w);
-    add_projection(mixed, w.out, h);
-    add_mlp(w.mlp, h);
-  }
-
-  void finish(const Ending& w, Real* logits) {
-    normalise(h, w.norm);
-    if (length == call.total) return project(normed, w.head, logits, o.vocab);
-    for (Index b = 0; b < batch; ++b)
-      linear(threads, normed + b * length * d, w.head, logits + place(b) * o.vocab, length, d,
-             o.vocab);
-  }
-
- private:
+struct Model : Stream {
   const Options& o;
   const Call& call;
   const Index batch = call.batch, length = call.length, d = width;
@@ -47,8 +11,19 @@ class Model : Stream {
   const Buffer h{stream};
   Real *const convolved = wide, *const mixed = wide + stream, *const projected = mixed + stream;
 
-  // Where this piece of row `b` starts among all the tokens of the request.
-  Index place(Index b) const { return b * call.total + call.start; }
+  void block(const Weights& w, const State& state, const State& next) {
+    normalise(h, w.norm1);
+    if (o.taps) convolve(w, state.history, next.history);
+    const Projections projections = project_all(w, o.taps ? convolved : normed);
+    const Index cost = length * o.head_width * (3 * o.writes * o.key_width + 2 * o.window);
+    parallel_for(threads, batch * o.heads, cost, [&](Index first, Index last) {
+      Head head{o, w, state, next, call, projections};
+      for (Index i = first; i < last; ++i) head.run(i, mixed);
+    });
+    if (w.gate) gate_output(w);
+    add_projection(mixed, w.out, h);
+    add_mlp(w.mlp, h);
+  }
 
   void convolve(const Weights& w, const Real* old_history, Real* new_history) {
     // Row `b`'s input at time t, which is negative within its history.
@@ -104,18 +79,24 @@ class Model : Stream {
 }  // namespace
 
 // embedded [batch, total, d]   logits [batch, total, vocab]. `weights` is each block's Weights with
-// its extra writes, and then the Ending.
-KERNEL model_forward(Index threads, const Real* embedded, Real* logits, const Options& options,
-                     const Call& call, const char* weights, const State* before,
+// its extra writes, and then the last norm's gain and the head.
+KERNEL model_forward(Index threads, const Real* embedded, Real* logits, const Options& o,
+                     const Call& call, const Real* const* weights, const State* before,
                      const State* after) {
   return guarded(threads, [&] {
-    Model model(threads, options, call, call.batch * call.length,
-                options.heads * options.head_width);
-    model.begin(embedded);
-    for (Index layer = 0; layer < options.layers; ++layer) {
+    const Index length = call.length, rows = call.batch * length, d = o.heads * o.head_width;
+    const Index spare =
+        (3 + 2 * o.writes) * round_up(rows * d, LANES) + (2 + o.writes) * rows * o.heads;
+    Model model{{threads, rows, d, o.rms_epsilon, o.mlp_width, spare}, o, call};
+    for (Index row = 0, at = call.start; row < rows; row += length, at += call.total)
+      std::copy_n(embedded + at * d, length * d, model.h + row * d);
+    for (Index layer = 0; layer < o.layers; ++layer) {
       model.block(*reinterpret_cast<const Weights*>(weights), before[layer], after[layer]);
-      weights += sizeof(Weights) + (options.writes - 1) * sizeof(ExtraWrite);
+      weights += (sizeof(Weights) + (o.writes - 1) * sizeof(ExtraWrite)) / sizeof *weights;
     }
-    model.finish(*reinterpret_cast<const Ending*>(weights), logits);
+    model.normalise(model.h, weights[0]);
+    const Index run = length == call.total ? rows : length;  // of rows that are adjacent in logits
+    for (Index row = 0, at = call.start; row < rows; row += run, at += call.total)
+      linear(threads, model.normed + row * d, weights[1], logits + at * o.vocab, run, d, o.vocab);
   });
 }
