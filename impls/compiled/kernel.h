@@ -209,7 +209,7 @@ struct Team {
 
   void run_if_offered(Index member) {
     State offered = OFFERED;
-    if (seats[member] != offered || !seats[member].compare_exchange_strong(offered, CLAIMED)) return;
+    if (!seats[member].compare_exchange_strong(offered, CLAIMED)) return;
     const Index first = items * member / seats.size(), last = items * (member + 1) / seats.size();
     if (first < last) attempt([&] { (*loop)(first, last); });
     seats[member].store(IDLE, std::memory_order_release);

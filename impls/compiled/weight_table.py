@@ -21,8 +21,8 @@ _PLAIN = frozenset((Tensor, nn.Parameter))  # a subclass may hold its values els
 class WeightTable:
     """Remembers the structure that a kernel expects, but no module and no tensor.
 
-    `find` runs once per decoded token, so it reads the modules' own dicts and loops in C where it
-    can: `Module.__getattr__` alone would cost more than the arithmetic of a small model.
+    `find` runs once per decoded token, so it reads the modules' own dicts: `Module.__getattr__`
+    alone would cost more than the arithmetic of a small model.
     """
 
     def __init__(self, wanted: Iterable[tuple[str, TensorSpec]], types: Collection[Any]) -> None:
@@ -107,12 +107,6 @@ class WeightTable:
         tensors = list(map(Tensor.contiguous, tensors))
         self._passed = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         return tensors
-
-
-def overrides(model: nn.Module, base: type, methods: Iterable[str]) -> bool:
-    """Whether the model's class, or the model itself, has replaced one of `base`'s methods."""
-    own, fields = type(model), vars(model)
-    return any(name in fields or getattr(own, name) is not getattr(base, name) for name in methods)
 
 
 def addresses(tensors: Sequence[Tensor], layout: str = "") -> bytes:

@@ -142,6 +142,15 @@ def test_every_way_of_changing_a_weight_is_seen(model):
     assert torch.equal(seen[-1], rebuilt(tokens))
 
 
+@pytest.mark.parametrize("method", ["advance", "run", "embed", "class_vector", "shock", "decode"])
+def test_a_step_calls_a_method_that_was_overridden(model, method):
+    state, calls = model.prefill(rows(3, (1,)))[1], []
+    expected, original = model.step(rows(1, ()), state), getattr(model, method)
+    setattr(model, method, lambda *arguments: calls.append(method) or original(*arguments))
+    assert_same(model.step(rows(1, ()), state), expected)
+    assert calls
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_a_copy_reads_its_own_weights(model, duplicate):
     tokens = rows(2, ())

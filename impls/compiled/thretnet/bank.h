@@ -40,10 +40,11 @@ void write_token(const Decay& decay, const T* k, const T* v, Index lane, Write b
   const Real keep = bank.keep(decay, 1), gain = bank.gain(decay, 1);
   Real value[VALUE_WIDTH];
   for (int d = 0; d < VALUE_WIDTH; ++d) value[d] = gain * *lane_of(v + d, lane);
-  for (int c = 0, at = 0; c < KEY_WIDTH; ++c) UNROLLED
-    for (int d = 0; d < VALUE_WIDTH; d += LANES, at += LANES)
-      store(bank.new_state + at,
-            keep * load(bank.state + at) + *lane_of(k + c, lane) * load(value + d));
+  for (int c = 0, at = 0; c < KEY_WIDTH; ++c) {
+    const Real key = *lane_of(k + c, lane);
+    UNROLLED for (int d = 0; d < VALUE_WIDTH; d += LANES, at += LANES)
+      store(bank.new_state + at, keep * load(bank.state + at) + key * load(value + d));
+  }
 }
 
 // These two change only the given lanes of `read`: the others belong to other rows.

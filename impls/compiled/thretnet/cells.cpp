@@ -85,10 +85,11 @@ struct Branch : Call {
     for (Index slot = first; slot < last; ++slot) {
       const Index tile = start + slot;
       shocked_norm(x[tile], w.memory_norm, w.memory_in, u[slot]);
-      butterfly(u[slot], w.key, k[tile]);
-      turns[tile].rotate(k[tile], Real(1 / std::sqrt(double(KEY_WIDTH))));
-      butterfly(u[slot], w.value, q[slot]);
-      lift(q[slot], w.lift, rescaled, v[slot]);
+      for_each(team, 2, 4 * STAGES * STAGE_SIZE, [&](Index is_value) {
+        butterfly(u[slot], is_value ? w.value : w.key, is_value ? q[slot] : k[tile]);
+        if (is_value) lift(q[slot], w.lift, rescaled, v[slot]);
+        else turns[tile].rotate(k[tile], Real(1 / std::sqrt(double(KEY_WIDTH))));
+      });
     }
     for (Index bank = 0; bank < reads; ++bank) {
       dense(team, w.read[bank], nullptr, u[first], q[bank * slots + first], WIDTH, WIDTH,
@@ -130,8 +131,8 @@ struct Branch : Call {
       whole += share[bank] = exponential(share[bank] - best);
     for (Index bank = 0; bank < reads; ++bank) {
       T *mixture = read[slot], *normed = read[bank * slots + slot], part = share[bank] / whole;
-      for (int c = 0; c < READ_WIDTH; ++c)
-        mixture[c] = (bank ? mixture[c] : T{}) + part * normed[c];
+      if (bank) BY_CHANNEL for (int c = 0; c < READ_WIDTH; ++c) mixture[c] += part * normed[c];
+      else BY_CHANNEL for (int c = 0; c < READ_WIDTH; ++c) mixture[c] *= part;
     }
   }
 

@@ -10,6 +10,9 @@
 constexpr int WIDTH = 256, HEADS = 8, KEY_WIDTH = 32, VALUE_WIDTH = 48, MLP_WIDTH = 512;
 constexpr int READ_WIDTH = HEADS * VALUE_WIDTH, META_WIDTH = 32, GROUPS = 64, STAGES = 7;
 
+// Goes before a loop over independent channels, which for a single token becomes one over vectors.
+#define BY_CHANNEL _Pragma("omp simd")
+
 template <typename T>
 constexpr Index TOKENS = sizeof(T) / sizeof(Real);
 

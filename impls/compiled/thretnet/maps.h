@@ -25,13 +25,13 @@ void shocked_norm(const T* x, Affine norm, Shock shock, T* out) {
   const T mean = total<WIDTH>([&](int c) { return x[c]; }) / WIDTH;
   const T variance = total<WIDTH>([&](int c) { return (x[c] - mean) * (x[c] - mean); }) / WIDTH;
   const T factor = 1 / root(variance + NORM_EPSILON);
-  for (int c = 0; c < WIDTH; ++c)
+  BY_CHANNEL for (int c = 0; c < WIDTH; ++c)
     out[c] = shock((x[c] - mean) * factor * norm.weight[c] + norm.bias[c], c);
 }
 
 template <typename T>
 void add_shocked(T* x, const T* change, Shock shock) {
-  for (int c = 0; c < WIDTH; ++c) x[c] += shock(change[c], c);
+  BY_CHANNEL for (int c = 0; c < WIDTH; ++c) x[c] += shock(change[c], c);
 }
 
 // The first of a group's four channels.

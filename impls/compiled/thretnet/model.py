@@ -11,7 +11,6 @@ from impls.compiled.checks import is_native, needs_gradient
 from impls.compiled.thretnet.cells import cells
 from impls.compiled.thretnet.engine import EngineLayer, ThRetNetEngine
 from impls.compiled.thretnet.kernels import Kernels
-from impls.compiled.weight_table import overrides
 from impls.language_model import check_tokens
 from impls.reference import thretnet as eager
 from impls.reference.thretnet import Bank, Span, ThRetNetState
@@ -22,8 +21,7 @@ from spec.thretnet.banks import BRANCHES
 from spec.thretnet.config import ThRetNetConfig
 from spec.thretnet.regions import Cell, Region
 
-# The methods that a call for the whole model may stand in for.
-_REPLACED = ("advance", "run", "embed", "class_vector", "shock", "decode")
+_ENDS = ("embed", "class_vector", "shock", "decode")  # what a whole model's call adds to its layers
 _REGIONS = frozenset(Region)
 
 
@@ -68,8 +66,14 @@ class CompiledThRetNetLM(ThRetNetEngine):
         self.check_state(state)
         check_tokens(tokens, self.config.vocab, batch=state.clock.shape[0])
         clock, eors, _ = state
-        step = is_native(tokens) and tokens.shape[1] == 1 and type(self.rows) is Rows
-        stays = step and [self.config.eor] not in tokens.tolist() and set(eors.tolist()) <= _REGIONS
+        stays = (
+            is_native(tokens)
+            and tokens.shape[1] == 1
+            and [self.config.eor] not in tokens.tolist()
+            and _REGIONS.issuperset(eors.tolist())
+            and type(self.rows) is Rows
+            and not self._overrides("advance", "run")
+        )
         fused = stays and self._fused(tokens, eors[:, None], clock[:, None], state, "recurrent")
         if not fused:
             return super().extend(tokens, state)
@@ -90,8 +94,7 @@ class CompiledThRetNetLM(ThRetNetEngine):
     def _fused(
         self, tokens: Tensor, regions: Tensor, positions: Tensor, state: ThRetNetState, form: str
     ) -> tuple[Tensor, Banks] | None:
-        native = is_native(tokens) and not self.compiles(tokens)
-        if not native or overrides(self, CompiledThRetNetLM, _REPLACED):
+        if not is_native(tokens) or self.compiles(tokens) or self._overrides(*_ENDS):
             return None
         x, present = F.embedding(tokens, self.embedding.weight), regions.flatten().tolist()
         if not _fusable(self.kernels, x, state.banks):
@@ -108,3 +111,7 @@ class CompiledThRetNetLM(ThRetNetEngine):
             out = logits if name == self.decoded_branch(BRANCHES[name].region) else None
             banks[name] = own.run(weights, form, x, out, regions, positions, banks)
         return logits, banks
+
+    def _overrides(self, *methods: str) -> bool:
+        own, base = type(self), CompiledThRetNetLM
+        return any(it in vars(self) or getattr(own, it) is not getattr(base, it) for it in methods)
