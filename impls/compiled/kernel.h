@@ -9,7 +9,6 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <new>
 #include <thread>
 #include <utility>
@@ -198,35 +197,42 @@ class Buffer {
 // too short for an OpenMP region each. The leader takes over any share that is still unclaimed when
 // its own is done, so a thread that has lost its core does not hold up every loop.
 struct Team {
-  using Loop = std::function<void(Index, Index)>;
   enum State { IDLE, OFFERED, CLAIMED };
-  struct alignas(64) Seat : std::atomic<State> {};
+  struct alignas(64) Share {  // one cache line, because moving one between cores is slow
+    std::atomic<State> state;
+    void (*run)(void* body, Index first, Index last);
+    void* body;
+    Index first, last;
+  };
 
-  std::vector<Seat> seats;  // the leader's is first
-  const Loop* loop = nullptr;  // while one is being shared
-  Index items = 0;
-  alignas(64) std::atomic<bool> failed{false}, dismissed{false};
+  std::vector<Share> shares;  // the leader's is first
+  std::atomic<bool> failed{false}, dismissed{false};
+  alignas(64) bool sharing = false;
 
-  void run_if_offered(Index member) {
+  void run_if_offered(Share& share) {
     State offered = OFFERED;
-    if (!seats[member].compare_exchange_strong(offered, CLAIMED)) return;
-    const Index first = items * member / seats.size(), last = items * (member + 1) / seats.size();
-    if (first < last) attempt([&] { (*loop)(first, last); });
-    seats[member].store(IDLE, std::memory_order_release);
+    if (!share.state.compare_exchange_strong(offered, CLAIMED)) return;
+    if (share.first < share.last) attempt([&] { share.run(share.body, share.first, share.last); });
+    share.state.store(IDLE, std::memory_order_release);
   }
 
-  void share(Index count, const Loop& body) {
-    items = count, loop = &body;
-    for (Seat& seat : seats) seat.store(OFFERED, std::memory_order_release);
-    for (size_t member = 0; member < seats.size(); ++member) run_if_offered(member);
-    for (Seat& seat : seats) spin_until([&] { return seat == IDLE; });
-    loop = nullptr;
+  void share_out(Index items, decltype(Share::run) run, void* body) {
+    sharing = true;
+    for (Index member = 0, size = shares.size(); member < size; ++member) {
+      Share& share = shares[member];
+      share.run = run, share.body = body;
+      share.first = items * member / size, share.last = items * (member + 1) / size;
+      share.state.store(OFFERED, std::memory_order_release);
+    }
+    for (Share& share : shares) run_if_offered(share);
+    for (Share& share : shares) spin_until([&] { return share.state == IDLE; });
+    sharing = false;
     if (failed) throw std::bad_alloc();
   }
 
-  void serve(Index member) {
-    for (; !dismissed; run_if_offered(member))
-      spin_until([&] { return seats[member] == OFFERED || dismissed; });
+  void serve(Share& share) {
+    for (; !dismissed; run_if_offered(share))
+      spin_until([&] { return share.state == OFFERED || dismissed; });
   }
 
   template <typename Body>
@@ -252,11 +258,11 @@ static thread_local Team* own_team = nullptr;
 // memory is an exception.
 template <typename Body>
 int guarded(Index threads, Body body) {
-  Team team{std::vector<Team::Seat>(threads)};
+  Team team{std::vector<Team::Share>(threads)};
 #pragma omp parallel num_threads(threads)
   {
     own_team = &team;
-    if (const Index member = omp_get_thread_num()) team.serve(member);
+    if (const Index member = omp_get_thread_num()) team.serve(team.shares[member]);
     else team.attempt(body), team.dismissed = true;
     own_team = nullptr;
   }
@@ -271,7 +277,8 @@ int parallel_for(Index threads, Index items, Index cost, Body body) {
   constexpr Index WORTH_SHARING = 1 << 14;
   if (items == 1 || items * cost < WORTH_SHARING) threads = 1;
   if (!own_team) return guarded(threads, [&] { parallel_for(threads, items, cost, body); });
-  if (threads > 1 && !own_team->loop) own_team->share(items, std::ref(body));
+  const auto run = [](void* it, Index first, Index last) { (*(Body*)it)(first, last); };
+  if (threads > 1 && !own_team->sharing) own_team->share_out(items, run, &body);
   else if (items) body(0, items);
   return 0;
 }

@@ -134,7 +134,7 @@ inline int matmul(Index threads, Matrix a, Matrix b, Destination out, Index rows
   const bool by_rows = !few && !flips && rows >= columns;
   const Index size = by_rows ? rows : columns, step = by_rows ? BLOCK_ROWS : LANES;
   const Index cost = step * inner * (by_rows ? columns : rows);
-  return parallel_for(threads, ceil_div(size, step), cost, [&](Index first, Index last) {
+  return parallel_for(threads, ceil_div(size, step), cost, [=](Index first, Index last) {
     const Index at = first * step, count = std::min(last * step, size) - at;
     if (by_rows) product(a.from(at, 0), b, out.from(at, 0), count, inner, columns);
     else product(a, b.from(0, at), out.from(0, at), rows, inner, count);

@@ -58,7 +58,7 @@ CHANGES = [
     ("thretnet", "layers.3.mlp_up", pruned_and_trained),
     ("thretnet", "layers.3.mlp_up", weight_norm),
     ("thretnet", "layers.3", hook),
-    ("thretnet", "classifier", weight_norm),
+    ("thretnet", "head", weight_norm),
     ("thretnet", "final_norm", weight_norm),
 ]
 

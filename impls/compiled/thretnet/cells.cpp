@@ -81,24 +81,27 @@ struct Branch : Call {
 
   Index head_of(Index row, int head) const { return (layer * batch + row) * HEADS + head; }
 
+  // Job 0 makes the keys and job 1 the values. Job n also makes the queries of bank n.
   void prepare(const Weights& w, Index team, Index first, Index last) {
-    for (Index slot = first; slot < last; ++slot) {
-      const Index tile = start + slot;
-      shocked_norm(x[tile], w.memory_norm, w.memory_in, u[slot]);
-      for_each(team, 2, 4 * STAGES * STAGE_SIZE, [&](Index is_value) {
-        butterfly(u[slot], is_value ? w.value : w.key, is_value ? q[slot] : k[tile]);
-        if (is_value) lift(q[slot], w.lift, rescaled, v[slot]);
-        else turns[tile].rotate(k[tile], Real(1 / std::sqrt(double(KEY_WIDTH))));
-      });
-    }
-    for (Index bank = 0; bank < reads; ++bank) {
-      dense(team, w.read[bank], nullptr, u[first], q[bank * slots + first], WIDTH, WIDTH,
-            last - first);
-      for (Index slot = first; slot < last; ++slot)
-        turns[start + slot].rotate(q[bank * slots + slot]);
-    }
-    if (reads > 1)
-      dense(team, w.meta_query, nullptr, u[first], query[first], WIDTH, META_WIDTH, last - first);
+    const Index size = last - first;
+    for (Index slot = first; slot < last; ++slot)
+      shocked_norm(x[start + slot], w.memory_norm, w.memory_in, u[slot]);
+    for_each(team, std::max<Index>(reads, 2), WIDTH * WIDTH, [&](Index job) {
+      if (job < reads)
+        dense(1, w.read[job], nullptr, u[first], q[job * slots + first], WIDTH, WIDTH, size);
+      if (job == 0 && reads > 1)
+        dense(1, w.meta_query, nullptr, u[first], query[first], WIDTH, META_WIDTH, size);
+      for (Index slot = first, tile = start + first; slot < last; ++slot, ++tile) {
+        if (job < reads) turns[tile].rotate(q[job * slots + slot]);
+        if (job == 0) {
+          butterfly(u[slot], w.key, k[tile]);
+          turns[tile].rotate(k[tile], Real(1 / std::sqrt(double(KEY_WIDTH))));
+        } else if (job == 1) {
+          butterfly(u[slot], w.value, read[slot]);  // which is free until `remember`
+          lift(read[slot], w.lift, rescaled, v[slot]);
+        }
+      }
+    });
   }
 
   void remember(int head, Index slot, const Run& run) {
