@@ -46,19 +46,6 @@ inline void pack_tiles(Matrix b, Index depth, Index columns, Vec* tiles) {
       tiles[j / LANES * depth + k] = load(b.from(k, j).data, columns - j);
 }
 
-// Copies a column-major a [rows, depth] to blocks [depth, BLOCK_ROWS].
-inline void pack_strip(Matrix a, Index rows, Index depth, Real* blocks) {
-  for (Index k = 0; k < depth; ++k) {
-    const Real* from = a.from(0, k).data;
-    for (Index i = 0; i < rows; i += 16) __builtin_prefetch(from + STRIP + i, 0, 2);
-    for (Index i = 0; i < rows; i += BLOCK_ROWS) {
-      Real* to = blocks + i * depth + k * BLOCK_ROWS;
-      if (i + BLOCK_ROWS <= rows) std::memcpy(to, from + i, BLOCK_ROWS * sizeof(Real));
-      else std::copy(from + i, from + rows, to);
-    }
-  }
-}
-
 // Up to STRIP rows of a against up to PANEL packed columns.
 template <bool FLIPPED>
 void panel(Matrix a, const Vec* tiles, Destination out, Index rows, Index depth, Index columns) {
@@ -79,24 +66,18 @@ void panel(Matrix a, const Vec* tiles, Destination out, Index rows, Index depth,
 template <bool FLIPPED>
 void packed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index columns) {
   constexpr Index STEP = FLIPPED ? STRIP : BLOCK_ROWS;
-  static thread_local const Buffer tiles(DEPTH * BLOCK), strip(DEPTH * STRIP);
+  static thread_local const Buffer tiles(DEPTH * BLOCK);
   const Index even_depth = round_up(ceil_div(inner, ceil_div(inner, DEPTH)), LANES);
   for (Index first = 0; first < columns; first += BLOCK)
     for (Index k = 0; k < inner; k += even_depth) {
       const Index last = std::min(first + BLOCK, columns), depth = std::min(even_depth, inner - k);
       const Destination to = k ? Destination{out.data, out.row_step, nullptr, out.data} : out;
       pack_tiles(b.from(k, first), depth, last - first, tiles.vectors());
-      for (Index i = 0; i < rows; i += STEP) {
-        Matrix left = a.from(i, k);
-        if (a.column_step != 1) {
-          if (i % STRIP == 0) pack_strip(left, std::min(STRIP, rows - i), depth, strip);
-          left = {strip + i % STRIP * depth, 1, BLOCK_ROWS};
-        }
+      for (Index i = 0; i < rows; i += STEP)
         for (Index j = first; j < last; j += PANEL)
-          panel<FLIPPED>(left, tiles.vectors() + (j - first) / LANES * depth,
+          panel<FLIPPED>(a.from(i, k), tiles.vectors() + (j - first) / LANES * depth,
                          FLIPPED ? to.from(j, i) : to.from(i, j), std::min(STEP, rows - i), depth,
                          std::min(PANEL, last - j));
-      }
     }
 }
 
