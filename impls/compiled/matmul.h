@@ -34,8 +34,8 @@ struct Destination {
 
 namespace matmul_detail {
 
-// A block of the packed factor, DEPTH x BLOCK, stays in the L2 cache.
-constexpr Index PANEL = SPAN * LANES, DEPTH = 384, BLOCK = 1024 / sizeof(Real);
+// A block of the packed factor, DEPTH x BLOCK, is 768 KiB and stays in the cache.
+constexpr Index PANEL = SPAN * LANES, DEPTH = 768, BLOCK = 1024 / sizeof(Real);
 constexpr Index STRIP = 8 * BLOCK_ROWS, FEW_ROWS = 3;
 
 // Copies b [depth, columns] to tiles [columns / LANES, depth].
@@ -63,8 +63,9 @@ void panel(Matrix a, const Vec* tiles, Destination out, Index rows, Index depth,
 }
 
 // Packs b. If FLIPPED, `out` takes the product's transpose, and a is a weight that passes by once.
+// It is static, or the loader would give all libraries one buffer.
 template <bool FLIPPED>
-void packed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index columns) {
+static void packed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index columns) {
   constexpr Index STEP = FLIPPED ? STRIP : BLOCK_ROWS;
   static thread_local const Buffer tiles(DEPTH * BLOCK);
   const Index even_depth = round_up(ceil_div(inner, ceil_div(inner, DEPTH)), LANES);
