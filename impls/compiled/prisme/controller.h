@@ -13,8 +13,8 @@ struct ControllerWeights {
 };
 
 struct Decision {
-  Real heads[EDITS][HEADS], values[EDITS + 1];
-  Index action;
+  Index action = STOP;
+  Real value = 0;
 };
 
 struct Controller {
@@ -47,15 +47,12 @@ struct Controller {
   // One position, from its u, its projected slots, and the costs of a single and of a pair.
   Decision decide(const Real* state, const Real* projected, const Real* costs) const {
     Decision decision;
-    decision.action = STOP;
-    decision.values[STOP] = 0;
     for (Index action = 0; action < EDITS; ++action) {
-      Real* heads = decision.heads[action];
+      Real heads[HEADS];
       score(state, projected, action, heads);
       Real value = heads[0] - Real(config.cost_weight) * costs[size_of(action) - 1];
       if (config.risk_weight) value -= Real(config.risk_weight) * std::exp(heads[2]);
-      decision.values[action] = value;
-      if (value > decision.values[decision.action]) decision.action = action;
+      if (value > decision.value) decision = {action, value};
     }
     return decision;
   }

@@ -37,7 +37,6 @@ struct Editor {
       first_row.push_back(places.size());
     }
     const Index rows = places.size();
-    if (rows == 0) return 0;
     const Stream stream{threads, rows, w, config.rms_epsilon, config.workspace_ff};
     Buffer x(rows * w), q(rows * w);
     begin(step, x);

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +28,7 @@ _SIZES = (
 _SETTINGS = ("eta_max", "clip", "cost_weight", "risk_weight")
 
 
-def costs(config: PrismeConfig, positions: Any, dtype: torch.dtype) -> Tensor:
+def costs(config: PrismeConfig, positions: range, dtype: torch.dtype) -> Tensor:
     """[T,2]: c(a) of a single and of a pair."""
     table = action_cost(config, np.array([1.0, 2.0]), np.asarray(positions, np.float64)[:, None])
     return torch.from_numpy(table).to(dtype)
@@ -47,7 +46,7 @@ class Kernel:
         self.name = name
         self._types = frozenset((*types, *BUILDING_BLOCKS))
         self._owner = owner
-        self._prefixes = tuple(owner + prefix for prefix in prefixes or ("",))
+        self._prefixes = tuple(owner + prefix for prefix in prefixes)
 
     def bind(self, module: nn.Module, like: Tensor) -> Callable[..., None] | None:
         """The kernel on the weights as they are now, or None if the modules must be called."""
@@ -58,13 +57,7 @@ class Kernel:
         weights = table.find(module)
         if weights is None or weights[0].dtype != like.dtype:
             return None
-
-        def call(first: Tensor, *others: Tensor | int) -> None:
-            if first.dtype != like.dtype:
-                raise TypeError(f"{self.name} was given {first.dtype} for {like.dtype} weights")
-            LIBRARY.call(self.name, first, packed, addresses(weights), *others)
-
-        return call
+        return lambda x, *rest: LIBRARY.call(self.name, x, packed, addresses(weights), *rest)
 
 
 @functools.lru_cache(maxsize=64)

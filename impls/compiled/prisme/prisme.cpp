@@ -14,57 +14,6 @@ KERNEL layers(Index threads, Real* hidden, const Config* config, const LayerWeig
   });
 }
 
-Cache bank_cache(const Config& config, const Real* keys, const Real* values, Index capacity) {
-  const Index heads = config.workspace_heads;
-  return {keys, values, capacity, heads, config.workspace_width / heads};
-}
-
-// Writes `slots` in place. `editor_rows` receives the number of rows that the editor processed.
-KERNEL edit(Index threads, Real* slots, const Config* config, const EditorWeights* weights,
-            const Real* keys, const Real* values, const Index* actions, Index* editor_rows,
-            Index step, Index batch, Index length, Index start) {
-  return guarded(threads, [&] {
-    const Tokens tokens{batch, length, start};
-    std::vector<Edit> edits;
-    for (Index row = 0; row < tokens.count(); ++row, slots += SLOTS * config->workspace_width)
-      if (size_of(actions[row])) edits.push_back({tokens.place(row), actions[row], slots});
-    Editor editor{threads, *config, *weights, edits};
-    *editor_rows = editor.apply(bank_cache(*config, keys, values, start + length), step);
-  });
-}
-
-KERNEL controller(Index threads, const Real* summaries, const Config* config,
-                  const ControllerWeights* weights, const Real* slots, const Real* costs,
-                  Real* heads, Real* values, Index* actions, Index step, Index rows, Index length) {
-  return guarded(threads, [&] {
-    const Index w = config->workspace_width;
-    const Controller controller{threads, *config, *weights};
-    Buffer states(rows * w), projected(rows * SLOTS * w);
-    controller.project_slots(slots, rows * SLOTS, projected);
-    controller.project_summaries(summaries, rows, states);
-    controller.state_features(step, rows, states);
-    for_each(threads, rows, controller.cost_of_deciding(), [&](Index row) {
-      const Decision decision = controller.decide(states + row * w, projected + row * SLOTS * w,
-                                                  costs + row % length * 2);
-      std::memcpy(heads + row * EDITS * HEADS, decision.heads, sizeof decision.heads);
-      std::memcpy(values + row * (EDITS + 1), decision.values, sizeof decision.values);
-      actions[row] = decision.action;
-    });
-  });
-}
-
-KERNEL readout(Index threads, const Real* summaries, const Config* config,
-               const ReadoutWeights* weights, const Real* initial, const Real* final,
-               Real* corrections, Index rows) {
-  return guarded(threads, [&] {
-    const Index all_slots = SLOTS * config->workspace_width;
-    read_out(
-        threads, *config, *weights, summaries, rows,
-        [&](Index row, Real*) { return initial + row * all_slots; },
-        [&](Index row) { return final + row * all_slots; }, corrections);
-  });
-}
-
 // Corrects `hidden` in place, and fills in the trace and the tokens' rows of the bank's store
 // [keys, values][batch][capacity][w].
 KERNEL workspace(Index threads, Real* hidden, const Config* config, const WorkspaceWeights* weights,
@@ -86,7 +35,8 @@ KERNEL workspace(Index threads, Real* hidden, const Config* config, const Worksp
     }
     std::fill_n(actions, rows * BUDGET_CAP, STOP);
     std::fill_n(values, rows * BUDGET_CAP, 0);
-    const Cache bank = bank_cache(*config, store, store + plane, capacity);
+    const Index heads = config->workspace_heads;
+    const Cache bank{store, store + plane, capacity, heads, w / heads};
     const Deliberation call{tokens, bank, summaries, costs, hidden, actions, values};
     *editor_rows = 0;
     for (Index first = 0; first < rows; first += GROUP)

@@ -30,21 +30,23 @@ inline void first_slots(const Real* embed, const Real* summary, Index w, Real* o
 }
 
 // corrections[row] = U (r(final) - r(initial)). Since (W_q z).(W_k S) = (W_k^T W_q z).S, no slot is
-// projected. initial(row, scratch) and final(row) point to a row's slots.
-template <typename Initial, typename Final>
-void read_out(Index threads, const Config& config, const ReadoutWeights& weights,
-              const Real* summaries, Index rows, Initial initial, Final final, Real* corrections) {
-  const Index w = config.workspace_width;
+// projected. Row i's final slots are those of position edited[i].
+inline void read_out(Index threads, const Config& config, const WorkspaceWeights& all,
+                     const Real* summaries, const Real* slots, const std::vector<Index>& edited,
+                     Real* corrections) {
+  const ReadoutWeights& weights = all.readout;
+  const Index w = config.workspace_width, rows = edited.size();
   const Real scale = 1 / std::sqrt(Real(w));
   Buffer queries(rows * w), changes(rows * w);
   linear(threads, summaries, weights.q, changes, rows, w, w);
   matmul(threads, {changes, w, 1}, {weights.k, w, 1}, {queries, w}, rows, w, w);
   parallel_for(threads, rows, 4 * SLOTS * w, [&](Index first, Index last) {
-    Buffer scratch(SLOTS * w);
+    Buffer initial(SLOTS * w);
     for (Index row = first; row < last; ++row) {
       Real *query = queries + row * w, *change = changes + row * w;
-      attend_slots(query, final(row), w, scale, change);
-      attend_slots(query, initial(row, scratch), w, scale, query);
+      first_slots(all.bank.slot_embed, summaries + row * w, w, initial);
+      attend_slots(query, slots + edited[row] * SLOTS * w, w, scale, change);
+      attend_slots(query, initial, w, scale, query);
       add_scaled(change, -1, query, w);
     }
   });
@@ -98,7 +100,7 @@ inline Index deliberate(Index threads, const Config& config, const WorkspaceWeig
           controller.decide(scratch + i * w, projected + active[i] * all_slots,
                             call.costs + token % call.tokens.length * 2);
       call.actions[token * BUDGET_CAP + step] = decision.action;
-      call.values[token * BUDGET_CAP + step] = decision.values[decision.action];
+      call.values[token * BUDGET_CAP + step] = decision.value;
     });
     std::vector<Edit> edits;
     for (const Index row : std::exchange(active, {}))
@@ -121,12 +123,7 @@ inline Index deliberate(Index threads, const Config& config, const WorkspaceWeig
   if (edited.empty()) return 0;
 
   gather(summaries, edited, w, inputs);
-  const auto initial = [&](Index i, Real* out) {
-    first_slots(weights.bank.slot_embed, inputs + i * w, w, out);
-    return out;
-  };
-  const auto final = [&](Index i) { return slots + edited[i] * all_slots; };
-  read_out(threads, config, weights.readout, inputs, edited.size(), initial, final, scratch);
+  read_out(threads, config, weights, inputs, slots, edited, scratch);
   for (size_t i = 0; i < edited.size(); ++i)
     add_scaled(call.hidden + (first + edited[i]) * d, 1, scratch + i * d, d);
   return editor_rows;

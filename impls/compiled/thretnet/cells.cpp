@@ -201,10 +201,17 @@ void copy_bank(const Call& call, Index row) {
 }
 
 void add_class_vector(const Call& call, const Ends& w, Index position, Real* x) {
+  constexpr Real LEAST_NORM = 1e-12;
   Real shocked[WIDTH] = {}, vector[WIDTH];
+  const Buffer unit(call.classes);
   add_shocked(shocked, x, w.vocab_in);
-  class_vector(shocked, call.direction * position, w.classifier, w.class_table, call.classes,
-               Buffer(call.classes), vector);
+  linear(1, shocked, w.classifier, unit, 1, WIDTH, call.classes);
+  const Real norm = std::max(root(dot(unit, unit, call.classes)), LEAST_NORM);
+  for (Index i = 0; i < call.classes; ++i) unit[i] /= norm;
+  mix(unit, w.class_table, call.classes, WIDTH, vector);
+  Turn<Real> turn;
+  turn.set(0, call.direction * position);
+  turn.rotate(vector);
   add_scaled(x, 1, vector, WIDTH);
 }
 

@@ -7,19 +7,12 @@ import torch
 from torch import Tensor
 
 from impls.compiled import static_state
-from impls.compiled.engine import Block, Engine, replayed
+from impls.compiled.engine import Engine, replayed
 from impls.reference.thretnet import Bank, Layer, Span, ThRetNetLM, ThRetNetState
 from impls.reference.thretnet.cell import Banks
-from impls.reference.thretnet.retention import LONGEST_WHOLE
 from spec.thretnet.banks import BANKS, BRANCHES
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH
 from spec.thretnet.regions import Cell
-
-
-class EngineLayer(Block, Layer):
-    def opens_rows(self, branch: str, form: str, x: Tensor, *_: Any) -> bool:
-        # Off the CPU a longer row's scores come in a loop, which would compile for each length.
-        return form == "parallel" and 1 < x.shape[1] <= LONGEST_WHOLE
 
 
 def _named(tensors: Sequence[Tensor]) -> dict[str, Bank]:

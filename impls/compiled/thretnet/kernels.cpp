@@ -94,12 +94,3 @@ KERNEL decayed_sum_backward(Index threads, const Real* d_out, const Real* q, con
          scan<VALUE_WIDTH, KEY_WIDTH>(threads, v, d_out, q, d_k, nullptr, heads, length, -1) |
          scan<KEY_WIDTH, VALUE_WIDTH>(threads, k, q, d_out, d_v, nullptr, heads, length, -1);
 }
-
-KERNEL class_phase(Index threads, const Real* x, const Index* positions, const Real* classifier,
-                   const Real* table, Real* vector, Real* coefficients, Index rows, Index classes,
-                   Index direction) {
-  return for_each(threads, rows, 2 * classes * WIDTH, [&](Index row) {
-    class_vector(x + row * WIDTH, direction * positions[row], classifier, table, classes,
-                 coefficients + row * classes, vector + row * WIDTH);
-  });
-}

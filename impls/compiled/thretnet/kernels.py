@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from impls.compiled import layers
-from impls.compiled.checks import check_shapes, is_native, needs_gradient, require_shape
+from impls.compiled.checks import check_shapes, is_native, require_shape
 from impls.compiled.native import Library
 from impls.compiled.operators import Operator
 from impls.reference import thretnet as eager
-from impls.reference.layers import widened
 from impls.reference.thretnet.retention import widening
 from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH, WIDTH
 from spec.thretnet.weights import BUTTERFLY_SHAPE
@@ -113,18 +112,3 @@ class Kernels(eager.Kernels):
     def _counts(self, like: Tensor) -> Tensor:
         """[8,T,1]: the decayed count at each token of a bank that was empty."""
         return self.fade(torch.arange(like.shape[2], device=like.device)[:, None], like).cumsum(1)
-
-    def class_phase(
-        self, x: Tensor, positions: Tensor, classifier: Tensor, table: Tensor, direction: int
-    ) -> tuple[Tensor, Tensor]:
-        if not is_native(x) or needs_gradient(x, classifier, table):
-            return super().class_phase(x, positions, classifier, table, direction)
-        classes = len(classifier)
-        require_shape("x", x, *positions.shape, WIDTH)
-        require_shape("classifier", classifier, classes, WIDTH)
-        require_shape("table", table, classes, WIDTH)
-        x, classifier, table = (widened(each).contiguous() for each in (x, classifier, table))
-        results = torch.empty_like(x), x.new_empty(*positions.shape, classes)
-        inputs = x, positions.long().contiguous(), classifier, table
-        LIBRARY.call("class_phase", *inputs, *results, positions.numel(), classes, int(direction))
-        return results

@@ -120,19 +120,6 @@ struct Turn {
   }
 };
 
-// One token's class coefficients `unit` [classes], and its rotated blend of the class vectors.
-inline void class_vector(const Real* x, Index position, const Real* classifier, const Real* table,
-                         Index classes, Real* unit, Real* blend) {
-  constexpr Real LEAST_NORM = 1e-12;
-  linear(1, x, classifier, unit, 1, WIDTH, classes);
-  const Real norm = std::max(root(dot(unit, unit, classes)), LEAST_NORM);
-  for (Index i = 0; i < classes; ++i) unit[i] /= norm;
-  mix(unit, table, classes, WIDTH, blend);
-  Turn<Real> turn;
-  turn.set(0, position);
-  turn.rotate(blend);
-}
-
 template <typename T>
 void head_norm(T* read) {
   for (int head = 0; head < HEADS; ++head, read += VALUE_WIDTH) {

@@ -8,14 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from impls.compiled.checks import is_native, needs_gradient
+from impls.compiled.engine import Block
 from impls.compiled.thretnet.cells import cells
-from impls.compiled.thretnet.engine import EngineLayer, ThRetNetEngine
+from impls.compiled.thretnet.engine import ThRetNetEngine
 from impls.compiled.thretnet.kernels import Kernels
 from impls.language_model import check_tokens
 from impls.reference import thretnet as eager
 from impls.reference.thretnet import Bank, Span, ThRetNetState
 from impls.reference.thretnet.cell import Banks
 from impls.reference.thretnet.parameters import Group
+from impls.reference.thretnet.retention import LONGEST_WHOLE
 from impls.reference.thretnet.rows import NO_REGION, Rows
 from spec.thretnet.banks import BRANCHES
 from spec.thretnet.config import ThRetNetConfig
@@ -31,10 +33,14 @@ def _fusable(kernels: eager.Kernels, x: Tensor, banks: Banks) -> bool:
     return type(kernels) is Kernels and is_native(x) and not needs_gradient(*inputs)
 
 
-class Layer(EngineLayer):
+class Layer(Block, eager.Layer):
     def __init__(self, config: ThRetNetConfig, kernels: eager.Kernels) -> None:
         super().__init__(config, kernels)
         self.config = config
+
+    def opens_rows(self, branch: str, form: str, x: Tensor, *_: object) -> bool:
+        # Off the CPU a longer row's scores come in a loop, which would compile for each length.
+        return form == "parallel" and 1 < x.shape[1] <= LONGEST_WHOLE
 
     def forward(
         self, branch: str, form: str, x: Tensor, span: Span, banks: Banks
