@@ -6,24 +6,11 @@ from torch import Tensor, nn
 
 from impls.compiled.checks import is_native, needs_gradient
 from impls.compiled.layers import Linear, RMSNorm, SwiGLU, use_native_layers
-from impls.compiled.prizma.engine import EngineBlock, PrizmaEngine
-from impls.compiled.prizma.features import unit
+from impls.compiled.prizma.block import CompiledBlock
+from impls.compiled.prizma.engine import PrizmaEngine
 from impls.compiled.prizma.fused import draws_noise, fused_model
 from impls.compiled.prizma.kernels import CompiledKernels
 from impls.reference.prizma import PrizmaConfig, PrizmaState
-from impls.reference.prizma.features import Rotation, rotate
-
-
-class CompiledBlock(EngineBlock):
-    def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor, Tensor]:
-        if not is_native(x):
-            return super().project(x, rotation)
-        q, k, v = self.split_heads(self.W_qkv(x))
-        if rotation is not None:
-            q, k = rotate(q, rotation), rotate(k, rotation)
-        if not self.config.route_readout:
-            q = self.q_fixed[:, None].expand_as(q)
-        return unit(q), unit(k), v.contiguous()
 
 
 class CompiledPrizmaLM(PrizmaEngine):

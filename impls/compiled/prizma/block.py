@@ -1,0 +1,20 @@
+"""The reference's block, with native operators where they save a pass over memory."""
+
+from torch import Tensor
+
+from impls.compiled.checks import is_native
+from impls.compiled.prizma.engine import EngineBlock
+from impls.compiled.prizma.features import unit
+from impls.reference.prizma.features import Rotation, rotate
+
+
+class CompiledBlock(EngineBlock):
+    def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor, Tensor]:
+        if not is_native(x):
+            return super().project(x, rotation)
+        q, k, v = self.split_heads(self.W_qkv(x))
+        if rotation is not None:
+            q, k = rotate(q, rotation), rotate(k, rotation)
+        if not self.config.route_readout:
+            q = self.q_fixed[:, None].expand_as(q)
+        return unit(q), unit(k), v.contiguous()
