@@ -8,19 +8,10 @@ KERNEL linear_forward(Index threads, const Real* x, const Real* weight, const Re
   return linear(threads, x, weight, out, rows, inputs, outputs, bias, residual);
 }
 
-KERNEL linear_backward(Index threads, const Real* d_out, const Real* x, const Real* weight,
-                       Real* d_x, Real* d_weight, Index rows, Index inputs, Index outputs) {
-  return matmul(threads, {d_out, outputs, 1}, {weight, inputs, 1}, {d_x, inputs}, rows, outputs,
-                inputs) ||
-         matmul(threads, {d_out, 1, outputs}, {x, inputs, 1}, {d_weight, inputs}, outputs, rows,
-                inputs);
-}
-
 KERNEL rms_norm_forward(Index threads, const Real* x, const Real* gain, Real* out, Index rows,
                         Index width, double eps) {
-  return parallel_for(threads, rows, 2 * width, [&](Index first, Index last) {
-    for (Index row = first; row < last; ++row)
-      rms_norm(x + row * width, gain, out + row * width, width, eps);
+  return for_each(threads, rows, 2 * width, [&](Index row) {
+    rms_norm(x + row * width, gain, out + row * width, width, eps);
   });
 }
 

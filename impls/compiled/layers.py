@@ -43,10 +43,12 @@ def _linear_backward(
     d_outputs: list[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
 ) -> list[Tensor]:
     (d_out,), (outputs, inputs), rows = d_outputs, weight.shape, row_count(x)
-    gradients = [torch.empty_like(x), torch.empty_like(weight)]
-    LIBRARY.call("linear_backward", d_out, x, weight, *gradients, rows, inputs, outputs)
+    gradients, d_rows = [torch.empty_like(x), torch.empty_like(weight)], d_out.view(rows, outputs)
+    # torch's product is the faster one for these layouts. With `out`, autocast leaves it alone.
+    torch.mm(d_rows, weight, out=gradients[0].view(rows, inputs))
+    torch.mm(d_rows.T, x.view(rows, inputs), out=gradients[1])
     if bias is not None:
-        gradients.append(d_out.view(rows, outputs).sum(0))
+        gradients.append(d_rows.sum(0))
     if residual is not None:
         gradients.append(d_out.clone())
     return gradients

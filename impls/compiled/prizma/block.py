@@ -9,6 +9,11 @@ from impls.reference.prizma.features import Rotation, rotate
 
 
 class CompiledBlock(EngineBlock):
+    def split_heads(self, projected: Tensor) -> tuple[Tensor, ...]:
+        """Transposed last, so that the gradients are stacked straight into their final layout."""
+        by_head = projected.unflatten(-1, (self.config.n_heads, -1, self.config.d_h))
+        return tuple(part.transpose(1, 2) for part in by_head.unbind(3))
+
     def project(self, x: Tensor, rotation: Rotation | None) -> tuple[Tensor, Tensor, Tensor]:
         if not is_native(x):
             return super().project(x, rotation)
