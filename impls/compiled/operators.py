@@ -13,6 +13,9 @@
 Both functions receive contiguous tensors, with 16-bit floats widened to float32; the caller narrows
 the results. `backward` returns one gradient for each float tensor among the arguments, in order.
 An int64 tensor is accepted only for a parameter that `indices` names.
+
+If the last parameter is `noting`, the operator sets it to whether a gradient may follow. `forward`
+then returns one more tensor, its notes, which only `backward` gets: in place of their gradient.
 """
 
 import functools
@@ -53,20 +56,6 @@ def _register(name: str, function: Function) -> Any:
     return operator
 
 
-def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)))
-    ctx.inputs = [Tensor if isinstance(value, Tensor) else value for value in inputs]
-
-
-def _gradients(
-    backward: Function, ctx: Any, d_outputs: Sequence[Tensor]
-) -> tuple[Tensor | None, ...]:
-    saved = iter(ctx.saved_tensors)
-    inputs = [next(saved) if value is Tensor else value for value in ctx.inputs]
-    gradients = iter(backward([each.contiguous() for each in d_outputs], *inputs))
-    return tuple(next(gradients) if _is_float(value) else None for value in inputs)
-
-
 class Operator:
     """`torch.ops.seqconform.<name>`. A second derivative raises.
 
@@ -78,27 +67,43 @@ class Operator:
         self, name: str, forward: Function, backward: Function, indices: tuple[str, ...] = ()
     ) -> None:
         names = inspect.signature(forward).parameters
-        self._parameters = [(each, each in indices) for each in names]
+        self._parameters = [(each, each in indices) for each in names if each != "noting"]
+        self._takes_notes = "noting" in names
         self.forward, self.backward = forward, backward
         self.registered = _register(name, forward)
         self.registered_backward = _register(f"{name}_backward", backward)
-        gradients = functools.partial(_gradients, self.registered_backward)
-        self.registered.register_autograd(gradients, setup_context=_save)
+        gradients = functools.partial(self.gradients, self.registered_backward)
+        self.registered.register_autograd(gradients, setup_context=self.save)
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
-        if torch.compiler.is_compiling():
-            return self.dispatched(*arguments)
-        prepared = self._prepare(arguments)
-        if needs_gradient(*(value for value in prepared if isinstance(value, Tensor))):
-            return _Direct.apply(self, *prepared)  # type: ignore[no-untyped-call]
-        return self.forward(*prepared)
+        return self._run(self.registered if torch.compiler.is_compiling() else None, arguments)
 
     def dispatched(self, *arguments: Any) -> Sequence[Tensor]:
-        return self.registered(*self._prepare(arguments))
+        return self._run(self.registered, arguments)
 
-    def _prepare(self, arguments: Sequence[Any]) -> list[Any]:
+    def _run(self, function: Function | None, arguments: Sequence[Any]) -> Sequence[Tensor]:
         pairs = zip(self._parameters, arguments, strict=True)
-        return [_prepared(name, value, is_index) for (name, is_index), value in pairs]
+        prepared = [_prepared(name, value, is_index) for (name, is_index), value in pairs]
+        trains = needs_gradient(*(value for value in prepared if isinstance(value, Tensor)))
+        if function is None:
+            function = functools.partial(_Direct.apply, self) if trains else self.forward
+        return function(*prepared, trains)[:-1] if self._takes_notes else function(*prepared)
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        notes = output[-1:] if self._takes_notes else []
+        ctx.mark_non_differentiable(*notes)
+        ctx._materialize_non_diff_grads = False
+        ctx.save_for_backward(*(value for value in inputs if isinstance(value, Tensor)), *notes)
+        ctx.inputs = [Tensor if isinstance(value, Tensor) else value for value in inputs]
+
+    def gradients(
+        self, backward: Function, ctx: Any, d_outputs: Sequence[Tensor]
+    ) -> tuple[Tensor | None, ...]:
+        saved = iter(ctx.saved_tensors)
+        inputs = [next(saved) if value is Tensor else value for value in ctx.inputs]
+        given = [*d_outputs[:-1], *saved] if self._takes_notes else d_outputs
+        gradients = iter(backward([each.contiguous() for each in given], *inputs))
+        return tuple(next(gradients) if _is_float(value) else None for value in inputs)
 
 
 class _Direct(torch.autograd.Function):
@@ -106,7 +111,7 @@ class _Direct(torch.autograd.Function):
     def forward(ctx: Any, operator: Operator, *inputs: Any) -> tuple[Tensor, ...]:
         ctx.operator = operator
         outputs = operator.forward(*inputs)
-        _save(ctx, inputs, outputs)
+        operator.save(ctx, inputs, outputs)
         return tuple(outputs)
 
     @staticmethod
@@ -114,4 +119,4 @@ class _Direct(torch.autograd.Function):
         # Under create_graph the registered operator leaves a node that refuses a second derivative.
         operator = ctx.operator
         backward = operator.registered_backward if torch.is_grad_enabled() else operator.backward
-        return None, *_gradients(backward, ctx, d_outputs)
+        return None, *operator.gradients(backward, ctx, d_outputs)

@@ -127,8 +127,48 @@ def test_bfloat16_is_computed_in_float32_and_rounded_once():
     torch.testing.assert_close(CompiledKernels().delta_scan(*narrow), expected, rtol=0, atol=0)
 
 
-def test_a_decay_of_zero_clears_the_memory():
-    assert_accurate("delta_scan", *scan_arguments("delta", 20, 4, 3, alpha=0.0))
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("alpha", [0.0, 1e-6])
+def test_decays_whose_products_vanish(rule, alpha):
+    assert_accurate(f"{rule}_scan", *scan_arguments(rule, 70, 4, 3, alpha=alpha))
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("length", [1, 2, 7, 8, 9, 21, 22, 63, 64, 65, 129])
+def test_float64_scans_at_the_edges_of_chunks_and_stretches(rule, length):
+    name, arguments = f"{rule}_scan", scan_arguments(rule, length, 19, 9)
+    found, wanted = (
+        results(kernels, name, arguments, torch.float64)
+        for kernels in (CompiledKernels(), Kernels())
+    )
+    torch.testing.assert_close(found, wanted, rtol=1e-10, atol=1e-10)
+    with torch.no_grad():  # which takes no notes, and a single step without a chunk
+        cast = [x.double() if torch.is_tensor(x) else x for x in arguments]
+        found = getattr(CompiledKernels(), name)(*cast)
+    torch.testing.assert_close(found, wanted[:2], rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_nan_reaches_no_earlier_read_of_its_chunk(rule):
+    run, arguments = getattr(CompiledKernels(), f"{rule}_scan"), scan_arguments(rule, 20, 9, 10)
+    clean = run(*arguments)[0]
+    for token in range(1, 18):
+        spoiled = [x.clone() if torch.is_tensor(x) else x for x in arguments]
+        for x in [*filter(torch.is_tensor, spoiled)][:-1]:
+            x[:, :, token] = torch.nan
+        out = run(*spoiled)[0]
+        assert torch.equal(out[:, :, :token], clean[:, :, :token])
+        assert out[:, :, token:].isnan().all()
+
+
+def test_a_scan_that_took_no_notes_still_has_gradients():
+    q, k, v, beta, alpha, state = (x.requires_grad_() for x in scan_arguments("product", 30, 4, 3))
+    gradients = []
+    for noting in (True, False):
+        out, last, notes = scan.SCAN.registered(q, k, v, beta, beta, alpha, state, False, noting)
+        assert bool(notes.numel()) == noting
+        gradients.append(torch.autograd.grad(out.sum() + last.sum(), (q, k, v, beta, alpha, state)))
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
 
 
 def test_no_tokens_leave_the_memory_as_it_was():
@@ -156,7 +196,7 @@ def test_each_operator_is_registered_as_torch_requires():
     q, k, v, beta, alpha, state = scan_arguments("product", 3, 4, 2)
     pairs = torch.tensor([0, 3])
     cases = {
-        scan.SCAN: (q, k, v, beta, None, alpha, state, False),
+        scan.SCAN: (q, k, v, beta, None, alpha, state, False, True),
         window.WINDOW: (q, q.clone(), q.clone(), 2),
         conv.CONV: (torch.randn(2, 5, 3), torch.randn(2, 3), torch.randn(3)),
         features.UNIT: (q,),

@@ -2,40 +2,38 @@
 #include "scan_backward.h"
 #include "window.h"
 
+// `notes` may be null.
 KERNEL scan_forward(Index threads, const Real* q, const Real* k, const Real* v, const Real* write,
                     const Real* erase, const Real* alpha, const Real* state, Real* out, Real* last,
-                    Index heads, Index length, Index writes, Index keys, Index values,
-                    Index error_gated) {
+                    Real* notes, Index heads, Index length, Index writes, Index keys, Index values,
+                    Index stretch, Index error_gated) {
   const ScanShape shape{length, writes, keys, values};
   const ScanInputs in{q, k, v, write, erase, alpha};
-  return parallel_for(
-      threads, heads, 3 * shape.steps() * keys * values, [&](Index first, Index end) {
-        Memory memory(shape, error_gated);
-        for (Index head = first; head < end; ++head) {
-          memory.set(state + head * values * keys);
-          memory.run(in.from(head * length, shape), length, out + head * length * values);
-          memory.get(last + head * values * keys, keys);
-        }
-      });
+  return parallel_for(threads, heads, 3 * shape.cost(), [&](Index head, Index end) {
+    for (Memory memory(shape, error_gated); head < end; ++head) {
+      const Index token = head * length, cell = head * values * keys;
+      memory.scan(in.from(token, shape), length, state + cell, out + token * values, last + cell,
+                  {notes ? notes + head * shape.noted(stretch) : notes, stretch});
+    }
+  });
 }
 
 KERNEL scan_backward(Index threads, const Real* d_out, const Real* d_last, const Real* q,
                      const Real* k, const Real* v, const Real* write, const Real* erase,
-                     const Real* alpha, const Real* state, Real* d_q, Real* d_k, Real* d_v,
+                     const Real* alpha, const Real* notes, Real* d_q, Real* d_k, Real* d_v,
                      Real* d_write, Real* d_erase, Real* d_alpha, Real* d_state, Index heads,
-                     Index length, Index writes, Index keys, Index values, Index error_gated) {
+                     Index length, Index writes, Index keys, Index values, Index stretch,
+                     Index error_gated) {
   const ScanShape shape{length, writes, keys, values};
   const ScanInputs in{q, k, v, write, erase, alpha};
   const ScanTensors<Real> d{d_q, d_k, d_v, d_write, d_erase, d_alpha};
-  return parallel_for(threads, heads, 12 * shape.steps() * keys * values,
-                      [&](Index first, Index end) {
-                        ScanBackward backward(shape, error_gated);
-                        for (Index head = first; head < end; ++head) {
-                          const Index token = head * length, cell = head * values * keys;
-                          backward.run(in.from(token, shape), state + cell, d_out + token * values,
-                                       d_last + cell, d.from(token, shape), d_state + cell);
-                        }
-                      });
+  return parallel_for(threads, heads, 7 * shape.cost(), [&](Index head, Index end) {
+    for (ScanBackward backward(shape, error_gated, stretch); head < end; ++head) {
+      const Index token = head * length, cell = head * values * keys;
+      backward.run(in.from(token, shape), notes + head * shape.noted(stretch),
+                   d_out + token * values, d_last + cell, d.from(token, shape), d_state + cell);
+    }
+  });
 }
 
 KERNEL window_forward(Index threads, const Real* q, const Real* k, const Real* v, Real* out,
@@ -65,11 +63,9 @@ KERNEL window_backward(Index threads, const Real* d_out, const Real* q, const Re
 // inputs [batch, count - 1 + length, width]   taps [count, width]   out [batch, length, width]
 KERNEL conv_forward(Index threads, const Real* inputs, const Real* taps, const Real* bias,
                     Real* out, Index batch, Index length, Index count, Index width) {
-  return parallel_for(threads, batch * length, (count + 8) * width, [&](Index first, Index end) {
-    for (Index row = first; row < end; ++row) {
-      const Real* oldest = inputs + (row + row / length * (count - 1)) * width;
-      convolve_row(oldest, taps, bias, out + row * width, count, width);
-    }
+  return for_each(threads, batch * length, (count + 8) * width, [&](Index row) {
+    const Real* oldest = inputs + (row + row / length * (count - 1)) * width;
+    convolve_row(oldest, taps, bias, out + row * width, count, width);
   });
 }
 
@@ -79,56 +75,50 @@ KERNEL conv_backward(Index threads, const Real* d_out, const Real* inputs, const
                      const Real* bias, Real* d_totals, Real* d_inputs, Real* d_weights, Index batch,
                      Index length, Index count, Index width, Index group) {
   const Index rows = batch * length, padded = length + count - 1;
-  parallel_for(
-      threads, ceil_div(rows, group), group * (2 * count + 8) * width, [&](Index first, Index end) {
-        for (Index row = first * group; row < std::min(end * group, rows); ++row) {
-          const Real* oldest = inputs + (row + row / length * (count - 1)) * width;
-          Real *d = d_totals + row * width, *total = d_weights + row / group * (count + 1) * width;
-          for (Index i = 0; i < width; i += LANES) {
-            const Vec slope = silu_slope(convolve(oldest, taps, bias, count, width, i));
-            store(d + i, slope * load(d_out + row * width + i, width - i), width - i);
-          }
-          for (Index tap = 0; tap < count; ++tap)
-            add_product(total + tap * width, d, oldest + tap * width, width);
-          add_scaled(total + count * width, 1, d, width);
-        }
-      });
-  return parallel_for(threads, batch * padded, count * width, [&](Index first, Index end) {
-    for (Index row = first; row < end; ++row) {
-      const Index b = row / padded, t = row % padded;
-      std::fill_n(d_inputs + row * width, width, 0);
-      for (Index tap = std::max<Index>(t - length + 1, 0); tap <= std::min(t, count - 1); ++tap)
-        add_product(d_inputs + row * width, taps + tap * width,
-                    d_totals + (b * length + t - tap) * width, width);
+  for_each(threads, ceil_div(rows, group), group * (2 * count + 8) * width, [&](Index part) {
+    for (Index row = part * group; row < std::min((part + 1) * group, rows); ++row) {
+      const Real* oldest = inputs + (row + row / length * (count - 1)) * width;
+      Real *d = d_totals + row * width, *total = d_weights + part * (count + 1) * width;
+      for (Index i = 0; i < width; i += LANES) {
+        const Vec slope = silu_slope(convolve(oldest, taps, bias, count, width, i));
+        store(d + i, slope * load(d_out + row * width + i, width - i), width - i);
+      }
+      for (Index tap = 0; tap < count; ++tap)
+        add_product(total + tap * width, d, oldest + tap * width, width);
+      add_scaled(total + count * width, 1, d, width);
     }
+  });
+  return for_each(threads, batch * padded, count * width, [&](Index row) {
+    const Index b = row / padded, t = row % padded;
+    std::fill_n(d_inputs + row * width, width, 0);
+    for (Index tap = std::max<Index>(t - length + 1, 0); tap <= std::min(t, count - 1); ++tap)
+      add_product(d_inputs + row * width, taps + tap * width,
+                  d_totals + (b * length + t - tap) * width, width);
   });
 }
 
 KERNEL unit_forward(Index threads, const Real* x, Real* out, Index rows, Index width, double eps) {
-  return parallel_for(threads, rows, 2 * width, [&](Index first, Index end) {
-    for (Index row = first; row < end; ++row) unit(x + row * width, out + row * width, width, eps);
-  });
+  return for_each(threads, rows, 2 * width,
+                  [&](Index row) { unit(x + row * width, out + row * width, width, eps); });
 }
 
 KERNEL unit_backward(Index threads, const Real* d_out, const Real* x, Real* d_x, Index rows,
                      Index width, double eps) {
-  return parallel_for(threads, rows, 4 * width, [&](Index first, Index end) {
-    for (Index at = first * width; at < end * width; at += width) {
-      const Real length = std::sqrt(dot(x + at, x + at, width)), factor = 1 / (length + Real(eps));
-      const Real along = length > 0 ? dot(d_out + at, x + at, width) / length : 0;
-      scale(d_out + at, factor, d_x + at, width);
-      add_scaled(d_x + at, -along * factor * factor, x + at, width);
-    }
+  return for_each(threads, rows, 4 * width, [&](Index row) {
+    const Index at = row * width;
+    const Real length = std::sqrt(dot(x + at, x + at, width)), factor = 1 / (length + Real(eps));
+    const Real along = length > 0 ? dot(d_out + at, x + at, width) / length : 0;
+    scale(d_out + at, factor, d_x + at, width);
+    add_scaled(d_x + at, -along * factor * factor, x + at, width);
   });
 }
 
 KERNEL products_forward(Index threads, const Real* x, const Real* factors, const Index* one,
                         const Index* other, Real* out, Index rows, Index width, Index rank,
                         Index pairs) {
-  return parallel_for(threads, rows, 8 * pairs, [&](Index first, Index end) {
-    for (Index row = first; row < end; ++row)
-      append_products(x + row * width, factors + row * rank, one, other,
-                      out + row * (width + pairs), width, pairs);
+  return for_each(threads, rows, 8 * pairs, [&](Index row) {
+    append_products(x + row * width, factors + row * rank, one, other, out + row * (width + pairs),
+                    width, pairs);
   });
 }
 
@@ -136,13 +126,11 @@ KERNEL products_forward(Index threads, const Real* x, const Real* factors, const
 KERNEL products_backward(Index threads, const Real* d_out, const Real* factors, const Index* one,
                          const Index* other, Real* d_factors, Index rows, Index width, Index rank,
                          Index pairs) {
-  return parallel_for(threads, rows, 16 * pairs, [&](Index first, Index end) {
-    for (Index row = first; row < end; ++row) {
-      const Real *d = d_out + row * (width + pairs) + width, *factor = factors + row * rank;
-      for (Index i = 0; i < pairs; ++i) {
-        d_factors[row * rank + one[i]] += d[i] * factor[other[i]];
-        d_factors[row * rank + other[i]] += d[i] * factor[one[i]];
-      }
+  return for_each(threads, rows, 16 * pairs, [&](Index row) {
+    const Real *d = d_out + row * (width + pairs) + width, *factor = factors + row * rank;
+    for (Index i = 0; i < pairs; ++i) {
+      d_factors[row * rank + one[i]] += d[i] * factor[other[i]];
+      d_factors[row * rank + other[i]] += d[i] * factor[one[i]];
     }
   });
 }

@@ -4,13 +4,26 @@
 //   out = S q     S <- alpha S     each step: p = S k,  u = g (write v - erase p),  S <- S + u k^T
 //
 // g is 1 + tanh |v - p| if the scan is error-gated, and otherwise 1.
+//
+// Steps are taken in chunks. Before step i, S = kept[i] S0 + the sum over j < i of
+// fades[i][j] u_j k_j^T, where both factors are products of alphas. So matrix products do all that
+// involves S0, and only the sum over j is taken step by step, which leaves g free to be nonlinear.
+// Nothing is divided by a gate, and no step's result touches a later step's numbers.
 #pragma once
 
-#include "rows.h"
+#include <forward_list>
+
+#include "grid.h"
+
+constexpr Index CHUNK = LANES;  // so one vector holds a number for each step
 
 struct ScanShape {
   Index length, writes, key_width, value_width;
   Index steps() const { return length * writes; }
+  Index cost() const { return steps() * key_width * value_width; }
+  Index noted(Index stretch) const {  // the size of the Notes
+    return (ceil_div(steps(), stretch) * key_width + steps()) * value_width;
+  }
 };
 
 // q [T,K]   k [T,N,K]   v [T,N,V]   write, erase [T,N]   alpha [T]
@@ -28,144 +41,151 @@ struct ScanTensors {
 };
 using ScanInputs = ScanTensors<const Real>;
 
-struct Surprise {
-  Real gain = 1;
-  Real slope = 0;  // the gradient of the gain is slope * (v - p); it is taken as 0 where v = p
-
-  Surprise() = default;
-  Surprise(const Real* v, const Real* predicted, Index size) {
-    Vec squares = {};
-    for (Index i = 0; i < size; i += LANES) {
-      const Vec error = load(v + i, size - i) - load(predicted + i);
-      squares += error * error;
-    }
-    const Real length = std::sqrt(sum(squares)), rest = std::exp(-2 * length);
-    gain = 2 / (1 + rest);
-    slope = length > 0 ? gain * gain * rest / length : 0;
-  }
+// What a run leaves for its gradients: for each `stretch` steps, a multiple of CHUNK, S^T before
+// them [K,V] and then S k for each of them [stretch,V]. The last stretch may be shorter.
+struct Notes {
+  Real* data;
+  Index stretch;
 };
 
-// to [columns, rows] = factor * from [rows, columns] transposed, with zeros up to a whole vector
-// where to_step has room for them.
-inline void transpose_scaled(const Real* from, Index from_step, Real* to, Index to_step, Index rows,
-                             Index columns, Real factor) {
-  for (Index i = 0; i < rows; i += LANES)
-    for (Index j = 0; j < columns; j += LANES) {
-      Vec square[LANES];
-      const bool whole = i + LANES <= rows && j + LANES <= columns;
-      UNROLLED for (int n = 0; n < LANES; ++n) {
-        const Real* row = from + (i + n) * from_step + j;
-        square[n] = whole ? load(row) : load(row, i + n < rows ? columns - j : 0);
-      }
-      transpose(square);
-      UNROLLED for (int n = 0; n < LANES; ++n) {
-        if (j + n < columns) store(to + (j + n) * to_step + i, factor * square[n], to_step - i);
-      }
-    }
-}
-
-// Holds S as decay * cells^T. With vectors along V no sum crosses lanes, and with the decay kept
-// apart a step costs three multiply-adds per cell: its write, and the next step's two reads.
 class Memory {
  public:
   Memory(ScanShape shape, bool error_gated)
       : writes(shape.writes),
         keys(shape.key_width),
         values(shape.value_width),
-        padded(round_up(values, LANES)),
-        error_gated(error_gated),
-        cells((keys + 3) * padded),
-        update(cells + keys * padded),
-        read(update + padded),
-        predicted(read + padded) {}
+        error_gated(error_gated) {}
 
-  void set(const Real* state) {
-    transpose_scaled(state, keys, cells, padded, values, keys, 1);
-    decay = 1;
-  }
+  void set(const Real* state) { transpose_scaled(state, keys, cells.at(0), width, values, keys); }
 
   void get(Real* state, Index row_step) const {
-    transpose_scaled(cells, padded, state, row_step, keys, values, decay);
+    transpose_scaled(cells.at(0), width, state, row_step, keys, values);
   }
 
-  // Takes `length` tokens. `out` [T,V] and `predictions` [T,N,padded V] may be null.
-  void run(ScanInputs in, Index length, Real* out, Real* predictions = nullptr) {
-    if (length == 0) return;
-    const bool predicts = in.erase || error_gated || predictions;
-    sweep<false, true, true>(nullptr, in.q, in.k);
-    for (Index t = 0, step = 0; t < length; ++t) {
-      fetch(in.q + (t + AHEAD) * keys, keys);
-      fetch(in.k + (t + AHEAD) * writes * keys, writes * keys);
-      fetch(in.v + (t + AHEAD) * writes * values, writes * values);
-      if (out) fetch(out + (t + AHEAD) * values, values);
-      if (out) scale(read, decay, out + t * values, values);
-      if (in.alpha) decay *= in.alpha[t];
-      if (!(decay > SMALLEST_DECAY && decay <= 1)) fold_decay();
-      for (Index n = 1; n <= writes; ++n, ++step) {
-        prepare_update(in.v + step * values, in.write[step], in.erase ? in.erase[step] : 0);
-        if (predictions) std::copy_n(predicted, padded, predictions + step * padded);
-        const Real *k = in.k + step * keys, *next_q = in.q + (t + 1) * keys;
-        const bool reads = out && n == writes;
-        if (t + 1 == length && n == writes) sweep<true, false, false>(k, nullptr, nullptr);
-        else if (reads && predicts) sweep<true, true, true>(k, next_q, k + keys);
-        else if (reads) sweep<true, true, false>(k, next_q, nullptr);
-        else sweep<true, false, true>(k, nullptr, k + keys);
+  // Takes `length` tokens, and writes their reads to out [T,V].
+  void run(ScanInputs in, Index length, Real* out, Notes notes = {}) {
+    const Index rows = in.erase || error_gated || notes.data ? 2 * CHUNK : CHUNK;  // probes asked
+    const auto note = [&](Grid from, Index size) {
+      for (Index i = 0; i < size; ++i, notes.data += values) from.copy(i, notes.data, values);
+    };
+    for (Index first = 0; first < length * writes; first += CHUNK) {
+      begin(in, first, length * writes);
+      weigh(in, first, rows);
+      product(answers, probes.matrix(), rows, cells, keys);
+      for (Index i = 0; i < count; ++i) {
+        for (Index p = i; p < rows; p += CHUNK)
+          strip<true, 1, 4>(answers.from(p), Grid{weights + p, 1}.matrix(), updates, i, answers[p],
+                            kept[i]);
+        prepare_update(in, first, i);
+        if (tokens[i] >= 0) answers.copy(i, out + tokens[i] * values, values);
+        fetch(in, out, first + CHUNK + i);
       }
+      if (notes.data && first % notes.stretch == 0) note(cells, keys);
+      if (notes.data) note(answers.from(CHUNK), count);
+      write(in, first, cells, cells);
     }
   }
 
- private:
-  static constexpr double SMALLEST_DECAY = 0x1p-20;  // updates are divided by the decay
-  static constexpr Index AHEAD = 3;  // tokens whose rows are on their way to the cache
-  const Index writes, keys, values, padded;
+  // Takes `length` tokens from `state` to `last`, both [V,K].
+  void scan(ScanInputs in, Index length, const Real* state, Real* out, Real* last,
+            Notes notes = {}) {
+    if (length * writes != 1 || notes.data)
+      return set(state), run(in, length, out, notes), get(last, keys);
+    // A single step is not worth transposing the memory for.
+    alphas[0] = in.alpha ? *in.alpha : 1;
+    dots(in.q, state, keys, values, keys, answers.at(0));
+    answers.copy(0, out, values);
+    dots(in.k, state, keys, values, keys, answers.at(CHUNK));
+    prepare_update(in, 0, 0);
+    for (Index i = 0, size = keys; i < values; ++i, state += size, last += size) {
+      const Real alpha = alphas[0], u = updates.at(0)[i];
+      for (Index j = 0, left = size; left > 0; j += LANES, left -= LANES)
+        store(last + j, alpha * load(state + j, left) + u * load(in.k + j, left), left);
+    }
+  }
+
+ protected:
+  const Index writes, keys, values, height = round_up(keys, LANES), width = round_up(values, LANES);
   const bool error_gated;
-  const Buffer cells;  // [K, padded V]
-  Real *const update, *const read, *const predicted;
-  double decay = 1;
+  std::forward_list<Buffer> buffers;             // of the grids
+  const Grid cells = grid(keys, values);         // S^T: with vectors along V, no sum crosses lanes
+  const Grid probes = grid(2 * CHUNK, keys);     // the queries and then the keys, or zeros
+  const Grid key_columns = grid(height, CHUNK);  // the keys, transposed
+  const Grid answers = grid(2 * CHUNK, values);  // for each probe x, S x before that step's decay
+  const Grid updates = grid(CHUNK, values);      // each step's u
+  Index count, tokens[CHUNK];  // the steps in the chunk, and the token that each begins, or -1
+  Real alphas[CHUNK], kept[CHUNK + 1];
+  Vec fades[CHUNK + 1], overlaps[2 * CHUNK];  // overlaps[i][j] = probe i . key j
+  Vec weights[2 * CHUNK];                     // overlaps times fades
 
-  static INLINE void fetch(const Real* row, Index size) {
-    for (Index i = 0; i < size; i += 64 / sizeof(Real)) __builtin_prefetch(row + i);
+  Grid grid(Index rows, Index size) {
+    return {buffers.emplace_front(rows * round_up(size, LANES)).vectors(), ceil_div(size, LANES)};
   }
 
-  void fold_decay() {
-    scale(cells, decay, cells, keys * padded);
-    scale(predicted, decay, predicted, padded);
-    decay = 1;
+  // Brings a step's rows to the cache, with its token's row of out [T,V].
+  template <typename Number>
+  INLINE void fetch(ScanTensors<Number> rows, const Real* out, Index step) const {
+    const Index token = step / writes, line = 64 / sizeof(Real);
+    for (const Real* row : {rows.q + token * keys, rows.k + step * keys})
+      for (Index i = 0; i < keys; i += line) __builtin_prefetch(row + i, 0, 2);
+    for (const Real* row : {out + token * values, (const Real*)rows.v + step * values})
+      for (Index i = 0; i < values; i += line) __builtin_prefetch(row + i, 0, 2);
   }
 
-  INLINE void prepare_update(const Real* v, Real write, Real erase) {
-    const Real kept = decay, undo = 1 / decay;
-    for (Index i = 0; i < padded; i += LANES) store(predicted + i, kept * load(predicted + i));
-    const Real gain = error_gated ? Surprise(v, predicted, values).gain * undo : undo;
-    for (Index i = 0; i < padded; i += LANES)
-      store(update + i, gain * (write * load(v + i, values - i) - erase * load(predicted + i)));
+  // Finds the tokens and decays of the chunk that begins at step `first`.
+  void begin(ScanInputs in, Index first, Index steps) {
+    count = std::min(CHUNK, steps - first);
+    kept[0] = 1, fades[0] = Vec{};
+    for (Index i = 0, step = first; i < CHUNK; ++i, ++step) {
+      tokens[i] = i < count && step % writes == 0 ? step / writes : -1;
+      alphas[i] = in.alpha && tokens[i] >= 0 ? in.alpha[tokens[i]] : 1;
+      kept[i + 1] = alphas[i] * kept[i];
+      fades[i + 1] = lane_numbers() == Real(i) ? splat(1) : alphas[i] * fades[i];
+    }
   }
 
-  // One pass over the cells: add update k^T, then read with next_q and predict with next_k.
-  template <bool WRITE, bool READ, bool PREDICT>
-  void sweep(const Real* k, const Real* next_q, const Real* next_k) {
-    const Index count = keys, step = padded;
-    for_spans(step, [&](Index start, auto span) {
-      constexpr int VECTORS = span;
-      Vec u[VECTORS], by_query[VECTORS] = {}, by_key[VECTORS] = {};
-      UNROLLED for (int j = 0; j < VECTORS; ++j) {
-        u[j] = WRITE ? load(update + start + j * LANES) : Vec{};
-      }
-      Real* row = cells + start;
-      for (Index i = 0; i < count; ++i, row += step) {
-        const Real key = WRITE ? k[i] : 0, query = READ ? next_q[i] : 0;
-        const Real probe = PREDICT ? next_k[i] : 0;
-        UNROLLED for (int j = 0; j < VECTORS; ++j) {
-          Vec cell = load_once(row + j * LANES);
-          if (WRITE) store(row + j * LANES, cell += key * u[j]);
-          if (READ) by_query[j] += query * cell;
-          if (PREDICT) by_key[j] += probe * cell;
-        }
-      }
-      UNROLLED for (int j = 0; j < VECTORS; ++j) {
-        store(read + start + j * LANES, by_query[j]);
-        store(predicted + start + j * LANES, by_key[j]);
-      }
-    });
+  // Loads the probes, and finds the overlaps and weights of the first `rows`.
+  void weigh(ScanInputs in, Index first, Index rows) {
+    for (Index i = 0; i < CHUNK; ++i) {
+      probes.fill(i, in.q + tokens[i] * keys, tokens[i] < 0 ? 0 : keys);
+      probes.fill(CHUNK + i, in.k + (first + i) * keys, i < count ? keys : 0);
+    }
+    probes.from(CHUNK).transpose_to(key_columns, CHUNK);
+    product({overlaps, 1}, probes.matrix(), rows, key_columns, keys);
+    for (Index i = 0; i < rows; ++i) weights[i] = overlaps[i] * fades[i % CHUNK];
+  }
+
+  struct Surprise {
+    Real gain = 1;
+    Real slope = 0;  // the gradient of the gain is slope * (v - p); it is taken as 0 where v = p
+  };
+
+  INLINE Surprise surprise(const Real* v, Index i) const {
+    if (!error_gated) return {};
+    Vec squares = {};
+    for (Index j = 0, left = values; left > 0; j += LANES, left -= LANES) {
+      const Vec error = load(v + j, left) - alphas[i] * load(answers.at(CHUNK + i) + j, left);
+      squares += error * error;
+    }
+    const Real length = std::sqrt(sum(squares)), rest = std::exp(-2 * length);
+    const Real gain = 2 / (1 + rest);
+    return {gain, length > 0 ? gain * gain * rest / length : 0};
+  }
+
+  // Finds step i's u from the answer to its key.
+  INLINE void prepare_update(ScanInputs in, Index first, Index i) const {
+    const Real *v = in.v + (first + i) * values, gain = surprise(v, i).gain;
+    const Real write = gain * in.write[first + i];
+    const Real erase = in.erase ? gain * in.erase[first + i] * alphas[i] : 0;
+    Vec *const u = updates[i], *const answer = answers[CHUNK + i];
+    for (Index j = 0, left = values; left > 0; ++j, left -= LANES)
+      u[j] = write * load(v + j * LANES, left) - (in.erase ? erase * answer[j] : Vec{});
+  }
+
+  // Takes a memory from the start of the chunk to its end. This fades the updates.
+  void write(ScanInputs in, Index first, Grid before, Grid after) {
+    for (Index i = 0; i < count; ++i) scale(updates.at(i), fades[CHUNK][i], updates.at(i), width);
+    const Matrix columns{in.k + first * keys, 1, keys};
+    product<true>(after, columns, keys, updates, count, before.data, kept[CHUNK]);
   }
 };

@@ -7,10 +7,12 @@ from impls.compiled.checks import check_shapes
 from impls.compiled.operators import Operator
 from impls.compiled.prizma.library import OPERATIONS_LIBRARY
 
+STRETCH = 64  # steps between the memories in the notes; a multiple of every vector's lanes
+
 
 def _sizes(k: Tensor, v: Tensor) -> tuple[int, ...]:
     batch, heads, length, writes, keys = k.shape
-    return batch * heads, length, writes, keys, v.shape[-1]
+    return batch * heads, length, writes, keys, v.shape[-1], STRETCH
 
 
 def _forward(
@@ -22,6 +24,7 @@ def _forward(
     alpha: Tensor | None,
     state: Tensor,
     error_gated: bool,
+    noting: bool,
 ) -> list[Tensor]:
     sizes = check_shapes(
         q=(q, "B H T K"),
@@ -36,8 +39,13 @@ def _forward(
         raise ValueError("k must hold at least one sub-step")
     inputs = (q, k, v, write, erase, alpha, state)
     outputs = [v.new_empty(*q.shape[:3], sizes["V"]), torch.empty_like(state)]
-    OPERATIONS_LIBRARY.call("scan_forward", *inputs, *outputs, *_sizes(k, v), error_gated)
-    return outputs
+    steps = sizes["T"] * sizes["N"] if noting else 0
+    rows = (steps + STRETCH - 1) // STRETCH * sizes["K"] + steps
+    notes = v.new_empty(*q.shape[:2], rows, sizes["V"])
+    OPERATIONS_LIBRARY.call(
+        "scan_forward", *inputs, *outputs, notes if noting else None, *_sizes(k, v), error_gated
+    )
+    return [*outputs, notes]
 
 
 def _backward(
@@ -50,12 +58,15 @@ def _backward(
     alpha: Tensor | None,
     state: Tensor,
     error_gated: bool,
+    noting: bool,
 ) -> list[Tensor]:
     inputs = (q, k, v, write, erase, alpha, state)
     gradients = [None if each is None else torch.empty_like(each) for each in inputs]
-    d_out, d_last = d_outputs
+    d_out, d_last, notes = d_outputs
+    if not noting:  # a graph that was exported without gradients
+        notes = _forward(*inputs, error_gated, True)[-1]
     OPERATIONS_LIBRARY.call(
-        "scan_backward", d_out, d_last, *inputs, *gradients, *_sizes(k, v), error_gated
+        "scan_backward", d_out, d_last, *inputs[:-1], notes, *gradients, *_sizes(k, v), error_gated
     )
     return [each for each in gradients if each is not None]
 

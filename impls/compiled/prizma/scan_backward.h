@@ -1,170 +1,145 @@
-// The gradients of scan.h for one head. A forward run keeps each prediction, and the memory at the
-// start of each stretch of tokens. Then each stretch, last to first, is replayed and walked back.
-// Nothing is divided by a gate, so the gates may lie anywhere in their ranges.
+// The gradients of scan.h for one head. Each stretch of the notes, last to first, is written again
+// and then walked back a chunk at a time. d_x is the gradient of x.
 #pragma once
 
 #include "scan.h"
 
-class ScanBackward {
+class ScanBackward : Memory {
  public:
-  ScanBackward(ScanShape shape, bool error_gated)
-      : shape(shape),
-        error_gated(error_gated),
-        keys(shape.key_width),
-        values(shape.value_width),
-        row(round_up(keys, LANES)),
-        column(round_up(values, LANES)),
-        size(values * row),
-        stretch(ceil_div(STEPS_PER_STRETCH, shape.writes)),
-        memory(shape, error_gated),
-        starts(ceil_div(shape.length, stretch) * size),
-        predictions(shape.steps() * column),
-        states(stretch * shape.writes * size),
-        updates(stretch * shape.writes * column),
-        d_memory(size),
-        d_update(column),
-        d_predicted(column),
-        zeros(column),
-        unused(row) {
-    std::fill_n(+zeros, column, 0);
-  }
+  ScanBackward(ScanShape shape, bool error_gated, Index stretch)
+      : Memory(shape, error_gated), steps(shape.steps()), stretch(stretch) {}
 
-  void run(ScanInputs in, const Real* state, const Real* d_out, const Real* d_last,
+  void run(ScanInputs in, const Real* notes, const Real* d_out, const Real* d_last,
            ScanTensors<Real> d, Real* d_state) {
-    const Index stretches = ceil_div(shape.length, stretch), steps = stretch * shape.writes;
-    const auto tokens_in = [&](Index i) { return std::min(stretch, shape.length - i * stretch); };
-    memory.set(state);
-    for (Index i = 0; i < stretches; ++i) {
-      memory.get(starts + i * size, row);
-      memory.run(in.from(i * stretch, shape), tokens_in(i), nullptr,
-                 predictions + i * steps * column);
+    transpose_scaled(d_last, keys, d_cells.at(0), width, values, keys);
+    for (Index start = round_up(steps, stretch) - stretch; start >= 0; start -= stretch) {
+      const Real* noted = notes + start / stretch * (keys + stretch) * values;
+      const auto before = [&](Index first) { return history.from((first - start) / CHUNK * keys); };
+      const auto restore = [&](Index first) {
+        begin(in, first, steps);
+        for (Index i = 0; i < count; ++i) {
+          answers.fill(CHUNK + i, noted + (keys + first - start + i) * values, values);
+          prepare_update(in, first, i);
+        }
+      };
+      for (Index i = 0; i < keys; ++i) history.fill(i, noted + i * values, values);
+      Index first = start;
+      for (; first + CHUNK < std::min(start + stretch, steps); first += CHUNK)
+        restore(first), write(in, first, before(first), before(first + CHUNK));
+      for (; first >= start; first -= CHUNK) {
+        restore(first);
+        weigh(in, first, 2 * CHUNK);
+        through_updates(in, d_out, d, first);
+        through_memory(before(first));
+        through_overlaps();
+        through_decays(d, first);
+      }
     }
-    std::fill_n(+d_memory, size, 0);
-    for (Index i = 0; i < values; ++i) std::copy_n(d_last + i * keys, keys, d_memory + i * row);
-    for (Index i = stretches - 1; i >= 0; --i) {
-      const Index first = i * stretch, count = tokens_in(i) * shape.writes;
-      const ScanInputs part = in.from(first, shape);
-      const Real* predicted = predictions + i * steps * column;
-      replay(part, starts + i * size, predicted, count);
-      for (Index step = count - 1; step >= 0; --step)
-        walk_back(part, d.from(first, shape), d_out + first * values, predicted + step * column,
-                  step);
-    }
-    for (Index i = 0; i < values; ++i) std::copy_n(d_memory + i * row, keys, d_state + i * keys);
+    transpose_scaled(d_cells.at(0), width, d_state, keys, keys, values);
   }
 
  private:
-  static constexpr Index STEPS_PER_STRETCH = 16;
-  const ScanShape shape;
-  const bool error_gated;
-  const Index keys, values, row, column, size, stretch;  // a memory here is [V, row]
-  Memory memory;
-  const Buffer starts, predictions, states, updates, d_memory, d_update, d_predicted, zeros, unused;
+  const Index steps, stretch;
+  const Grid history = grid(stretch / CHUNK * keys, values);  // the cells before each chunk
+  const Grid d_cells = grid(keys, values), d_probes = grid(2 * CHUNK, keys);
+  const Grid d_answers = grid(2 * CHUNK, values), d_updates = grid(CHUNK, values);
+  const Grid query_columns = grid(height, CHUNK), d_probe_columns = grid(height, 2 * CHUNK);
+  const Grid update_columns = grid(width, CHUNK), d_answer_columns = grid(width, 2 * CHUNK);
+  const Grid d_written = grid(keys, CHUNK);  // d_cells u for each step
+  Real d_alphas[CHUNK], d_kept[CHUNK + 1];
+  Vec d_fades[CHUNK + 1];
 
-  Real decay_at(ScanInputs in, Index step) const {
-    return in.alpha && step % shape.writes == 0 ? in.alpha[step / shape.writes] : 1;
-  }
-
-  Surprise surprise_at(const Real* v, const Real* predicted) const {
-    return error_gated ? Surprise(v, predicted, values) : Surprise();
-  }
-
-  // Fills `updates` and `states`: each step's u, and the memory before it.
-  void replay(ScanInputs in, const Real* start, const Real* predicted, Index count) {
-    std::copy_n(start, size, +states);
-    for (Index step = 0; step < count; ++step, predicted += column) {
-      const Real* v = in.v + step * values;
-      const Real gain = surprise_at(v, predicted).gain, alpha = decay_at(in, step);
+  // Finds d_answers, and the gradients of v and of the write and erase gates.
+  void through_updates(ScanInputs in, const Real* d_out, ScanTensors<Real> d, Index first) {
+    for (Index i = 0; i < CHUNK; ++i) {
+      d_answers.fill(i, d_out + tokens[i] * values, tokens[i] < 0 ? 0 : values);
+      if (i >= count) updates.fill(i, d_out, 0), d_answers.fill(CHUNK + i, d_out, 0);
+    }
+    product(d_updates, probes.from(CHUNK).matrix(), CHUNK, d_cells, keys);
+    const Matrix uses = Grid{weights, 1}.matrix().transposed();
+    for (Index i = count - 1; i >= 0; --i) {
+      for (const Index p : {i + 1, CHUNK + i + 1})  // the later queries, and then the later keys
+        strip<true, 1, 4>(d_updates.from(i), uses.from(i, p), d_answers.from(p), count - 1 - i,
+                          d_updates[i], p == i + 1 ? fades[CHUNK][i] : 1);
+      const Index step = first + i;
+      const Real *v = in.v + step * values, alpha = alphas[i];
       const Real write = in.write[step], erase = in.erase ? in.erase[step] : 0;
-      Real* u = updates + step * column;
-      for (Index i = 0; i < values; i += LANES)
-        store(u + i, gain * (write * load(v + i, values - i) - erase * load(predicted + i)));
-      if (step + 1 < count) advance(states + step * size, alpha, u, in.k + step * keys);
+      const Vec *d_u = d_updates[i], *answer = answers[CHUNK + i];
+      const auto [gain, slope] = surprise(v, i);
+      const Real d_write = dot(d_updates.at(i), v, values);
+      const Real d_erase = -alpha * dot(d_updates.at(i), answers.at(CHUNK + i), values);
+      d.write[step] = gain * d_write;
+      if (d.erase) d.erase[step] = gain * d_erase;
+      const Real by_error = error_gated ? slope * (write * d_write + erase * d_erase) : 0;
+      Vec d_alpha = {}, *const d_answer = d_answers[CHUNK + i];
+      for (Index j = 0, left = values; left > 0; ++j, left -= LANES) {
+        const Vec d_error = by_error * (load(v + j * LANES, left) - alpha * answer[j]);
+        const Vec d_predicted = -erase * gain * d_u[j] - d_error;
+        store(d.v + step * values + j * LANES, write * gain * d_u[j] + d_error, left);
+        d_answer[j] = alpha * d_predicted;
+        d_alpha += d_predicted * answer[j];
+      }
+      d_alphas[i] = sum(d_alpha);
+      fetch(in, d_out, step - stretch);
+      fetch(d, d_out, step - CHUNK);
     }
   }
 
-  // The memory after `before` becomes alpha before + u k^T.
-  void advance(Real* before, Real alpha, const Real* u, const Real* k) const {
-    const Index count = values, step = row, after = size;
-    for_spans(keys, [&](Index start, auto span) {
-      constexpr int VECTORS = span;
-      Vec key[VECTORS];
-      UNROLLED for (int j = 0; j < VECTORS; ++j) {
-        key[j] = load(k + start + j * LANES, keys - start - j * LANES);
-      }
-      Real* cells = before + start;
-      for (Index i = 0; i < count; ++i, cells += step) {
-        const Real update = u[i];
-        UNROLLED for (int j = 0; j < VECTORS; ++j) {
-          store(cells + after + j * LANES, alpha * load(cells + j * LANES) + update * key[j]);
-        }
-      }
-    });
-  }
-
-  void walk_back(ScanInputs in, ScanTensors<Real> d, const Real* d_out, const Real* predicted,
-                 Index step) {
-    const Real *k = in.k + step * keys, *v = in.v + step * values;
-    const Real write = in.write[step], erase = in.erase ? in.erase[step] : 0;
-    const Surprise surprise = surprise_at(v, predicted);
-    dots(k, d_memory, row, values, keys, d_update);
-    const Real by_value = dot(d_update, v, values),
-               by_prediction = dot(d_update, predicted, values);
-    d.write[step] = surprise.gain * by_value;
-    if (d.erase) d.erase[step] = -surprise.gain * by_prediction;
-    const Real by_error =
-        error_gated ? surprise.slope * (write * by_value - erase * by_prediction) : 0;
-    for (Index i = 0; i < values; i += LANES) {
-      const Vec d_ungated = surprise.gain * load(d_update + i);
-      const Vec d_error = by_error * (load(v + i, values - i) - load(predicted + i));
-      store(d.v + step * values + i, write * d_ungated + d_error, values - i);
-      store(d_predicted + i, -erase * d_ungated - d_error);
+  // Takes d_cells to the start of the chunk, and begins d_probes, d_kept and d_fades.
+  void through_memory(Grid before) {
+    updates.transpose_to(update_columns, CHUNK);
+    d_answers.transpose_to(d_answer_columns, 2 * CHUNK);
+    probes.transpose_to(query_columns, CHUNK);
+    product(d_written, d_cells.matrix(), keys, update_columns, values);
+    d_kept[CHUNK] = dot(d_cells.at(0), before.at(0), keys * width);
+    product(d_probe_columns, before.matrix(), keys, d_answer_columns, values);
+    Vec by_probe = {}, by_key = {};
+    const Vec decays = load(kept), fade = fades[CHUNK];
+    for (Index i = 0; i < keys; ++i) {
+      Vec* d_probe = d_probe_columns[i];
+      by_probe += d_probe[0] * query_columns.data[i] + d_probe[1] * key_columns.data[i];
+      by_key += d_written.data[i] * key_columns.data[i];
+      d_probe[0] *= decays;
+      d_probe[1] = decays * d_probe[1] + fade * d_written.data[i];
     }
-    // Only a token's first step comes after a read and a decay.
-    const Index t = step / shape.writes;
-    const bool first = step % shape.writes == 0;
-    const Real d_alpha = sweep(states + step * size, decay_at(in, step), updates + step * column, k,
-                               in.q + t * keys, first ? d_out + t * values : zeros,
-                               d.k + step * keys, first ? d.q + t * keys : unused);
-    if (first && d.alpha) d.alpha[t] = d_alpha;
+    store(d_kept, by_probe);
+    d_fades[CHUNK] = by_key;
+    d_probe_columns.transpose_to(d_probes, height);
+    for (Index i = 0; i < keys; ++i) {  // d_probe_columns is free to hold the decayed probes
+      d_probe_columns[i][0] = decays * query_columns.data[i];
+      d_probe_columns[i][1] = decays * key_columns.data[i];
+    }
+    product<true>(d_cells, d_probe_columns.matrix(), keys, d_answers, 2 * CHUNK, d_cells[0],
+                  kept[CHUNK]);
   }
 
-  // Takes d_memory from after a step to before it, and returns the gradient of alpha.
-  Real sweep(const Real* before, Real alpha, const Real* u, const Real* k, const Real* q,
-             const Real* d_out, Real* d_k, Real* d_q) const {
-    const Index count = values, step = row;
-    Real* const d_cells = d_memory;
-    const Real* const d_p = d_predicted;
-    Vec d_alpha = {};
-    for_spans(keys, [&](Index start, auto span) {
-      constexpr int VECTORS = span;
-      const Index left = keys - start;
-      Vec key[VECTORS], query[VECTORS], d_key[VECTORS] = {}, d_query[VECTORS] = {};
-      Vec d_decay[VECTORS] = {};
-      UNROLLED for (int j = 0; j < VECTORS; ++j) {
-        key[j] = load(k + start + j * LANES, left - j * LANES);
-        query[j] = load(q + start + j * LANES, left - j * LANES);
-      }
-      for (Index i = 0, at = start; i < count; ++i, at += step) {
-        const Real update = u[i], d_read = d_out[i], d_prediction = d_p[i];
-        const Real d_undecayed = alpha * d_prediction;
-        UNROLLED for (int j = 0; j < VECTORS; ++j) {
-          const Vec cell = load_once(before + at + j * LANES),
-                    d_after = load_once(d_cells + at + j * LANES);
-          const Vec d_decayed = d_after + d_prediction * key[j];
-          d_key[j] += update * d_after;
-          d_key[j] += d_undecayed * cell;
-          d_query[j] += d_read * cell;
-          d_decay[j] += d_decayed * cell;
-          store(d_cells + at + j * LANES, alpha * d_decayed + d_read * query[j]);
-        }
-      }
-      UNROLLED for (int j = 0; j < VECTORS; ++j) {
-        store(d_k + start + j * LANES, d_key[j], left - j * LANES);
-        store(d_q + start + j * LANES, d_query[j], left - j * LANES);
-        d_alpha += d_decay[j];
-      }
-    });
-    return sum(d_alpha);
+  // Finishes d_probes and d_fades.
+  void through_overlaps() {
+    Vec d_overlaps[2 * CHUNK], mirrored[CHUNK];
+    const Grid factors{d_overlaps, 1};
+    product(factors, d_answers.matrix(), 2 * CHUNK, update_columns, values);
+    for (Index i = 0; i < CHUNK; ++i) {
+      d_fades[i] = d_overlaps[i] * overlaps[i] + d_overlaps[CHUNK + i] * overlaps[CHUNK + i];
+      d_overlaps[i] *= fades[i];
+      mirrored[i] = d_overlaps[CHUNK + i] *= fades[i];
+    }
+    transpose(mirrored);  // a key is on both sides of the keys' overlaps
+    for (Index i = 0; i < CHUNK; ++i) d_overlaps[CHUNK + i] += mirrored[i];
+    product<true>(d_probes, factors.matrix(), CHUNK, probes.from(CHUNK), CHUNK, d_probes[0]);
+    product<true>(d_probes.from(CHUNK), factors.matrix().transposed(), CHUNK, probes, 2 * CHUNK,
+                  d_probes[CHUNK]);
+  }
+
+  // Writes the gradients of q, k and alpha.
+  void through_decays(ScanTensors<Real> d, Index first) {
+    for (Index i = CHUNK - 1; i >= 0; --i) {
+      d_kept[i] += alphas[i] * d_kept[i + 1];
+      d_fades[i] += alphas[i] * d_fades[i + 1];
+      if (i < count) d_probes.copy(CHUNK + i, d.k + (first + i) * keys, keys);
+      if (tokens[i] < 0) continue;
+      d_probes.copy(i, d.q + tokens[i] * keys, keys);
+      if (d.alpha)
+        d.alpha[tokens[i]] = d_alphas[i] + kept[i] * d_kept[i + 1] + sum(fades[i] * d_fades[i + 1]);
+    }
   }
 };

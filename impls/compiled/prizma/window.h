@@ -1,7 +1,7 @@
 // Sliding-window attention for one head. k and v have `past` rows before the first query's own.
 #pragma once
 
-#include "rows.h"
+#include "grid.h"
 
 class Window {
  public:
@@ -52,15 +52,13 @@ class Window {
 
   void softmax(const Real* query, const Real* keys, Index count) {
     dots(query, keys, width, count, width, weights);  // spare lanes repeat the last score
-    Vec tops = load(weights), total = {}, lane;
+    Vec tops = load(weights), total = {};
     for (Index i = LANES; i < count; i += LANES) tops = larger(tops, load(weights + i));
     const Real top = largest(tops);
-    UNROLLED for (int i = 0; i < LANES; ++i)
-      lane[i] = i;
     for (Index i = 0; i < count; i += LANES) {
       const Vec power = exp((load(weights + i) - top) * score_scale);
       store(weights + i, power);
-      total += lane < Real(count - i) ? power : Vec{};
+      total += lane_numbers() < Real(count - i) ? power : Vec{};
     }
     const Real share = 1 / sum(total);
     for (Index i = 0; i < count; i += LANES) store(weights + i, load(weights + i) * share);

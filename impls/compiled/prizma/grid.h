@@ -1,0 +1,76 @@
+// Small matrices in working memory: their transposes and products.
+#pragma once
+
+#include "rows.h"
+
+// to [columns, rows] = factor * from [rows, columns] transposed, with zeros up to a whole vector
+// where to_step has room for them.
+inline void transpose_scaled(const Real* from, Index from_step, Real* to, Index to_step, Index rows,
+                             Index columns, Real factor = 1) {
+  const auto read = [=](Index i, Index j) { return load(from + i * from_step + j, columns - j); };
+  transpose(rows, columns, read,
+            [=](Index j, Index i, Vec x) { store(to + j * to_step + i, factor * x, to_step - i); });
+}
+
+INLINE Vec lane_numbers() {
+  Vec lane;
+  UNROLLED for (int i = 0; i < LANES; ++i) lane[i] = i;
+  return lane;
+}
+
+// A view of rows that are padded to whole vectors.
+struct Grid {
+  Vec* data;
+  Index vectors;
+
+  Index width() const { return vectors * LANES; }
+  Vec* operator[](Index row) const { return data + row * vectors; }
+  Real* at(Index row) const { return reinterpret_cast<Real*>((*this)[row]); }
+  Grid from(Index row) const { return {(*this)[row], vectors}; }
+  Matrix matrix() const { return {at(0), width(), 1}; }
+
+  // Zeros follow the `size` numbers.
+  INLINE void fill(Index row, const Real* x, Index size) const {
+    Vec* const to = (*this)[row];
+    for (Index j = 0; j < vectors; ++j) to[j] = load(x + j * LANES, size - j * LANES);
+  }
+
+  INLINE void copy(Index row, Real* to, Index size) const { scale(at(row), 1, to, size); }
+
+  // Its first `rows` rows, a multiple of LANES, become the columns of `to`.
+  void transpose_to(Grid to, Index rows) const {
+    const auto read = [*this](Index i, Index j) { return (*this)[i][size_t(j) / LANES]; };
+    transpose(rows, width(), read, [=](Index j, Index i, Vec x) { to[j][size_t(i) / LANES] = x; });
+  }
+};
+
+// ROWS rows of to = a x, for x [depth, width]. ADDS adds factor * base, which is laid out as `to`.
+// The factor is a reference because the sums leave no register for it.
+template <bool ADDS, int ROWS, int WIDEST = SPAN>
+INLINE void strip(Grid to, Matrix a, Grid x, Index depth, const Vec* base, const Real& factor) {
+  for_spans<WIDEST>(x.width(), [&](Index start, auto span) __attribute__((always_inline)) {
+    Vec* row = to.data + start / LANES;
+    const Vec* old = base + start / LANES;
+    const auto finish = [&](int, int t, Vec total) {
+      row[t] = ADDS ? total + factor * old[t] : total;
+      if (t == span - 1) row += to.vectors, old += to.vectors;
+    };
+    multiply<ROWS, span>(a, x.data + start / LANES, depth, finish, 1, x.vectors);
+  });
+}
+
+// The same for any number of rows, in strips whose sums are enough to keep the multipliers busy.
+// Strips of four rows are avoided: GCC would load x anew for each row.
+template <bool ADDS = false>
+void product(Grid to, Matrix a, Index rows, Grid x, Index depth, const Vec* base = nullptr,
+             const Real& factor = 1) {
+  constexpr int TALL = std::min<int>(LANES, 8);
+  Index i = 0;
+  const auto old = [&] { return base + i * to.vectors; };
+  for (; (x.vectors == 1 || rows == TALL) && rows - i >= TALL; i += TALL)
+    strip<ADDS, TALL, 8 / TALL>(to.from(i), a.from(i, 0), x, depth, old(), factor);
+  for (; rows - i >= 6 && (rows - i) % 5; i += 6)
+    strip<ADDS, 6>(to.from(i), a.from(i, 0), x, depth, old(), factor);
+  for (; rows - i >= 5; i += 5) strip<ADDS, 5>(to.from(i), a.from(i, 0), x, depth, old(), factor);
+  for (; i < rows; ++i) strip<ADDS, 1>(to.from(i), a.from(i, 0), x, depth, old(), factor);
+}
