@@ -34,8 +34,10 @@ class Window {
       for (Index i = 0; i < count; i += LANES)
         store(d_scores + i, load(weights + i) * (load(d_scores + i) - mean) * score_scale);
       mix(d_scores, k + at, count, width, d_q + t * width);
-      spread(d_scores, q, d_k + at, count);
-      spread(weights, d_out, d_v + at, count);
+      for (Index i = 0; i < count; ++i) {
+        add_scaled(d_k + at + i * width, d_scores[i], q, width);
+        add_scaled(d_v + at + i * width, weights[i], d_out, width);
+      }
     }
   }
 
@@ -62,17 +64,6 @@ class Window {
     }
     const Real share = 1 / sum(total);
     for (Index i = 0; i < count; i += LANES) store(weights + i, load(weights + i) * share);
-  }
-
-  // rows[i] += factors[i] x
-  void spread(const Real* factors, const Real* x, Real* rows, Index count) const {
-    for (Index j = 0, size = width; j < size; j += LANES) {
-      const Vec piece = load(x + j, size - j);
-      for (Index i = 0; i < count; ++i) {
-        Real* to = rows + i * size + j;
-        store(to, load(to, size - j) + factors[i] * piece, size - j);
-      }
-    }
   }
 
   static INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
