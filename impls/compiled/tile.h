@@ -29,7 +29,7 @@ INLINE void multiply(Matrix a, const Vec* x, Index depth, Finish finish, Index t
     if (ahead) __builtin_prefetch(ahead + (k & 7) * a.row_step + (k ^ 64), 0, 2);
     Vec column[TILES];
     UNROLLED for (int t = 0; t < TILES; ++t)
-      column[t] = x[t * tile_step + k * x_step];
+      column[t] = load_once(reinterpret_cast<const Real*>(x + t * tile_step + k * x_step));
     UNROLLED for (int r = 0; r < ROWS; ++r) {
       const Real weight = *a.from(std::min<Index>(r, rows - 1), k).data;
       UNROLLED for (int t = 0; t < TILES; ++t)

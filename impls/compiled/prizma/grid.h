@@ -60,17 +60,16 @@ INLINE void strip(Grid to, Matrix a, Grid x, Index depth, const Vec* base, const
 }
 
 // The same for any number of rows, in strips whose sums are enough to keep the multipliers busy.
-// Strips of four rows are avoided: GCC would load x anew for each row.
+// With ADDS the sums are short and their stores dominate, which favours a low strip.
 template <bool ADDS = false>
 void product(Grid to, Matrix a, Index rows, Grid x, Index depth, const Vec* base = nullptr,
              const Real& factor = 1) {
-  constexpr int TALL = std::min<int>(LANES, 8);
   Index i = 0;
   const auto old = [&] { return base + i * to.vectors; };
-  for (; (x.vectors == 1 || rows == TALL) && rows - i >= TALL; i += TALL)
-    strip<ADDS, TALL, 8 / TALL>(to.from(i), a.from(i, 0), x, depth, old(), factor);
-  for (; rows - i >= 6 && (rows - i) % 5; i += 6)
+  for (; x.vectors == 1 && rows - i >= 8; i += 8)
+    strip<ADDS, 8, 1>(to.from(i), a.from(i, 0), x, depth, old(), factor);
+  for (; !ADDS && rows - i >= 10; i += 6)
     strip<ADDS, 6>(to.from(i), a.from(i, 0), x, depth, old(), factor);
-  for (; rows - i >= 5; i += 5) strip<ADDS, 5>(to.from(i), a.from(i, 0), x, depth, old(), factor);
+  for (; rows - i >= 4; i += 4) strip<ADDS, 4>(to.from(i), a.from(i, 0), x, depth, old(), factor);
   for (; i < rows; ++i) strip<ADDS, 1>(to.from(i), a.from(i, 0), x, depth, old(), factor);
 }

@@ -117,9 +117,7 @@ struct Head {
       in.q = features(in.q, scan_q);
       in.k = features(in.k, scan_k);
     }
-    memory.set(state.memory + cells);
-    memory.run(in, length, recalled);
-    memory.get(next.memory + cells, o.key_width);
+    memory.scan(in, length, state.memory + cells, recalled, next.memory + cells);
   }
 
   void attend(Index index) {

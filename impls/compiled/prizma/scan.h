@@ -56,14 +56,11 @@ class Memory {
         values(shape.value_width),
         error_gated(error_gated) {}
 
-  void set(const Real* state) { transpose_scaled(state, keys, cells.at(0), width, values, keys); }
-
-  void get(Real* state, Index row_step) const {
-    transpose_scaled(cells.at(0), width, state, row_step, keys, values);
-  }
-
-  // Takes `length` tokens, and writes their reads to out [T,V].
-  void run(ScanInputs in, Index length, Real* out, Notes notes = {}) {
+  // Takes `length` tokens from `state` to `last`, both [V,K], and writes their reads to out [T,V].
+  void scan(ScanInputs in, Index length, const Real* state, Real* out, Real* last,
+            Notes notes = {}) {
+    if (length * writes == 1 && !notes.data) return step_once(in, state, out, last);
+    transpose_scaled(state, keys, cells.at(0), width, values, keys);
     const Index rows = in.erase || error_gated || notes.data ? 2 * CHUNK : CHUNK;  // probes asked
     const auto note = [&](Grid from, Index size) {
       for (Index i = 0; i < size; ++i, notes.data += values) from.copy(i, notes.data, values);
@@ -84,14 +81,12 @@ class Memory {
       if (notes.data) note(answers.from(CHUNK), count);
       write(in, first, cells, cells);
     }
+    transpose_scaled(cells.at(0), width, last, keys, keys, values);
   }
 
-  // Takes `length` tokens from `state` to `last`, both [V,K].
-  void scan(ScanInputs in, Index length, const Real* state, Real* out, Real* last,
-            Notes notes = {}) {
-    if (length * writes != 1 || notes.data)
-      return set(state), run(in, length, out, notes), get(last, keys);
-    // A single step is not worth transposing the memory for.
+ protected:
+  // A single step is not worth transposing the memory for.
+  void step_once(ScanInputs in, const Real* state, Real* out, Real* last) {
     alphas[0] = in.alpha ? *in.alpha : 1;
     dots(in.q, state, keys, values, keys, answers.at(0));
     answers.copy(0, out, values);
@@ -104,7 +99,6 @@ class Memory {
     }
   }
 
- protected:
   const Index writes, keys, values, height = round_up(keys, LANES), width = round_up(values, LANES);
   const bool error_gated;
   std::forward_list<Buffer> buffers;             // of the grids
