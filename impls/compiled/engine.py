@@ -22,7 +22,6 @@ EngineName = Literal["auto", "kernels", "torch.compile"]
 def compiled(function: Callable[..., Any], mode: str) -> Callable[..., Any]:
     """`function` compiled for every size of its tensors, apart from 0 and 1."""
     shapes = importlib.import_module("torch.fx.experimental._config")  # which takes seconds
-
     graph = torch.compile(function, dynamic=True, mode=mode)
     # All models share a function's variants, so torch's limit of 8 would soon leave some eager.
     constants = {"specialize_int": True, "specialize_float": True, "recompile_limit": 256}

@@ -4,8 +4,8 @@
 #include "matmul.h"
 
 KERNEL linear_forward(Index threads, const Real* x, const Real* weight, const Real* bias,
-                      const Real* residual, Real* out, Index rows, Index inputs, Index outputs) {
-  return linear(threads, x, weight, out, rows, inputs, outputs, bias, residual);
+                      Real* out, Index rows, Index inputs, Index outputs) {
+  return linear(threads, x, weight, out, rows, inputs, outputs, bias);
 }
 
 KERNEL rms_norm_forward(Index threads, const Real* x, const Real* gain, Real* out, Index rows,

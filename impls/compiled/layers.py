@@ -12,8 +12,6 @@ from impls.compiled.native import Library
 from impls.compiled.operators import Operator
 from impls.reference import layers as eager
 
-__all__ = ["Linear", "RMSNorm", "SwiGLU", "linear", "rms_norm", "silu_gate", "use_native_layers"]
-
 LIBRARY = Library(Path(__file__).with_name("layers.cpp"))
 ROWS_PER_SUM = 64  # a sum over rows is taken in fixed groups, whatever the number of threads
 
@@ -26,32 +24,25 @@ def group_count(x: Tensor) -> int:
     return (row_count(x) + ROWS_PER_SUM - 1) // ROWS_PER_SUM
 
 
-def _linear_forward(
-    x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
-) -> list[Tensor]:
+def _linear_forward(x: Tensor, weight: Tensor, bias: Tensor | None) -> list[Tensor]:
     outputs, inputs = weight.shape
     shape = (*x.shape[:-1], outputs)
     require_shape("x", x, *shape[:-1], inputs)
     require_shape("bias", bias, outputs)
-    require_shape("residual", residual, *shape)
     out = x.new_empty(shape)
-    LIBRARY.call("linear_forward", x, weight, bias, residual, out, row_count(x), inputs, outputs)
+    LIBRARY.call("linear_forward", x, weight, bias, out, row_count(x), inputs, outputs)
     return [out]
 
 
 def _linear_backward(
-    d_outputs: list[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None
+    d_outputs: list[Tensor], x: Tensor, weight: Tensor, bias: Tensor | None
 ) -> list[Tensor]:
     (d_out,), (outputs, inputs), rows = d_outputs, weight.shape, row_count(x)
     gradients, d_rows = [torch.empty_like(x), torch.empty_like(weight)], d_out.view(rows, outputs)
     # torch's product is the faster one for these layouts. With `out`, autocast leaves it alone.
     torch.mm(d_rows, weight, out=gradients[0].view(rows, inputs))
     torch.mm(d_rows.T, x.view(rows, inputs), out=gradients[1])
-    if bias is not None:
-        gradients.append(d_rows.sum(0))
-    if residual is not None:
-        gradients.append(d_out.clone())
-    return gradients
+    return gradients if bias is None else [*gradients, d_rows.sum(0)]
 
 
 def _rms_norm_forward(x: Tensor, gain: Tensor | None, eps: float) -> list[Tensor]:
@@ -90,15 +81,12 @@ _rms_norm = Operator("rms_norm", _rms_norm_forward, _rms_norm_backward)
 _silu_gate = Operator("silu_gate", _silu_gate_forward, _silu_gate_backward)
 
 
-def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
-) -> Tensor:
-    """x [..., inputs] weightᵀ + bias + residual, for any number of rows."""
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x [..., inputs] weightᵀ + bias, for any number of rows."""
     # Widening a 16-bit weight at each call would cost more than the product.
     if not is_native(x) or weight.element_size() < 4 or torch.is_autocast_enabled("cpu"):
-        out = F.linear(x, weight, bias)
-        return out if residual is None else out + residual
-    return _linear(x, weight, bias, residual)[0]
+        return F.linear(x, weight, bias)
+    return _linear(x, weight, bias)[0]
 
 
 def rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:

@@ -60,7 +60,7 @@ class Operator:
     """`torch.ops.seqconform.<name>`. A second derivative raises.
 
     torch's dispatcher costs more than a small kernel does, so outside torch.compile a call goes
-    around it. `dispatched` goes through it in any case, and so has its name in a profile.
+    around it.
     """
 
     def __init__(
@@ -76,16 +76,11 @@ class Operator:
         self.registered.register_autograd(gradients, setup_context=self.save)
 
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
-        return self._run(self.registered if torch.compiler.is_compiling() else None, arguments)
-
-    def dispatched(self, *arguments: Any) -> Sequence[Tensor]:
-        return self._run(self.registered, arguments)
-
-    def _run(self, function: Function | None, arguments: Sequence[Any]) -> Sequence[Tensor]:
         pairs = zip(self._parameters, arguments, strict=True)
         prepared = [_prepared(name, value, is_index) for (name, is_index), value in pairs]
         trains = needs_gradient(*(value for value in prepared if isinstance(value, Tensor)))
-        if function is None:
+        function: Function = self.registered
+        if not torch.compiler.is_compiling():
             function = functools.partial(_Direct.apply, self) if trains else self.forward
         return function(*prepared, trains)[:-1] if self._takes_notes else function(*prepared)
 

@@ -28,11 +28,7 @@ def assert_matches(native, eager, *shapes):
     ("inputs", "outputs"), [(1, 1), (3, 17), (16, 1), (33, 40), (385, 65), (70, 530), (0, 3)]
 )
 def test_linear_at_the_edges_of_every_tile(rows, inputs, outputs):
-    assert_matches(
-        layers.linear,
-        lambda x, weight, bias, residual: F.linear(x, weight, bias) + residual,
-        *((rows, inputs), (outputs, inputs), (outputs,), (rows, outputs)),
-    )
+    assert_matches(layers.linear, F.linear, (rows, inputs), (outputs, inputs), (outputs,))
 
 
 def test_linear_takes_leading_axes_and_strided_inputs():

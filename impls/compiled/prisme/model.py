@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import is_native, require_shape
+from impls.compiled.checks import require_shape
 from impls.compiled.prisme.backbone import Attention, Backbone
 from impls.compiled.prisme.cache import grown
 from impls.compiled.prisme.engine import Layer, PrismeEngine
@@ -11,7 +11,7 @@ from impls.compiled.prisme.kernels import Kernel, costs
 from impls.compiled.prisme.layers import BUILDING_BLOCKS
 from impls.compiled.prisme.parts import PARTS, Bank, Controller, Editor, Readout
 from impls.reference.prisme.layers import Cache
-from impls.reference.prisme.model import PrismeLM, PrismeState, Trace
+from impls.reference.prisme.model import Trace
 from spec.prisme.config import BUDGET_CAP
 
 _WORKSPACE = Kernel("workspace", PARTS, "", "bank.", "editor.", "controller.", "readout.")
@@ -31,11 +31,6 @@ class CompiledPrismeLM(PrismeEngine):
     readout_type = Readout
     known_types = (Backbone, Layer, Attention, *PARTS, *BUILDING_BLOCKS)
     editor: Editor
-
-    def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
-        if is_native(tokens) and not self.compiles(tokens):  # the engine has nothing to set up
-            return PrismeLM.advance(self, tokens, state)
-        return super().advance(tokens, state)
 
     def workspace(self, hidden: Tensor, bank: Cache) -> tuple[Tensor, Trace, Cache]:
         if (kernel := _WORKSPACE.bind(self, hidden)) is None:

@@ -1,6 +1,6 @@
 """The reference's operations, each sent to the kernel for its tensors' device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -18,11 +18,6 @@ from impls.reference.prizma.precision import in_full_precision
 from impls.reference.prizma.window import full_window
 
 _WIDEST_BLOCK = 512
-
-
-def _is_traced_step(q: Tensor) -> bool:
-    """The compiler fuses a single token's scan with the work around it."""
-    return torch.compiler.is_compiling() and q.shape[2] == 1
 
 
 @in_full_precision
@@ -43,29 +38,30 @@ def _blocked_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
 
 def _native_scan(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> Scanned:
     """k, v and the write gate have an axis of sub-steps. `others` are the rest of `SCAN`'s."""
-    out, last, *_ = SCAN.dispatched(q, k, v, *others)
+    out, last, *_ = SCAN(q, k, v, *others)
     return out.to(v.dtype), last.to(others[3].dtype)
 
 
-def _scan(q: Tensor, k: Tensor, v: Tensor, write: Tensor, *others: Any, gated: bool) -> Scanned:
+def _scan(eager: Callable[..., Scanned], error_gated: bool, *inputs: Any) -> Scanned:
+    q, k, v, write, erase, alpha, state = inputs
+    if torch.compiler.is_compiling() and q.shape[2] == 1:  # it fuses with the work around it
+        return eager(*inputs)
     if q.is_cuda:
         from impls.compiled.prizma.gpu.scan import fused_scan  # imports triton
 
-        return fused_scan(q, k, v, write, *others, error_gated=gated)
-    gates = (gate if gate is None else gate[..., None] for gate in (write, others[0]))
-    return _native_scan(q, k.unsqueeze(-2), v.unsqueeze(-2), *gates, *others[1:], gated)
+        return fused_scan(*inputs, error_gated=error_gated)
+    gates = (gate if gate is None else gate[..., None] for gate in (write, erase))
+    return _native_scan(q, k.unsqueeze(-2), v.unsqueeze(-2), *gates, alpha, state, error_gated)
 
 
 class CompiledKernels(Kernels):
     """On the CPU, `chunk` and `banded` play no part."""
 
-    def scan(self, q: Tensor, *others: Any) -> Scanned:
-        return super().scan(q, *others) if _is_traced_step(q) else _scan(q, *others, gated=False)
+    def scan(self, *inputs: Any) -> Scanned:
+        return _scan(super().scan, False, *inputs)
 
-    def error_gated_scan(self, q: Tensor, *others: Any) -> Scanned:
-        if _is_traced_step(q):
-            return super().error_gated_scan(q, *others)
-        return _scan(q, *others, gated=True)
+    def error_gated_scan(self, *inputs: Any) -> Scanned:
+        return _scan(super().error_gated_scan, True, *inputs)
 
     def product_scan(
         self,
