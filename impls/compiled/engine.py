@@ -1,4 +1,4 @@
-"""The torch.compile engine. docs/gpu.md says what it compiles, and what has run."""
+"""The torch.compile engine. docs/engine.md says what it compiles. It has not run on a GPU."""
 
 import functools
 import importlib

@@ -184,11 +184,11 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
     ) -> tuple[Tensor, Banks]:
         """The logits, and the banks that were written."""
         positions = self.rows.positions(regions, state.clock)
-        spans, streams = {}, {}
+        spans, places, streams = {}, {}, {}
         for region in Region:
             columns, valid = self.rows.columns(regions == int(region))
             if columns.numel():
-                clock = positions.gather(1, columns)
+                clock, places[region] = positions.gather(1, columns), columns
                 span = spans[region] = Span(clock, valid, self.kernels.turn(clock))
                 for branch in _BRANCHES_OF[region]:
                     streams[branch] = self.embed(branch, tokens.gather(1, columns), span.positions)
@@ -201,12 +201,10 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
                 )
 
         logits = self.head.weight.new_zeros(*tokens.shape, self.config.vocab)
-        for region in spans:
+        for region, span in spans.items():
             branch = self.decoded_branch(region)
-            inside = (regions == int(region))[..., None]
-            places = (inside.cumsum(1) - 1).clamp(min=0)  # of each token in its row's span
-            scores = self.decode(branch, streams[branch]).gather(1, places.expand_as(logits))
-            logits = torch.where(inside, scores, logits)
+            scores = torch.where(span.valid[..., None], self.decode(branch, streams[branch]), 0)
+            logits.scatter_add_(1, places[region][..., None].expand_as(scores), scores)
         return logits, {branch: stacked([banks[branch] for banks in memory]) for branch in streams}
 
     def layer_banks(self, state: ThRetNetState, layer: int) -> dict[str, Bank]:
