@@ -64,7 +64,7 @@ def test_budget_zero(trial: Trial, config: Config, weights: Weights, tokens: Arr
 )
 def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     """The slots would be by far the largest array, so a narrow workspace shows what else is."""
-    narrow = PrismeConfig(**config | {"workspace_width": 2})
+    narrow = PrismeConfig(**config | {"workspace_width": config["workspace_heads"]})
     narrow_weights = draw_weights(np.random.default_rng(0), narrow)
     wide, slim = trial.model(config, weights), trial.model(narrow.model_dump(), narrow_weights)
 

@@ -66,6 +66,7 @@ def test_a_clause_that_needs_other_sizes_is_not_offered(user):
     [
         ({"prisme.model": {"head_dim": [64], "n_kv_heads": [2]}}, "prisme.model.equations"),
         ({"prisme.model": {"d_model": [48], "max_budget": [2]}}, "prisme.cache.step"),
+        ({"prisme.model": {"workspace_heads": [4]}}, "prisme.bypass.no-slots"),
         ({"prisme.edit": {"workspace_width": [32], "clip": [1.0]}}, "prisme.editor.equations"),
         ({"prizma.model": {"d_model": [32], "n_heads": [4], "rope": [True]}}, "prizma.model.step"),
         ({"thretnet.model": {"vocab": [40], "eor": [3]}}, "thretnet.model.causal"),
