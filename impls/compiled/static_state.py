@@ -38,7 +38,7 @@ def step(
     length: int = 0,
 ) -> tuple[Any, list[Tensor]]:
     """What `run` returns on buffers that hold `state`, and the state that it leaves in them."""
-    if [tensor.shape for tensor in state] != shapes(length):
+    if [tensor.shape for tensor in state] != (filled := shapes(length)):
         raise ValueError("state comes from a model with another config, or its tensors disagree")
     room, device = shapes(max(SMALLEST_CAPACITY, 1 << length.bit_length())), state[0].device
     stream = torch.cuda.current_stream(device) if state[0].is_cuda else None  # two would race
@@ -50,7 +50,7 @@ def step(
         owned = owned or _Owned(key, list(map(_static, map(Tensor.new_empty, state, room))))
         # A masked row still meets a weight of 0, so it must be finite.
         torch._foreach_zero_(owned.buffers)
-        torch._foreach_copy_(_corners(owned.buffers, shapes(length)), list(state))
+        torch._foreach_copy_(_corners(owned.buffers, filled), list(state))
     result, after = run(owned.buffers), _corners(owned.buffers, shapes(length + 1))
     if lent is None:
         after = [tensor.clone() for tensor in after]

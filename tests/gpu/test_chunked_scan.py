@@ -2,8 +2,6 @@
 
 import importlib.util
 import math
-import os
-import subprocess
 import sys
 
 import pytest
@@ -25,6 +23,7 @@ from tests.gpu.test_triton_scan import (
     DEVICE,
     INTERPRETING,
     arguments,
+    assert_kernels_pass_in_the_interpreter,
     assert_matches_reference,
     results,
 )
@@ -212,15 +211,7 @@ class TestKernels:
 
 @pytest.mark.skipif(INTERPRETING, reason="this is the interpreter's run")
 def test_in_the_interpreter():
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    run = subprocess.run(
-        [*command, f"{__file__}::TestKernels"],
-        env=os.environ | {"TRITON_INTERPRET": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert "skipped" not in run.stdout
+    assert_kernels_pass_in_the_interpreter(__file__)
 
 
 @pytest.mark.parametrize("position", range(3))

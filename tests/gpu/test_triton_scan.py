@@ -108,18 +108,22 @@ class TestKernels:
         assert sum(saved) == sum(per_token) + state + 7 * state
 
 
-@pytest.mark.skipif(INTERPRETING, reason="this is the interpreter's run")
-def test_in_the_interpreter():
+def assert_kernels_pass_in_the_interpreter(file):
     # Triton reads the variable when it is imported, so it takes a process of its own.
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     run = subprocess.run(
-        [*command, f"{__file__}::TestKernels"],
+        [*command, f"{file}::TestKernels"],
         env=os.environ | {"TRITON_INTERPRET": "1"},
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
     assert "skipped" not in run.stdout
+
+
+@pytest.mark.skipif(INTERPRETING, reason="this is the interpreter's run")
+def test_in_the_interpreter():
+    assert_kernels_pass_in_the_interpreter(__file__)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@
 constexpr Index SLOTS = 16, EDITS = 24, STOP = 24, BUDGET_CAP = 8, EDITOR_BLOCKS = 2;
 
 struct Config {
-  Index vocab, d_model, n_layers, n_heads, n_kv_heads, head_dim, d_ff;
+  Index d_model, n_layers, n_heads, n_kv_heads, head_dim, d_ff;
   Index workspace_width, workspace_heads, workspace_ff, max_budget;
   double eta_max, clip, cost_weight, risk_weight, rms_epsilon, clip_epsilon;
 

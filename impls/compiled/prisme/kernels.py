@@ -22,7 +22,7 @@ LIBRARY = Library(Path(__file__).with_name("prisme.cpp"))
 
 # The order of `struct Config`.
 _SIZES = (
-    *("vocab", "d_model", "n_layers", "n_heads", "n_kv_heads", "head_dim", "d_ff"),
+    *("d_model", "n_layers", "n_heads", "n_kv_heads", "head_dim", "d_ff"),
     *("workspace_width", "workspace_heads", "workspace_ff", "max_budget"),
 )
 _SETTINGS = ("eta_max", "clip", "cost_weight", "risk_weight")
