@@ -21,12 +21,16 @@ class Value(Frozen):
 
     name: str
     kind: Kind
-    shape: tuple[str, ...] = Field(default=(), description="Per axis, a number or a size's name.")
+    shape: tuple[str, ...] = Field(
+        default=(), description="Per axis: a number, a size's name, or their sum, as in N+1."
+    )
     meaning: str
+    wide: bool = Field(default=False, description="True if it stays float32 in a 16-bit run.")
 
     @property
     def type_text(self) -> str:
-        return f"{self.kind} [{','.join(self.shape)}]" if self.kind in ARRAY_KINDS else self.kind
+        kind = "float32" if self.wide else self.kind
+        return f"{kind} [{','.join(self.shape)}]" if self.kind in ARRAY_KINDS else kind
 
 
 class Signature(Frozen):
@@ -70,12 +74,12 @@ class Operation(Signature):
     )
 
 
-def _array(kind: Kind, name: str, shape: str, meaning: str) -> Value:
-    return Value(name=name, kind=kind, shape=tuple(shape.split()), meaning=meaning)
+def _array(kind: Kind, name: str, shape: str, meaning: str, wide: bool = False) -> Value:
+    return Value(name=name, kind=kind, shape=tuple(shape.split()), meaning=meaning, wide=wide)
 
 
-def floats(name: str, shape: str, meaning: str) -> Value:
-    return _array("float", name, shape, meaning)
+def floats(name: str, shape: str, meaning: str, *, wide: bool = False) -> Value:
+    return _array("float", name, shape, meaning, wide)
 
 
 def ints(name: str, shape: str, meaning: str) -> Value:
@@ -101,11 +105,13 @@ def opaque(name: str, meaning: str) -> Value:
 def bind_sizes(value: Value, shape: Sequence[int], sizes: Mapping[str, int]) -> dict[str, int]:
     """Return `sizes` with the new names in `value.shape`; raise ValueError if `shape` misfits."""
     bound = dict(sizes)
-    fits = len(shape) == len(value.shape) and all(
-        size == (int(axis) if axis.isdigit() else bound.setdefault(axis, size))
-        for axis, size in zip(value.shape, shape, strict=True)
-    )
-    if not fits:
+
+    def fits(axis: str, size: int) -> bool:
+        name, _, more = axis.partition("+")
+        size -= int(more or 0)
+        return size == (int(name) if name.isdigit() else bound.setdefault(name, size))
+
+    if len(shape) != len(value.shape) or not all(map(fits, value.shape, shape)):
         wanted = [f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in value.shape]
         problem = f"{value.name} has shape {list(shape)}, not [{', '.join(wanted)}]"
         swapped = [*shape[:-2], *shape[:-3:-1]] == [sizes.get(axis) for axis in value.shape]
