@@ -52,15 +52,19 @@ class GatedDelta:
         sizes = _checked_sizes(SCAN, q, k, v, log_decay, beta, state)
         if sizes["T"] == 0:
             return v.clone(), widened(state).clone()
-        # The last query wraps round to the first token, whose read is dropped.
-        q = widened(q).roll(1, 1) * sizes["K"] ** -0.5
-        group = sizes["G"] // sizes["H"]
-        q, k = (widened(x).transpose(1, 2).repeat_interleave(group, 1) for x in (q, k))
+        group, scale, later = sizes["G"] // sizes["H"], sizes["K"] ** -0.5, sizes["T"] - 1
+        # The last query wraps round to the first token, whose read is dropped. Tensors are split
+        # because the gradient of a slice would be filled out with zeros to the whole size.
+        queries, last_query = widened(q).split([later, 1], 1)
+        q = torch.cat([last_query, queries], 1).mul_(scale)
+        q, k = (x.transpose(1, 2).repeat_interleave(group, 1) for x in (q, widened(k)))
         reads, last = self.delta_scan(
             q, k, v.transpose(1, 2), beta.mT, widened(log_decay).exp().mT, widened(state).mT
         )
-        last_read = (last * q[:, :, :1]).sum(-1).to(v.dtype)  # [B,G,V]
-        return torch.cat([reads.transpose(1, 2)[:, 1:], last_read[:, None]], 1), last.mT
+        _, reads = reads.transpose(1, 2).split([1, later], 1)
+        last_query = (last_query * scale).repeat_interleave(group, 2)  # [B,1,G,K]
+        last_read = (last[:, None] * last_query[..., None, :]).sum(-1)  # autocast narrows a matmul
+        return torch.cat([reads, last_read.to(v.dtype)], 1), last.mT
 
     def packed_scan(
         self,
