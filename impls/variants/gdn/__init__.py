@@ -1,0 +1,1 @@
+"""Right implementations of the gated delta rule that round differently from `reference`."""
