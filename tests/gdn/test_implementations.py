@@ -1,0 +1,83 @@
+"""What `reference` and `compiled` do with calls that the conformance suite never makes."""
+
+import pytest
+import torch
+
+from impls import compiled, reference
+from impls.reference.gdn.scan import GatedDelta
+from impls.reference.prizma.kernels import Kernels
+
+
+@pytest.fixture(params=[reference, compiled], ids=["reference", "compiled"])
+def operations(request):
+    return request.param.OPERATIONS
+
+
+def draw(*tokens, states, H=2, G=4, K=5, V=3):
+    torch.manual_seed(0)
+    q, k = torch.nn.functional.normalize(torch.randn(2, *tokens, H, K), dim=-1)
+    decay, beta = torch.rand(2, *tokens, G)
+    return [q, k, torch.randn(*tokens, G, V), -decay, 2 * beta, torch.randn(states, G, K, V)]
+
+
+@pytest.mark.parametrize(
+    ("offsets", "error", "message"),
+    [
+        ([1, 3, 6], ValueError, "from 0 to T=6, not 1 to 6"),
+        ([0, 3, 5], ValueError, "from 0 to T=6, not 0 to 5"),
+        ([0, 7, 6], ValueError, "never fall, but 6 follows 7"),
+        ([0, 6], ValueError, r"offsets has shape \[2\]"),
+        ([0.0, 3.0, 6.0], TypeError, "int64 or int32, not torch.float32"),
+    ],
+)
+def test_bad_offsets_are_refused(operations, offsets, error, message):
+    with pytest.raises(error, match=message):
+        operations["gdn.packed_scan"](*draw(6, states=2), torch.tensor(offsets))
+
+
+def test_value_heads_must_fill_their_groups(operations):
+    with pytest.raises(ValueError, match="3 heads must be a multiple of k's 2"):
+        operations["gdn.scan"](*draw(1, 6, states=1, G=3))
+
+
+def test_a_state_in_prizmas_layout_is_refused(operations):
+    *tokens, state = draw(1, 6, states=1)
+    with pytest.raises(ValueError, match="transposed"):
+        operations["gdn.scan"](*tokens, state.mT)
+
+
+def test_no_tokens_give_a_copy_of_the_state(operations):
+    *tokens, state = draw(2, 0, states=2)
+    out, last = operations["gdn.scan"](*tokens, state)
+    assert out.shape == (2, 0, 4, 3)
+    assert torch.equal(last, state)
+    assert last.data_ptr() != state.data_ptr()
+
+
+def test_a_decay_of_zero_starts_afresh_with_finite_gradients(operations):
+    inputs = draw(1, 9, states=1)
+    inputs[3][:, 4] = -torch.inf
+    *tokens, state = (x.requires_grad_() for x in inputs)
+    out, last = operations["gdn.scan"](*inputs)
+    afresh = operations["gdn.scan"](*(x[:, 4:] for x in tokens), torch.zeros_like(state))
+    torch.testing.assert_close((out[:, 4:], last), afresh)
+    assert all(x.isfinite().all() for x in torch.autograd.grad(out.sum() + last.sum(), inputs))
+
+
+def test_autocast_changes_nothing(operations):
+    inputs = draw(2, 9, states=2)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = operations["gdn.scan"](*inputs)
+    torch.testing.assert_close(found, operations["gdn.scan"](*inputs), rtol=0, atol=0)
+
+
+def test_sequences_of_one_length_share_a_call():
+    batches = []
+
+    def delta_scan(q, *others):
+        batches.append(len(q))
+        return Kernels().delta_scan(q, *others)
+
+    offsets = torch.tensor([0, *[1, 0, 2] * 100]).cumsum(0)
+    GatedDelta(delta_scan).packed_scan(*draw(300, states=300), offsets)
+    assert batches == [100, 100]
