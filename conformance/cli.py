@@ -13,7 +13,9 @@ from conformance.commands.grade import grade
 from conformance.commands.init import init
 from conformance.commands.replay import replay
 from conformance.commands.validate import validate
+from conformance.harness import plugins
 from conformance.harness.outcomes import CannotGrade
+from conformance.harness.unknown import broken_specs
 from conformance.report.terminal import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -37,6 +39,9 @@ def _main(
 def _with_short_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
+        plugins.load_installed()
+        for problem in broken_specs.values():
+            say(f"warning: {problem}", "yellow", error=True)
         try:
             command(**arguments)
         except CannotGrade as error:

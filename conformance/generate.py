@@ -12,7 +12,7 @@ from conformance.harness.check import checks_of
 from conformance.harness.known_failures import KnownFailures
 from conformance.report.markdown import table
 from conformance.report.model import Report
-from spec.architecture import Architecture, all_clauses, architectures
+from spec.architecture import Spec, all_clauses, architectures
 from spec.clause import BASES, DOCUMENTS_OWN, Clause, Reading
 from spec.operation import Operation
 
@@ -22,7 +22,7 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 def _schemas() -> dict[str, str]:
     models: dict[str, type[BaseModel]] = {
-        **{f"{name}-config": each.config for name, each in architectures().items()},
+        **{f"{name}-config": each.config for name, each in architectures().items() if each.config},
         "clause": Clause,
         "operation": Operation,
         "report": Report,
@@ -41,7 +41,7 @@ def _row(*cells: str) -> list[str]:
     return [cell.replace("|", "\\|") for cell in cells]
 
 
-def _clauses(architecture: Architecture) -> Iterator[str]:
+def _clauses(architecture: Spec) -> Iterator[str]:
     checks = checks_of(architecture.name)
     for operations, clauses in itertools.groupby(architecture.clauses, lambda c: c.operations):
         rows = []
@@ -52,7 +52,7 @@ def _clauses(architecture: Architecture) -> Iterator[str]:
         yield table(("Clause", "Basis", "Requirement", "Section"), rows)
 
 
-def _operations(architecture: Architecture) -> Iterator[str]:
+def _operations(architecture: Spec) -> Iterator[str]:
     for operation in architecture.operations:
         yield f"### {operation.name}"
         for signature in (operation, *operation.methods):
@@ -68,18 +68,18 @@ def _other_choices(reading: Reading) -> str:
     return " ".join(f'`"{name}"`: {text}' for name, text in reading.others.items())
 
 
-def _readings(architecture: Architecture) -> Iterator[str]:
+def _readings(architecture: Spec) -> Iterator[str]:
     rows = [
         _row(f"`{each.id}`", each.point, each.choice, each.reason, _other_choices(each))
         for each in architecture.readings
     ]
     headers = ("Reading", "Open point", "Our choice", "Reason", "Other choices")
-    yield from ("### Readings", table(headers, rows))
+    yield from ("### Readings", table(headers, rows)) if rows else ["It leaves nothing open."]
     if rows := [_row(each.where, each.problem, each.ruling) for each in architecture.errata]:
         yield from ("### Errata", table(("Where", "Problem", "Ruling"), rows))
 
 
-def _coverage(architecture: Architecture) -> Iterator[str]:
+def _coverage(architecture: Spec) -> Iterator[str]:
     def cited(clause: str) -> str:
         basis = all_clauses()[clause].basis
         return f"`{clause.partition('.')[2]}`" + f" ({basis})" * (basis not in DOCUMENTS_OWN)

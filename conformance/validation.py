@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from conformance.files import explain, read_table
 from conformance.harness.outcomes import CannotGrade
-from spec.architecture import Architecture
+from spec.architecture import Spec
 from spec.tensor import count_parameters, layout_problems
 
 if TYPE_CHECKING:
@@ -24,7 +24,9 @@ class Invalid(CannotGrade):
         super().__init__("\n  ".join([f"{what}:", *problems]))
 
 
-def _parse(architecture: Architecture, fields: str, source: str) -> BaseModel:
+def _parse(architecture: Spec, fields: str, source: str) -> BaseModel:
+    if architecture.config is None:
+        raise CannotGrade(f"the spec {architecture.name} has no config, and no checkpoints")
     try:
         return architecture.config.model_validate_json(fields)
     except ValidationError as error:
@@ -32,7 +34,7 @@ def _parse(architecture: Architecture, fields: str, source: str) -> BaseModel:
         raise Invalid(what, explain(error, architecture.config)) from None
 
 
-def read_config(architecture: Architecture, path: Path) -> BaseModel:
+def read_config(architecture: Spec, path: Path) -> BaseModel:
     # As in JSON Schema, 64.0 is an integer.
     table = {
         name: int(value) if isinstance(value, float) and value.is_integer() else value
@@ -41,7 +43,7 @@ def read_config(architecture: Architecture, path: Path) -> BaseModel:
     return _parse(architecture, json.dumps(table, default=str), str(path))
 
 
-def validity(architecture: Architecture, config: BaseModel, source: object) -> str:
+def validity(architecture: Spec, config: BaseModel, source: object) -> str:
     count = count_parameters(architecture.weight_layout(config))
     return f"{source} is a valid {architecture.title} config, with {count:,} parameters."
 
@@ -59,9 +61,7 @@ def stored_fields(path: Path) -> Mapping[str, Any]:
     return opened(path, Path.cwd()).fields
 
 
-def fit(
-    architecture: Architecture, path: Path, given: BaseModel | None
-) -> "tuple[BaseModel, Checkpoint]":
+def fit(architecture: Spec, path: Path, given: BaseModel | None) -> "tuple[BaseModel, Checkpoint]":
     """The checkpoint and its config. A config that differs is named before the shapes it upsets."""
     checkpoint = opened(path, Path.cwd())
     opened.cache_clear()
@@ -71,9 +71,7 @@ def fit(
     return config, checkpoint
 
 
-def _config_of(
-    architecture: Architecture, checkpoint: "Checkpoint", given: BaseModel | None
-) -> BaseModel:
+def _config_of(architecture: Spec, checkpoint: "Checkpoint", given: BaseModel | None) -> BaseModel:
     """The config inside the checkpoint, or the one `given`. If both exist, they must be equal."""
     path, fields = checkpoint.path, checkpoint.fields
     if not fields:
@@ -93,7 +91,7 @@ def _config_of(
     return stored
 
 
-def _misfits(architecture: Architecture, config: BaseModel, checkpoint: "Checkpoint") -> list[str]:
+def _misfits(architecture: Spec, config: BaseModel, checkpoint: "Checkpoint") -> list[str]:
     tensors, layout = checkpoint.tensors, architecture.weight_layout(config)
     problems = layout_problems(layout, {name: tuple(each.shape) for name, each in tensors.items()})
     for name, entry in layout.items():

@@ -1,6 +1,71 @@
-"""The public API."""
+"""The public API: grading from Python (docs/python.md), and writing a spec (docs/plugins.md).
 
-from spec.operation import Operation, Value, floats, ints
+What is not named here is internal, and may change in any release.
+"""
+# ruff: noqa: F405 (the grader's names come from a star import)
+
+import importlib
+from typing import TYPE_CHECKING
+
+from spec.architecture import Spec
+from spec.clause import Reading
+from spec.departure import Departure, replaceable
+from spec.operation import Method, Operation, Value, floats, ints
 from spec.section import Section, presuming
+from spec.statement import Statement
+from spec.tensor import Array, TensorSpec
 
-__all__ = ["Operation", "Section", "Value", "floats", "ints", "presuming"]
+if TYPE_CHECKING:
+    from seqconform._grader import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        """A contract can be imported, as by an implementation, without pytest or hypothesis."""
+        if name not in __all__:
+            raise AttributeError(f"module 'seqconform' has no attribute {name!r}")
+        return getattr(importlib.import_module("seqconform._grader"), name)
+
+
+__all__ = [  # noqa: RUF022 (by job)
+    # Grading
+    "grade",
+    "clause_tests",
+    "Report",
+    "CannotGrade",
+    # A spec's contract
+    "Spec",
+    "Operation",
+    "Method",
+    "Value",
+    "floats",
+    "ints",
+    "TensorSpec",
+    "Section",
+    "presuming",
+    "Reading",
+    "Statement",
+    # Its equations
+    "Array",
+    "replaceable",
+    "Departure",
+    "also_as",
+    # Its checks
+    "Part",
+    "Inputs",
+    "check",
+    "check_each",
+    "usual_checks",
+    "Trial",
+    "Oracle",
+    # Their cases
+    "part_cases",
+    "Pick",
+    "sizes",
+    "lengths",
+    "factored",
+    "splits",
+    "Ladder",
+    "normal",
+    "unit_rows",
+    "resolution",
+]

@@ -1,8 +1,10 @@
-"""An architecture's whole contract, and the list of those installed."""
+"""A spec's whole contract, and the list of those that this process knows."""
 
 import functools
+import graphlib
 import importlib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,31 +12,80 @@ from typing import Any
 from pydantic import BaseModel
 
 from spec.clause import Clause, Erratum, Reading
+from spec.departure import Departure
 from spec.operation import Operation
 from spec.statement import Statement
 from spec.tensor import Array, TensorSpec
 
+BUILT_IN_SPECS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/contract.py"))
 
-@dataclass(frozen=True)
-class Architecture:
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """What an implementation must be. Each id in it starts with `name` and a dot."""
+
     name: str
     title: str
-    config: type[BaseModel]
-    weight_layout: Callable[[Any], dict[str, TensorSpec]]  # takes an instance of `config`
-    operations: tuple[Operation, ...]
-    clauses: tuple[Clause, ...]
-    readings: tuple[Reading, ...]
-    errata: tuple[Erratum, ...]
-    statements: tuple[Statement, ...]
+    operations: Sequence[Operation]
+    clauses: Sequence[Clause]
+    readings: Sequence[Reading] = ()
+    errata: Sequence[Erratum] = ()
+    statements: Sequence[Statement] = ()
+    departures: Sequence[Departure] = ()
+    config: type[BaseModel] | None = None
+    weight_layout: Callable[[Any], dict[str, TensorSpec]] = lambda config: {}
     # Why the equations give no logits for a config and a row of valid ids, or "" if they do.
     scoring_problem: Callable[[Any, Array], str] = lambda config, row: ""
 
+    def __post_init__(self) -> None:
+        if problems := list(self._problems()):
+            raise ValueError("; ".join(problems))
+
+    def _problems(self) -> Iterator[str]:
+        if not self.clauses:
+            yield "it has no clause"
+        known = {
+            "operation": Counter(each.name for each in self.operations),
+            "clause": Counter(each.id for each in self.clauses),
+            "reading": Counter(each.id for each in self.readings),
+        }
+        named = {
+            "operation": [
+                *(name for each in self.clauses for name in each.operations),
+                *(name for each in self.operations for name in each.part_of),
+            ],
+            "clause": [name for each in self.clauses for name in each.presumes],
+            "reading": [each.reading for each in self.clauses if each.reading],
+        }
+        for kind, counts in known.items():
+            for name, count in counts.items():
+                if name.partition(".")[0] != self.name:
+                    yield f"the {kind} {name} does not start with {self.name + '.'!r}"
+                if count > 1:
+                    yield f"the {kind} {name} is listed {count} times"
+            for name in sorted(set(named[kind]) - counts.keys()):
+                yield f"the {kind} {name} is used, but is not among its {kind}s"
+        for graph in (
+            {each.id: each.presumes for each in self.clauses},
+            {each.name: each.part_of for each in self.operations},
+        ):
+            try:
+                graphlib.TopologicalSorter(graph).prepare()
+            except graphlib.CycleError as cycle:
+                yield f"these build on one another in a circle: {', '.join(cycle.args[1])}"
+
 
 @functools.cache
-def architectures() -> dict[str, Architecture]:
-    """Each folder of `spec` whose `contract` module defines ARCHITECTURE, by name."""
-    names = sorted(path.parent.name for path in Path(__file__).parent.glob("*/contract.py"))
-    return {name: importlib.import_module(f"spec.{name}.contract").ARCHITECTURE for name in names}
+def architectures() -> dict[str, Spec]:
+    """By name: each folder of `spec` that has a `contract`, and whatever was registered since."""
+    modules = (importlib.import_module(f"spec.{name}.contract") for name in BUILT_IN_SPECS)
+    return {module.ARCHITECTURE.name: module.ARCHITECTURE for module in modules}
+
+
+def register(spec: Spec) -> None:
+    architectures()[spec.name] = spec
+    for index in (all_clauses, all_readings, all_operations):
+        index.cache_clear()
 
 
 @functools.cache

@@ -39,7 +39,7 @@ class Section:
     def protocol(
         self, name: str, text: str, *operations: Operation, reason: str, **fields: Any
     ) -> Clause:
-        fields |= {"reason": reason, "section": "The adapter protocol"}
+        fields = {"reason": reason, "section": "The adapter protocol", **fields}
         return self._clause("protocol", name, text, operations, fields)
 
     def purity(self, part: str, operation: Operation) -> tuple[Clause, Clause]:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from conformance.commands import options
+from conformance import planning
+from conformance.harness import plugins
 from conformance.harness.plan import Plan
 from conformance.report.model import Level
 from conformance.report.terminal import say
@@ -21,15 +22,15 @@ def clauses(
         typer.Argument(metavar="[PATTERN]...", help="A clause id, its leading parts, or a glob."),
     ] = None,
     spec: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="List this architecture only.")
+        list[str] | None, typer.Option(metavar="NAME|FOLDER", help="List this spec only.")
     ] = None,
     level: Annotated[
         Level, typer.Option(help="document leaves out our readings and our protocol.")
     ] = "reading",
 ) -> None:
     """List the clauses, or explain one."""
-    options.require_clauses(patterns or ())
-    specs = tuple(options.architecture(name).name for name in spec or ())
+    specs = tuple(plugins.find(each).name for each in spec or ())
+    planning.require_clauses(patterns or ())
     plan = Plan(target="", specs=specs, clauses=tuple(patterns or ()), level=level)
     chosen = list(filter(plan.selects, all_clauses().values()))
     if len(chosen) == 1:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from conformance.commands import options
-from conformance.harness import casefile
+from conformance.harness import casefile, plugins
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import checks_of
 from conformance.harness.diagnosis import rounding_only
@@ -17,6 +17,7 @@ from conformance.harness.outcomes import CannotGrade, NotOffered, OutOfRange
 from conformance.harness.plan import Plan
 from conformance.harness.process import WorkerProcess
 from conformance.harness.search import Failure, run_case
+from conformance.harness.unknown import why_unknown
 from conformance.report import terminal, wording
 from spec.architecture import all_clauses
 
@@ -26,17 +27,21 @@ def replay(
     impl: options.Impl,
     python: options.Python = None,
     device: options.Device = "cpu",
+    spec: options.Folders = None,
 ) -> None:
     """Run one saved case in this process, so that breakpoint() and debuggers work.
 
     With --python it runs in a worker instead. Exit status: 0 if the case passes, 1 if not.
     """
+    for each in spec or ():
+        plugins.find(each)
     header, case = casefile.load(file)
     clause = all_clauses().get(header.clause)
     if clause is None:
-        raise CannotGrade(f"{file} is a case of {header.clause}, which this version does not have")
+        lacking = f"{header.clause}, which this version does not have{why_unknown(header.clause)}"
+        raise CannotGrade(f"{file} is a case of {lacking}")
     check = checks_of(clause.spec)[clause.id]
-    plan = Plan(target=impl, python=python, dtype=header.dtype, device=device)
+    plan = Plan(target=impl, specs=(clause.spec,), python=python, dtype=header.dtype, device=device)
     with contextlib.closing(Adapter(plan, WorkerProcess if python else InProcess)) as adapter:
         if skipped := not_graded(adapter, clause):
             raise CannotGrade(f"cannot replay {clause.id}: {skipped.message}")

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from conformance.commands import options
+from conformance.harness import plugins
 from conformance.report.terminal import say
 from conformance.validation import Invalid, fit, read_config, validity
 
 
 def validate(
-    arch: Annotated[str, typer.Argument(metavar="ARCH", help="The architecture, such as prizma.")],
+    arch: Annotated[str, typer.Argument(metavar="ARCH", help="A spec's name, or its folder.")],
     config: Annotated[Path, typer.Option(metavar="FILE", help="A .json or .toml config.")],
     weights: Annotated[
         Path | None,
@@ -23,7 +23,7 @@ def validate(
 
     Exit status: 0 if they are valid, 1 if not, 2 if a file is empty or cannot be read.
     """
-    architecture = options.architecture(arch)
+    architecture = plugins.find(arch)
     try:
         with warnings.catch_warnings(record=True, action="always") as warned:
             parsed = read_config(architecture, config)

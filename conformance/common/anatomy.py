@@ -35,7 +35,9 @@ def other_configs(
     spec: str, config: Config, values: Mapping[str, Iterable[Any]]
 ) -> Iterator[tuple[str, list[Any]]]:
     """Per field, the valid configs with other `values` of it. A dict sets several fields."""
-    parse = architectures()[spec].config.model_validate
+    model = architectures()[spec].config
+    assert model is not None
+    parse = model.model_validate
     found: dict[str, list[Any]] = {}
     with warnings.catch_warnings(action="ignore"):
         config = parse(config).model_dump()

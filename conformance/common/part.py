@@ -45,7 +45,7 @@ class Part:
 
     def oracle(self, inputs: Inputs, **replaced: Any) -> Oracle:
         """Index it for one of several results."""
-        return Oracle(self.equation, *self.arguments(inputs | replaced))
+        return Oracle(lambda named: self.equation(*self.arguments(named)), inputs | replaced)
 
     def require_results(
         self, trial: Trial, results: Any, oracle: Oracle, only: Collection[str] = (), when: str = ""

@@ -11,7 +11,7 @@ import numpy as np
 from conformance.common.drawing import normal
 from conformance.common.sessions import TOURS, Load, Session, toured, walked
 from conformance.common.whole import Config, Whole
-from conformance.harness.check import Always, Cases, Property, check_each
+from conformance.harness.check import Always, Cases, Checks, Property, check_each
 from conformance.harness.outcomes import NotOffered
 from conformance.harness.own_model import OwnModel
 from conformance.harness.precision import stored
@@ -166,6 +166,7 @@ class Server:
         for number in list(self._open):
             self.close(number)
         architecture = architectures()[self._trial.clause.spec]
+        assert architecture.config is not None
         layout = architecture.weight_layout(architecture.config.model_construct(**self._config))
         names = self._rng.permutation(list(parameters(layout))).tolist()
         moved = {
@@ -238,7 +239,7 @@ def check_serving(
     tours: Sequence[tuple[Cases, Load]],
     examples: int,
     turns: int,
-) -> Callable[[Property], Property]:
+) -> Callable[[Property], Checks]:
     """Make `property(trial, **case)` the check of each of the spec's serving clauses.
 
     Each has `examples` random walks of `turns` on models of `walks`,

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from conformance.harness import scope
 from conformance.harness.check import Always, Case, Cases
 from conformance.harness.scope import fit
+from conformance.harness.supports import Ties
 
 Sizes: TypeAlias = Mapping[str, Any]
 
@@ -23,6 +24,10 @@ _QUICK_TOKENS = 1_100
 _LISTED = 16  # up to this many declared values, or combinations of them, each get a case
 
 
+def _tied(free: dict[str, Any], ties: Ties) -> dict[str, Any]:
+    return {name: free.get(ties.get(name, name), value) for name, value in free.items()}
+
+
 def sizes(names: str, options: Iterable[Any]) -> st.SearchStrategy[Any]:
     """One of `options`, fitted. With several `names`, as in "K V", each option is a tuple.
 
@@ -32,10 +37,11 @@ def sizes(names: str, options: Iterable[Any]) -> st.SearchStrategy[Any]:
     rows = [option if len(axes) > 1 else (option,) for option in options]
 
     def fitted(row: Sequence[Any]) -> Any:
-        found = tuple(
-            drawn if (value := fit(axis, drawn)) == 1 and 1 not in column else value
+        free = {
+            axis: drawn if (value := fit(axis, drawn)) == 1 and 1 not in column else value
             for axis, drawn, column in zip(axes, row, zip(*rows, strict=True), strict=True)
-        )
+        }
+        found = tuple(_tied(free, scope.current().ties).values())
         return found if len(axes) > 1 else found[0]
 
     return st.sampled_from(rows).map(fitted)
@@ -51,15 +57,16 @@ def factored(wanted: Sequence[int], fields: Callable[..., dict[str, int]]) -> di
 
     The factors are those nearest to `wanted` that make every field a supported one.
     """
-    declared, wished = scope.current().supported, fields(*wanted)
-    if all(value in declared.get(name, [value]) for name, value in wished.items()):
+    declared, ties, wished = scope.current().supported, scope.current().ties, fields(*wanted)
+    fitting = all(value in declared.get(name, [value]) for name, value in wished.items())
+    if fitting and _tied(wished, ties) == wished:
         return wished
     candidates = {
         name: frozenset([fit(name, value), *declared[name][:_LISTED]])
         for name, value in wished.items()
         if name in declared
     }
-    return _nearest(tuple(wanted), fields, tuple(candidates.items()))
+    return _nearest(tuple(wanted), fields, tuple(candidates.items()), tuple(ties.items()))
 
 
 @functools.cache
@@ -67,13 +74,15 @@ def _nearest(
     wanted: tuple[int, ...],
     fields: Callable[..., dict[str, int]],
     candidates: tuple[tuple[str, frozenset[int]], ...],
+    ties: tuple[tuple[str, str], ...],
 ) -> dict[str, int]:
-    targets = {value for _, values in candidates for value in values}
+    targets = {1, *(value for _, values in candidates for value in values)}
     divisors = {n for target in targets for n in range(1, target + 1) if target % n == 0}
 
     def distance(factors: Sequence[int]) -> tuple[int, float]:
         found = fields(*factors)
         misfits = sum(found[name] not in values for name, values in candidates)
+        misfits += _tied(found, dict(ties)) != found
         return misfits, sum(math.log(a / b) ** 2 for a, b in zip(factors, wanted, strict=True))
 
     return fields(*min(itertools.product(*(sorted(divisors | {n}) for n in wanted)), key=distance))

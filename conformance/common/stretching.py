@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from conformance.common.gradients import EVERY_LAYOUT, STRIDED
 from conformance.common.part import Inputs, Part
 from conformance.common.sizes import Ladder, Sizes, wishing
-from conformance.harness.check import Always, Cases, check_each
+from conformance.harness.check import Always, Cases, Checks, check_each
 from conformance.harness.trial import Trial
-from spec.architecture import all_clauses
 
 _REPEAT_SECONDS = 1.0
 _LAYOUTS = [{"layout": layout} for layout in STRIDED]
@@ -35,16 +34,16 @@ def gradient_rungs(stretches: Mapping[str, Stretch], clause: str) -> dict[str, A
 
 def _check_each(stretches: Mapping[str, Stretch], clause: str, ladder_of: Any) -> Any:
     named = {f"{name}.{clause}": each for name, each in stretches.items()}
-    named = {name: each for name, each in named.items() if name in all_clauses()}
     return check_each(
         {name: wishing(each.cases, **each.results.base) for name, each in named.items()},
         examples=2,
         simplest=False,
+        spare=True,
         always={name: ladder_of(each).over(each.cases) for name, each in named.items()},
     )
 
 
-def checks_of_stretches(stretches: Mapping[str, Stretch]) -> tuple[Any, Any]:
+def checks_of_stretches(stretches: Mapping[str, Stretch]) -> tuple[Checks, Checks]:
     """The tests of the `sizes` and `views` clauses. A key is their ids without that last word."""
     parts = {each.part.operation: each.part for each in stretches.values()}
 

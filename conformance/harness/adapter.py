@@ -19,6 +19,7 @@ from conformance.harness.outcomes import (
 )
 from conformance.harness.plan import Plan
 from conformance.harness.process import WorkerProcess
+from conformance.harness.unknown import is_foreign, why_unknown
 from conformance.harness.worker.wire import leaves
 from conformance.report.model import Implementation
 from spec.architecture import all_operations
@@ -47,16 +48,20 @@ class Adapter:
             details = getattr(error, "traceback", "") or self.take_output()
             lines = details.strip().splitlines()[-7:]
             raise CannotGrade("\n".join([f"cannot load {plan.target}: {error}", *lines])) from None
+        if plan.specs or plan.clauses:
+            described = _without_foreign_specs(described)
         self.implementation = Implementation(name=plan.target, **described)
         known = all_operations()
         if unknown := [name for name in self.implementation.operations if name not in known]:
             self.close()
             named = ", ".join(f"{name!r}{suggestion(name, known)}" for name in unknown)
-            raise CannotGrade(f"{plan.target} names an unknown operation: {named}")
+            why = "".join(dict.fromkeys(map(why_unknown, unknown)))
+            raise CannotGrade(f"{plan.target} names an unknown operation: {named}{why}")
         try:
             self.supports = supports.parse(
                 self.implementation.supports, self.implementation.operations
             )
+            self.ties = supports.parse_ties(self.implementation.supports)
             self.departures = readings.parse(self.implementation.readings)
         except ValueError as error:
             self.close()
@@ -126,6 +131,16 @@ class Adapter:
         if "raised" in reply:
             raise Raised(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
         return reply["answer"]
+
+
+def _without_foreign_specs(described: dict[str, Any]) -> dict[str, Any]:
+    """A run that names what it grades does not need the adapter's other specs to be there."""
+    operations = [name for name in described["operations"] if not is_foreign(name)]
+    tables = {
+        table: {name: each for name, each in described[table].items() if not is_foreign(name)}
+        for table in ("supports", "readings")
+    }
+    return described | tables | {"operations": operations} if operations else described
 
 
 def _is_ours(target: str) -> bool:

@@ -1,18 +1,19 @@
-"""Ties a property to its clause and makes a pytest test of it."""
+"""Ties a property to its clause."""
 
-import functools
 import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TypeAlias
 
-import pytest
 from hypothesis import strategies as st
 
+from conformance.harness.outcomes import suggestion
 from conformance.harness.own_model import OwnModel
 from conformance.harness.trial import Trial
+from spec.architecture import Spec, architectures
 
 Case: TypeAlias = dict[str, Any]
 """Named plain data: arrays, JSON values, and dicts and lists of them."""
@@ -28,12 +29,13 @@ class Check:
     clause: str
     cases: Cases
     holds: Property
-    examples: int  # how many cases the standard profile draws
+    examples: int = 24  # how many cases the standard profile draws
     needs: Collection[str] = ()  # it draws on until the property has passed each to `trial.saw`
     simplest: bool = True  # whether to run the simplest case too, which is the same for every seed
     float32_only: bool = False  # for a property that coarser rounding would itself break
     always: Always = tuple  # these follow the drawn cases, in order
     own: Callable[[OwnModel], Sequence[Cases]] | None = None  # all of its cases under --weights
+    spare: bool = False  # whether the spec may lack its clause
 
     def run(self, trial: Trial, case: Case) -> None:
         """Pass the entries that the property names. The others only describe the case."""
@@ -41,12 +43,16 @@ class Check:
         self.holds(trial, **{name: value for name, value in case.items() if name in wanted})
 
 
-def check(clause: str, cases: Cases, **options: Any) -> Callable[[Property], Property]:
+class Checks(tuple[Check, ...]):
+    """What a module of checks binds to a name, for `collect` to find."""
+
+
+def check(clause: str, cases: Cases, **options: Any) -> Callable[[Property], Checks]:
     """Make `property(trial, **case)` the check of `clause`. The options are `Check`'s fields."""
     return check_each({clause: cases}, **options)
 
 
-def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property], Property]:
+def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property], Checks]:
     """Like `check`, for one property that serves several clauses, each with its own cases.
 
     An option that is a dict gives its value by clause.
@@ -57,26 +63,37 @@ def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property
         shared = {name: each for name, each in options.items() if name not in by_clause}
         return shared | {name: each[clause] for name, each in by_clause.items() if clause in each}
 
-    def make_test(holds: Property) -> Property:
-        checks = [Check(clause, cases[clause], holds, **options_of(clause)) for clause in cases]
-
-        def test(grade: Callable[[Check], None], check: Check) -> None:
-            grade(check)
-
-        test.__dict__["checks"] = checks
-        return pytest.mark.parametrize("check", checks, ids=list(cases))(test)
-
-    return make_test
+    for clause, given in cases.items():
+        if not isinstance(given, st.SearchStrategy):
+            raise TypeError(f"the cases of {clause} are not a strategy; call what makes them")
+    return lambda holds: Checks(Check(n, cases[n], holds, **options_of(n)) for n in cases)
 
 
-@functools.cache
-def checks_of(spec: str) -> dict[str, Check]:
-    """By clause, those of every test in `conformance/<spec>/test_*.py`."""
-    package = importlib.import_module(f"conformance.{spec}")
+_collected: dict[str, dict[str, Check]] = {}
+
+
+def collect(spec: Spec, home: ModuleType) -> None:
+    """Take a spec's checks from `home` and its `test_*` modules: exactly one for each clause."""
+    inside = pkgutil.iter_modules(getattr(home, "__path__", []), f"{home.__name__}.")
+    names = [each.name for each in inside if each.name.rpartition(".")[2].startswith("test_")]
+    modules = [home, *map(importlib.import_module, names)]
+    bound = [value for module in modules for value in vars(module).values()]
+    clauses = [clause.id for clause in spec.clauses]
     found: dict[str, Check] = {}
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        for name, test in vars(importlib.import_module(module.name)).items():
-            for each in test.checks if name.startswith("test_") else ():
-                assert each.clause not in found, f"{each.clause} has two checks"
-                found[each.clause] = each
-    return found
+    for each in (each for value in bound if isinstance(value, Checks) for each in value):
+        if each.clause in clauses:
+            if found.setdefault(each.clause, each) is not each:
+                raise ValueError(f"{each.clause} has two checks")
+        elif not each.spare:
+            hint = suggestion(each.clause, clauses)
+            raise ValueError(f"there is a check of {each.clause}, but no such clause{hint}")
+    if unchecked := [clause for clause in clauses if clause not in found]:
+        raise ValueError(f"there is no check of {', '.join(unchecked)}")
+    _collected[spec.name] = found
+
+
+def checks_of(spec: str) -> dict[str, Check]:
+    """By clause. Those of a built-in spec are imported when they are first needed."""
+    if spec not in _collected:
+        collect(architectures()[spec], importlib.import_module(f"conformance.{spec}"))
+    return _collected[spec]

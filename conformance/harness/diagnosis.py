@@ -16,7 +16,7 @@ from conformance.harness.readings import departures_of
 from conformance.harness.search import Failure, run_case, search
 from conformance.harness.trial import Trial
 from conformance.report.model import Dtype
-from spec.architecture import all_clauses
+from spec.architecture import BUILT_IN_SPECS, all_clauses
 from spec.departure import Departure, replaced
 from spec.tensor import Weights
 
@@ -69,7 +69,8 @@ def diagnose(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
         return Diagnosis(flaky=True)
     if doctor.seconds > _SLOW_SECONDS:
         return Diagnosis(tf32=doctor.passes_at_tf32())
-    of_a_model = failure.model is not None and "tokens" in failure.case
+    built_in = all_clauses()[check.clause].spec in BUILT_IN_SPECS  # no other has an anatomy
+    of_a_model = built_in and failure.model is not None and "tokens" in failure.case
     if of_a_model:
         doctor.shorten()
     slip = doctor.slip(failure.case)
@@ -89,10 +90,11 @@ class _Doctor:
     def __init__(self, adapter: Adapter, check: Check, failure: Failure) -> None:
         self._adapter, self._check, self._failure = adapter, check, failure
         self._spec = all_clauses()[check.clause].spec
-        self._anatomy: Anatomy = importlib.import_module(
-            f"conformance.{self._spec}.anatomy"
-        ).ANATOMY
         self.seconds = 0.0  # of one run of the case
+
+    @functools.cached_property
+    def _anatomy(self) -> Anatomy:
+        return importlib.import_module(f"conformance.{self._spec}.anatomy").ANATOMY
 
     def repeats(self) -> bool:
         started = time.monotonic()

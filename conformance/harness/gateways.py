@@ -9,14 +9,14 @@ import shlex
 import socket
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import execnet
 import pytest
 
-from conformance.harness import own_model
+from conformance.harness import own_model, plugins
 from conformance.harness.adapter import Adapter
 from conformance.harness.outcomes import CannotGrade, suggestion
 from conformance.harness.plan import Plan
@@ -38,8 +38,8 @@ channel.send(getattr(importlib.import_module({__name__!r}), function)(*arguments
 class Gateways:
     """A plugin for the pytest that starts the run. Making it checks each --gateway."""
 
-    def __init__(self, adapter: Adapter) -> None:
-        plan = adapter.plan
+    def __init__(self, adapter: Adapter, clauses: Sequence[str]) -> None:
+        self._plan = plan = adapter.plan.model_copy(update={"clauses": tuple(clauses)})
         self._specs = [each for given in plan.gateways for each in parse(given)]
         hosts = _visit(adapter, self._specs)
         self._specs = self._specs or ["popen"] * plan.jobs
@@ -61,7 +61,8 @@ class Gateways:
         _call(gateway, "seal_until_exit").waitclose()
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["jobs_on_host"] = node.gateway.spec.jobs_on_host
+        plan = self._plan.model_copy(update={"jobs": node.gateway.spec.jobs_on_host})
+        node.workerinput["plan"] = plan.model_dump_json()
 
 
 def parse(given: str) -> list[str]:
@@ -110,12 +111,15 @@ def _visit(adapter: Adapter, specs: list[str]) -> dict[str, str]:
         for spec in dict.fromkeys(specs):
             with _blaming(spec):
                 gateway = group.makegateway(_isolated(execnet.XSpec(spec)))
-                visits[spec] = _call(gateway, "look", _digest(), adapter.plan.model_dump_json())
+                visits[spec] = _call(gateway, "look", _our_digest(), adapter.plan.model_dump_json())
         for spec, visit in visits.items():
             with _blaming(spec):
-                hosts[spec], offer = visit.receive()
+                hosts[spec], offer, plugged_in = visit.receive()
                 if offer != _offer(adapter):
                     raise CannotGrade(f"{adapter.plan.target} offers something else there")
+                for name, digest in _plugged_in(adapter).items():
+                    if digest != plugged_in.get(name):
+                        raise CannotGrade(f"the spec {name} there differs from this one")
     finally:
         group.terminate(_CLOSING_SECONDS)
     return hosts
@@ -138,12 +142,18 @@ def _blaming(spec: str) -> Iterator[None]:
         raise CannotGrade(f"cannot use --gateway {spec}: {why.strip()}") from None
 
 
-def _digest() -> str:
-    """Of all that decides a verdict. Installs from two commits can have one version number."""
-    files = sorted(
-        file for name in ("spec", "conformance") for file in _ROOT.glob(f"{name}/**/*.py")
-    )
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+def _digest(files: Iterable[Path]) -> str:
+    """Installs from two commits can have one version number."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(files)))).hexdigest()
+
+
+def _our_digest() -> str:
+    return _digest(file for folder in plugins.OUR_FOLDERS for file in folder.rglob("*.py"))
+
+
+def _plugged_in(adapter: Adapter) -> dict[str, str]:
+    offered = {name.partition(".")[0] for name in adapter.implementation.operations}
+    return {name: _digest(files) for name, files in plugins.sources.items() if name in offered}
 
 
 def _offer(adapter: Adapter) -> str:
@@ -153,16 +163,23 @@ def _offer(adapter: Adapter) -> str:
 # The rest runs on the far side of a gateway.
 
 
-def look(digest: str, planned: str) -> tuple[str, str]:
-    if digest != _digest():
+def look(digest: str, planned: str) -> tuple[str, str, dict[str, str]]:
+    if digest != _our_digest():
         raise CannotGrade(f"the seqconform in {_ROOT} there differs from this one")
     plan = Plan.model_validate_json(planned)
     if not Path(plan.directory).is_dir():
         raise CannotGrade(f"there is no folder {plan.directory} there")
+    load_specs(plan)
     if plan.own:
         own_model.of(plan)
     with contextlib.closing(Adapter(plan)) as adapter:
-        return socket.gethostname(), _offer(adapter)
+        return socket.gethostname(), _offer(adapter), _plugged_in(adapter)
+
+
+def load_specs(plan: Plan) -> None:
+    plugins.load_installed()
+    for folder in plan.folders.values():
+        plugins.load_folder(Path(plan.directory, folder))
 
 
 def seal_until_exit() -> None:
@@ -173,8 +190,7 @@ def seal_until_exit() -> None:
 
 def plan_of_job(config: Any) -> Plan:
     """The run's plan, with the number of jobs that share this host."""
-    plan = Plan.model_validate_json(config.getoption("--seqconform-plan"))
     # On other hosts xdist prefixes this, and leaves an empty entry that means the user's folder.
     path = os.environ.get("PYTHONPATH", "")
     os.environ["PYTHONPATH"] = path.removeprefix(f"{Path.cwd()}{os.pathsep}")
-    return plan.model_copy(update={"jobs": config.workerinput["jobs_on_host"]})
+    return Plan.model_validate_json(config.workerinput["plan"])

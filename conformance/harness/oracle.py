@@ -22,7 +22,8 @@ def widened(tree: Any) -> Any:
 class Oracle:
     """`equation(*arguments)`, which returns an array or a tuple of them. Nothing runs until needed.
 
-    The float arrays among the arguments are first rounded as the adapter's are.
+    The float arrays among the arguments are first rounded as the adapter's are. A wide one
+    must come in a dict, under its name.
     """
 
     def __init__(self, equation: Callable[..., Any], *arguments: Any) -> None:

@@ -22,7 +22,9 @@ class Plan(Frozen):
     target: str
     directory: str = Field(default_factory=lambda: str(Path.cwd()))  # where `target` is looked up
     python: str | None = None
+    import_path: tuple[str, ...] = ()  # a calling program's sys.path
     specs: tuple[str, ...] = ()  # empty: all
+    folders: dict[str, str] = Field(default_factory=dict)  # of the specs that were given as paths
     clauses: tuple[str, ...] = ()  # patterns; empty: all
     level: Level = "reading"
     profile: Profile = "standard"
@@ -58,5 +60,5 @@ class Plan(Frozen):
 
 
 def matches(clause_id: str, pattern: str) -> bool:
-    """A pattern is an id, its leading parts (`prizma.scan`), or a glob."""
+    """A pattern is an id, its leading parts (`SPEC.PART`), or a glob."""
     return fnmatchcase(clause_id, pattern) or clause_id.startswith(f"{pattern}.")

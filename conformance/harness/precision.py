@@ -2,16 +2,16 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from conformance.harness.outcomes import OutOfRange
-from conformance.harness.worker.wire import map_leaves
 from conformance.report.model import Dtype
+from spec.operation import Operation
 from spec.tensor import Array
 
 
@@ -27,6 +27,7 @@ class Precision:
     underflow: float = 2.0**-126  # the absolute error of a value that is too small for the dtype
     largest: float = 2.0**127
     magnitudes: tuple[float, float] = (0.0, math.inf)  # the scales at which to draw arrays
+    wide: frozenset[str] = frozenset()  # the names of the values that stay float32
 
 
 PRECISIONS: dict[Dtype, Precision] = {
@@ -38,17 +39,15 @@ PRECISIONS: dict[Dtype, Precision] = {
     ),
     "bfloat16": Precision("bfloat16", 8, 8, 2.0**-7),
 }
-_declared: ContextVar[Dtype] = ContextVar("declared", default="float32")
-
-
-def current() -> Precision:
-    return PRECISIONS[_declared.get()]
+_declared: ContextVar[Precision] = ContextVar("declared", default=PRECISIONS["float32"])
+current = _declared.get
 
 
 @contextlib.contextmanager
-def declared(dtype: Dtype) -> Iterator[None]:
-    """Within this, cases are drawn for `dtype` and judged at it."""
-    token = _declared.set(dtype)
+def declared(dtype: Dtype, operations: Iterable[Operation] = ()) -> Iterator[None]:
+    """Within this, cases of `operations` are drawn for `dtype` and judged at it."""
+    wide = frozenset(value.name for each in operations for value in each.inputs if value.wide)
+    token = _declared.set(replace(PRECISIONS[dtype], wide=wide))
     try:
         yield
     finally:
@@ -59,6 +58,11 @@ def within_range(scale: float) -> float:
     """The scale nearest to this one at which the dtype can compute. Zero stays zero."""
     least, greatest = current().magnitudes
     return scale and math.copysign(min(max(abs(scale), least), greatest), scale)
+
+
+def resolution() -> float:
+    """The most that rounding to the run's dtype changes a value, as a share of it."""
+    return 2.0 ** -current().bits
 
 
 def is_float_array(leaf: object) -> bool:
@@ -74,12 +78,23 @@ def round_in_place(values: Array, bits: int) -> None:
 
 
 def stored(tree: Any) -> Any:
-    """Each float array as float32, with the values that the adapter's tensor will hold."""
-    return map_leaves(lambda leaf: _stored(leaf) if is_float_array(leaf) else leaf, tree)
+    """Each float array as float32, with the values that the adapter's tensor will hold.
+
+    An array is known to be a wide one by its name in a dict.
+    """
+
+    def within(node: Any, name: str = "") -> Any:
+        if isinstance(node, dict):
+            return {key: within(value, key) for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [within(value) for value in node]
+        held_at = PRECISIONS["float32"] if name in current().wide else current()
+        return _stored(node, held_at) if is_float_array(node) else node
+
+    return within(tree)
 
 
-def _stored(array: Array) -> Array:
-    precision = current()
+def _stored(array: Array, precision: Precision) -> Array:
     if precision.name == "float16":
         narrow = array.astype(np.float16).astype(np.float32)
         if np.isinf(narrow).any() and np.isfinite(array).all():

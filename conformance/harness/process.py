@@ -30,6 +30,8 @@ class WorkerProcess:
         python = plan.python or sys.executable
         # Idle threads that spin would take the oracle's cores, and crawl on a busy machine.
         environment = {"OMP_WAIT_POLICY": "passive", **os.environ}
+        if plan.import_path and not plan.python:
+            environment["PYTHONPATH"] = os.pathsep.join(plan.import_path)
         if plan.jobs > 1:
             threads = max(1, (os.cpu_count() or 1) // plan.jobs)
             environment.setdefault("OMP_NUM_THREADS", str(threads))

@@ -1,18 +1,15 @@
 """An adapter's READINGS: its choices, where a document is silent and they are not ours."""
 
-import functools
-import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from conformance.harness.outcomes import suggestion
-from spec.architecture import all_readings
+from spec.architecture import all_readings, architectures
 from spec.clause import UNLISTED
 from spec.departure import Departure
 
 
-@functools.cache
-def departures_of(spec: str) -> tuple[Departure, ...]:
-    return importlib.import_module(f"spec.{spec}.departures").DEPARTURES
+def departures_of(spec: str) -> Sequence[Departure]:
+    return architectures()[spec].departures
 
 
 def choices_of(reading: str) -> list[Departure]:

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ class _Machine:
     """
 
     def __init__(self, precision: Precision, sample: int) -> None:
+        if precision.wide:  # code with a float32 state is narrow only in its products' operands
+            precision = replace(_FLOAT32, operand_bits=precision.operand_bits)
         self.precision, self.sample = precision, sample
         self._random = random.Random(sample) if sample else None
 

@@ -14,6 +14,7 @@ from conformance.files import write_atomically
 from conformance.harness.adapter import Adapter
 from conformance.harness.grading import Graded, not_graded, result_of, with_its_cause
 from conformance.harness.known_failures import stale_entries
+from conformance.harness.plan import Plan
 from conformance.harness.session import run_checks
 from conformance.report import wording
 from conformance.report.model import Report, Result, Run
@@ -27,9 +28,9 @@ _GRADER_PACKAGES = ("seqconform", "numpy", "hypothesis")
 class Grading:
     """Until the last clause is graded, what lies in `out` is a report marked incomplete."""
 
-    def __init__(self, adapter: Adapter, out: Path) -> None:
+    def __init__(self, adapter: Adapter, out: Path | None) -> None:
         self._adapter, self._plan = adapter, adapter.plan
-        self._shown_out, self._out = out, out.absolute()  # the checks run in another folder
+        self._out = out
         self._started, self._clock = datetime.now(UTC), time.monotonic()
         self._versions = {name: version(name) for name in _GRADER_PACKAGES}
         self._problems: list[str] = []
@@ -43,7 +44,7 @@ class Grading:
 
     def run(self, on_result: Callable[[Result], None]) -> Report:
         def record(graded: Graded) -> None:
-            result = self._with_reproduction(graded)
+            result = with_reproduction(self._plan, graded, self._out)
             self._results[result.clause] = result
             self.pending.remove(result.clause)
             on_result(with_its_cause(result, self._results))
@@ -55,7 +56,7 @@ class Grading:
             if self.pending:
                 self._problems += run_checks(self._adapter, list(self.pending), record)
         self._problems += stale_entries(self._plan.known_failures, list(self._results.values()))
-        self._problems += _not_strictly_shown(self._results.values()) if self._plan.strict else []
+        self._problems += not_strictly_shown(self._results.values()) if self._plan.strict else []
         return self._save()
 
     def _save(self) -> Report:
@@ -76,35 +77,41 @@ class Grading:
             problems=tuple(self._problems),
             results=tuple(with_its_cause(each, self._results) for each in self._results.values()),
         )
-        write_report(report, self._out)
+        if self._out:
+            write_report(report, self._out)
         self._saved_at = time.monotonic()
         return report
 
-    def _with_reproduction(self, graded: Graded) -> Result:
-        result, plan = graded.result, self._plan
-        if not result.broke:
-            return result
-        rerun = ["grade", plan.target, "--clause", result.clause, "--seed", str(plan.seed)]
-        rerun += self._flags("python", "device", "dtype", "profile", "timeout")
-        for name, value in plan.own or ():
-            rerun += [f"--{name}", value] if value else []
-        commands = [[*rerun, "--out", str(self._shown_out / "rerun")]]
-        example = result.counterexample
-        if example and graded.saved_case:
-            file = f"cases/{result.clause}.safetensors"
-            write_atomically(self._out / file, graded.saved_case)
-            example = example.model_copy(update={"file": file})
-            replay = ["replay", str(self._shown_out / file), plan.target]
-            commands.insert(0, replay + self._flags("python", "device"))
-        reproduce = tuple(shlex.join(["seqconform", *command]) for command in commands)
-        return result.model_copy(update={"counterexample": example, "reproduce": reproduce})
 
-    def _flags(self, *names: str) -> list[str]:
-        chosen = self._plan.model_dump(include=set(names), exclude_defaults=True)
-        return [word for name, value in chosen.items() for word in (f"--{name}", str(value))]
+def with_reproduction(plan: Plan, graded: Graded, out: Path | None) -> Result:
+    """A failure with the commands that repeat it. Its case is saved under `out`."""
+
+    def flags(*names: str) -> list[str]:
+        chosen = plan.model_dump(include=set(names), exclude_defaults=True)
+        folder = {"spec": plan.folders[result.spec]} if result.spec in plan.folders else {}
+        return [
+            word for name, value in (chosen | folder).items() for word in (f"--{name}", str(value))
+        ]
+
+    result = graded.result
+    if not result.broke:
+        return result
+    rerun = ["grade", plan.target, "--clause", result.clause, "--seed", str(plan.seed)]
+    rerun += flags("python", "device", "dtype", "profile", "timeout")
+    for name, value in plan.own or ():
+        rerun += [f"--{name}", value] if value and f"--{name}" not in rerun else []
+    commands = [[*rerun, "--out", str(out / "rerun")] if out else rerun]
+    example = result.counterexample
+    if example and graded.saved_case and out:
+        file = f"cases/{result.clause}.safetensors"
+        write_atomically(out / file, graded.saved_case)
+        example = example.model_copy(update={"file": file})
+        commands.insert(0, ["replay", str(out / file), plan.target, *flags("python", "device")])
+    reproduce = tuple(shlex.join(["seqconform", *command]) for command in commands)
+    return result.model_copy(update={"counterexample": example, "reproduce": reproduce})
 
 
-def _not_strictly_shown(results: Collection[Result]) -> list[str]:
+def not_strictly_shown(results: Collection[Result]) -> list[str]:
     lists = {
         "had cases declined": [each.clause for each in results if each.declined],
         "could not be shown": [each.clause for each in results if each.doubt == "not shown"],

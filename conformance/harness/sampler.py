@@ -8,6 +8,7 @@ and the seed alone decides the order. Hypothesis still does the shrinking.
 
 import contextlib
 import inspect
+import math
 import random
 import traceback
 from collections import Counter
@@ -61,10 +62,17 @@ class DeckProvider(PrimitiveProvider):
             return self._deal(min_value, max_value)
         return self._random.randint(min_value, max_value)
 
+    def draw_float(
+        self, min_value: float = -math.inf, max_value: float = math.inf, **_: Any
+    ) -> float:
+        if not math.isfinite(max_value - min_value):
+            raise TypeError("drawn floats need both bounds")
+        return self._random.uniform(min_value, max_value)
+
     def _refuse(self, *arguments: Any, **options: Any) -> Any:
         raise TypeError("draw options with sampled_from, and fill arrays from a drawn seed")
 
-    draw_float = draw_string = draw_bytes = _refuse
+    draw_string = draw_bytes = _refuse
 
 
 AVAILABLE_PROVIDERS[BACKEND] = f"{__name__}.{DeckProvider.__name__}"

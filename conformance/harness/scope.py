@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from conformance.harness.supports import Supported
+from conformance.harness.supports import Supported, Ties
 from conformance.report.model import Profile
 
 
@@ -16,6 +16,7 @@ from conformance.report.model import Profile
 class Scope:
     profile: Profile = "standard"
     supported: Supported = field(default_factory=dict)
+    ties: Ties = field(default_factory=dict)
     wished: Mapping[str, Any] = field(default_factory=dict)  # these replace the drawn values
 
 

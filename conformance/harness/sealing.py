@@ -6,8 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from hypothesis.configuration import set_hypothesis_home_dir
-
 
 @contextlib.contextmanager
 def sealed() -> Iterator[None]:
@@ -20,8 +18,6 @@ def sealed() -> Iterator[None]:
             Path(os.devnull).open("w") as nowhere,
             contextlib.redirect_stdout(nowhere),
         ):
-            set_hypothesis_home_dir(scratch)
             yield
     finally:
-        set_hypothesis_home_dir(None)
         os.environ.update(hidden)

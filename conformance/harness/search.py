@@ -28,7 +28,7 @@ from conformance.harness.outcomes import (
 )
 from conformance.harness.trial import Trial
 from conformance.report.model import Dtype, Margin
-from spec.architecture import all_clauses
+from spec.architecture import all_clauses, all_operations
 from spec.clause import DOCUMENTS_OWN
 from spec.departure import replaced
 from spec.tensor import Weights
@@ -114,6 +114,11 @@ def run_case(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None = N
     return ran
 
 
+def _declared(dtype: Dtype, check: Check) -> contextlib.AbstractContextManager[None]:
+    names = all_clauses()[check.clause].operations
+    return precision.declared(dtype, [all_operations()[name] for name in names])
+
+
 def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran:
     trial = Trial(adapter, all_clauses()[check.clause])
     cause: Violation | Broke
@@ -121,7 +126,7 @@ def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran
         adapter.release()
         adapter.stretching = "rung" in case
         # The comparator reports NaNs, so NumPy's warnings would be noise.
-        with precision.declared(dtype or adapter.plan.dtype), np.errstate(all="ignore"):
+        with _declared(dtype or adapter.plan.dtype, check), np.errstate(all="ignore"):
             case = precision.stored(case)
             check.run(trial, case)
         return trial, None
@@ -149,8 +154,10 @@ def search(
     """
     plan, operations = adapter.plan, all_clauses()[check.clause].operations
     supported = dict(ChainMap(*(dict(adapter.supports.get(name, {})) for name in operations)))
+    ties = dict(ChainMap(*(dict(adapter.ties.get(name, {})) for name in operations)))
     run = _Search(adapter, check, shrink_seconds, dtype or plan.dtype, for_errors)
-    with precision.declared(run.dtype), scope.within(profile=plan.profile, supported=supported):
+    within_scope = scope.within(profile=plan.profile, supported=supported, ties=ties)
+    with _declared(run.dtype, check), within_scope:
         if plan.own:
             assert check.own is not None
             listed = list(enumerate(check.own(own_model.of(plan))))

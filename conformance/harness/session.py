@@ -1,4 +1,4 @@
-"""Runs the checks under a pytest that is sealed off from the user's own configuration."""
+"""Runs the checks: in this process, or as the jobs of a pytest that ignores the user's own."""
 
 import contextlib
 import os
@@ -7,22 +7,18 @@ from typing import Any
 
 import pytest
 
-from conformance.harness import plugin
 from conformance.harness.adapter import Adapter
 from conformance.harness.gateways import Gateways
+from conformance.harness.grader import Grader
 from conformance.harness.grading import Graded
 from conformance.harness.sealing import sealed
 from conformance.report.model import Result
 
 
 class _Collector:
-    def __init__(self, adapter: Adapter, on_graded: Callable[[Graded], None]) -> None:
-        self._adapter = adapter
+    def __init__(self, on_graded: Callable[[Graded], None]) -> None:
         self._on_graded = on_graded
         self.problems: list[str] = []
-
-    def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[plugin.LOADED_ADAPTER] = self._adapter
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         properties: dict[str, Any] = dict(report.user_properties)
@@ -45,22 +41,23 @@ def run_checks(
     adapter: Adapter, clauses: list[str], on_graded: Callable[[Graded], None]
 ) -> list[str]:
     """Grade `clauses`, reporting each as it ends. Return what went wrong in the run itself."""
-    plan = adapter.plan.model_copy(update={"clauses": tuple(clauses)})
-    collector = _Collector(adapter, on_graded)
+    plan = adapter.plan
+    if plan.jobs == 1 and not plan.gateways:
+        grader = Grader(adapter)
+        for clause in clauses:
+            on_graded(grader.grade(clause))
+        return []
+    collector = _Collector(on_graded)
     # No argument is a bare path: xdist would look for it among what it copies to a host.
     arguments = [
-        *("--pyargs", *sorted({f"conformance.{clause.partition('.')[0]}" for clause in clauses})),
+        *("--pyargs", "conformance.harness.job"),
         *(f"--config-file={os.devnull}", "--noconftest", "--disable-plugin-autoload"),
         *("--import-mode=importlib", "--assert=plain", "--capture=no", "--tb=line"),
         *("-p", "no:cacheprovider", "-p", "no:terminalprogress", "-p", "no:faulthandler"),
-        *("-p", "no:tmpdir", "-p", plugin.__name__, f"--seqconform-plan={plan.model_dump_json()}"),
+        *("-p", "no:tmpdir"),
     ]
-    with sealed():
-        if plan.jobs == 1 and not plan.gateways:
-            pytest.main(arguments, plugins=[collector])
-        else:
-            adapter.close()  # each job loads its own, and seals itself
-            with contextlib.chdir(plan.directory):  # a gateway's spec may hold relative paths
-                gateways = Gateways(adapter)
-                pytest.main([*arguments, *gateways.arguments], plugins=[collector, gateways])
+    adapter.close()  # each job loads its own, and seals itself
+    with sealed(), contextlib.chdir(plan.directory):  # a gateway's spec may hold relative paths
+        gateways = Gateways(adapter, clauses)
+        pytest.main([*arguments, *gateways.arguments], plugins=[collector, gateways])
     return collector.problems

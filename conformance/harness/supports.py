@@ -13,17 +13,25 @@ from spec.operation import Operation
 Supported: TypeAlias = Mapping[str, Sequence[Any]]
 """By the name of a size: its values, with numbers in ascending order."""
 
+Ties: TypeAlias = Mapping[str, str]
+"""By the name of an axis: another, which it must equal."""
+
 _LARGEST_LISTED = 2**20  # each listed value is graded, so it has to fit in memory
+
+
+def _axes_of(operation: Operation) -> list[str]:
+    inputs = [value for each in (operation, *operation.methods) for value in each.inputs]
+    axes = [axis.partition("+")[0] for value in inputs for axis in value.shape]
+    return [axis for axis in dict.fromkeys(axes) if not axis.isdigit()]
 
 
 def _sizes_of(operation: Operation) -> dict[str, Any]:
     """Each name that a declaration may use, with the type of its values."""
-    inputs = [value for each in (operation, *operation.methods) for value in each.inputs]
-    axes = [axis for value in inputs for axis in value.shape if not axis.isdigit()]
-    sizes: dict[str, Any] = dict.fromkeys(axes, Annotated[int, Field(ge=1)])
+    sizes: dict[str, Any] = dict.fromkeys(_axes_of(operation), Annotated[int, Field(ge=1)])
+    config = architectures()[operation.name.partition(".")[0]].config
     for value in operation.inputs:
         if value.name == "config":
-            fields = architectures()[operation.name.partition(".")[0]].config.model_fields
+            fields = config.model_fields if config else {}
             sizes |= {name: Annotated[field.annotation, field] for name, field in fields.items()}
         elif value.kind == "plain":
             sizes[value.name] = int | str
@@ -46,7 +54,25 @@ def parse(declared: Declared, offered: Sequence[str]) -> dict[str, Supported]:
         parsed[operation] = {
             name: _values(f"SUPPORTS[{operation!r}][{name!r}]", values, sizes[name])
             for name, values in table.items()
+            if not isinstance(values, str)
         }
+    return parsed
+
+
+def parse_ties(declared: Declared) -> dict[str, Ties]:
+    """Of a declaration that `parse` has accepted."""
+    parsed: dict[str, Ties] = {}
+    for operation, table in declared.items():
+        axes = _axes_of(all_operations()[operation])
+        parsed[operation] = ties = {n: to for n, to in table.items() if isinstance(to, str)}
+        for name, other in ties.items():
+            free = [axis for axis in axes if axis not in ties and name in axes]
+            if other not in free:
+                also = f", or the axis that it equals ({', '.join(free)})" * bool(free)
+                raise ValueError(
+                    f"SUPPORTS[{operation!r}][{name!r}] must be a list or a range of values{also}, "
+                    f"but is {other!r:.60}"
+                )
     return parsed
 
 
@@ -66,7 +92,10 @@ def _values(where: str, given: Range | Sequence[Any], kind: Any) -> Sequence[Any
     )
 
 
-def require_supported(operation: str, supported: Supported, sizes: Mapping[str, Any]) -> None:
-    for name, values in supported.items():
+def require_supported(
+    operation: str, supported: Supported, ties: Ties, sizes: Mapping[str, Any]
+) -> None:
+    tied = {name: [sizes[other]] for name, other in ties.items() if other in sizes}
+    for name, values in {**supported, **tied}.items():
         if name in sizes and sizes[name] not in values:
             raise Unsupported(f"{operation} with {name}={sizes[name]}")

@@ -25,7 +25,7 @@ _FORWARD_ONLY = " (an adapter for inference only sets GRADIENTS = False)"
 
 
 class Trial:
-    """One case of one clause. Float arrays go out in the run's dtype and return as float32."""
+    """One case of one clause. Float arrays go out in the run's dtype, and return as float32."""
 
     def __init__(self, adapter: Adapter, clause: Clause) -> None:
         self._adapter = adapter
@@ -80,7 +80,7 @@ class Trial:
         `meanwhile` holds the arguments of a second call, made before the first one's backward pass.
         `layout` is how the cotangents lie in memory.
         """
-        request = {"arguments": arguments, "cotangents": cotangents, "meanwhile": meanwhile}
+        request = {"arguments": arguments, "cotangents": stored(cotangents), "meanwhile": meanwhile}
         found = self._ask("gradients", None, operation, layout=layout, **request)
         named: dict[str, Array | None] = {}
         for value, gradient in zip(operation.inputs, found, strict=True):
@@ -209,9 +209,21 @@ class Trial:
         subject = "the backward pass of " * (action != "call") + self._subject(owner, signature)
         operation = f"{self.clause.spec}.model" if owner else signature.name
         sizes = _named_sizes(signature, request["arguments"])
-        require_supported(operation, self._adapter.supports.get(operation, {}), sizes)
-        outputs = [[value.name, value.kind] for value in signature.outputs]
-        request = stored(request) | {"owner": owner, "name": signature.name, "outputs": outputs}
+        supported, ties = self._adapter.supports, self._adapter.ties
+        require_supported(operation, supported.get(operation, {}), ties.get(operation, {}), sizes)
+        request |= {
+            part: _as_sent(signature, request[part])
+            for part in ("arguments", "meanwhile")
+            if request.get(part)
+        }
+        request |= {
+            "owner": owner,
+            "name": signature.name,
+            "wide": [position for position, value in enumerate(signature.inputs) if value.wide],
+            "outputs": [
+                [value.name, "float32" if value.wide else value.kind] for value in signature.outputs
+            ],
+        }
         backward = action == "gradients"
         if backward and not self._adapter.implementation.gradients:
             raise NotOffered("the adapter has no gradients")
@@ -278,7 +290,7 @@ class Model:
     ) -> dict[str, Array]:
         """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
         self._signature("trainable")
-        request = {"arguments": arguments, "cotangents": cotangents, "layout": layout}
+        request = {"arguments": arguments, "cotangents": stored(cotangents), "layout": layout}
         return self.trial._ask("gradients", self.handle, self._signature(method), **request)
 
     def update(self, weights: Weights, kept: Collection[str] = ()) -> None:
@@ -307,6 +319,11 @@ class Model:
         if not self.has(name):
             raise (NotOffered if method.optional else Broke)(f"the model has no method {name}")
         return method
+
+
+def _as_sent(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
+    names = (value.name for value in signature.inputs)
+    return list(stored(dict(zip(names, arguments, strict=True))).values())
 
 
 def _named_sizes(signature: Signature, arguments: Sequence[Any]) -> dict[str, Any]:

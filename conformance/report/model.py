@@ -26,7 +26,10 @@ class Range(Frozen):
     step: int
 
 
-Declared: TypeAlias = dict[str, dict[str, Range | tuple[bool | int | float | str | None, ...]]]
+Values: TypeAlias = Range | tuple[bool | int | float | str | None, ...] | str
+"""Those that a size may have. A string is another axis, which it must equal."""
+
+Declared: TypeAlias = dict[str, dict[str, Values]]
 
 
 class Margin(Frozen):

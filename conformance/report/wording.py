@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from conformance.report.model import Difference, Margin, Outcome, Range, Report, Result, Tally
+from conformance.report.model import Difference, Margin, Outcome, Report, Result, Tally, Values
 
 STATUS = {
     "pass": "pass",
@@ -130,7 +130,9 @@ def sizes(report: Report, spec: str) -> dict[str, str]:
     return described
 
 
-def _values(graded: list[int], declared: Range | tuple[object, ...] | None) -> str:
+def _values(graded: list[int], declared: Values | None) -> str:
+    if isinstance(declared, str):
+        return f"= {declared} only"
     if isinstance(declared, tuple):
         return ", ".join(map(str, graded or declared)) + " only"
     text = ", ".join(map(str, graded)) if len(graded) <= 3 else f"{graded[0]} to {graded[-1]}"

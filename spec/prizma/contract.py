@@ -1,8 +1,9 @@
 """Prizma-Seq's whole contract."""
 
-from spec.architecture import Architecture
+from spec.architecture import Spec
 from spec.prizma.clauses import CLAUSES
 from spec.prizma.config import PrizmaConfig
+from spec.prizma.departures import DEPARTURES
 from spec.prizma.operations import OPERATIONS
 from spec.prizma.readings import ERRATA, READINGS
 from spec.prizma.statements import STATEMENTS
@@ -20,7 +21,7 @@ def _scoring_problem(config: PrizmaConfig, row: Array) -> str:
     return ""
 
 
-ARCHITECTURE = Architecture(
+ARCHITECTURE = Spec(
     name="prizma",
     title="Prizma-Seq",
     config=PrizmaConfig,
@@ -30,5 +31,6 @@ ARCHITECTURE = Architecture(
     readings=READINGS,
     errata=ERRATA,
     statements=STATEMENTS,
+    departures=DEPARTURES,
     scoring_problem=_scoring_problem,
 )

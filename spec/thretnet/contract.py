@@ -1,9 +1,10 @@
 """ThRetNet's whole contract."""
 
-from spec.architecture import Architecture
+from spec.architecture import Spec
 from spec.tensor import Array
 from spec.thretnet.clauses import CLAUSES
 from spec.thretnet.config import ThRetNetConfig
+from spec.thretnet.departures import DEPARTURES
 from spec.thretnet.operations import OPERATIONS
 from spec.thretnet.readings import ERRATA, READINGS
 from spec.thretnet.regions import MAX_CONSUMED_EORS
@@ -16,7 +17,7 @@ def _scoring_problem(config: ThRetNetConfig, row: Array) -> str:
     return "it has a third EOR, which is never consumed" if too_many else ""
 
 
-ARCHITECTURE = Architecture(
+ARCHITECTURE = Spec(
     name="thretnet",
     title="ThRetNet v1.3",
     config=ThRetNetConfig,
@@ -26,5 +27,6 @@ ARCHITECTURE = Architecture(
     readings=READINGS,
     errata=ERRATA,
     statements=STATEMENTS,
+    departures=DEPARTURES,
     scoring_problem=_scoring_problem,
 )

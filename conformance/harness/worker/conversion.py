@@ -23,27 +23,27 @@ def is_tensor(value: Any) -> bool:
 
 
 class Converter:
-    """Floats travel as float32. In a 16-bit run the adapter sees them in that dtype."""
+    """Floats travel as float32. A 16-bit run's adapter sees all but wide ones in that dtype."""
 
     def __init__(self, framework: str, dtype: str, device: str) -> None:
         self.torch: Any = importlib.import_module("torch") if framework == "torch" else None
         self.dtype = "float32" if dtype == "tf32" else dtype
         self.device = device
 
-    def to_adapter(self, array: NDArray[Any]) -> Any:
+    def to_adapter(self, array: NDArray[Any], wide: bool = False) -> Any:
+        name = self.dtype if array.dtype.kind == "f" and not wide else array.dtype.name
         if self.torch is None:
-            return array.astype(self.dtype if array.dtype.kind == "f" else array.dtype, order="C")
-        tensor = self.torch.from_numpy(array)
-        dtype = getattr(self.torch, self.dtype) if tensor.is_floating_point() else tensor.dtype
+            return array.astype(name, order="C")
+        tensor, dtype = self.torch.from_numpy(array), getattr(self.torch, name)
         return tensor.to(self.device, dtype, copy=True, memory_format=self.torch.contiguous_format)
 
     def refill(self, given: Any, array: NDArray[Any]) -> Any:
         """Put new values in an argument of an earlier call, keeping its address."""
-        given[...] = self.to_adapter(array)
+        given[...] = self.to_adapter(array, wide=True)
         return given
 
     def still_holds(self, given: Any, array: NDArray[Any]) -> bool:
-        if self.dtype != "float32":
+        if self.dtype != "float32" and _dtype_of(given) != "float32":
             array = _to_numpy(self.to_adapter(array))
         now = _to_numpy(given)
         if now.shape != array.shape or now.dtype != array.dtype:
@@ -69,20 +69,25 @@ class Converter:
             raise Malformed(f"{name} is {type_of(value)}, not a plain ndarray or torch.Tensor")
         allowed = {
             "float": {self.dtype, "float32"},
+            "float32": {"float32"},
             "int": {"int64", "int32"},
             "bool": {"bool"},
             "": {self.dtype, "float32", "int64", "int32", "bool"},
         }[kind]
-        dtype = str(value.dtype).removeprefix("torch.")
+        dtype = _dtype_of(value)
         if dtype not in allowed:
             raise Malformed(f"{name} has dtype {dtype}, not {' or '.join(sorted(allowed))}")
         array = _to_numpy(value)
         return array.astype(np.int64 if dtype == "int32" else array.dtype)
 
 
+def _dtype_of(value: Any) -> str:
+    return str(value.dtype).removeprefix("torch.")
+
+
 def _to_numpy(value: Any) -> NDArray[Any]:
     if is_tensor(value):
-        value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)
+        value = (value.float() if _dtype_of(value) == "bfloat16" else value).numpy(force=True)
     return value.astype(np.float32) if value.dtype == np.float16 else value
 
 

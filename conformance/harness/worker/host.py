@@ -6,7 +6,7 @@ import contextlib
 import functools
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +85,11 @@ class Host:
         name: str,
         arguments: list[Any],
         outputs: list[list[str]],  # [name, kind] of each result
+        wide: list[int],  # the positions of the arguments that stay float32
         reuse_buffers: bool = False,
         layout: str = "contiguous",
     ) -> dict[str, Any]:
-        given = self._given(arguments, reuse_buffers)
+        given = self._given(arguments, wide, reuse_buffers)
         given = [
             laid_out(each, layout) if isinstance(sent, np.ndarray) else each
             for sent, each in zip(arguments, given)
@@ -140,13 +141,14 @@ class Host:
         name: str,
         arguments: list[Any],
         outputs: list[list[str]],
+        wide: list[int],
         cotangents: list[Any],  # per result, like it or None
         meanwhile: list[Any] | None = None,  # another call's arguments; it runs before the backward
         layout: str = "contiguous",  # of the cotangents
     ) -> Any:
         """Gradients of Σ result · cotangent: in the arguments, or in a model's `trainable()`."""
         torch = self._converter.torch
-        given = self._given(arguments)
+        given = self._given(arguments, wide)
         variables = map_leaves(_differentiable, given)
         if owner is not None:
             variables = dict(self._objects[owner.number].trainable())
@@ -155,7 +157,7 @@ class Host:
         with torch.enable_grad():
             results = self._invoke(owner, name, given, outputs)
             if meanwhile:
-                others = map_leaves(_differentiable, self._given(meanwhile))
+                others = map_leaves(_differentiable, self._given(meanwhile, wide))
                 self._invoke(owner, name, others, outputs)
             self._backpropagate(results, cotangents, layout)
 
@@ -189,16 +191,19 @@ class Host:
                 raise Malformed(f"a result is not a tensor of shape {list(cotangent.shape)}")
             if result.requires_grad:
                 roots.append(result)
-                incoming.append(laid_out(self._converter.to_adapter(cotangent).to(result), layout))
+                sent = self._converter.to_adapter(cotangent, wide=True).to(result)
+                incoming.append(laid_out(sent, layout))
         if roots:
             self._converter.torch.autograd.backward(roots, incoming)
         elif not any(is_tensor(result) and result.requires_grad for result in results):
             raise _NoGradient
 
-    def _given(self, arguments: list[Any], reuse_buffers: bool = False) -> list[Any]:
+    def _given(
+        self, arguments: list[Any], wide: Collection[int] = (), reuse_buffers: bool = False
+    ) -> list[Any]:
         earlier = iter(leaves(self._last_arguments) if reuse_buffers else ())
 
-        def convert(leaf: Any) -> Any:
+        def convert(position: int, leaf: Any) -> Any:
             buffer = next(earlier, None)
             if isinstance(leaf, Handle):
                 return self._objects[leaf.number]
@@ -206,9 +211,9 @@ class Host:
                 return leaf
             if buffer is not None and tuple(buffer.shape) == leaf.shape:
                 return self._converter.refill(buffer, leaf)
-            return self._converter.to_adapter(leaf)
+            return self._converter.to_adapter(leaf, position in wide)
 
-        return map_leaves(convert, arguments)
+        return [map_leaves(functools.partial(convert, n), each) for n, each in enumerate(arguments)]
 
     def _invoke(
         self, owner: Handle | None, name: str, given: list[Any], outputs: list[list[str]]

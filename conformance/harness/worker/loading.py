@@ -129,6 +129,8 @@ def _supports(declared: Any) -> dict[str, dict[str, Any]]:
 
 
 def _values(where: str, values: Any) -> Any:
+    if isinstance(values, str):  # another axis, which this one equals
+        return values
     if not isinstance(values, (list, tuple, set, frozenset, range)) or not values:
         raise UnusableAdapter(f"{where} must be a list or a range of values, but is {values!r:.60}")
     if isinstance(values, range):
