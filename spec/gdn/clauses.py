@@ -5,11 +5,14 @@ import functools
 from seqconform import Section, presuming
 from spec.gdn.operations import PACKED_SCAN, SCAN
 
+_BEYOND = "Beyond the document"
 _rule = Section("gdn", "The recurrence")
 _heads = Section("gdn", "Heads")
 _calls = Section("gdn", "State and calls")
 _packed = functools.partial(
-    _rule.protocol, reason="The document has no packed form, and training and serving both use one."
+    _rule.protocol,
+    reason="The document has no packed form, and training and serving both use one.",
+    section=_BEYOND,
 )
 
 _SCAN = (
@@ -40,7 +43,7 @@ _SCAN = (
         SCAN,
     ),
     _rule.derived("scan.causal", "No token affects an earlier read.", SCAN),
-    _heads.derived("scan.rows", "Each row and each group of heads gets what it gets alone.", SCAN),
+    _heads.derived("scan.rows", "No row or group of heads affects another.", SCAN),
     _calls.derived(
         "scan.split", "Any split into calls that hand the state on gives one call's results.", SCAN
     ),
@@ -56,6 +59,7 @@ _SCAN = (
         "The gradients of all six inputs are the rule's, through the reads and the last state.",
         SCAN,
         reason="The document has no backward pass, and training needs one.",
+        section=_BEYOND,
     ),
     _rule.views("scan", SCAN),
 )

@@ -1,0 +1,102 @@
+"""The sizes that every seed reaches: those of production, and just past powers of two.
+
+A kernel picks its path by several sizes at once, so most of them come both with one token and with
+a few chunks. "rows" is B in a scan, and N in a pack.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from conformance.gdn.part_cases import STRONG_DECAYS, packed_cases, scan_cases
+from seqconform import Ladder
+
+Rung: TypeAlias = dict[str, Any]
+
+HEAD_SIZES = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
+_BASE: Rung = {"B": 2, "N": 3, "T": 70, "H": 2, "group": 2, "K": 8, "V": 6, "lengths": "unequal"}
+_BASE |= {"keys": "random", "beta": "inside", "decay": "slow", "state": "given"}
+_ONE: Rung = {"rows": 1, "H": 1, "group": 1}
+_STEP: Rung = {"T": 1, "lengths": "single tokens"}
+_SHIPPED_WIDTHS = ((64, 64), (128, 128), (256, 256), (64, 128), (96, 192), (128, 256), (256, 128))
+_WIDTHS = [{"K": keys, "V": values, "H": 1} for keys, values in _SHIPPED_WIDTHS]
+_HEADS = [
+    {"H": heads, "group": group}
+    for heads, group in ((1, 16), (2, 5), (2, 6), (2, 8), (4, 2), (8, 4), (16, 2), (16, 3), (16, 4))
+]
+_MODEL: Rung = {"rows": 1, "H": 16, "group": 2, "K": 128, "V": 128}  # a layer of Qwen3-Next
+_BUSY: Rung = {"repeated": True, "rows": 16, "H": 4, "T": 130}
+_LASTING: Rung = {**_ONE, "decay": "faint", "beta": "faint"}
+_HARSH: Rung = {"decay": "by head", "beta": "up to two"}
+
+
+def _each(name: str, values: Iterable[Any], /, **beside: Any) -> list[Rung]:
+    return [{**beside, name: value} for value in values]
+
+
+def _stepping_too(rungs: Sequence[Rung]) -> list[Rung]:
+    return [*rungs, *({**rung, **_STEP} for rung in rungs)]
+
+
+GROUPED = _stepping_too(_HEADS)
+STEEP = [
+    *(rung for decay in STRONG_DECAYS for rung in _each("T", (130, 520), rows=1, decay=decay)),
+    # With nothing written, a decay of e^−30 is all that there is to see.
+    *_stepping_too(_each("decay", ("utmost", "strong"), beta="zero", values=1e5, T=3, rows=1)),
+]
+OVERSHOOTING = _each("keys", ("repeated", "near-parallel"), beta="two", decay="none", T=260, rows=1)
+SIZES = [
+    *_stepping_too([*_each("K", HEAD_SIZES), *_each("V", HEAD_SIZES), *_WIDTHS]),
+    *_stepping_too([*_each("rows", (16, 65, 257), T=300, H=1), *_each("H", (30, 65, 129), T=20)]),
+    *_each("T", (2, 3, 4, 8, 16, 64, 192), **_ONE, K=128, V=128),
+    *({**rung, **_HARSH, "T": 200, "rows": 1} for rung in _WIDTHS[:5]),
+    *_stepping_too([{**_MODEL, **_HARSH}]),
+    {**_MODEL, **_STEP, "rows": 9},
+    {"rows": 33, "H": 65, "T": 2},
+    _BUSY,
+    {**_ONE, "K": 128, "V": 128, "T": 1030},
+    {**_HARSH, "T": 2100},
+    {**_ONE, "T": 4096, "decay": "none", "keys": "near-parallel"},
+    {**_LASTING, "T": 8200},
+]
+# A launch grid's axis ends at 65,535, and so does an unsigned 16-bit offset.
+DEEP = [
+    {"rows": 260, "H": 253, "group": 1, "T": 2, "K": 2, "V": 3},
+    {**_MODEL, **_HARSH, "H": 2, "T": 4096},
+    {**_ONE, "T": 32_800},
+]
+GRADIENTS = [
+    *_each("K", (96, 160)),
+    *_each("V", (96, 160)),
+    *({**rung, "rows": 1, "T": 130} for rung in _WIDTHS[:5]),
+    {**_WIDTHS[1], **_STEP},
+    *({**rung, "T": 20} for rung in _HEADS[::2]),
+    {"rows": 257, "H": 1, "T": 20},
+    {"H": 129, "T": 5},
+    *_each("decay", STRONG_DECAYS, rows=1, T=130),
+    *OVERSHOOTING,
+    {**_BUSY, "T": 70},
+    {**_HARSH, "T": 1030, "H": 1},
+    {**_LASTING, "T": 8200},
+]
+
+
+def in_rows_of(axis: str, rungs: Sequence[Rung]) -> list[Rung]:
+    other = {"lengths"} if axis == "B" else set()  # a batch's rows have one length
+    return [
+        {axis if name == "rows" else name: rung[name] for name in rung if name not in other}
+        for rung in rungs
+    ]
+
+
+def ladder(axis: str, rungs: Sequence[Rung], deep: Sequence[Rung] = ()) -> Ladder:
+    base = {name: value for name, value in _BASE.items() if name not in {"B", "N"} - {axis}}
+    return Ladder(base, in_rows_of(axis, rungs), in_rows_of(axis, deep))
+
+
+def on_both(clause: str, rungs: Sequence[Rung], **beside: Any) -> dict[str, Callable[[], Any]]:
+    """For `always`: the clause of this name for each operation, with these rungs."""
+    rungs = [beside | rung for rung in rungs]
+    return {
+        f"gdn.scan.{clause}": ladder("B", rungs).over(scan_cases()),
+        f"gdn.packed-scan.{clause}": ladder("N", rungs).over(packed_cases()),
+    }

@@ -1,0 +1,72 @@
+"""A batch against itself: its tokens in order, its rows apart, and its calls in pieces."""
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, scan_cases
+from conformance.gdn.parts import SCAN
+from seqconform import Inputs, Trial, check, splits
+
+READS, MEMORY = "B T G V", "B G K V"
+
+
+@st.composite
+def cases_with_a_position(draw: st.DrawFn) -> dict[str, Any]:
+    case = draw(scan_cases(**MILD, shortest=2, twice=True))
+    return case | {"position": draw(st.integers(1, case["inputs"]["q"].shape[1] - 1))}
+
+
+@check("gdn.scan.causal", cases_with_a_position(), examples=16)
+def test_causal(trial: Trial, inputs: Inputs, others: Inputs, position: int) -> None:
+    earlier, later = np.s_[:, :position], np.s_[:, position:]
+    others = others | {"v": LOUD * others["v"]}
+    changed = {n: np.concatenate([inputs[n][earlier], others[n][later]], 1) for n in PER_TOKEN}
+    (before, _), (after, _) = SCAN.call(trial, inputs), SCAN.call(trial, inputs, **changed)
+    what = f"with tokens changed from {position} on, an earlier read"
+    trial.agree(what, after[earlier], before[earlier], SCAN.oracle(inputs)[0][earlier], READS)
+
+
+@check(
+    "gdn.scan.rows",
+    scan_cases(**MILD, shortest=2, longest=129, rows=(2, 3, 5), twice=True),
+    examples=12,
+)
+def test_rows(trial: Trial, inputs: Inputs, others: Inputs, seed: int) -> None:
+    """One row's one key head stays as it is, and all else changes and grows."""
+    batch, _, heads, _ = inputs["k"].shape
+    group = inputs["v"].shape[2] // heads
+    row, head = seed % batch, seed // batch % heads
+    served = slice(head * group, (head + 1) * group)
+    kept: dict[str, Any] = dict.fromkeys(PER_TOKEN, np.s_[row, :, served])
+    kept |= {"q": np.s_[row, :, head], "k": np.s_[row, :, head], "state": np.s_[row, served]}
+    changed = {name: others[name] * (LOUD if name in ("v", "state") else 1) for name in kept}
+    for name, part in kept.items():
+        changed[name][part] = inputs[name][part]
+    before, after, oracle = SCAN.call(trial, inputs), SCAN.call(trial, changed), SCAN.oracle(inputs)
+    what = f"with all changed but row {row} and key head {head}, their"
+    for index, (name, part) in enumerate({"out": kept["v"], "state": kept["state"]}.items()):
+        axes = (READS, MEMORY)[index].removeprefix("B ")
+        trial.agree(
+            f"{what} {name}", after[index][part], before[index][part], oracle[index][part], axes
+        )
+
+
+@st.composite
+def split_cases(draw: st.DrawFn) -> dict[str, Any]:
+    case = draw(scan_cases(**MILD, shortest=2))
+    return case | {"pieces": draw(splits(case["inputs"]["q"].shape[1]))}
+
+
+@check("gdn.scan.split", split_cases(), examples=24)
+def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
+    whole, last = SCAN.call(trial, inputs)
+    reads, state = [], inputs["state"]
+    for stop, size in zip(np.cumsum(pieces), pieces, strict=True):
+        piece = {name: inputs[name][:, stop - size : stop] for name in PER_TOKEN}
+        out, state = SCAN.call(trial, piece, state=state)
+        reads.append(out)
+    oracle = SCAN.oracle(inputs)
+    trial.agree("against one call, out", np.concatenate(reads, axis=1), whole, oracle[0], READS)
+    trial.agree("against one call, state", state, last, oracle[1], MEMORY)

@@ -1,0 +1,79 @@
+"""What only a pack has: empty sequences, boundaries, and sequences that go on in a later pack."""
+
+import numpy as np
+
+from conformance.gdn.ladders import ladder
+from conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, packed_cases
+from conformance.gdn.parts import PACKED
+from seqconform import Inputs, Trial, check
+
+READS, MEMORY = "T G V", "N G K V"
+EMPTY = "an empty sequence"
+_SEVERAL = (2, 3, 4, 5, 9)
+_PLACES = ("first", "last", "inside", "in a run", "anywhere", "all but one")
+_WITH_EMPTY = packed_cases(**MILD, rows=_SEVERAL, empty=_PLACES, states=("given",))
+_EVERY_PLACE = [
+    *({"empty": at, "rows": 6, "lengths": "single tokens"} for at in _PLACES),
+    *({"empty": at, "rows": 6, "lengths": "at edges", "T": 300} for at in _PLACES),
+    {"empty": "anywhere", "rows": 257, "T": 300, "H": 1},
+]
+
+
+@check(
+    "gdn.packed-scan.empty",
+    _WITH_EMPTY,
+    examples=12,
+    needs=[EMPTY],
+    always=ladder("N", _EVERY_PLACE).over(_WITH_EMPTY),
+)
+def test_empty(trial: Trial, inputs: Inputs) -> None:
+    PACKED.require_equation(trial, inputs)
+    trial.saw(EMPTY, 0 in np.diff(inputs["offsets"]))
+
+
+@check("gdn.packed-scan.empty-gradients", _WITH_EMPTY, examples=12, needs=[EMPTY])
+def test_empty_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
+    PACKED.require_gradients(trial, inputs, seed)
+    trial.saw(EMPTY, 0 in np.diff(inputs["offsets"]))
+
+
+@check("gdn.packed-scan.boundaries", packed_cases(**MILD, rows=_SEVERAL, twice=True), examples=20)
+def test_boundaries(trial: Trial, inputs: Inputs, others: Inputs, seed: int) -> None:
+    """One sequence stays as it is, and all the others change and grow."""
+    offsets, n = inputs["offsets"], seed % len(inputs["state"])
+    tokens, row = slice(offsets[n], offsets[n + 1]), slice(n, n + 1)
+    changed = {"offsets": offsets}
+    for name in (*PER_TOKEN, "state"):
+        changed[name] = others[name] * (LOUD if name in ("v", "state") else 1)
+        part = row if name == "state" else tokens
+        changed[name][part] = inputs[name][part]
+    (out, state), (new_out, new_state) = PACKED.call(trial, inputs), PACKED.call(trial, changed)
+    what, oracle = f"with all changed but sequence {n}, its", PACKED.oracle(inputs)
+    trial.agree(f"{what} out", new_out[tokens], out[tokens], oracle[0][tokens], READS)
+    trial.agree(f"{what} state", new_state[row], state[row], oracle[1][row], MEMORY)
+
+
+@check("gdn.packed-scan.split", packed_cases(**MILD, shortest=7), examples=20)
+def test_split(trial: Trial, inputs: Inputs, seed: int) -> None:
+    """As a server does: each call packs the next piece of some of the sequences, in any order."""
+    whole, last = PACKED.call(trial, inputs)
+    rng, (starts, stops) = (
+        np.random.default_rng(seed),
+        (inputs["offsets"][:-1], inputs["offsets"][1:]),
+    )
+    out, states, starts = np.zeros_like(whole), inputs["state"].copy(), starts.copy()
+    for share in (rng.random(len(starts)), 0.0, 1.0):  # a piece, a step of decoding, and the rest
+        going = rng.permutation(np.flatnonzero(starts < stops))
+        if not going.size:
+            break
+        counts = np.maximum(1, share * (stops - starts)).astype(np.int64)[going]
+        tokens = np.concatenate(
+            [starts[n] + np.arange(c) for n, c in zip(going, counts, strict=True)]
+        )
+        piece = {name: inputs[name][tokens] for name in PER_TOKEN}
+        offsets = np.concatenate([[0], counts.cumsum()])
+        out[tokens], states[going] = PACKED.call(trial, piece, state=states[going], offsets=offsets)
+        starts[going] += counts
+    oracle = PACKED.oracle(inputs)
+    trial.agree("against one call, out", out, whole, oracle[0], READS)
+    trial.agree("against one call, state", states, last, oracle[1], MEMORY)

@@ -1,0 +1,75 @@
+"""The rule itself. Each clause adds one thing to the plainest cases, so it names its own fault."""
+
+from conformance.gdn import ladders
+from conformance.gdn.part_cases import LARGE_BETAS, MILD, STRONG_DECAYS, both, scan_cases
+from conformance.gdn.parts import PARTS
+from seqconform import Inputs, Ladder, Trial, check, check_each
+
+PLAIN = MILD | {"groups": (1,)}
+GROUPED = "several key heads that each serve several value heads"
+
+
+def require_rule(trial: Trial, inputs: Inputs, *only: str) -> None:
+    PARTS[trial.operation].require_equation(trial, inputs, only)
+
+
+@check_each(both("output", **PLAIN, states=("zeros",), longest=1030), examples=52)
+def test_output(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs, "out")
+
+
+@check_each(both("final-state", **PLAIN, states=("zeros",), longest=1030), examples=26)
+def test_final_state(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs, "state")
+
+
+@check_each(both("initial-state", **PLAIN, states=("given",)), examples=26)
+def test_initial_state(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs)
+
+
+_ONE_WRITE = scan_cases(**PLAIN | {"betas": ("one",)}, states=("zeros",), longest=2)
+_EACH_WIDTH = Ladder({"V": 6, "keys": "random"}, [{"K": width} for width in ladders.HEAD_SIZES])
+
+
+@check("gdn.scan.scale", _ONE_WRITE, examples=13, always=_EACH_WIDTH.over(_ONE_WRITE))
+def test_scale(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs, "out")
+
+
+@check_each(
+    both("grouped-heads", **PLAIN | {"groups": (2, 3, 4, 8)}),
+    examples=16,
+    needs=[GROUPED],
+    always=ladders.on_both("grouped-heads", ladders.GROUPED),
+)
+def test_grouped_heads(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs)
+    trial.saw(GROUPED, 1 < inputs["k"].shape[-2] < inputs["v"].shape[-2])
+
+
+@check_each(
+    both("strong-decay", **PLAIN | {"decays": STRONG_DECAYS}),
+    examples=18,
+    always=ladders.on_both("strong-decay", ladders.STEEP, group=1),
+)
+def test_strong_decay(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs)
+
+
+@check_each(
+    both("large-beta", **PLAIN | {"betas": LARGE_BETAS}),
+    examples=16,
+    always=ladders.on_both("large-beta", ladders.OVERSHOOTING, group=1),
+)
+def test_large_beta(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs)
+
+
+_FAINT = {"decays": ("faint",), "betas": ("trace", "zero"), "states": ("given",)}
+_LONG = scan_cases(**PLAIN | _FAINT, rows=(1,), lasting=True)
+
+
+@check("gdn.scan.long-memory", _LONG, examples=4, simplest=False)
+def test_long_memory(trial: Trial, inputs: Inputs) -> None:
+    require_rule(trial, inputs)
