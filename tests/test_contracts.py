@@ -18,6 +18,10 @@ each_architecture = pytest.mark.parametrize(
     "architecture", architectures().values(), ids=list(architectures())
 )
 
+each_model = pytest.mark.parametrize(
+    "architecture", [each for each in architectures().values() if each.config], ids=lambda e: e.name
+)
+
 
 def validator(name):
     schema = json.loads((ROOT / f"spec/schemas/{name}.json").read_bytes())
@@ -30,7 +34,7 @@ def test_clauses_and_checks_match_one_to_one(architecture):
     assert sorted(checks_of(architecture.name)) == sorted(each.id for each in architecture.clauses)
 
 
-@each_architecture
+@each_model
 def test_every_architecture_has_the_same_files(architecture):
     names = {file.stem for file in (ROOT / "conformance" / architecture.name).glob("*.py")}
     helpers = {"__init__", "configs", "weights", "parts", "part_cases", "model", "model_cases"}
@@ -56,7 +60,7 @@ def test_the_contracts_meet_their_schemas(name, records):
     assert not schema.is_valid({})
 
 
-@each_architecture
+@each_model
 def test_a_config_schema_refuses_an_unknown_key(architecture):
     errors = validator(f"{architecture.name}-config").iter_errors({"colour": "red"})
     assert "additionalProperties" in {error.validator for error in errors}
@@ -77,8 +81,10 @@ def test_each_listed_choice_has_equations_and_a_variant(architecture):
 
 def test_rules_of_the_protocol_are_not_the_documents_word():
     rules = ("inputs-unchanged", "independent-calls", "views", "state-reuse", "reuse", "updates")
-    assert {each.basis for each in all_clauses().values() if each.id.endswith(rules)} == {
-        "protocol"
+    named = [each for each in all_clauses().values() if each.id.endswith(rules)]
+    assert {each.id for each in named if each.basis != "protocol"} == {
+        "gdn.scan.inputs-unchanged",  # ONNX does say these
+        "gdn.scan.independent-calls",
     }
 
 

@@ -7,13 +7,14 @@ a few chunks. "rows" is B in a scan, and N in a pack.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from conformance.gdn.part_cases import STRONG_DECAYS, packed_cases, scan_cases
+from conformance.gdn.part_cases import LAYOUTS, STRONG_DECAYS, packed_cases, scan_cases
 from seqconform import Ladder
 
 Rung: TypeAlias = dict[str, Any]
 
 HEAD_SIZES = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
-_BASE: Rung = {"B": 2, "N": 3, "T": 70, "H": 2, "group": 2, "K": 8, "V": 6, "lengths": "unequal"}
+_ROWS: dict[str, Rung] = {"B": {"B": 2, "T": 70}, "N": {"N": 3, "T": 170, "lengths": "unequal"}}
+_BASE: Rung = {"H": 2, "group": 2, "K": 8, "V": 6}
 _BASE |= {"keys": "random", "beta": "inside", "decay": "slow", "state": "given"}
 _ONE: Rung = {"rows": 1, "H": 1, "group": 1}
 _STEP: Rung = {"T": 1, "lengths": "single tokens"}
@@ -37,6 +38,7 @@ def _stepping_too(rungs: Sequence[Rung]) -> list[Rung]:
     return [*rungs, *({**rung, **_STEP} for rung in rungs)]
 
 
+LAID_OUT = _each("lengths", LAYOUTS, rows=5, T=600, group=1, state="zeros")
 GROUPED = _stepping_too(_HEADS)
 STEEP = [
     *(rung for decay in STRONG_DECAYS for rung in _each("T", (130, 520), rows=1, decay=decay)),
@@ -89,8 +91,7 @@ def in_rows_of(axis: str, rungs: Sequence[Rung]) -> list[Rung]:
 
 
 def ladder(axis: str, rungs: Sequence[Rung], deep: Sequence[Rung] = ()) -> Ladder:
-    base = {name: value for name, value in _BASE.items() if name not in {"B", "N"} - {axis}}
-    return Ladder(base, in_rows_of(axis, rungs), in_rows_of(axis, deep))
+    return Ladder(_BASE | _ROWS[axis], in_rows_of(axis, rungs), in_rows_of(axis, deep))
 
 
 def on_both(clause: str, rungs: Sequence[Rung], **beside: Any) -> dict[str, Callable[[], Any]]:

@@ -34,7 +34,7 @@ PER_TOKEN = ("q", "k", "v", "log_decay", "beta")
 _WIDTHS = ((2, 1), (1, 2), (4, 5), (7, 4), (8, 8), (16, 16), (17, 9), (12, 33), (32, 16))
 _WIDE = ((64, 64), (128, 128), (64, 128), (96, 48))
 _KEYS = ("random", "repeated", "near-parallel", "short")
-_LAYOUTS = ("unequal", "equal", "single tokens", "one long", "at edges")
+LAYOUTS = ("unequal", "equal", "single tokens", "one long", "at edges")
 _EDGES = (1, 2, 15, 16, 17, 32, 63, 64, 65, 128, 129)
 _LASTING = 2_100  # tokens
 # Where SUPPORTS leaves only large heads, a case has fewer rows and tokens than it asks for.
@@ -188,7 +188,7 @@ def packed_cases(
     rows: Sequence[int] = (1, 2, 3, 4, 5, 9),
     groups: Sequence[int] = GROUPS,
     empty: Sequence[str] = ("nowhere",),
-    layouts: Sequence[str] = _LAYOUTS,
+    layouts: Sequence[str] = LAYOUTS,
     **regimes: Any,
 ) -> Inputs:
     count, (heads, *memory) = pick(sizes("N", rows)), _heads(pick, groups)

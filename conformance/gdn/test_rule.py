@@ -1,7 +1,16 @@
 """The rule itself. Each clause adds one thing to the plainest cases, so it names its own fault."""
 
+from collections.abc import Callable
+
 from conformance.gdn import ladders
-from conformance.gdn.part_cases import LARGE_BETAS, MILD, STRONG_DECAYS, both, scan_cases
+from conformance.gdn.part_cases import (
+    LARGE_BETAS,
+    MILD,
+    STRONG_DECAYS,
+    both,
+    packed_cases,
+    scan_cases,
+)
 from conformance.gdn.parts import PARTS
 from seqconform import Inputs, Ladder, Trial, check, check_each
 
@@ -13,12 +22,18 @@ def require_rule(trial: Trial, inputs: Inputs, *only: str) -> None:
     PARTS[trial.operation].require_equation(trial, inputs, only)
 
 
-@check_each(both("output", **PLAIN, states=("zeros",), longest=1030), examples=52)
+def from_zeros(clause: str, examples: int) -> Callable[[Callable[..., None]], object]:
+    laid_out = ladders.ladder("N", ladders.LAID_OUT).over(packed_cases())
+    cases = both(clause, **PLAIN, states=("zeros",), longest=1030)
+    return check_each(cases, examples=examples, always={f"gdn.packed-scan.{clause}": laid_out})
+
+
+@from_zeros("output", examples=52)
 def test_output(trial: Trial, inputs: Inputs) -> None:
     require_rule(trial, inputs, "out")
 
 
-@check_each(both("final-state", **PLAIN, states=("zeros",), longest=1030), examples=26)
+@from_zeros("final-state", examples=26)
 def test_final_state(trial: Trial, inputs: Inputs) -> None:
     require_rule(trial, inputs, "state")
 

@@ -71,9 +71,7 @@ def load_folder(path: Path) -> Spec:
         found.loader.exec_module(module)
         return module
 
-    importlib.import_module(
-        "seqconform._grader"
-    )  # before a folder that is called `spec` can hide ours
+    importlib.import_module("seqconform._grader")  # before a folder called `spec` hides ours
     with _borrowing(name):
         return _adopt(f"the spec in {path}", run)
 
