@@ -18,7 +18,7 @@ from conformance.prizma.parts import SCANS
 from spec.architecture import all_clauses, all_operations, architectures
 
 each_seed = pytest.mark.parametrize("seed", [0, 1, 2])
-each_spec = pytest.mark.parametrize("spec", architectures())
+each_spec = pytest.mark.parametrize("spec", [n for n, s in architectures().items() if s.config])
 
 
 def seen(clause, look, seed=0, profile="standard"):
@@ -66,7 +66,7 @@ def sizes_of(clause, **run):
 @pytest.mark.parametrize("clause", [each for each in all_clauses() if each.endswith(".sizes")])
 def test_every_operation_gets_many_rows_and_over_8192_positions(clause):
     sizes = sizes_of(clause)
-    assert max(sizes["B"]) > 256
+    assert max(sizes["N" if "packed" in clause else "B"]) > 256
     # A cell's clock is an argument, which `cell.parallel` and `cell.recurrent` set to 70,000.
     positions = sizes["N" if clause == "prisme.editor.sizes" else "T"]
     assert max(positions) > (2048 if clause == "thretnet.cell.sizes" else 8192)

@@ -38,7 +38,16 @@ def _stepping_too(rungs: Sequence[Rung]) -> list[Rung]:
     return [*rungs, *({**rung, **_STEP} for rung in rungs)]
 
 
-LAID_OUT = _each("lengths", LAYOUTS, rows=5, T=600, group=1, state="zeros")
+_FROM_ZEROS: Rung = {"group": 1, "state": "zeros"}
+# Where two axes are equally long, code that guesses a layout from a shape goes wrong.
+_SQUARE = [{**_FROM_ZEROS, **dict.fromkeys(("rows", "T", "H", "K", "V"), n)} for n in (4, 16)]
+PLAIN_SCANS = _SQUARE
+PLAIN_PACKS = [
+    *_SQUARE,
+    *_each("lengths", LAYOUTS, **_FROM_ZEROS, rows=5, T=600),
+    {**_FROM_ZEROS, "lengths": "every length", "rows": 131, "T": 8_646, "H": 1},  # 1 to 131
+]
+APART = _stepping_too([{"rows": 3, "T": 5}, {"rows": 17, "H": 4, "T": 66}])
 GROUPED = _stepping_too(_HEADS)
 STEEP = [
     *(rung for decay in STRONG_DECAYS for rung in _each("T", (130, 520), rows=1, decay=decay)),
@@ -53,7 +62,7 @@ SIZES = [
     *({**rung, **_HARSH, "T": 200, "rows": 1} for rung in _WIDTHS[:5]),
     *_stepping_too([{**_MODEL, **_HARSH}]),
     {**_MODEL, **_STEP, "rows": 9},
-    {"rows": 33, "H": 65, "T": 2},
+    *_stepping_too([{"rows": 33, "H": 65, "T": 2}, {"rows": 260, "H": 16, "T": 3}]),
     _BUSY,
     {**_ONE, "K": 128, "V": 128, "T": 1030},
     {**_HARSH, "T": 2100},

@@ -36,7 +36,7 @@ _WIDE = ((64, 64), (128, 128), (64, 128), (96, 48))
 _KEYS = ("random", "repeated", "near-parallel", "short")
 LAYOUTS = ("unequal", "equal", "single tokens", "one long", "at edges")
 _EDGES = (1, 2, 15, 16, 17, 32, 63, 64, 65, 128, 129)
-_LASTING = 2_100  # tokens
+_LASTING = 4_200  # tokens
 # Where SUPPORTS leaves only large heads, a case has fewer rows and tokens than it asks for.
 _MOST_STATE = 2**25  # values
 _DRAWN_WORK, _MOST_WORK = 2**22, 2**30  # tokens times the values of their state
@@ -156,6 +156,7 @@ def _sequence_lengths(rng: Generator, total: int, count: int, layout: str) -> li
     wanted = {
         "unequal": np.round(rng.dirichlet(np.ones(count)) * total),
         "at edges": rng.choice(_EDGES, count),
+        "every length": rng.permutation(count) + 1,
         "one long": np.where(np.arange(count) == rng.integers(count), total, 1),
     }.get(layout, np.full(count, total // count))
     found: list[int] = []

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from conformance.gdn.ladders import APART, ladder
 from conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, scan_cases
 from conformance.gdn.parts import SCAN
 from seqconform import Inputs, Trial, check, splits
@@ -28,16 +29,15 @@ def test_causal(trial: Trial, inputs: Inputs, others: Inputs, position: int) -> 
     trial.agree(what, after[earlier], before[earlier], SCAN.oracle(inputs)[0][earlier], READS)
 
 
-@check(
-    "gdn.scan.rows",
-    scan_cases(**MILD, shortest=2, longest=129, rows=(2, 3, 5), twice=True),
-    examples=12,
-)
+_ROWS = scan_cases(**MILD, longest=129, rows=(2, 3, 5), twice=True)
+
+
+@check("gdn.scan.rows", _ROWS, examples=12, always=ladder("B", APART).over(_ROWS))
 def test_rows(trial: Trial, inputs: Inputs, others: Inputs, seed: int) -> None:
     """One row's one key head stays as it is, and all else changes and grows."""
     batch, _, heads, _ = inputs["k"].shape
     group = inputs["v"].shape[2] // heads
-    row, head = seed % batch, seed // batch % heads
+    row, head = batch - 1 - seed % 2 % batch, seed // 2 % heads
     served = slice(head * group, (head + 1) * group)
     kept: dict[str, Any] = dict.fromkeys(PER_TOKEN, np.s_[row, :, served])
     kept |= {"q": np.s_[row, :, head], "k": np.s_[row, :, head], "state": np.s_[row, served]}

@@ -6,12 +6,13 @@ from conformance.gdn import ladders
 from conformance.gdn.part_cases import (
     LARGE_BETAS,
     MILD,
+    PER_TOKEN,
     STRONG_DECAYS,
     both,
     packed_cases,
     scan_cases,
 )
-from conformance.gdn.parts import PARTS
+from conformance.gdn.parts import PARTS, SCAN
 from seqconform import Inputs, Ladder, Trial, check, check_each
 
 PLAIN = MILD | {"groups": (1,)}
@@ -23,9 +24,12 @@ def require_rule(trial: Trial, inputs: Inputs, *only: str) -> None:
 
 
 def from_zeros(clause: str, examples: int) -> Callable[[Callable[..., None]], object]:
-    laid_out = ladders.ladder("N", ladders.LAID_OUT).over(packed_cases())
+    always = {
+        f"gdn.scan.{clause}": ladders.ladder("B", ladders.PLAIN_SCANS).over(scan_cases()),
+        f"gdn.packed-scan.{clause}": ladders.ladder("N", ladders.PLAIN_PACKS).over(packed_cases()),
+    }
     cases = both(clause, **PLAIN, states=("zeros",), longest=1030)
-    return check_each(cases, examples=examples, always={f"gdn.packed-scan.{clause}": laid_out})
+    return check_each(cases, examples=examples, always=always)
 
 
 @from_zeros("output", examples=52)
@@ -81,10 +85,18 @@ def test_large_beta(trial: Trial, inputs: Inputs) -> None:
     require_rule(trial, inputs)
 
 
+_STEPS = 600
 _FAINT = {"decays": ("faint",), "betas": ("trace", "zero"), "states": ("given",)}
 _LONG = scan_cases(**PLAIN | _FAINT, rows=(1,), lasting=True)
 
 
-@check("gdn.scan.long-memory", _LONG, examples=4, simplest=False)
+@check("gdn.scan.long-memory", _LONG, examples=2, simplest=False)
 def test_long_memory(trial: Trial, inputs: Inputs) -> None:
+    """In one call, and over its first tokens in a call for each, as decoding makes them."""
     require_rule(trial, inputs)
+    if trial.supports("T", 1):
+        start, state = {name: inputs[name][:, :_STEPS] for name in PER_TOKEN}, inputs["state"]
+        for t in range(start["q"].shape[1]):
+            _, state = SCAN.call(trial, {n: x[:, t, None] for n, x in start.items()}, state=state)
+        what = "after a call for each token, state"
+        trial.close(what, state, SCAN.oracle(inputs, **start)[1], "B G K V")
