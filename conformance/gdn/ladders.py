@@ -75,7 +75,7 @@ DEEP = [
     {**_MODEL, **_HARSH, "H": 2, "T": 4096},
     {**_ONE, "T": 32_800},
 ]
-GRADIENTS = [
+_GRADIENTS = [
     *_each("K", (96, 160)),
     *_each("V", (96, 160)),
     *({**rung, "rows": 1, "T": 130} for rung in _WIDTHS[:5]),
@@ -89,6 +89,7 @@ GRADIENTS = [
     {**_HARSH, "T": 1030, "H": 1},
     {**_LASTING, "T": 8200},
 ]
+GRADIENTS = [{**rung, "cost": 8} for rung in _GRADIENTS]  # complex arithmetic, and two passes
 
 
 def in_rows_of(axis: str, rungs: Sequence[Rung]) -> list[Rung]:

@@ -106,8 +106,9 @@ def _lengths(shortest: int, longest: int, state: Sequence[int]) -> SearchStrateg
     return lengths(min(longest, affordable), shortest)
 
 
-def _at_most(size: int, budget: int, *cost: int) -> int:
-    return min(size, max(2, budget // math.prod(cost)))
+def _at_most(pick: Pick, size: int, budget: int, *cost: int) -> int:
+    """A rung may say that its values each cost several times the usual."""
+    return min(size, max(2, budget // math.prod(cost) // pick(sizes("cost", [1]))))
 
 
 def _filled(
@@ -145,9 +146,9 @@ def scan_cases(
 ) -> Inputs:
     batch = pick(sizes("B", rows))
     heads, *memory = _heads(pick, groups, _WIDTHS if lasting else _WIDTHS + _WIDE)
-    batch = _at_most(batch, _MOST_STATE, *memory)
+    batch = _at_most(pick, batch, _MOST_STATE, *memory)
     among = sizes("T", [_LASTING]) if lasting else _lengths(shortest, longest, (batch, *memory))
-    length = _at_most(pick(among), _MOST_WORK, batch, *memory)
+    length = _at_most(pick, pick(among), _MOST_WORK, batch, *memory)
     return _filled(pick, rng, (batch, length), heads, (batch, *memory), **regimes)
 
 
@@ -194,7 +195,10 @@ def packed_cases(
 ) -> Inputs:
     count, (heads, *memory) = pick(sizes("N", rows)), _heads(pick, groups)
     total, layout = pick(_lengths(shortest, longest, memory)), pick(layouts, "lengths")
-    count, total = _at_most(count, _MOST_STATE, *memory), _at_most(total, _MOST_WORK, *memory)
+    count, total = (
+        _at_most(pick, count, _MOST_STATE, *memory),
+        _at_most(pick, total, _MOST_WORK, *memory),
+    )
     if layout == "equal":
         total -= total % count
     # With empty sequences, as many tokens as sequences only looks like a step of decoding.
