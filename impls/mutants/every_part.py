@@ -4,32 +4,26 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from impls.catalog import Entry
-from impls.mutants.tools import Call, wrap
+from impls.mutants.tools import Call, as_contiguous, wrap
 from spec.architecture import all_operations, architectures
 
 _GRID_ROWS = 64
 
 
-def _as_contiguous(x: Any) -> Any:
-    if not isinstance(x, Tensor) or not x.is_floating_point() or x.is_contiguous():
-        return x
-    return x.as_strided([x.numel()], [1]).view(x.shape)
-
-
 def _ignoring_strides(c: Call) -> Any:
     """Its arrays are read as if they were contiguous."""
-    return c.run(**{name: _as_contiguous(x) for name, x in c.arguments.items()})
+    return c.run(**{name: as_contiguous(x) for name, x in c.arguments.items()})
 
 
 def _with_a_short_grid(c: Call) -> Any:
     """Its grid has 64 rows, and the first result of any further row stays zero."""
     results = c.run()
-    first, *others = results if isinstance(results, tuple) else (results,)
-    first = torch.cat([first[:_GRID_ROWS], 0 * first[_GRID_ROWS:]])
-    return (first, *others) if others else first
+    found = list(results) if isinstance(results, tuple) else [results]
+    at = int(c.operation.outputs[0].shape[0] == "T")  # packed reads have tokens, not rows
+    found[at] = torch.cat([found[at][:_GRID_ROWS], 0 * found[at][_GRID_ROWS:]])
+    return tuple(found) if len(found) > 1 else found[0]
 
 
 def in_every_part(spec: str) -> list[Entry]:

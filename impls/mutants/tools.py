@@ -153,6 +153,13 @@ def wrap(operation: Operation, answer: Callable[[Call], Any]) -> Operations:
     return {operation.name: call}
 
 
+def wrap_when(
+    operation: Operation, taken: Callable[[Call], Any], answer: Callable[[Call], Any]
+) -> Operations:
+    """Offer `answer` on the path that `taken` selects, and right results on the others."""
+    return wrap(operation, lambda c: answer(c) if taken(c) else c.run())
+
+
 def after_call(operation: Operation, alter: Callable[[Any], object]) -> Operations:
     """Offer an operation whose result, such as a loaded model, `alter` changes in place."""
 
@@ -180,6 +187,13 @@ def rounded(x: Tensor, dtype: torch.dtype = torch.float16) -> Tensor:
     """`x` with the mantissa of `dtype`. Its range and its gradient stay as they are."""
     mantissa, exponent = torch.frexp(x.detach())
     return x + (torch.ldexp(mantissa.to(dtype).to(x.dtype), exponent) - x.detach())
+
+
+def as_contiguous(x: Any) -> Any:
+    """What a kernel that ignores strides reads in place of `x`."""
+    if not isinstance(x, Tensor) or not x.is_floating_point() or x.is_contiguous():
+        return x
+    return x.as_strided([x.numel()], [1]).view(x.shape)
 
 
 def with_gradient(x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:

@@ -1,0 +1,1 @@
+"""Wrong implementations of the gated delta rule."""
