@@ -138,7 +138,7 @@ def race_spoils_a_rare_read() -> Operations:
     return wrap(SCAN, scan)
 
 
-@entry("gdn.scan.views")
+@entry("gdn.scan.views", deep=True)
 def value_offsets_wrap_at_32_bits() -> Operations:
     """Values that lie 2³¹ elements or more into a view are read as zeros."""
 

@@ -31,6 +31,12 @@ def value_heads_grouped_cyclically() -> Operations:
     return wrap(SCAN, scan)
 
 
+@entry("gdn.scan.rows")
+def rows_share_first_beta() -> Operations:
+    """Beta is read without its batch stride, so every row writes at the first row's rate."""
+    return wrap(SCAN, lambda c: c.run(beta=c.beta[:1].expand_as(c.beta)))
+
+
 @entry("gdn.scan.output", "gdn.scan.final-state")
 def keys_normalised_again() -> Operations:
     """Keys are brought to unit length, in every form alike."""
