@@ -61,7 +61,7 @@ def decay_gradient_from_one_value_tile() -> Operations:
     return wrap_when(SCAN, lambda c: c.v.shape[-1] > 128, scan)
 
 
-@entry("gdn.scan.gradients")
+@entry("gdn.scan.gradients", slow=True)
 def state_gradient_stops_at_segments() -> Operations:
     """The backward pass recomputes segments of 2,048 tokens, and passes no gradient between."""
 

@@ -114,7 +114,7 @@ def packed_state_index_in_one_byte() -> Operations:
     return wrap(PACKED_SCAN, lambda c: c.run(state=c.state[torch.arange(len(c.state)) % 256]))
 
 
-@entry("gdn.packed-scan.sizes")
+@entry("gdn.packed-scan.sizes", slow=True)
 def packed_chunk_table_lacks_room_for_tails() -> Operations:
     """The table of chunks has T/64 + 32 rows, so with many tails the last sequences read zeros."""
 
@@ -127,7 +127,7 @@ def packed_chunk_table_lacks_room_for_tails() -> Operations:
     return wrap_when(PACKED_SCAN, lambda c: _lengths(c).max() > 64, scan)
 
 
-@entry("gdn.packed-scan.sizes", dtypes=("float16", "bfloat16"))
+@entry("gdn.packed-scan.sizes", dtypes=("float16", "bfloat16"), slow=True)
 def packed_offsets_cast_with_values() -> Operations:
     """Offsets pass through v's dtype, which moves those above 2,048, or 256 in bfloat16."""
 

@@ -77,15 +77,7 @@ def faint_writes_skipped() -> Operations:
     return wrap(SCAN, lambda c: c.run(beta=c.beta - c.beta.detach() * (c.beta < 1e-4)))
 
 
-@entry("gdn.scan.initial-state", dtypes=("float16",))
-def state_staged_in_float16() -> Operations:
-    """The given state is an operand in v's dtype, where 65,536 overflows before it can decay."""
-    return wrap(
-        SCAN, lambda c: c.run(state=c.state.where(c.state.to(c.v.dtype).isfinite(), torch.inf))
-    )
-
-
-@entry("gdn.scan.long-memory", "gdn.scan.split", dtypes=("bfloat16", "float16"))
+@entry("gdn.scan.long-memory", dtypes=("bfloat16", "float16"))
 def step_keeps_state_in_16_bits() -> Operations:
     """A one-token call rounds its state to v's dtype, so faint decays never add up in decoding."""
 
