@@ -41,11 +41,12 @@ def _stepping_too(rungs: Sequence[Rung]) -> list[Rung]:
 _FROM_ZEROS: Rung = {"group": 1, "state": "zeros"}
 # Where two axes are equally long, code that guesses a layout from a shape goes wrong.
 _SQUARE = [{**_FROM_ZEROS, **dict.fromkeys(("rows", "T", "H", "K", "V"), n)} for n in (4, 16)]
+EVERY_LENGTH: Rung = {"lengths": "every length", "rows": 131, "T": 8_646, "H": 1}  # 1 to 131
 PLAIN_SCANS = _SQUARE
 PLAIN_PACKS = [
     *_SQUARE,
     *_each("lengths", LAYOUTS, **_FROM_ZEROS, rows=5, T=600),
-    {**_FROM_ZEROS, "lengths": "every length", "rows": 131, "T": 8_646, "H": 1},  # 1 to 131
+    {**_FROM_ZEROS, **EVERY_LENGTH},
 ]
 APART = _stepping_too([{"rows": 3, "T": 5}, {"rows": 17, "H": 4, "T": 66}])
 GROUPED = _stepping_too(_HEADS)

@@ -102,7 +102,7 @@ def _heads(
 
 
 def _lengths(shortest: int, longest: int, state: Sequence[int]) -> SearchStrategy[int]:
-    affordable = max(_DRAWN_WORK // math.prod(state), 65, shortest)
+    affordable = max(_DRAWN_WORK // math.prod(state), 65, 2 * shortest)
     return lengths(min(longest, affordable), shortest)
 
 

@@ -14,12 +14,16 @@ READS, MEMORY = "B T G V", "B G K V"
 
 
 @st.composite
-def cases_with_a_position(draw: st.DrawFn) -> dict[str, Any]:
-    case = draw(scan_cases(**MILD, shortest=2, twice=True))
-    return case | {"position": draw(st.integers(1, case["inputs"]["q"].shape[1] - 1))}
+def cases_with_a_position(draw: st.DrawFn, first: int = 1) -> dict[str, Any]:
+    case = draw(scan_cases(**MILD, shortest=first + 1, twice=True))
+    last = case["inputs"]["q"].shape[1] - 1
+    return case | {"position": draw(st.integers(min(first, last), last))}
 
 
-@check("gdn.scan.causal", cases_with_a_position(), examples=16)
+_LATE = [cases_with_a_position(first) for first in (65, 130, 260)]
+
+
+@check("gdn.scan.causal", cases_with_a_position(), examples=16, always=lambda: _LATE)
 def test_causal(trial: Trial, inputs: Inputs, others: Inputs, position: int) -> None:
     earlier, later = np.s_[:, :position], np.s_[:, position:]
     others = others | {"v": LOUD * others["v"]}

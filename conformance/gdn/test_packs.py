@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conformance.gdn.ladders import ladder
+from conformance.gdn.ladders import EVERY_LENGTH, ladder
 from conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, packed_cases
 from conformance.gdn.parts import PACKED
 from seqconform import Inputs, Trial, check
@@ -37,20 +37,29 @@ def test_empty_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
     trial.saw(EMPTY, 0 in np.diff(inputs["offsets"]))
 
 
-@check("gdn.packed-scan.boundaries", packed_cases(**MILD, rows=_SEVERAL, twice=True), examples=20)
-def test_boundaries(trial: Trial, inputs: Inputs, others: Inputs, seed: int) -> None:
-    """One sequence stays as it is, and all the others change and grow."""
-    offsets, n = inputs["offsets"], seed % len(inputs["state"])
-    tokens, row = slice(offsets[n], offsets[n + 1]), slice(n, n + 1)
-    changed = {"offsets": offsets}
-    for name in (*PER_TOKEN, "state"):
-        changed[name] = others[name] * (LOUD if name in ("v", "state") else 1)
-        part = row if name == "state" else tokens
-        changed[name][part] = inputs[name][part]
-    (out, state), (new_out, new_state) = PACKED.call(trial, inputs), PACKED.call(trial, changed)
-    what, oracle = f"with all changed but sequence {n}, its", PACKED.oracle(inputs)
-    trial.agree(f"{what} out", new_out[tokens], out[tokens], oracle[0][tokens], READS)
-    trial.agree(f"{what} state", new_state[row], state[row], oracle[1][row], MEMORY)
+_TWICE = packed_cases(**MILD, rows=_SEVERAL, twice=True)
+
+
+@check(
+    "gdn.packed-scan.boundaries",
+    _TWICE,
+    examples=20,
+    always=ladder("N", [EVERY_LENGTH]).over(_TWICE),
+)
+def test_boundaries(trial: Trial, inputs: Inputs, others: Inputs) -> None:
+    """Every other sequence stays as it is, and those between change and grow. Then they swap."""
+    offsets, before, oracle = inputs["offsets"], PACKED.call(trial, inputs), PACKED.oracle(inputs)
+    for parity in range(min(2, len(offsets) - 1)):
+        rows = np.arange(len(offsets) - 1) % 2 == parity
+        tokens, changed = rows.repeat(np.diff(offsets)), {"offsets": offsets}
+        for name in (*PER_TOKEN, "state"):
+            changed[name] = others[name] * (LOUD if name in ("v", "state") else 1)
+            kept = rows if name == "state" else tokens
+            changed[name][kept] = inputs[name][kept]
+        out, state = PACKED.call(trial, changed)
+        what = f"with all but the {('even', 'odd')[parity]} sequences changed, their"
+        trial.agree(f"{what} out", out[tokens], before[0][tokens], oracle[0][tokens], READS)
+        trial.agree(f"{what} state", state[rows], before[1][rows], oracle[1][rows], MEMORY)
 
 
 @check("gdn.packed-scan.split", packed_cases(**MILD, shortest=7), examples=20)

@@ -43,7 +43,8 @@ def counts(tally: Tally) -> str:
     }
     found = tally.outcomes
     parts = [f"{found[outcome]} {word}" for outcome, word in words.items() if found[outcome]]
-    declined = f" ({tally.declined_cases} cases declined)" if tally.declined_cases else ""
+    cases = tally.declined_cases
+    declined = f" ({cases} case{'s' * (cases > 1)} declined)" if cases else ""
     return ", ".join([f"{found['pass']} of {found.total()} pass", *parts]) + declined
 
 
