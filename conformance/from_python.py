@@ -23,8 +23,8 @@ from conformance.report.model import Report, Result
 from spec.architecture import all_clauses
 
 
-def _options(impl: str | Path, options: dict[str, Any]) -> planning.Options:
-    if not isinstance(impl, str | Path):
+def _options(impl: str | Path | None, options: dict[str, Any]) -> planning.Options:
+    if not isinstance(impl, str | Path | None):
         raise CannotGrade(
             "an adapter runs in a process of its own, so give the path of its file or the name of "
             f"its module, not a {type(impl).__name__}"
@@ -45,7 +45,9 @@ def _plan(options: planning.Options) -> Plan:
     return planning.plan_of(options).model_copy(update={"import_path": path})
 
 
-def grade(impl: str | Path, *, out: str | Path | None = None, **options: Any) -> Report:
+def grade(
+    impl: str | Path | None = None, *, out: str | Path | None = None, **options: Any
+) -> Report:
     """As `seqconform grade`, with its options by name. It prints nothing, and writes only to `out`.
 
     Where the command would exit with 2, this raises CannotGrade.
@@ -58,7 +60,7 @@ def grade(impl: str | Path, *, out: str | Path | None = None, **options: Any) ->
     return report
 
 
-def clause_tests(impl: str | Path, **options: Any) -> type:
+def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
     """A pytest class with one test for each clause on what the adapter offers. Bind it to a name.
 
     Nothing loads until pytest collects it, so the adapter may be the test's own file.

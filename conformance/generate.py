@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from conformance.harness.casefile import CaseFile
 from conformance.harness.check import checks_of
 from conformance.harness.known_failures import KnownFailures
+from conformance.harness.protocol import EXCHANGES, REFUSALS
 from conformance.report.markdown import table
 from conformance.report.model import Report
 from spec.architecture import Spec, all_clauses, architectures
@@ -28,6 +29,9 @@ def _schemas() -> dict[str, str]:
         "report": Report,
         "known-failures": KnownFailures,
         "case": CaseFile,
+        **{f"protocol/{name}-request": each for name, (each, _) in EXCHANGES.items()},
+        **{f"protocol/{name}-reply": each for name, (_, each) in EXCHANGES.items()},
+        **{f"protocol/{name}": each for name, each in REFUSALS.items()},
     }
     return {
         f"spec/schemas/{name}.json": json.dumps(

@@ -34,7 +34,8 @@ Positive = Annotated[float, Field(gt=0, lt=1e9)]
 class Options(Frozen):
     """Each is the option of that name in docs/commands.md."""
 
-    impl: Text
+    impl: Text | None = None
+    command: Text | None = None
     spec: Several = ()
     clause: Several = ()
     weights: Path | None = None
@@ -63,7 +64,17 @@ def require_clauses(patterns: Iterable[str]) -> None:
             )
 
 
+def target_of(impl: str | None, command: str | None, python: str | None) -> dict[str, Any]:
+    """The fields of a Plan that say what is graded."""
+    if bool(impl) == bool((command or "").strip()):
+        raise CannotGrade("give either an adapter, or a program as --command")
+    if command and python:
+        raise CannotGrade("--python is for an adapter; a --command names its own interpreter")
+    return {"target": impl or command, "command": not impl, "python": python}
+
+
 def plan_of(options: Options) -> Plan:
+    target = target_of(options.impl, options.command, options.python)
     plugins.load_installed()
     paths = set(filter(plugins.is_path, options.spec))
     given = {plugins.find(each).name: each for each in options.spec}
@@ -73,9 +84,9 @@ def plan_of(options: Options) -> Plan:
     own = _own_files(options, list(given))
     listed = options.known_failures
     expected = known.load(listed) if listed else known.KnownFailures(failures={})
-    same = {"python", "level", "profile", "dtype", "device", "seed", "timeout", "strict", "jobs"}
+    same = {"level", "profile", "dtype", "device", "seed", "timeout", "strict", "jobs"}
     return Plan(
-        target=options.impl,
+        **target,
         specs=(own.spec,) if own else tuple(given),
         folders={name: each for name, each in given.items() if each in paths},
         own=own,

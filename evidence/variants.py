@@ -1,7 +1,6 @@
 """Does the suite pass every right implementation?"""
 
-from conformance.harness.adapter import BUILT_IN
-from conformance.harness.plan import Plan
+from conformance.harness.plan import BUILT_IN, Plan
 from conformance.report.model import Dtype, Result
 from evidence.grading import grade
 from evidence.records import Record

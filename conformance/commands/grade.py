@@ -1,6 +1,5 @@
 """seqconform grade"""
 
-import re
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -27,7 +26,8 @@ def _positive(value: float | None) -> float | None:
 
 
 def grade(
-    impl: options.Impl,
+    impl: options.Impl = None,
+    command: options.Command = None,
     spec: Annotated[
         list[str] | None, Option(metavar="NAME|FOLDER", help="Grade this spec only. Repeatable.")
     ] = None,
@@ -82,7 +82,7 @@ def grade(
     """
     given = {name: value for name, value in locals().items() if name != "out"}
     plan = planning.plan_of(planning.Options(**given))
-    out = out or Path("reports", re.sub(r"[^\w.-]+|^\.*$", "-", Path(impl).name.replace(".py", "")))
+    out = out or options.default_out(plan.target)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with this
     grading = Grading(_load(plan, out), out)
     with terminal.progress(len(grading.pending)) as advance:

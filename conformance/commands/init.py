@@ -14,7 +14,7 @@ from conformance.harness.unknown import why_unknown
 from conformance.report.terminal import say
 from spec.architecture import all_operations
 
-Framework = Literal["torch", "numpy"]
+Framework = Literal["torch", "numpy", "jax"]
 
 
 def init(

@@ -1,15 +1,21 @@
 """The arguments that several commands take."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 Impl = Annotated[
-    str,
+    str | None,
     typer.Argument(
         metavar="IMPL",
         help="reference, compiled, a module or a .py file, with :attribute if needed.",
     ),
+]
+Command = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="In place of IMPL: a program that speaks the protocol."),
 ]
 Python = Annotated[
     str | None,
@@ -20,3 +26,8 @@ Folders = Annotated[
     list[str] | None,
     typer.Option("--spec", metavar="FOLDER", help="Load a spec that is not installed. Repeatable."),
 ]
+
+
+def default_out(graded: str) -> Path:
+    name = re.sub(r"[^\w.-]+|^\.*$", "-", Path(graded).name.replace(".py", ""))
+    return Path("reports", name[:100])

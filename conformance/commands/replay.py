@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from conformance import planning
 from conformance.commands import options
 from conformance.harness import casefile, plugins
 from conformance.harness.adapter import Adapter
@@ -24,14 +25,15 @@ from spec.architecture import all_clauses
 
 def replay(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A case from a report's cases/.")],
-    impl: options.Impl,
+    impl: options.Impl = None,
+    command: options.Command = None,
     python: options.Python = None,
     device: options.Device = "cpu",
     spec: options.Folders = None,
 ) -> None:
     """Run one saved case in this process, so that breakpoint() and debuggers work.
 
-    With --python it runs in a worker instead. Exit status: 0 if the case passes, 1 if not.
+    With --python or --command it runs in a worker. Exit status: 0 if the case passes, 1 if not.
     """
     for each in spec or ():
         plugins.find(each)
@@ -41,8 +43,10 @@ def replay(
         lacking = f"{header.clause}, which this version does not have{why_unknown(header.clause)}"
         raise CannotGrade(f"{file} is a case of {lacking}")
     check = checks_of(clause.spec)[clause.id]
-    plan = Plan(target=impl, specs=(clause.spec,), python=python, dtype=header.dtype, device=device)
-    with contextlib.closing(Adapter(plan, WorkerProcess if python else InProcess)) as adapter:
+    target = planning.target_of(impl, command, python)
+    plan = Plan(**target, specs=(clause.spec,), dtype=header.dtype, device=device)
+    host = WorkerProcess if python or command else InProcess
+    with contextlib.closing(Adapter(plan, host)) as adapter:
         if skipped := not_graded(adapter, clause):
             raise CannotGrade(f"cannot replay {clause.id}: {skipped.message}")
         trial, outcome = run_case(adapter, check, case)
@@ -51,7 +55,7 @@ def replay(
             terminal.show_failure(failure_result(clause, outcome, diagnosis))
             raise typer.Exit(1)
     if isinstance(outcome, NotOffered):
-        raise CannotGrade(f"{impl} declined the case: {outcome}")
+        raise CannotGrade(f"{plan.target} declined the case: {outcome}")
     if isinstance(outcome, OutOfRange):
         raise CannotGrade(f"cannot replay {clause.id}: {outcome}")
     margin = wording.margin(max(trial.margins, key=lambda each: each.used, default=None))

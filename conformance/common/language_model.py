@@ -137,9 +137,9 @@ def require_own_arrays(model: Model, tokens: Array, whole_row_methods: Iterable[
         if model.has("extend") and rows.shape[1] > 2:
             call("extend", rows[:, 2:], state)
     for number, (method, logits) in returned.items():
-        if np.isfinite(logits).all():
+        if np.isfinite(logits).all() and (kept := trial.reread(number)):
             what = f"after later calls, a logit that `{method}` returned"
-            trial.same(what, trial.reread(number)[0], logits, AXES)
+            trial.same(what, kept[0], logits, AXES)
     trial.require_inputs_unchanged()
 
 

@@ -116,8 +116,7 @@ class Part:
                 layout=layout,
             )
             # Training may take another path than inference, so its results are judged too.
-            in_training = tuple(trial.reread(trial.calls - 1))
-            self.require_results(trial, in_training, oracle, results)
+            self.require_results(trial, tuple(trial.last_results), oracle, results)
             return found
 
         counted = [value.name in loss_on for value in self.operation.outputs]
@@ -141,9 +140,9 @@ class Part:
         again = as_tuple(trial.call(self.operation, *self.arguments(first), reuse_buffers=True))
         for index, value in enumerate(self.operation.outputs):
             axes, then = " ".join(value.shape), before[index]
-            trial.same(
-                f"after a second call, the first call's {value.name}", kept[index], then, axes
-            )
+            if kept:
+                what = f"after a second call, the first call's {value.name}"
+                trial.same(what, kept[index], then, axes)
             if value.name not in self.chosen:  # a result remembered by address is now wrong
                 what = f"on repeating a call in the arrays of another, {value.name}"
                 trial.agree(what, again[index], then, oracle.map(leaves)[index], axes)

@@ -17,7 +17,6 @@ from conformance.harness.own_model import OwnModel
 from conformance.harness.precision import stored
 from conformance.harness.trial import Model, Trial
 from conformance.harness.worker.wire import Handle
-from spec.architecture import architectures
 from spec.tensor import Array, Weights, parameters
 
 _METHODS = {"select": "select", "padded": "extend_padded", "updates": "trainable"}  # by clause
@@ -165,9 +164,7 @@ class Server:
     def update(self, share: float) -> None:
         for number in list(self._open):
             self.close(number)
-        architecture = architectures()[self._trial.clause.spec]
-        assert architecture.config is not None
-        layout = architecture.weight_layout(architecture.config.model_construct(**self._config))
+        layout = self._model.layout
         names = self._rng.permutation(list(parameters(layout))).tolist()
         moved = {
             name: (old := self._weights[name]) * (1 + normal(self._rng, old.shape, _NUDGE))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.harness import readings, supports
+from conformance.harness import protocol, readings, supports
 from conformance.harness.in_process import InProcess
 from conformance.harness.outcomes import (
     Broke,
@@ -14,17 +14,17 @@ from conformance.harness.outcomes import (
     OutOfMemory,
     Overran,
     Raised,
+    Stalled,
     Violation,
     suggestion,
 )
 from conformance.harness.plan import Plan
 from conformance.harness.process import WorkerProcess
 from conformance.harness.unknown import is_foreign, why_unknown
-from conformance.harness.worker.wire import leaves
+from conformance.harness.worker.wire import Garbled, leaves
 from conformance.report.model import Implementation
 from spec.architecture import all_operations
 
-BUILT_IN = {"reference": "impls.reference", "compiled": "impls.compiled"}
 _IMPORT_SECONDS = 60.0  # importing torch must not trip a short --timeout
 _OVERRUNS_PER_FUNCTION = 3
 _STRETCHED_TIMEOUTS = 5  # right code that is quadratic in T takes minutes over 8,200 tokens
@@ -40,9 +40,10 @@ class Adapter:
         # Set for a case that is large on purpose. Right code may be slow on it, or lack the memory.
         self.stretching = False
         self._host = host
+        self._stalls: dict[str, str] = {}
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
         try:
-            described = self._start()
+            described = self._start().model_dump()
         except (Broke, Declined, Violation) as error:
             self.close()
             details = getattr(error, "traceback", "") or self.take_output()
@@ -50,7 +51,9 @@ class Adapter:
             raise CannotGrade("\n".join([f"cannot load {plan.target}: {error}", *lines])) from None
         if plan.specs or plan.clauses:
             described = _without_foreign_specs(described)
-        self.implementation = Implementation(name=plan.target, **described)
+        self.features: list[protocol.Feature] = described.pop("features")
+        gradients = "gradients" in self.features
+        self.implementation = Implementation(name=plan.target, gradients=gradients, **described)
         known = all_operations()
         if unknown := [name for name in self.implementation.operations if name not in known]:
             self.close()
@@ -72,12 +75,13 @@ class Adapter:
         return self._connection.alive
 
     def ask(self, subject: str, action: str, **arguments: Any) -> Any:
-        """Have the worker's `Host` run `action`. Messages start with `subject`."""
+        """The reply to a request of `protocol`. Messages start with `subject`."""
         size = sum(leaf.size for leaf in leaves(arguments) if isinstance(leaf, np.ndarray))
         overruns = self._overrun_sizes[subject]
         # Inputs smaller than any that overran still get their turn, a few times.
         if overruns and (size >= min(overruns) or len(overruns) >= _OVERRUNS_PER_FUNCTION):
-            raise Overran(f"{subject} was not called: it ran out of time or memory earlier")
+            spared = f"{subject} was not called: it ran out of time or memory earlier"
+            raise Overran(self._stalls.get(subject, spared))
         if not self.alive:
             self.restarts += 1
             self._start()
@@ -87,13 +91,15 @@ class Adapter:
         except Overran as overran:
             if self.stretching and isinstance(overran, OutOfMemory):
                 raise Declined(f"{overran}; SUPPORTS can rule such sizes out") from None
+            if isinstance(overran, Stalled):
+                self._stalls[subject] = str(overran)
             overruns.append(size)
             raise
 
     def release(self) -> None:
         """Let the worker forget the objects and output of the last case."""
         if self.alive:
-            self._exchange("the adapter", "release", {}, self.plan.timeout)
+            self._exchange("the adapter", "keep", {"handles": []}, self.plan.timeout)
         self.take_output()
 
     def take_output(self) -> str:
@@ -102,35 +108,30 @@ class Adapter:
     def close(self) -> None:
         self._connection.close()
 
-    def _start(self) -> dict[str, Any]:
+    def _start(self) -> protocol.Loaded:
         self._connection = self._host(self.plan)
-        target = self.plan.target
-        arguments = {
-            "target": BUILT_IN.get(target, target),
-            # The user's folder may have a package called `spec` or `impls` of its own.
-            "directory": None if _is_ours(target) else self.plan.directory,
-            "dtype": self.plan.dtype,
-            "device": self.plan.device,
-        }
-        return self._exchange("", "load", arguments, max(self.plan.timeout, _IMPORT_SECONDS))
+        fields = {"dtype": self.plan.dtype, "device": self.plan.device}
+        return self._exchange("", "load", fields, max(self.plan.timeout, _IMPORT_SECONDS))
 
-    def _exchange(self, subject: str, action: str, arguments: Any, timeout: float) -> Any:
+    def _exchange(self, subject: str, action: str, fields: Any, timeout: float) -> Any:
+        who = subject or "it"
         try:
-            reply = self._connection.exchange({"action": action, "arguments": arguments}, timeout)
+            message = self._connection.exchange({"action": action, **fields}, timeout)
+            reply = protocol.parse_reply(action, message)
         except Broke as error:
-            raise type(error)(f"{subject or 'it'} {error}") from None
-        if "declined" in reply:
-            raise Declined(reply["declined"])
-        if "malformed" in reply:
-            raise Violation(f"{subject}: {reply['malformed']}" if subject else reply["malformed"])
-        if reply.get("raised", "").startswith(("MemoryError", "OutOfMemoryError")):
-            raise OutOfMemory(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
-        if reply.get("raised", "").startswith("NotImplementedError"):
-            message = f"{subject or 'it'} raised {reply['raised']} ({_NO_DECLINE})"
-            raise Raised(message, reply["traceback"])
-        if "raised" in reply:
-            raise Raised(f"{subject or 'it'} raised {reply['raised']}", reply["traceback"])
-        return reply["answer"]
+            raise type(error)(f"{who} {error}") from None
+        except Garbled as error:
+            raise Broke(f"{who} {error}") from None
+        if isinstance(reply, protocol.Declined):
+            raise Declined(reply.declined)
+        if isinstance(reply, protocol.Malformed):
+            raise Violation(f"{subject}: {reply.malformed}" if subject else reply.malformed)
+        if not isinstance(reply, protocol.Raised):
+            return reply
+        if reply.raised.startswith(("MemoryError", "OutOfMemoryError")):
+            raise OutOfMemory(f"{who} raised {reply.raised}", reply.traceback)
+        note = f" ({_NO_DECLINE})" * reply.raised.startswith("NotImplementedError")
+        raise Raised(f"{who} raised {reply.raised}{note}", reply.traceback)
 
 
 def _without_foreign_specs(described: dict[str, Any]) -> dict[str, Any]:
@@ -141,9 +142,3 @@ def _without_foreign_specs(described: dict[str, Any]) -> dict[str, Any]:
         for table in ("supports", "readings")
     }
     return described | tables | {"operations": operations} if operations else described
-
-
-def _is_ours(target: str) -> bool:
-    return target in BUILT_IN or target.startswith(
-        ("impls.third_party.", "impls.mutants", "impls.variants")
-    )

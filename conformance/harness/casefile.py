@@ -15,6 +15,7 @@ from conformance.harness.outcomes import CannotGrade
 from conformance.harness.worker import wire
 from conformance.report.model import Dtype
 from spec.clause import Frozen
+from spec.tensor import Array
 
 _METADATA_KEY = "seqconform.case"
 _SHOWN_VALUES = 12
@@ -32,9 +33,13 @@ class CaseFile(Frozen):
 
 
 def encode(clause: str, dtype: Dtype, case: Case) -> bytes:
-    skeleton, arrays = wire.split(case)
-    header = CaseFile(clause=clause, dtype=dtype, case=skeleton).model_dump_json()
-    tensors = {str(index): array for index, array in enumerate(arrays)}
+    tensors: dict[str, Array] = {}
+
+    def refer(array: Array) -> dict[str, int]:
+        tensors[str(len(tensors))] = np.asarray(array, order="C")
+        return {"$array": len(tensors) - 1}
+
+    header = CaseFile(clause=clause, dtype=dtype, case=wire.to_json(case, refer)).model_dump_json()
     return safetensors.numpy.save(tensors, metadata={_METADATA_KEY: header})
 
 
@@ -42,14 +47,13 @@ def load(path: Path) -> tuple[CaseFile, Case]:
     try:
         with safe_open(path, framework="numpy") as file:
             header = CaseFile.model_validate_json((file.metadata() or {})[_METADATA_KEY])
-            arrays = [file.get_tensor(str(index)) for index in range(len(file.keys()))]
+            case = wire.from_json(header.case, lambda each: file.get_tensor(str(each["$array"])))
     except (OSError, SafetensorError) as error:
         raise CannotGrade(f"cannot read the case {path}: {error}") from None
     except KeyError:
         raise CannotGrade(f"{path} holds tensors, but is not a saved case") from None
     except ValidationError:
         raise CannotGrade(f"{path} is damaged, or was saved by a newer seqconform") from None
-    case = wire.join(header.case, arrays)
     if header.format_version == 1 and "arguments" in case:  # which had two names for `inputs`
         case["inputs"] = case.pop("arguments")
     if header.format_version < 3 and header.clause.endswith(".requests"):
@@ -84,7 +88,7 @@ def _describe(value: Any) -> str:
         more = [f"and {len(value) - _SHOWN_ITEMS} more"] * (len(value) > _SHOWN_ITEMS)
         return f"[{', '.join([*map(_describe, value[:_SHOWN_ITEMS]), *more])}]"
     if not isinstance(value, np.ndarray):
-        return value if isinstance(value, str) else json.dumps(wire.split(value)[0])
+        return value if isinstance(value, str) else json.dumps(np.asarray(value).item())
     shape = f"[{','.join(map(str, value.shape))}]"
     if value.size <= _SHOWN_VALUES:
         return f"{shape} {' '.join(f'{each:.6g}' for each in value.flat)}".rstrip()

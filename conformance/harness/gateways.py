@@ -38,7 +38,7 @@ channel.send(getattr(importlib.import_module({__name__!r}), function)(*arguments
 class Gateways:
     """A plugin for the pytest that starts the run. Making it checks each --gateway."""
 
-    def __init__(self, adapter: Adapter, clauses: Sequence[str]) -> None:
+    def __init__(self, adapter: Adapter, clauses: Sequence[str] = ()) -> None:
         self._plan = plan = adapter.plan.model_copy(update={"clauses": tuple(clauses)})
         self._specs = [each for given in plan.gateways for each in parse(given)]
         hosts = _visit(adapter, self._specs)

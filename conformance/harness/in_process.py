@@ -3,7 +3,6 @@
 from typing import Any
 
 from conformance.harness.plan import Plan
-from conformance.harness.worker import wire
 from conformance.harness.worker.host import Host, describe_error
 
 
@@ -11,11 +10,11 @@ class InProcess:
     alive = True
 
     def __init__(self, plan: Plan) -> None:
-        self._host = Host()
+        self._host = Host(*plan.worker_arguments)
 
     def exchange(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
         try:
-            return self._host.answer(wire.join(*wire.split(request)))
+            return self._host.answer(request)
         except (Exception, SystemExit) as error:
             return describe_error(error)
 
@@ -23,4 +22,4 @@ class InProcess:
         return ""  # it has already reached the terminal
 
     def close(self) -> None:
-        self._host.release()
+        self._host.keep([])

@@ -60,6 +60,10 @@ class Overran(Broke):
     """It ran out of time or memory, which is too costly to repeat while shrinking."""
 
 
+class Stalled(Overran):
+    """Its reply stopped short, which takes seconds to tell."""
+
+
 class OutOfMemory(Overran):
     pass
 

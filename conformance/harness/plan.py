@@ -8,6 +8,9 @@ from pydantic import Field
 from conformance.report.model import Dtype, Level, Profile
 from spec.clause import ABOUT_THE_DOCUMENT, Clause, Frozen
 
+BUILT_IN = {"reference": "impls.reference", "compiled": "impls.compiled"}
+_OUR_ADAPTERS = ("impls.third_party.", "impls.mutants", "impls.variants")
+
 
 class OwnFiles(Frozen):
     """The user's model: the paths of --weights, --config and --tokens."""
@@ -20,6 +23,7 @@ class OwnFiles(Frozen):
 
 class Plan(Frozen):
     target: str
+    command: bool = False  # whether `target` is a shell command, and no adapter
     directory: str = Field(default_factory=lambda: str(Path.cwd()))  # where `target` is looked up
     python: str | None = None
     import_path: tuple[str, ...] = ()  # a calling program's sys.path
@@ -39,6 +43,20 @@ class Plan(Frozen):
     strict: bool = False
     jobs: int = 1
     gateways: tuple[str, ...] = ()
+
+    @property
+    def named(self) -> list[str]:
+        """The target, as a command line gives it."""
+        return ["--command", self.target] if self.command else [self.target]
+
+    @property
+    def worker_arguments(self) -> list[str]:
+        if self.command:
+            return self.named
+        # The user's folder may have a package called `spec` or `impls` of its own.
+        if self.target in BUILT_IN or self.target.startswith(_OUR_ADAPTERS):
+            return [BUILT_IN.get(self.target, self.target)]
+        return [self.target, self.directory]
 
     def covers(self, clause: Clause) -> bool:
         return not self.specs or clause.spec in self.specs

@@ -1,6 +1,7 @@
 """Starts, watches and stops one worker, through the keeper that is its parent."""
 
 import contextlib
+import io
 import os
 import select
 import signal
@@ -14,7 +15,8 @@ from typing import Any
 import psutil
 
 from conformance.harness.memory import MemoryLimit
-from conformance.harness.outcomes import Broke, CannotGrade, OutOfMemory, Overran
+from conformance.harness.outcomes import Broke, CannotGrade, OutOfMemory, Overran, Stalled
+from conformance.harness.pipe import STALL_SECONDS, Replies
 from conformance.harness.plan import Plan
 from conformance.harness.worker import wire
 
@@ -30,14 +32,14 @@ class WorkerProcess:
         python = plan.python or sys.executable
         # Idle threads that spin would take the oracle's cores, and crawl on a busy machine.
         environment = {"OMP_WAIT_POLICY": "passive", **os.environ}
-        if plan.import_path and not plan.python:
+        if plan.import_path and not (plan.python or plan.command):
             environment["PYTHONPATH"] = os.pathsep.join(plan.import_path)
         if plan.jobs > 1:
             threads = max(1, (os.cpu_count() or 1) // plan.jobs)
             environment.setdefault("OMP_NUM_THREADS", str(threads))
         try:
             self._process = subprocess.Popen(
-                [python, "-u", str(_ENTRY_POINT)],
+                [python, "-u", str(_ENTRY_POINT), *plan.worker_arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -48,10 +50,13 @@ class WorkerProcess:
         except OSError as error:
             raise CannotGrade(f"cannot start {python}: {error.strerror}") from None
         assert self._process.stdin and self._process.stdout and self._process.stderr
-        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._requests, self._stdout = self._process.stdin, self._process.stdout
         self._printed = self._process.stderr
         os.set_blocking(self._printed.fileno(), False)
         self._keeper = psutil.Process(self._process.pid)
+        self._pipe = Replies(self._stdout.fileno(), self._keeper)
+        self._replies = io.BufferedReader(self._pipe)
+        self._command = plan.command
         self._max_bytes = (plan.max_memory_gib or 0) * _GIB or psutil.virtual_memory().total / 2
         self._memory = MemoryLimit(self._keeper, self._max_bytes)
         self._output = b""
@@ -70,16 +75,22 @@ class WorkerProcess:
         """Send one request and wait for its reply. If there is none, the worker is closed."""
         self._waiting = (time.monotonic(), timeout)
         try:
-            wire.send(self._requests, request)
-            return wire.receive(self._replies)
-        except (EOFError, BrokenPipeError):
+            self._pipe.begun = False
+            with contextlib.suppress(BrokenPipeError):  # what it wrote before it ended may say why
+                wire.send(self._requests, request)
+            return wire.receive(self._replies, self._max_bytes)
+        except (EOFError, wire.Short) as error:
+            if self._pipe.stalled:
+                self.close()
+                raise Stalled(f"{error}, and then was idle for {STALL_SECONDS:g} s") from None
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # so that its own exit status is seen, not our signal
             self.close()
             if self._stopped_for:
                 raise self._stopped_for from None
-            raise Broke(_describe_exit(self._process.returncode)) from None
-        except BaseException:  # Ctrl-C: the stream is now out of step
+            ending = _describe_exit(self._process.returncode, self._command)
+            raise Broke(f"{error}, and {ending}" if str(error) else ending) from None
+        except BaseException:  # a garbled reply, or Ctrl-C: the stream is now out of step
             self.close()
             raise
         finally:
@@ -101,7 +112,7 @@ class WorkerProcess:
         self._watcher.join()
         self._process.wait()
         self._read_output()
-        for stream in (self._requests, self._replies, self._printed):
+        for stream in (self._requests, self._stdout, self._printed):
             with contextlib.suppress(BrokenPipeError):
                 stream.close()
 
@@ -117,7 +128,7 @@ class WorkerProcess:
                 self._read_output()
             with contextlib.suppress(psutil.Error):
                 self._stopped_for = self._limit_exceeded()
-        if self._stopped_for:
+        if self._stopped_for and not self._command:
             self._process.send_signal(signal.SIGUSR1)  # it prints where it is
             time.sleep(2 * _POLL_SECONDS)
         self._kill()  # also when it died by itself: a child may still hold the pipe open
@@ -125,7 +136,8 @@ class WorkerProcess:
     def _limit_exceeded(self) -> Overran | None:
         waiting = self._waiting
         if waiting and time.monotonic() - waiting[0] > waiting[1]:
-            return Overran(f"gave no answer within {waiting[1]:g} s (--timeout)")
+            hint = "; a program must flush each reply" * self._command
+            return Overran(f"gave no answer within {waiting[1]:g} s (--timeout){hint}")
         if self._memory.exceeded():
             limit = f"{self._max_bytes / _GIB:.3g} GiB"
             return OutOfMemory(f"used more than {limit} of memory (--max-memory)")
@@ -142,7 +154,9 @@ class WorkerProcess:
             os.killpg(self._process.pid, signal.SIGKILL)
 
 
-def _describe_exit(status: int) -> str:
+def _describe_exit(status: int, through_a_shell: bool) -> str:
+    if through_a_shell and status - 128 in signal.valid_signals():
+        status = 128 - status
     if status >= 0:
         return f"ended its process with exit status {status}"
     hint = ", perhaps for lack of memory" if -status == signal.SIGKILL else ""

@@ -96,7 +96,7 @@ def with_reproduction(plan: Plan, graded: Graded, out: Path | None) -> Result:
     result = graded.result
     if not result.broke:
         return result
-    rerun = ["grade", plan.target, "--clause", result.clause, "--seed", str(plan.seed)]
+    rerun = ["grade", *plan.named, "--clause", result.clause, "--seed", str(plan.seed)]
     rerun += flags("python", "device", "dtype", "profile", "timeout")
     for name, value in plan.own or ():
         rerun += [f"--{name}", value] if value and f"--{name}" not in rerun else []
@@ -106,7 +106,7 @@ def with_reproduction(plan: Plan, graded: Graded, out: Path | None) -> Result:
         file = f"cases/{result.clause}.safetensors"
         write_atomically(out / file, graded.saved_case)
         example = example.model_copy(update={"file": file})
-        commands.insert(0, ["replay", str(out / file), plan.target, *flags("python", "device")])
+        commands.insert(0, ["replay", str(out / file), *plan.named, *flags("python", "device")])
     reproduce = tuple(shlex.join(["seqconform", *command]) for command in commands)
     return result.model_copy(update={"counterexample": example, "reproduce": reproduce})
 

@@ -1,5 +1,6 @@
 """What a check uses to call the implementation and to judge its answers."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,15 @@ from conformance.harness.adapter import Adapter
 from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Broke, Declined, Excused, NotOffered, Raised, Violation
 from conformance.harness.precision import stored
+from conformance.harness.results import fitted
 from conformance.harness.supports import require_supported
+from conformance.harness.worker.repeating import furthest
 from conformance.harness.worker.wire import Handle
 from conformance.report.model import Margin
-from spec.architecture import all_operations
+from spec.architecture import all_operations, architectures
 from spec.clause import Clause
 from spec.operation import ARRAY_KINDS, Method, Operation, Signature, bind_sizes
-from spec.tensor import Array, Weights
+from spec.tensor import Array, TensorSpec, Weights
 
 _FORWARD_ONLY = " (an adapter for inference only sets GRADIENTS = False)"
 
@@ -34,7 +37,10 @@ class Trial:
         self.situations: set[str] = set()
         self.margins: list[Margin] = []
         self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
-        self._changed_inputs: list[str] = []  # by any call so far
+        self._changed_inputs: list[str] | None = []  # by any call so far; None if nobody looks
+        self._again: Callable[[], list[Any]] = list  # repeats the last call
+        self.last_results: list[Any] = []  # of the last call, with gradients or without
+        self._methods: list[str] = []  # of the last object that was built
         self.calls = 0
         self.built: tuple[Mapping[str, Any], Weights] | None = None  # the last model
         self._judged = False  # whether anything was held to more than an all-zero expectation
@@ -51,6 +57,7 @@ class Trial:
 
     def call_on_views(self, operation: Operation, *arguments: Any, layout: str) -> Any:
         """Call it on arrays that are not contiguous. To refuse those is to decline the case."""
+        self._require_feature("views", "its arrays have no strides")
         try:
             return self._call(None, operation, arguments, {}, layout=layout)
         except (Raised, Declined) as error:
@@ -58,14 +65,18 @@ class Trial:
 
     def repeat(self, seconds: float) -> Any:
         """Make the last call again and again. Return the results that are furthest from its own."""
-        results = self._adapter.ask(f"a repeat of {self.operation.name}", "repeat", seconds=seconds)
+        if "repeat" in self._adapter.features:
+            subject = f"a repeat of {self.operation.name}"
+            results = self._adapter.ask(subject, "repeat", seconds=seconds).results
+        else:
+            results = furthest(self.last_results, self._again, seconds)
         return results[0] if len(results) == 1 else tuple(results)
 
     def model(self, config: Mapping[str, Any], weights: Weights) -> "Model":
         operation = all_operations()[f"{self.clause.spec}.model"]
         self.built = config, weights
         handle = self.call(operation, config, weights if self.loads_weights else {})
-        return Model(self, operation, handle, _sizes_in(config))
+        return Model(self, operation, handle, config, self._methods)
 
     def gradients(
         self,
@@ -81,16 +92,25 @@ class Trial:
         `layout` is how the cotangents lie in memory.
         """
         request = {"arguments": arguments, "cotangents": stored(cotangents), "meanwhile": meanwhile}
-        found = self._ask("gradients", None, operation, layout=layout, **request)
+        found = self._ask("gradients", None, operation, {}, layout=layout, **request).gradients
+        if not isinstance(found, list) or len(found) != len(operation.inputs):
+            raise Violation(f"{operation.name}: its gradients are not one for each argument")
         named: dict[str, Array | None] = {}
         for value, gradient in zip(operation.inputs, found, strict=True):
-            if value.kind in ("arrays", "float"):
+            if value.kind in ("arrays", "float") and gradient is not None:
+                if isinstance(gradient, dict) != (value.kind == "arrays"):
+                    raise Violation(f"the gradient of {value.name} is not of the same kind as it")
                 named |= gradient if value.kind == "arrays" else {value.name: gradient}
         return {name: gradient for name, gradient in named.items() if gradient is not None}
 
-    def reread(self, call: int) -> list[Any]:
-        """All results of this trial's call number `call` (from 0), as they are now."""
-        return self._adapter.ask(self.operation.name, "reread", call=call)
+    def reread(self, call: int) -> list[Any] | None:
+        """All results of this trial's call number `call` (from 0), as they are now.
+
+        A program that keeps no results has none to alter.
+        """
+        if "reread" not in self._adapter.features:
+            return None
+        return self._adapter.ask(self.operation.name, "reread", call=call).results
 
     @property
     def loads_weights(self) -> bool:
@@ -160,6 +180,8 @@ class Trial:
 
     def require_inputs_unchanged(self) -> None:
         """No call so far has written to an argument."""
+        if self._changed_inputs is None:
+            raise NotOffered("its replies do not say whether an input `changed`")
         self.require(self.calls and not self._changed_inputs, "; ".join(self._changed_inputs[:3]))
 
     def refuses(self, what: str, attempt: Callable[[], object], naming: str = "") -> None:
@@ -180,37 +202,50 @@ class Trial:
         if happened:
             self.situations.add(situation)
 
+    def _require_feature(self, feature: str, otherwise: str) -> None:
+        if feature not in self._adapter.features:
+            raise NotOffered(f"{otherwise} (the protocol's feature {feature!r})")
+
     def _call(
         self,
         owner: Handle | None,
         signature: Signature,
         arguments: Sequence[Any],
         sizes: Mapping[str, int],
-        **how: bool | str,
+        **how: Any,
     ) -> Any:
-        sizes = {**_sizes_in(_named_sizes(signature, arguments)), **sizes}
-        subject = self._subject(owner, signature)
-        answer = self._ask("call", owner, signature, arguments=arguments, **how)
-        self._changed_inputs += [
-            f"{subject} changed its input {signature.inputs[position].name}"
-            for position in answer["changed"]
-        ]
-        results = answer["results"]
-        for value, result in zip(signature.outputs, results, strict=True):
-            if value.kind in ARRAY_KINDS:
-                try:
-                    sizes = bind_sizes(value, result.shape, sizes)
-                except ValueError as misfit:
-                    raise Violation(f"{subject}: {misfit}") from None
-        return results[0] if len(results) == 1 else tuple(results)
+        if methods := getattr(signature, "methods", ()):
+            how["methods"] = [each.name for each in methods]
+        ask = functools.partial(self._ask, "call", owner, signature, sizes, arguments=arguments)
+        reply, self._again = ask(**how), lambda: ask().results
+        self._methods = reply.methods
+        if reply.changed is None or self._changed_inputs is None:
+            self._changed_inputs = None
+        else:
+            self._changed_inputs += [
+                f"{self._subject(owner, signature)} changed its input {value.name}"
+                for position, value in enumerate(signature.inputs)
+                if position in reply.changed
+            ]
+        return reply.results[0] if len(reply.results) == 1 else tuple(reply.results)
 
-    def _ask(self, action: str, owner: Handle | None, signature: Signature, **request: Any) -> Any:
-        """Have the worker's `Host.call` or `Host.gradients` run an operation or a method."""
-        subject = "the backward pass of " * (action != "call") + self._subject(owner, signature)
+    def _ask(
+        self,
+        action: str,
+        owner: Handle | None,
+        signature: Signature,
+        known_sizes: Mapping[str, int],
+        **request: Any,
+    ) -> Any:
+        """Send a `call` or a `gradients`, and hold the reply's results to the contract."""
+        backward = action == "gradients"
+        subject = "the backward pass of " * backward + self._subject(owner, signature)
         operation = f"{self.clause.spec}.model" if owner else signature.name
         sizes = _named_sizes(signature, request["arguments"])
         supported, ties = self._adapter.supports, self._adapter.ties
         require_supported(operation, supported.get(operation, {}), ties.get(operation, {}), sizes)
+        if backward and not self._adapter.implementation.gradients:
+            raise NotOffered("the adapter has no gradients")
         request |= {
             part: _as_sent(signature, request[part])
             for part in ("arguments", "meanwhile")
@@ -224,11 +259,8 @@ class Trial:
                 [value.name, "float32" if value.wide else value.kind] for value in signature.outputs
             ],
         }
-        backward = action == "gradients"
-        if backward and not self._adapter.implementation.gradients:
-            raise NotOffered("the adapter has no gradients")
         try:
-            answer = self._adapter.ask(subject, action, **request)
+            reply = self._adapter.ask(subject, action, **request)
         except Declined as declined:
             if backward or (isinstance(signature, Method) and signature.optional):
                 raise Excused(str(declined)) from None
@@ -237,7 +269,12 @@ class Trial:
             raise Raised(f"{error}{_FORWARD_ONLY * backward}", error.traceback) from None
         self.calls += 1
         self.sizes.update(_sizes_in(sizes).items())
-        return answer
+        try:
+            reply.results[:] = fitted(signature, reply.results, _sizes_in(sizes) | {**known_sizes})
+        except ValueError as misfit:
+            raise Violation(f"{subject}: {misfit}") from None
+        self.last_results = reply.results
+        return reply
 
     def _subject(self, owner: Handle | None, signature: Signature) -> str:
         return f"{self.clause.spec}.model's {signature.name}" if owner else signature.name
@@ -250,11 +287,22 @@ class Model:
     trial: Trial
     operation: Operation
     handle: Handle
-    sizes: dict[str, int]
+    config: Mapping[str, Any]
+    methods: Collection[str]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return _sizes_in(self.config)
+
+    @property
+    def layout(self) -> dict[str, TensorSpec]:
+        spec = architectures()[self.trial.clause.spec]
+        return spec.weight_layout(spec.config.model_construct(**self.config)) if spec.config else {}
 
     def has(self, method: str) -> bool:
-        in_contract = any(each.name == method for each in self.operation.methods)
-        return in_contract and self._ask("has_method", owner=self.handle, name=method)
+        return method in self.methods and any(
+            each.name == method for each in self.operation.methods
+        )
 
     def call(self, method: str, *arguments: Any, **how: bool) -> Any:
         """As `Trial.call`. If the method is optional and absent, the case is not offered."""
@@ -290,26 +338,35 @@ class Model:
     ) -> dict[str, Array]:
         """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
         self._signature("trainable")
+        tied = {name: each.tied_to for name, each in self.layout.items() if each.tied_to}
         request = {"arguments": arguments, "cotangents": stored(cotangents), "layout": layout}
-        return self.trial._ask("gradients", self.handle, self._signature(method), **request)
+        asked = "gradients", self.handle, self._signature(method), self.sizes
+        found = self.trial._ask(*asked, tied=tied, **request).gradients
+        if not isinstance(found, dict):
+            raise Violation(f"{self.operation.name}: its gradients are not by the weights' names")
+        return {name: gradient for name, gradient in found.items() if gradient is not None}
 
     def update(self, weights: Weights, kept: Collection[str] = ()) -> None:
         """Overwrite the tensors of `trainable()` in place, apart from those named in `kept`."""
         self._signature("trainable")
+        self.trial._require_feature("update", "its weights cannot be changed in place")
         written = {name: array for name, array in weights.items() if name not in kept}
         self._ask("update", owner=self.handle, weights=stored(written), kept=list(kept))
 
     def keep_only(self, states: Iterable[Handle]) -> None:
         """Have the worker drop every other state, and all results, as a server would."""
-        self._ask("keep_only", handles=[self.handle, *states])
+        self._ask("keep", handles=[self.handle, *states])
 
     def footprint(self, state: Handle) -> int:
         """Bytes held by the model and a state together."""
-        return self._ask("footprint", handles=[self.handle, state])
+        self.trial._require_feature("footprint", "its memory cannot be measured")
+        return self._ask("footprint", handles=[self.handle, state]).bytes
 
     def allocated(self, method: str, *arguments: Any) -> list[int]:
         """The bytes of each array that one call of a method makes, or with NumPy of them all."""
-        return self._ask("allocated", owner=self.handle, name=method, arguments=list(arguments))
+        self.trial._require_feature("allocated", "its allocations cannot be measured")
+        request = {"owner": self.handle, "name": method, "arguments": list(arguments)}
+        return self._ask("allocated", **request).bytes
 
     def _ask(self, action: str, **request: Any) -> Any:
         return self.trial._adapter.ask(self.operation.name, action, **request)

@@ -88,7 +88,7 @@ def test_gradients(
 
     def backward(cotangents: list[Array | None], layout: str) -> Mapping[str, Array]:
         found = model.gradients("forward", tokens, cotangents=cotangents, layout=layout)
-        (scored,) = trial.reread(trial.calls - 1)
+        (scored,) = trial.last_results
         trial.close("in training, a logit", scored, oracle, AXES)
         if "tok.weight" not in found and "head.weight" in found:  # one tensor, under either name
             found["tok.weight"] = found["head.weight"]

@@ -132,7 +132,7 @@ class Implementation(Frozen):
     operations: tuple[str, ...]
     loads_weights: bool
     supports: Declared = Field(default={}, description="The adapter's SUPPORTS.")
-    gradients: bool = Field(default=True, description="False with NumPy, or GRADIENTS = False.")
+    gradients: bool = Field(default=True, description="False if it has no backward pass.")
     readings: dict[str, str] = Field(default={}, description="The adapter's READINGS.")
     versions: dict[str, str]
 

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from conformance.files import write_atomically
-from conformance.harness.adapter import BUILT_IN
+from conformance.harness.plan import BUILT_IN
 from conformance.report import markdown, pages, wording
 from conformance.report.model import Report
 from conformance.report.store import read_report

@@ -41,7 +41,7 @@ def call(user, body, **options):
     adapter = Adapter(Plan(target="adapter.py", timeout=60, **options))
     try:
         request = {"name": "prizma.delta_scan", "arguments": [], "outputs": [["it", "plain"]]}
-        return adapter.ask("it", "call", owner=None, **request)["results"]
+        return adapter.ask("it", "call", owner=None, **request).results
     finally:
         adapter.close()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import sys
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .frameworks import NumPy, is_jax_array, is_tensor
 from .wire import map_leaves
 
 
@@ -18,24 +18,16 @@ class Malformed(Exception):
     """A result is not of the kind that the contract names."""
 
 
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 class Converter:
     """Floats travel as float32. A 16-bit run's adapter sees all but wide ones in that dtype."""
 
-    def __init__(self, framework: str, dtype: str, device: str) -> None:
-        self.torch: Any = importlib.import_module("torch") if framework == "torch" else None
+    def __init__(self, framework: NumPy, dtype: str) -> None:
+        self.framework = framework
         self.dtype = "float32" if dtype == "tf32" else dtype
-        self.device = device
 
     def to_adapter(self, array: NDArray[Any], wide: bool = False) -> Any:
-        name = self.dtype if array.dtype.kind == "f" and not wide else array.dtype.name
-        if self.torch is None:
-            return array.astype(name, order="C")
-        tensor, dtype = self.torch.from_numpy(array), getattr(self.torch, name)
-        return tensor.to(self.device, dtype, copy=True, memory_format=self.torch.contiguous_format)
+        narrow = array.dtype.kind == "f" and not wide
+        return self.framework.array(array, self.dtype if narrow else array.dtype.name)
 
     def refill(self, given: Any, array: NDArray[Any]) -> Any:
         """Put new values in an argument of an earlier call, keeping its address."""
@@ -43,7 +35,9 @@ class Converter:
         return given
 
     def still_holds(self, given: Any, array: NDArray[Any]) -> bool:
-        if self.dtype != "float32" and _dtype_of(given) != "float32":
+        if is_jax_array(given):  # it can only be donated
+            return not given.is_deleted()
+        if self.dtype != "float32" and dtype_of(given) != "float32":
             array = _to_numpy(self.to_adapter(array))
         now = _to_numpy(given)
         if now.shape != array.shape or now.dtype != array.dtype:
@@ -65,8 +59,9 @@ class Converter:
         plain_types: list[type] = [np.ndarray]
         if is_tensor(value):
             plain_types = [sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter]
-        if type(value) not in plain_types:
-            raise Malformed(f"{name} is {type_of(value)}, not a plain ndarray or torch.Tensor")
+        if type(value) not in plain_types and not is_jax_array(value):
+            wanted = "a plain ndarray or torch.Tensor, or a jax.Array"
+            raise Malformed(f"{name} is {type_of(value)}, not {wanted}")
         allowed = {
             "float": {self.dtype, "float32"},
             "float32": {"float32"},
@@ -74,21 +69,26 @@ class Converter:
             "bool": {"bool"},
             "": {self.dtype, "float32", "int64", "int32", "bool"},
         }[kind]
-        dtype = _dtype_of(value)
+        dtype = dtype_of(value)
         if dtype not in allowed:
             raise Malformed(f"{name} has dtype {dtype}, not {' or '.join(sorted(allowed))}")
         array = _to_numpy(value)
         return array.astype(np.int64 if dtype == "int32" else array.dtype)
 
 
-def _dtype_of(value: Any) -> str:
+def dtype_of(value: Any) -> str:
     return str(value.dtype).removeprefix("torch.")
+
+
+def is_float(value: Any) -> bool:
+    """Whether it is an array of floats, of any framework."""
+    return hasattr(value, "dtype") and "float" in dtype_of(value)
 
 
 def _to_numpy(value: Any) -> NDArray[Any]:
     if is_tensor(value):
-        value = (value.float() if _dtype_of(value) == "bfloat16" else value).numpy(force=True)
-    return value.astype(np.float32) if value.dtype == np.float16 else value
+        value = (value.float() if dtype_of(value) == "bfloat16" else value).numpy(force=True)
+    return np.asarray(value, np.float32 if dtype_of(value).endswith("float16") else None)
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -100,4 +100,5 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def type_of(value: Any) -> str:
-    return "None" if value is None else f"a {type(value).__name__}"
+    length = f" of {len(value)}" if isinstance(value, (tuple, list)) else ""
+    return "None" if value is None else f"a {type(value).__name__}{length}"

@@ -6,7 +6,7 @@ import dis
 import sysconfig
 from pathlib import Path
 
-_FRAMEWORKS = ("torch", "numpy")  # wherever they lie
+_FRAMEWORKS = ("torch", "numpy", "jax")  # wherever they lie
 _INSTALLED = {"site-packages", "dist-packages"}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .conversion import is_tensor
+from .frameworks import is_jax_array, is_tensor
 
 _REFERENCE_BYTES = 8
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.CodeType)
@@ -33,7 +33,7 @@ def footprint(roots: list[Any]) -> int:
             storages[storage.data_ptr()] = storage.nbytes()
         elif isinstance(value, np.ndarray) and value.base is not None:
             pending.append(value.base)
-        elif isinstance(value, np.ndarray):
+        elif isinstance(value, np.ndarray) or is_jax_array(value):
             total += value.nbytes
         elif isinstance(value, (bytes, bytearray)):
             total += len(value)

@@ -1,43 +1,50 @@
-"""Answers the grader's requests by calling the adapter. It never sees an expected value."""
+"""Answers the grader's requests by calling the adapter. It never sees an expected value.
+
+Each public method of `Host` is an action of docs/protocol.md, and returns the reply.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import time
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .conversion import Converter, Malformed, is_tensor, type_of
+from . import backward
+from .conversion import Converter, Malformed, type_of
 from .declining import is_deliberate
 from .footprint import allocated, footprint
+from .frameworks import FRAMEWORKS, Jax, Torch, UnusableAdapter
 from .layouts import laid_out
-from .loading import UnusableAdapter, claim_device, describe, import_adapter
+from .loading import backward_functions, describe, import_adapter
+from .repeating import furthest
 from .wire import Handle, leaves, map_leaves
 
-
-class _NoGradient(Exception):
-    """The results are detached, as those of code for inference are."""
+Reply = dict[str, Any]
+Outputs = list[list[str]]  # the name and the kind of each result
 
 
 class Host:
-    def __init__(self) -> None:
+    def __init__(self, target: str, directory: str | None = None) -> None:
+        self._target, self._directory = target, directory
         self._objects: list[Any] = []  # indexed by Handle.number
-        self._results: list[tuple[list[list[str]], list[Any]]] = []
+        self._makers: dict[int, tuple[str, list[Any]]] = {}  # of each model, the call that built it
+        self._results: list[tuple[Outputs, list[Any]]] = []
         self._last_arguments: list[Any] = []
         self._again: Callable[[], list[Any]] = list  # repeats the last call
+        self._framework: Any = None
         self._package = ""  # the adapter's own
 
-    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+    def answer(self, request: dict[str, Any]) -> Reply:
         """Errors that the adapter raises pass through."""
+        fields = dict(request)
         try:
-            return {"answer": getattr(self, request["action"])(**request["arguments"])}
-        except _NoGradient:
-            return {"declined": "its results carry no gradient"}
+            return getattr(self, fields.pop("action"))(**fields)
+        except backward.NoGradient as error:
+            return {"declined": str(error)}
         except NotImplementedError as error:
             if not is_deliberate(error, self._package):
                 raise
@@ -45,134 +52,129 @@ class Host:
         except (Malformed, UnusableAdapter) as error:
             return {"malformed": str(error)}
 
-    def load(self, target: str, directory: str | None, dtype: str, device: str) -> dict[str, Any]:
-        adapter, self._package = import_adapter(target, directory)
+    def load(self, dtype: str, device: str) -> Reply:
+        adapter, self._package = import_adapter(self._target, self._directory)
         description = describe(adapter)
-        if description["framework"] == "numpy" and (dtype == "bfloat16" or device != "cpu"):
-            lacking = dtype if dtype == "bfloat16" else f"device {device}"
-            raise UnusableAdapter(f'NumPy has no {lacking}; this needs FRAMEWORK = "torch"')
-        self._operations = adapter.OPERATIONS
-        self._converter = Converter(description["framework"], dtype, device)
-        torch = self._converter.torch
-        self._no_grad = torch.no_grad if torch else contextlib.nullcontext
-        if device != "cpu":
-            description["versions"][device] = claim_device(torch, device, dtype)
+        framework = self._framework = FRAMEWORKS[description["framework"]](dtype, device)
+        self._operations, self._backward = adapter.OPERATIONS, backward_functions(adapter)
+        self._converter = Converter(framework, dtype)
+        self._autodiff = framework.has_autodiff and bool(getattr(adapter, "GRADIENTS", True))
+        gradients = ["gradients"] * (self._autodiff or bool(self._backward))
+        description["features"] = [*gradients, *framework.features, "reread", "repeat", "footprint"]
+        description["versions"].update(framework.versions)
         return description
 
-    def release(self) -> None:
-        self.keep_only([])
-        self._objects = []
-
-    def keep_only(self, handles: list[Handle]) -> None:
+    def keep(self, handles: list[Handle]) -> Reply:
         kept = {handle.number for handle in handles}
-        self._objects = [each if n in kept else None for n, each in enumerate(self._objects)]
+        held = enumerate(self._objects if kept else [])
+        self._objects = [each if n in kept else None for n, each in held]
+        self._makers = {n: each for n, each in self._makers.items() if n in kept}
         self._results, self._last_arguments, self._again = [], [], list
+        if self._framework and not kept:
+            self._framework.forget_shapes()
+        return {}
 
-    def has_method(self, owner: Handle, name: str) -> bool:
-        return callable(getattr(self._objects[owner.number], name, None))
+    def footprint(self, handles: list[Handle]) -> Reply:
+        return {"bytes": footprint([self._objects[handle.number] for handle in handles])}
 
-    def footprint(self, handles: list[Handle]) -> int:
-        return footprint([self._objects[handle.number] for handle in handles])
-
-    def allocated(self, owner: Handle, name: str, arguments: list[Any]) -> list[int]:
-        method = getattr(self._objects[owner.number], name)
-        given = self._given(arguments)
-        return allocated(lambda: method(*given), self._converter.torch)
+    def allocated(self, owner: Handle, name: str, arguments: list[Any]) -> Reply:
+        method, given = getattr(self._objects[owner.number], name), self._given(arguments)
+        torch = self._framework.library if isinstance(self._framework, Torch) else None
+        return {"bytes": [max(size, 0) for size in allocated(lambda: method(*given), torch)]}
 
     def call(
         self,
         owner: Handle | None,
         name: str,
         arguments: list[Any],
-        outputs: list[list[str]],  # [name, kind] of each result
-        wide: list[int],  # the positions of the arguments that stay float32
+        outputs: Outputs,
+        wide: Collection[int] = (),
+        methods: Collection[str] = (),
         reuse_buffers: bool = False,
         layout: str = "contiguous",
-    ) -> dict[str, Any]:
-        given = self._given(arguments, wide, reuse_buffers)
+    ) -> Reply:
+        given = self._given(arguments, wide, reuse_buffers and self._framework.mutable)
         given = [
             laid_out(each, layout) if isinstance(sent, np.ndarray) else each
             for sent, each in zip(arguments, given)
         ]
         before = [leaves(argument) for argument in given]
-        self._again = functools.partial(self._invoke, owner, name, given, outputs)
-        with self._no_grad():
-            self._results.append((outputs, self._again()))
+        self._again = functools.partial(self._invoke, owner, name, outputs, given)
+        with self._framework.inference():
+            results = self._again()
+        self._results.append((outputs, results))
         self._last_arguments = given
-        return {
-            "results": self.reread(len(self._results) - 1),
-            "changed": [
-                position
-                for position, (sent, kept) in enumerate(zip(arguments, before))
-                if any(
-                    isinstance(array, np.ndarray) and not self._converter.still_holds(held, array)
-                    for array, held in zip(leaves(sent), kept)
-                )
-            ],
-        }
-
-    def repeat(self, seconds: float) -> list[Any]:
-        """Of the results of the last call's repeats, those furthest from its own."""
-        first = furthest = self.reread(-1)
-        largest, outputs, until = 0.0, self._results[-1][0], time.monotonic() + seconds
-        while True:
-            with self._no_grad():
-                self._results[-1] = (outputs, self._again())
-            again = self.reread(-1)
-            distance = max(map(_distance, first, again))
-            if distance > largest:
-                furthest, largest = again, distance
-            if time.monotonic() > until:
-                return furthest
-
-    def reread(self, call: int) -> list[Any]:
-        """The results of an earlier call, as they are now."""
-        outputs, results = self._results[call]
-        return [
-            self._handle(value)
-            if kind == "opaque"
-            else self._converter.from_adapter(name, kind, value)
-            for (name, kind), value in zip(outputs, results)
+        reply = self.reread(-1)
+        if methods:  # only JAX builds it again, and a copy of the weights is not small
+            kept = arguments if isinstance(self._framework, Jax) else []
+            self._makers[reply["results"][0].number] = name, kept
+        reply["methods"] = [each for each in methods if callable(getattr(results[0], each, None))]
+        reply["changed"] = [
+            position
+            for position, (sent, kept) in enumerate(zip(arguments, before))
+            if any(
+                isinstance(array, np.ndarray) and not self._converter.still_holds(held, array)
+                for array, held in zip(leaves(sent), kept)
+            )
         ]
+        return reply
+
+    def repeat(self, seconds: float) -> Reply:
+        def again() -> list[Any]:
+            with self._framework.inference():
+                self._results[-1] = (self._results[-1][0], self._again())
+            return self.reread(-1)["results"]
+
+        return {"results": furthest(self.reread(-1)["results"], again, seconds)}
+
+    def reread(self, call: int) -> Reply:
+        outputs, results = self._results[call]
+        return {
+            "results": [
+                self._handle(value)
+                if kind == "opaque"
+                else self._converter.from_adapter(name, kind, value)
+                for (name, kind), value in zip(outputs, results)
+            ]
+        }
 
     def gradients(
         self,
         owner: Handle | None,
         name: str,
         arguments: list[Any],
-        outputs: list[list[str]],
-        wide: list[int],
-        cotangents: list[Any],  # per result, like it or None
-        meanwhile: list[Any] | None = None,  # another call's arguments; it runs before the backward
-        layout: str = "contiguous",  # of the cotangents
-    ) -> Any:
-        """Gradients of Σ result · cotangent: in the arguments, or in a model's `trainable()`."""
-        torch = self._converter.torch
-        given = self._given(arguments, wide)
-        variables = map_leaves(_differentiable, given)
-        if owner is not None:
-            variables = dict(self._objects[owner.number].trainable())
-        for variable in filter(is_tensor, leaves(variables)):
-            variable.grad = None
-        with torch.enable_grad():
-            results = self._invoke(owner, name, given, outputs)
-            if meanwhile:
-                others = map_leaves(_differentiable, self._given(meanwhile, wide))
-                self._invoke(owner, name, others, outputs)
-            self._backpropagate(results, cotangents, layout)
-
-        def gradient(variable: Any) -> Any:
-            if not is_tensor(variable) or not variable.is_floating_point():
-                return None
-            found = torch.zeros_like(variable) if variable.grad is None else variable.grad
-            return self._converter.from_adapter("a gradient", "float", found)
-
+        outputs: Outputs,
+        cotangents: list[Any],
+        wide: Collection[int] = (),
+        meanwhile: list[Any] | None = None,
+        layout: str = "contiguous",
+        tied: Mapping[str, str] | None = None,
+    ) -> Reply:
+        invoke = functools.partial(self._invoke, owner, name, outputs)
+        given, others = self._given(arguments, wide), self._given(meanwhile or [], wide)
+        call = backward.Pass(self._converter, invoke, given, others, cotangents, layout)
+        model = self._objects[owner.number] if owner else None
+        key = f"{self._makers[owner.number][0]}.{name}" if owner else name
+        if key in self._backward:
+            results, found = backward.by_adapter(call, self._backward[key], model)
+        elif not self._autodiff:
+            raise backward.NoGradient(f"BACKWARD has no {key}")
+        elif isinstance(self._framework, Torch):
+            results, found = backward.by_torch(call, model)
+        elif owner is None:
+            results, found = backward.by_jax(call)
+        else:
+            maker, built_from = self._makers[owner.number]
+            config, weights = self._given(built_from)
+            build = functools.partial(self._operations[maker], config)
+            results, found = backward.by_jax_through(call, name, build, weights, tied or {})
         self._results.append((outputs, results))
-        return map_leaves(gradient, variables)
+        gradient = functools.partial(self._converter.from_adapter, "a gradient", "float")
+        gradients = map_leaves(lambda x: None if x is None else gradient(x), found)
+        return {**self.reread(-1), "gradients": gradients}
 
-    def update(self, owner: Handle, weights: dict[str, Any], kept: list[str]) -> None:
-        """Write new values into a model's `trainable()` tensors, as an optimiser does."""
-        with self._no_grad():
+    def update(self, owner: Handle, weights: dict[str, Any], kept: list[str]) -> Reply:
+        with self._framework.inference():
             for name, tensor in self._objects[owner.number].trainable().items():
                 if name in kept:
                     continue
@@ -181,22 +183,7 @@ class Host:
                         f"trainable() lists {name}, unlike any tensor of the checkpoint"
                     )
                 self._converter.refill(tensor, weights[name])
-
-    def _backpropagate(self, results: list[Any], cotangents: list[Any], layout: str) -> None:
-        roots, incoming = [], []
-        for result, cotangent in zip(results, cotangents):
-            if cotangent is None:
-                continue
-            if not is_tensor(result) or tuple(result.shape) != cotangent.shape:
-                raise Malformed(f"a result is not a tensor of shape {list(cotangent.shape)}")
-            if result.requires_grad:
-                roots.append(result)
-                sent = self._converter.to_adapter(cotangent, wide=True).to(result)
-                incoming.append(laid_out(sent, layout))
-        if roots:
-            self._converter.torch.autograd.backward(roots, incoming)
-        elif not any(is_tensor(result) and result.requires_grad for result in results):
-            raise _NoGradient
+        return {}
 
     def _given(
         self, arguments: list[Any], wide: Collection[int] = (), reuse_buffers: bool = False
@@ -216,7 +203,7 @@ class Host:
         return [map_leaves(functools.partial(convert, n), each) for n, each in enumerate(arguments)]
 
     def _invoke(
-        self, owner: Handle | None, name: str, given: list[Any], outputs: list[list[str]]
+        self, owner: Handle | None, name: str, outputs: Outputs, given: list[Any]
     ) -> list[Any]:
         if owner is None:
             returned = self._operations[name](*given)
@@ -226,10 +213,7 @@ class Host:
             return [returned]
         if not isinstance(returned, (tuple, list)) or len(returned) != len(outputs):
             names = ", ".join(output for output, _ in outputs)
-            found = type_of(returned)
-            if isinstance(returned, (tuple, list)):
-                found += f" of {len(returned)}"
-            raise Malformed(f"it returned {found}, not the tuple ({names})")
+            raise Malformed(f"it returned {type_of(returned)}, not the tuple ({names})")
         return list(returned)
 
     def _handle(self, value: Any) -> Handle:
@@ -241,19 +225,7 @@ class Host:
         return Handle(len(self._objects) - 1)
 
 
-def _distance(first: Any, again: Any) -> float:
-    if np.array_equal(first, again):
-        return 0.0
-    if first.shape != again.shape:
-        return np.inf
-    return float(np.nan_to_num(np.abs(again - first).max() / np.abs(first).max(), nan=np.inf))
-
-
-def _differentiable(leaf: Any) -> Any:
-    return leaf.requires_grad_() if is_tensor(leaf) and leaf.is_floating_point() else leaf
-
-
-def describe_error(error: BaseException) -> dict[str, Any]:
+def describe_error(error: BaseException) -> Reply:
     """The reply for an exception, with only the adapter's own frames in its traceback."""
     details = traceback.TracebackException.from_exception(error)
     details.stack[:] = [

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .conversion import is_tensor
+from .frameworks import is_tensor
 
 _FAR = 2**32 + 2**12  # elements: past what signed and unsigned 32-bit offsets reach
 
@@ -45,12 +45,14 @@ def _sliced(given: Any) -> Any:
 
 
 def _expanded(given: Any) -> Any:
-    """A tensor with stride 0 along each axis that repeats itself, as the gradient of a sum has."""
+    """An array with stride 0 along each axis that repeats itself, as the gradient of a sum has."""
     least = given
     for axis in range(given.ndim):
-        first = least.narrow(axis, 0, min(1, least.shape[axis]))
+        first = least[(slice(None),) * axis + (slice(1),)]
         least = first if (least == first).all() else least
-    return least.contiguous().expand(given.shape)
+    if is_tensor(given):
+        return least.contiguous().expand(given.shape)
+    return np.broadcast_to(least.copy(), given.shape)
 
 
 def _far_apart(given: Any) -> Any:

@@ -14,12 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from .frameworks import FRAMEWORKS, UnusableAdapter
+
 _OUR_PACKAGES = ("spec", "conformance", "impls")
 _OUR_ROOT = Path(__file__).resolve().parents[3]
-
-
-class UnusableAdapter(Exception):
-    """The adapter is not there, or does not follow the protocol."""
 
 
 def import_adapter(target: str, directory: str | None) -> tuple[Any, str]:
@@ -83,8 +81,8 @@ def _import_file(path: Path, given: str) -> Any:
 
 def describe(adapter: Any) -> dict[str, Any]:
     framework = getattr(adapter, "FRAMEWORK", None)
-    if framework not in ("torch", "numpy"):
-        raise UnusableAdapter(f'FRAMEWORK must be "torch" or "numpy", but is {framework!r}')
+    if framework not in tuple(FRAMEWORKS):
+        raise UnusableAdapter(f'FRAMEWORK must be "torch", "numpy" or "jax", but is {framework!r}')
     operations = getattr(adapter, "OPERATIONS", None)
     if not isinstance(operations, Mapping) or not operations:
         raise UnusableAdapter("OPERATIONS must be a dict with at least one operation's function")
@@ -97,8 +95,6 @@ def describe(adapter: Any) -> dict[str, Any]:
         raise UnusableAdapter('READINGS must be a dict of strings, like {"READING": "CHOICE"}')
 
     versions = {"python": platform.python_version(), "numpy": np.__version__}
-    if framework == "torch":
-        versions["torch"] = str(importlib.import_module("torch").__version__)
     for package in getattr(adapter, "PACKAGES", ()):
         versions[package] = importlib.metadata.version(package)
     for name, version in getattr(adapter, "VERSIONS", {}).items():
@@ -107,11 +103,20 @@ def describe(adapter: Any) -> dict[str, Any]:
         "framework": framework,
         "operations": [str(name) for name in operations],
         "loads_weights": bool(getattr(adapter, "LOADS_WEIGHTS", True)),
-        "gradients": framework == "torch" and bool(getattr(adapter, "GRADIENTS", True)),
         "readings": dict(readings),
         "supports": _supports(getattr(adapter, "SUPPORTS", {})),
         "versions": versions,
     }
+
+
+def backward_functions(adapter: Any) -> Mapping[str, Any]:
+    table = getattr(adapter, "BACKWARD", {})
+    if not isinstance(table, Mapping) or not all(map(callable, table.values())):
+        raise UnusableAdapter('BACKWARD must be a dict of functions, like {"OPERATION": backward}')
+    known = [name + ".forward" * name.endswith(".model") for name in adapter.OPERATIONS]
+    for name in table.keys() - set(known):
+        raise UnusableAdapter(f"BACKWARD names {name!r}, but its keys can be {', '.join(known)}")
+    return table
 
 
 def _supports(declared: Any) -> dict[str, dict[str, Any]]:
@@ -139,17 +144,4 @@ def _values(where: str, values: Any) -> Any:
     for value in values:
         if not isinstance(value, (int, float, str, type(None), np.integer)):
             raise UnusableAdapter(f"{where} holds {value!r:.60}, which is not a number or a name")
-    return list(values)
-
-
-def claim_device(torch: Any, device: str, dtype: str) -> str:
-    """Return the device's model name, or say why it cannot be used."""
-    if not device.startswith("cuda"):
-        raise UnusableAdapter(f"--device must be cpu, cuda or cuda:N, not {device!r}")
-    if not torch.cuda.is_available():
-        raise UnusableAdapter(f"--device {device}: torch {torch.__version__} sees no CUDA device")
-    # cuDNN rounds float32 convolutions to TF32 unless told not to; matrix products do not.
-    torch.backends.cudnn.allow_tf32 = dtype == "tf32"
-    if dtype == "tf32":
-        torch.backends.cuda.matmul.allow_tf32 = True
-    return torch.cuda.get_device_name(device)
+    return [value.item() if isinstance(value, np.generic) else value for value in values]

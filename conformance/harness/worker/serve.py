@@ -10,7 +10,7 @@ from . import wire
 from .host import Host, describe_error
 
 
-def serve() -> None:
+def serve(target: str, directory: str | None = None) -> None:
     # The protocol moves to private descriptors: the adapter may print, or read its input.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -18,7 +18,7 @@ def serve() -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # asked for before a hung worker is killed
 
-    host = Host()
+    host = Host(target, directory)
     while True:
         try:
             request = wire.receive(requests)

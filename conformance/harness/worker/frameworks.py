@@ -1,0 +1,115 @@
+"""The kinds of array that an adapter may take. Each is imported only if the adapter names it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class UnusableAdapter(Exception):
+    """The adapter is not there, or does not follow the protocol."""
+
+
+def is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_jax_array(value: Any) -> bool:
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
+
+
+class NumPy:
+    features: tuple[str, ...] = ("update", "views", "allocated")
+    has_autodiff = False
+    mutable = True
+
+    def __init__(self, dtype: str, device: str) -> None:
+        if dtype == "bfloat16" or device != "cpu":
+            lacking = dtype if dtype == "bfloat16" else f"device {device}"
+            raise UnusableAdapter(
+                f'NumPy has no {lacking}; this needs FRAMEWORK = "torch" or "jax"'
+            )
+        self.library: Any = np
+        self.versions: dict[str, str] = {}
+
+    def array(self, values: NDArray[Any], dtype: str) -> Any:
+        return values.astype(dtype, order="C")
+
+    def inference(self) -> Any:
+        return contextlib.nullcontext()
+
+    def forget_shapes(self) -> None:
+        """Called between cases."""
+
+
+class Torch(NumPy):
+    has_autodiff = True
+
+    def __init__(self, dtype: str, device: str) -> None:
+        torch = self.library = importlib.import_module("torch")
+        self.versions, self._device = {"torch": str(torch.__version__)}, _checked(device)
+        if device == "cpu":
+            return
+        if not torch.cuda.is_available():
+            raise UnusableAdapter(
+                f"--device {device}: torch {torch.__version__} sees no CUDA device"
+            )
+        # cuDNN rounds float32 convolutions to TF32 unless told not to; matrix products do not.
+        torch.backends.cudnn.allow_tf32 = dtype == "tf32"
+        if dtype == "tf32":
+            torch.backends.cuda.matmul.allow_tf32 = True
+        self.versions[device] = torch.cuda.get_device_name(device)
+
+    def array(self, values: NDArray[Any], dtype: str) -> Any:
+        torch = self.library
+        return torch.from_numpy(values).to(
+            self._device, getattr(torch, dtype), copy=True, memory_format=torch.contiguous_format
+        )
+
+    def inference(self) -> Any:
+        return self.library.no_grad()
+
+
+class Jax(NumPy):
+    features = ()  # its arrays have no strides, and cannot be written to
+    has_autodiff = True
+    mutable = False
+
+    def __init__(self, dtype: str, device: str) -> None:
+        jax = self.library = importlib.import_module("jax")
+        platform, _, index = _checked(device).partition(":")
+        try:
+            self._device = jax.devices(platform)[int(index or 0)]
+        except (RuntimeError, IndexError):
+            raise UnusableAdapter(f"--device {device}: jax {jax.__version__} sees none") from None
+        jax.config.update("jax_default_device", self._device)
+        self.versions = {"jax": jax.__version__}
+        if device != "cpu":
+            self.versions[device] = self._device.device_kind
+            if dtype == "float32" and jax.config.jax_default_matmul_precision is None:
+                jax.config.update("jax_default_matmul_precision", "highest")  # not TF32
+
+    def array(self, values: NDArray[Any], dtype: str) -> Any:
+        """Integers become int32, unless the adapter has enabled 64 bits."""
+        return self.library.device_put(values.astype(self.library.numpy.dtype(dtype)), self._device)
+
+    def forget_shapes(self) -> None:
+        # Each new shape maps compiled code, and Linux kills a process at 65,530 mappings.
+        with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:  # noqa: PTH123
+            if sum(1 for _ in maps) > 20_000:
+                self.library.clear_caches()
+
+
+def _checked(device: str) -> str:
+    kind, colon, index = device.partition(":")
+    if device != "cpu" and (kind != "cuda" or (colon and not index.isdigit())):
+        raise UnusableAdapter(f"--device must be cpu, cuda or cuda:N, not {device!r}")
+    return device
+
+
+FRAMEWORKS = {"torch": Torch, "numpy": NumPy, "jax": Jax}
