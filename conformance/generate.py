@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from conformance import weights_page
 from conformance.harness.casefile import CaseFile
 from conformance.harness.check import checks_of
 from conformance.harness.known_failures import KnownFailures
@@ -127,6 +128,7 @@ _PAGES = {
         '`"other"`. An erratum is our ruling where a document contradicts itself.',
         _readings,
     ),
+    "weights": ("Configs and weights", weights_page.INTRODUCTION, weights_page.section),
 }
 
 
@@ -136,7 +138,8 @@ def generated_files() -> dict[str, str]:
     for name, (title, introduction, section) in _PAGES.items():
         parts = [f"# {title}", _NOTICE, introduction]
         for architecture in architectures().values():
-            parts += [f"## {architecture.title}", *section(architecture)]
+            if body := list(section(architecture)):
+                parts += [f"## {architecture.title}", *body]
         files[f"docs/{name}.md"] = "\n\n".join(parts)
     return {path: f"{text}\n" for path, text in files.items()}
 

@@ -39,6 +39,51 @@ def _backbone(config: PrismeConfig) -> Shapes:
 
 
 def weight_layout(config: PrismeConfig) -> dict[str, TensorSpec]:
+    """The shapes use two abbreviations.
+
+    | Size | Value |
+    | --- | --- |
+    | `w` | `workspace_width` |
+    | `kv_width` | `n_kv_heads * head_dim` |
+
+    `<l>` counts the `n_layers` layers. Every tensor exists at every `max_budget`.
+
+    | Tensor | Shape | Role |
+    | --- | --- | --- |
+    | `backbone.embed_tokens.weight` | `[vocab, d_model]` | parameter |
+    | `backbone.layers.<l>.{input,post_attention}_layernorm.weight` | `[d_model]` | parameter |
+    | `backbone.layers.<l>.self_attn.{q,o}_proj.weight` | `[d_model, d_model]` | parameter |
+    | `backbone.layers.<l>.self_attn.{k,v}_proj.weight` | `[kv_width, d_model]` | parameter |
+    | `backbone.layers.<l>.mlp.{gate,up}_proj.weight` | `[d_ff, d_model]` | parameter |
+    | `backbone.layers.<l>.mlp.down_proj.weight` | `[d_model, d_ff]` | parameter |
+    | `backbone.norm.weight` | `[d_model]` | parameter |
+    | `bank.norm.weight` | `[d_model]` | parameter |
+    | `bank.{k,v,z}_proj.weight` | `[w, d_model]` | parameter |
+    | `bank.slot_embed.weight` | `[16, w]` | parameter |
+    | `editor.ctx_proj.weight` | `[w, 3]` | parameter |
+    | `editor.ctx_proj.bias` | `[w]` | parameter |
+    | `editor.{cross,slot,mlp}_norm.weight` | `[w]` | parameter |
+    | `editor.cross_attn.{q,o}_proj.weight` | `[w, w]` | parameter |
+    | `editor.slot_attn.{q,k,v,o}_proj.weight` | `[w, w]` | parameter |
+    | `editor.mlp.{gate,up}_proj.weight` | `[workspace_ff, w]` | parameter |
+    | `editor.mlp.down_proj.weight` | `[w, workspace_ff]` | parameter |
+    | `editor.gate.weight` | `[1, 2 * w]` | parameter |
+    | `editor.gate.bias` | `[1]` | parameter |
+    | `controller.in_proj.weight` | `[w, w + 2]` | parameter |
+    | `controller.in_proj.bias` | `[w]` | parameter |
+    | `controller.mlp_norm.weight` | `[w]` | parameter |
+    | `controller.mlp.{gate,up}_proj.weight` | `[workspace_ff, w]` | parameter |
+    | `controller.mlp.down_proj.weight` | `[w, workspace_ff]` | parameter |
+    | `controller.slot_proj.weight` | `[w, w]` | parameter |
+    | `controller.size_embed.weight` | `[2, w]` | parameter |
+    | `controller.heads.weight` | `[4, w]` | parameter |
+    | `controller.heads.bias` | `[4]` | parameter |
+    | `readout.{q,k}_proj.weight` | `[w, w]` | parameter |
+    | `readout.out_proj.weight` | `[d_model, w]` | parameter |
+
+    `embed_tokens`, `slot_embed` and `size_embed` are looked up by row. The first is also the output
+    head, which has no name of its own. [The equations](prisme.md) use these names.
+    """
     d, w = config.d_model, config.workspace_width
     parts: dict[str, Shapes] = {
         "backbone": _backbone(config),

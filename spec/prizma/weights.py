@@ -55,6 +55,55 @@ def _block_parameters(config: PrizmaConfig) -> dict[str, tuple[int, ...]]:
 
 
 def weight_layout(config: PrizmaConfig) -> dict[str, TensorSpec]:
+    """These sizes follow from the fields.
+
+    | Size | Value | When |
+    | --- | --- | --- |
+    | `d_h` | `d_model // n_heads` | |
+    | `mlp_width` | `d_ff or 8 * ((d_model + 1) // 3)` | |
+    | `feature_rank` | `feat_rank or 14` | |
+    | `d_phi` | `d_h` | `feat_map == "none"` |
+    | `d_phi` | `d_h + feat_n2` | `feat_map in ("quad2", "rand_linear")` |
+    | `d_phi` | `d_h + feature_rank * (feature_rank + 1) // 2` | `feat_map == "quad2_lowrank"` |
+    | `key_width` | `d_phi if n_delta == 1 else d_h` | |
+
+    `<l>` counts the `n_layers` blocks, and `<j>` counts the `n_delta - 1` extra writes.
+
+    | Tensor | Shape | Role | When |
+    | --- | --- | --- | --- |
+    | `tok.weight` | `[vocab, d_model]` | parameter | |
+    | `pos.weight` | `[max_len, d_model]` | parameter | `learned_pos` |
+    | `blocks.<l>.{norm1,norm2}.w` | `[d_model]` | parameter | |
+    | `blocks.<l>.conv.weight` | `[d_model, 1, short_conv]` | parameter | `short_conv > 0` |
+    | `blocks.<l>.conv.bias` | `[d_model]` | parameter | `short_conv > 0` |
+    | `blocks.<l>.W_qkv.weight` | `[3 * d_model, d_model]` | parameter | |
+    | `blocks.<l>.q_fixed` | `[n_heads, d_h]` | parameter | |
+    | `blocks.<l>.W_beta.weight` | `[n_heads, d_model]` | parameter | |
+    | `blocks.<l>.W_beta.bias` | `[n_heads]` | parameter | |
+    | `blocks.<l>.beta_logit` | `[n_heads]` | parameter | |
+    | `blocks.<l>.W_alpha.weight` | `[n_heads, d_model]` | parameter | `gated` |
+    | `blocks.<l>.W_alpha.bias` | `[n_heads]` | parameter | `gated` |
+    | `blocks.<l>.W_e.weight` | `[n_heads, d_model]` | parameter | `decoupled_gate` |
+    | `blocks.<l>.W_e.bias` | `[n_heads]` | parameter | `decoupled_gate` |
+    | `blocks.<l>.W_kv_extra.<j>.weight` | `[2 * d_model, d_model]` | parameter | |
+    | `blocks.<l>.W_beta_extra.<j>.weight` | `[n_heads, d_model]` | parameter | |
+    | `blocks.<l>.W_beta_extra.<j>.bias` | `[n_heads]` | parameter | |
+    | `blocks.<l>.feat_{I,J}` | `[feat_n2]` | indices | `feat_map == "quad2"` |
+    | `blocks.<l>.feat_P` | `[d_h, feature_rank]` | buffer | `feat_map == "quad2_lowrank"` |
+    | `blocks.<l>.feat_{I,J}_lr` | `[d_phi - d_h]` | indices | `feat_map == "quad2_lowrank"` |
+    | `blocks.<l>.W_rand` | `[d_h, d_phi]` | buffer | `feat_map == "rand_linear"` |
+    | `blocks.<l>.state_rms.w` | `[d_h]` | parameter | `state_norm` |
+    | `blocks.<l>.W_g.weight` | `[d_model, d_model]` | parameter | `out_gate` |
+    | `blocks.<l>.W_g.bias` | `[d_model]` | parameter | `out_gate` |
+    | `blocks.<l>.W_o.weight` | `[d_model, d_model]` | parameter | |
+    | `blocks.<l>.mlp.{w1,w2}.weight` | `[mlp_width, d_model]` | parameter | |
+    | `blocks.<l>.mlp.wo.weight` | `[d_model, mlp_width]` | parameter | |
+    | `nf.w` | `[d_model]` | parameter | |
+    | `head.weight` | `[vocab, d_model]` | tied to `tok.weight` | |
+
+    `feat_P` and `W_rand` are [inputs, outputs], and are applied as `x W`. `tok.weight`,
+    `pos.weight` and `q_fixed` are looked up by row. [The equations](prizma.md) use these names.
+    """
     embedding = (config.vocab, config.d_model)
     layout = {"tok.weight": TensorSpec(shape=embedding)}
     if config.learned_pos:

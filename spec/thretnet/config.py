@@ -31,8 +31,8 @@ class ThRetNetConfig(Frozen):
     width: int = Field(default=geometry.WIDTH, description="Fixed: the residual width.")
     layers: int = Field(default=geometry.LAYERS, description="Fixed: the number of layers.")
     heads: int = Field(default=geometry.HEADS, description="Fixed: retention heads.")
-    key_width: int = Field(default=geometry.KEY_WIDTH, description="Fixed: per head.")
-    value_width: int = Field(default=geometry.VALUE_WIDTH, description="Fixed: per head.")
+    key_width: int = Field(default=geometry.KEY_WIDTH, description="Fixed: a head's keys.")
+    value_width: int = Field(default=geometry.VALUE_WIDTH, description="Fixed: a head's values.")
     mlp_width: int = Field(default=geometry.MLP_WIDTH, description="Fixed: the MLP's width.")
     banks: int = Field(default=len(BANKS), description="Fixed: memory banks per layer.")
 

@@ -65,6 +65,36 @@ def layer_layout() -> dict[str, TensorSpec]:
 
 
 def weight_layout(config: ThRetNetConfig) -> dict[str, TensorSpec]:
+    """A fixed field takes only its default. `<l>` counts the `layers` layers.
+
+    | Tensor | Shape | Role |
+    | --- | --- | --- |
+    | `embedding.weight` | `[vocab, width]` | parameter |
+    | `classifier.weight` | `[classes, width]` | parameter |
+    | `class_table.{reasoning,finalization}` | `[classes, width]` | parameter |
+    | `vocab_{in,out}.{reasoning,finalization}.{offset,scale}` | `[width]` | parameter |
+    | `layers.<l>.{memory,mlp}_norm.{weight,bias}` | `[width]` | parameter |
+    | `layers.<l>.memory_{in,out}.{reasoning,finalization}.{offset,scale}` | `[width]` | parameter |
+    | `layers.<l>.mlp_{in,out}.{reasoning,finalization}.{offset,scale}` | `[width]` | parameter |
+    | `layers.<l>.read.reasoning.{P_R,R}` | `[width, width]` | parameter |
+    | `layers.<l>.read.finalization.{P_F,R,F}` | `[width, width]` | parameter |
+    | `layers.<l>.write.{P_R,P_F,R,F}.{key,value}` | `[7, 64, 4, 4]` | parameter |
+    | `layers.<l>.write.{P_R,P_F,R,F}.lift` | `[64, 6, 4]` | parameter |
+    | `layers.<l>.meta_query.{reasoning,finalization}` | `[32, width]` | parameter |
+    | `layers.<l>.meta_key` | `[32, heads * value_width]` | parameter |
+    | `layers.<l>.reduction` | `[64, 4, 6]` | parameter |
+    | `layers.<l>.output` | `[7, 64, 4, 4]` | parameter |
+    | `layers.<l>.mlp_up.weight` | `[mlp_width, width]` | parameter |
+    | `layers.<l>.mlp_up.bias` | `[mlp_width]` | parameter |
+    | `layers.<l>.mlp_down.weight` | `[width, mlp_width]` | parameter |
+    | `layers.<l>.mlp_down.bias` | `[width]` | parameter |
+    | `final_norm.{weight,bias}` | `[width]` | parameter |
+    | `head.weight` | `[vocab, width]` | tied to `embedding.weight` |
+
+    `embedding.weight` is looked up by row, and a class table is applied as `x W`. A tensor of three
+    or four axes is a stack of small matrices, each [outputs, inputs].
+    [The equations](thretnet.md) use these names.
+    """
     embedding, table = (config.vocab, WIDTH), (config.classes, WIDTH)
     layout = _specs(
         {

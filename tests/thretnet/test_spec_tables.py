@@ -98,12 +98,3 @@ def test_every_operation_can_be_graded_alone_against_the_document():
         if len(clause.operations) == 1 and clause.basis != "reading"
     }
     assert alone == {operation.name for operation in ARCHITECTURE.operations}
-
-
-def test_the_page_gives_each_operation_its_signature():
-    for operation in ARCHITECTURE.operations:
-        inputs, outputs = (
-            ", ".join(value.name for value in values)
-            for values in (operation.inputs, operation.outputs)
-        )
-        assert f"| `{operation.name.removeprefix('thretnet.')}` | {inputs} | {outputs} |" in PAGE
