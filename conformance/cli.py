@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from conformance.commands.check import check
 from conformance.commands.clauses import clauses
 from conformance.commands.compare import compare
 from conformance.commands.grade import grade
 from conformance.commands.init import init
 from conformance.commands.replay import replay
 from conformance.commands.validate import validate
+from conformance.commands.vectors import vectors
 from conformance.harness import plugins
 from conformance.harness.outcomes import CannotGrade
 from conformance.harness.unknown import broken_specs
@@ -51,5 +53,5 @@ def _with_short_errors(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for each in (grade, init, clauses, replay, compare, validate):
+for each in (grade, init, clauses, replay, vectors, check, compare, validate):
     app.command()(_with_short_errors(each))

@@ -14,6 +14,7 @@ from conformance.harness.known_failures import KnownFailures
 from conformance.harness.protocol import EXCHANGES, REFUSALS
 from conformance.report.markdown import table
 from conformance.report.model import Report
+from conformance.vectors.manifest import Manifest
 from spec.architecture import Spec, all_clauses, architectures
 from spec.clause import BASES, DOCUMENTS_OWN, Clause, Reading
 from spec.operation import Operation
@@ -30,6 +31,7 @@ def _schemas() -> dict[str, str]:
         "report": Report,
         "known-failures": KnownFailures,
         "case": CaseFile,
+        "manifest": Manifest,
         **{f"protocol/{name}-request": each for name, (each, _) in EXCHANGES.items()},
         **{f"protocol/{name}-reply": each for name, (_, each) in EXCHANGES.items()},
         **{f"protocol/{name}": each for name, each in REFUSALS.items()},

@@ -55,11 +55,7 @@ def _worst_error(record: Record, clauses: Iterable[str]) -> float:
                     run(trial, case)
                 trial.require(True, "")  # or the search would draw on for a case that passes
 
-            # Wrapping each case under one name changes no draw.
-            cases = check.cases.map(lambda case: {"case": case})
-            lenient = dataclasses.replace(
-                check, cases=cases, holds=regardless, needs=(), always=tuple
-            )
+            lenient = dataclasses.replace(check.wrapped(regardless), needs=(), always=tuple)
             margins = search(adapter, lenient, shrink_seconds=0).margins
             worst = max(worst, 0, *(each.used for each in margins.values()))
     return worst

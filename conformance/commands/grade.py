@@ -31,10 +31,7 @@ def grade(
     spec: Annotated[
         list[str] | None, Option(metavar="NAME|FOLDER", help="Grade this spec only. Repeatable.")
     ] = None,
-    clause: Annotated[
-        list[str] | None,
-        Option(metavar="PATTERN", help="A clause id, its leading parts, or a glob. Repeatable."),
-    ] = None,
+    clause: options.Clauses = None,
     weights: Annotated[
         Path | None, Option(metavar="PATH", help="Grade the model on this checkpoint.")
     ] = None,

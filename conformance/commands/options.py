@@ -17,6 +17,10 @@ Command = Annotated[
     str | None,
     typer.Option(metavar="TEXT", help="In place of IMPL: a program that speaks the protocol."),
 ]
+Clauses = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="A clause id, its leading parts, or a glob. Repeatable."),
+]
 Python = Annotated[
     str | None,
     typer.Option(metavar="PATH", help="Run the adapter with this interpreter. It needs NumPy."),

@@ -32,6 +32,7 @@ class Part:
     equation: Callable[..., Any]  # with the operation's arguments and results
     untrained: tuple[str, ...] = ()  # the arguments and results that need carry no gradient
     chosen: tuple[str, ...] = ()  # the results that may rightly differ at a near-tie
+    is_random: Callable[[Inputs], bool] = lambda inputs: False  # whether no one result is right
 
     @property
     def determined(self) -> list[str]:

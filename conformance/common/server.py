@@ -15,7 +15,7 @@ from conformance.harness.check import Always, Cases, Checks, Property, check_eac
 from conformance.harness.outcomes import NotOffered
 from conformance.harness.own_model import OwnModel
 from conformance.harness.precision import stored
-from conformance.harness.trial import Model, Trial
+from conformance.harness.trial import Model, Scored, Trial
 from conformance.harness.worker.wire import Handle
 from spec.tensor import Array, Weights, parameters
 
@@ -156,6 +156,7 @@ class Server:
                 tokens = np.array([row.tokens for row in rows])
                 logits = np.stack([np.concatenate(row.logits) for row in rows])
                 what = f"in {'' if even else f'row {index} of '}request {number} ({story}), a logit"
+                self._trial.scored = Scored(self._config, self._weights, tokens)
                 judge = self._whole.equations(
                     self._config, self._weights, tokens, rows[0].prefilled
                 )

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from conformance.common.drawing import Rng, generators, seeds, splits
 from conformance.harness.check import Case, Cases
+from conformance.harness.oracle import Oracle
 from conformance.harness.own_model import OwnModel
 from conformance.harness.trial import Trial
 from spec.tensor import Array, Weights
@@ -52,6 +53,9 @@ class Whole:
     vocabulary: Callable[[Config], Vocabulary]
     # From a config, weights, tokens [B,T] and how many of them were prefilled: their judge.
     equations: Callable[[Config, Weights, Array, int], Judge]
+    # From the same: the logits' oracle, or None where several results are right.
+    logits: Callable[[Config, Weights, Array, int], Oracle | None]
+    step_clause: Callable[[Config], str | None]  # the one that holds `step` to the equations
     two_forms: bool = False  # whether a prefilled token has other logits than a stepped one
 
     def own_rows(self, length: int) -> Callable[[OwnModel], list[Cases]]:

@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from conformance.harness.check import Case
 from conformance.harness.outcomes import CannotGrade
 from conformance.harness.worker import wire
 from conformance.report.model import Dtype
+from conformance.vectors.manifest import Call
 from spec.clause import Frozen
 from spec.tensor import Array
 
@@ -26,21 +27,31 @@ _SHOWN_ITEMS = 24
 class CaseFile(Frozen):
     """The JSON in a saved case's metadata. `{"$array": 3}` stands for the tensor named "3"."""
 
-    format_version: Literal[1, 2, 3] = 3
+    format_version: Literal[1, 2, 3, 4] = 4
     clause: str
     dtype: Dtype
     case: dict[str, Any]
+    call: Call | None = Field(
+        default=None, description="The call whose tensors are inputs.NAME and expected.NAME."
+    )
 
 
-def encode(clause: str, dtype: Dtype, case: Case) -> bytes:
+def encode(
+    clause: str,
+    dtype: Dtype,
+    case: Case,
+    call: Call | None = None,
+    named: Mapping[str, Array] | None = None,
+) -> bytes:
     tensors: dict[str, Array] = {}
 
     def refer(array: Array) -> dict[str, int]:
         tensors[str(len(tensors))] = np.asarray(array, order="C")
         return {"$array": len(tensors) - 1}
 
-    header = CaseFile(clause=clause, dtype=dtype, case=wire.to_json(case, refer)).model_dump_json()
-    return safetensors.numpy.save(tensors, metadata={_METADATA_KEY: header})
+    header = CaseFile(clause=clause, dtype=dtype, case=wire.to_json(case, refer), call=call)
+    metadata = {_METADATA_KEY: header.model_dump_json()}
+    return safetensors.numpy.save(tensors | dict(named or {}), metadata=metadata)
 
 
 def load(path: Path) -> tuple[CaseFile, Case]:

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -42,6 +42,17 @@ class Check:
         wanted = inspect.signature(self.holds).parameters
         self.holds(trial, **{name: value for name, value in case.items() if name in wanted})
 
+    def wrapped(self, holds: Callable[[Trial, Case], None]) -> "Check":
+        """With another property, which gets each case whole. That changes no draw."""
+
+        def wrap(cases: Cases) -> Cases:
+            return cases.map(lambda case: {"case": case})
+
+        def always() -> list[Cases]:
+            return list(map(wrap, self.always()))
+
+        return replace(self, cases=wrap(self.cases), holds=holds, always=always)
+
 
 class Checks(tuple[Check, ...]):
     """What a module of checks binds to a name, for `collect` to find."""
@@ -70,6 +81,7 @@ def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property
 
 
 _collected: dict[str, dict[str, Check]] = {}
+_bound: dict[str, list[Any]] = {}
 
 
 def collect(spec: Spec, home: ModuleType) -> None:
@@ -89,7 +101,7 @@ def collect(spec: Spec, home: ModuleType) -> None:
             raise ValueError(f"there is a check of {each.clause}, but no such clause{hint}")
     if unchecked := [clause for clause in clauses if clause not in found]:
         raise ValueError(f"there is no check of {', '.join(unchecked)}")
-    _collected[spec.name] = found
+    _collected[spec.name], _bound[spec.name] = found, bound
 
 
 def checks_of(spec: str) -> dict[str, Check]:
@@ -97,3 +109,9 @@ def checks_of(spec: str) -> dict[str, Check]:
     if spec not in _collected:
         collect(architectures()[spec], importlib.import_module(f"conformance.{spec}"))
     return _collected[spec]
+
+
+def bound_in_checks(spec: str) -> list[Any]:
+    """All that the modules of the spec's checks bind to a name."""
+    checks_of(spec)
+    return _bound[spec]

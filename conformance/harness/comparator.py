@@ -45,6 +45,14 @@ class Judgement(NamedTuple):
     swamped: bool = False  # whether the limit is so wide that all zeros would have passed
 
 
+class Limited(NamedTuple):
+    """In an oracle's place: its result and its `limits`, worked out earlier."""
+
+    exact: Array
+    largest: float
+    rms: float
+
+
 def rms(array: Array) -> float:
     return float(np.sqrt(np.mean(np.square(array, dtype=np.float64)))) if array.size else 0.0
 
@@ -54,9 +62,12 @@ def _sizes(array: Array) -> Array:
     return np.array([np.abs(array).max(initial=0.0), rms(array)])
 
 
-def _oracle_errors(oracle: Oracle) -> Iterator[Array]:
+def _oracle_errors(oracle: Oracle | Limited) -> Iterator[Array]:
     """What the oracle errs at the declared precision. Each sample can only raise it."""
     declared = precision.current()
+    if isinstance(oracle, Limited):
+        yield np.maximum([oracle.largest, oracle.rms], np.finfo(float).tiny) / declared.multiple
+        return
     errors = np.maximum(declared.least_error * _sizes(oracle.exact), _SUM * declared.underflow)
     yield errors
     for sample in range(0, _SAMPLES, 1 + _hasty.get()):
@@ -64,17 +75,21 @@ def _oracle_errors(oracle: Oracle) -> Iterator[Array]:
         yield errors
 
 
-def limit(oracle: Oracle) -> float:
-    """The largest error that the rule allows in any one of the oracle's values."""
+def limits(oracle: Oracle) -> list[float]:
+    """The largest error that the rule allows in any one of the oracle's values, and in RMS."""
     *_, errors = _oracle_errors(oracle)
-    return precision.current().multiple * float(errors[0])
+    return (precision.current().multiple * errors).tolist()
+
+
+def limit(oracle: Oracle) -> float:
+    return limits(oracle)[0]
 
 
 def measure(
     what: str,
     actual: Array,
     expected: Array,
-    oracle: Oracle,
+    oracle: Oracle | Limited,
     axes: str = "",
     stated: float | None = None,
 ) -> Judgement:

@@ -1,5 +1,6 @@
 """Turns what a search found into a clause's result."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from conformance.harness.check import Check, checks_of
 from conformance.harness.diagnosis import Diagnosis, diagnose, rounding_only
 from conformance.harness.outcomes import Declined, Excused, Violation
 from conformance.harness.readings import without_equations
-from conformance.harness.search import SOMETHING_JUDGED, Failure, Findings, search
+from conformance.harness.search import SOMETHING_JUDGED, Failure, Findings, judging, search
 from conformance.report.model import Counterexample, Result, Status
+from conformance.vectors.example import most_telling, of_a_model
 from spec.architecture import all_clauses, all_operations
 from spec.clause import ABOUT_THE_DOCUMENT, DOCUMENTS_OWN, Clause
 
@@ -97,7 +99,7 @@ def failure_result(
 def grade_check(
     adapter: Adapter, check: Check, shrink_seconds: float, echo: bool = False
 ) -> Graded:
-    """A run with no time to shrink a failure has none to explain it. An `echo` needs neither."""
+    """With no time to shrink a failure, it is not explained or saved. An `echo` is only saved."""
     plan, clause = adapter.plan, all_clauses()[check.clause]
     known = plan.known_reason(clause.id)
     for_errors = bool(known) and not plan.excuses_an_error(clause.id)
@@ -129,7 +131,21 @@ def grade_check(
         message = "; ".join([f"{why}: {result.message}", *diagnosis.notes])
         return Graded(result_of(clause, "not_offered", message, doubt="not shown", **details))
     # A case on the user's own model would be a copy of their checkpoint.
-    return Graded(result, b"" if plan.own else casefile.encode(clause.id, plan.dtype, failure.case))
+    unsaved = plan.own or not shrink_seconds
+    return Graded(result, b"" if unsaved else _saved(adapter, clause, failure))
+
+
+def _saved(adapter: Adapter, clause: Clause, failure: Failure) -> bytes:
+    """With one of its calls by name. A whole model's limits would take longer than its check."""
+    call, tensors = None, {}
+    # The equations take no bad input, such as a clause on refusals sends.
+    with judging(adapter, clause.id), contextlib.suppress(Exception):
+        scored = failure.scored
+        example = of_a_model(clause.spec, scored) if scored else most_telling(failure.made)
+        if example:
+            limits = {} if scored else {name: example.limit(name) for name in example.expected}
+            call, tensors = example.call(limits), example.tensors(example.expected)
+    return casefile.encode(clause.id, adapter.plan.dtype, failure.case, call, tensors)
 
 
 def _why_undecided(adapter: Adapter, clause: Clause, result: Result) -> str:

@@ -25,14 +25,30 @@ _SAVE_EVERY_SECONDS = 10.0
 _GRADER_PACKAGES = ("seqconform", "numpy", "hypothesis")
 
 
+class Stopwatch:
+    def __init__(self) -> None:
+        self._started, self._clock = datetime.now(UTC), time.monotonic()
+        self._versions = {name: version(name) for name in _GRADER_PACKAGES}
+
+    def run(self, plan: Plan) -> Run:
+        """The run so far."""
+        return Run(
+            started=self._started.isoformat(timespec="seconds"),
+            seconds=round(time.monotonic() - self._clock, 1),
+            **plan.model_dump(include={"seed", "profile", "level", "dtype", "device", "strict"}),
+            checkpoint=plan.own.weights if plan.own else None,
+            machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+            versions=self._versions,
+        )
+
+
 class Grading:
     """Until the last clause is graded, what lies in `out` is a report marked incomplete."""
 
     def __init__(self, adapter: Adapter, out: Path | None) -> None:
         self._adapter, self._plan = adapter, adapter.plan
         self._out = out
-        self._started, self._clock = datetime.now(UTC), time.monotonic()
-        self._versions = {name: version(name) for name in _GRADER_PACKAGES}
+        self._stopwatch = Stopwatch()
         self._problems: list[str] = []
         self._results: dict[str, Result] = {}
         self.pending: list[str] = []
@@ -60,19 +76,9 @@ class Grading:
         return self._save()
 
     def _save(self) -> Report:
-        plan = self._plan
         report = Report(
             implementation=self._adapter.implementation,
-            run=Run(
-                started=self._started.isoformat(timespec="seconds"),
-                seconds=round(time.monotonic() - self._clock, 1),
-                **plan.model_dump(
-                    include={"seed", "profile", "level", "dtype", "device", "strict"}
-                ),
-                checkpoint=plan.own.weights if plan.own else None,
-                machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
-                versions=self._versions,
-            ),
+            run=self._stopwatch.run(self._plan),
             complete=not self.pending,
             problems=tuple(self._problems),
             results=tuple(with_its_cause(each, self._results) for each in self._results.values()),

@@ -5,7 +5,7 @@ import math
 import time
 import traceback
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -26,7 +26,7 @@ from conformance.harness.outcomes import (
     Unsupported,
     Violation,
 )
-from conformance.harness.trial import Trial
+from conformance.harness.trial import Made, Scored, Trial
 from conformance.report.model import Dtype, Margin
 from spec.architecture import all_clauses, all_operations
 from spec.clause import DOCUMENTS_OWN
@@ -48,6 +48,8 @@ class Failure:
     output: str
     model: tuple[Mapping[str, Any], Weights] | None = None  # the last that the case built
     excess: float = math.inf  # its error in limits, if a limit decided it
+    made: Sequence[Made] = ()
+    scored: Scored | None = None
 
     @property
     def kind(self) -> type[Exception]:
@@ -114,9 +116,17 @@ def run_case(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None = N
     return ran
 
 
-def _declared(dtype: Dtype, check: Check) -> contextlib.AbstractContextManager[None]:
-    names = all_clauses()[check.clause].operations
+def _declared(dtype: Dtype, clause: str) -> contextlib.AbstractContextManager[None]:
+    names = all_clauses()[clause].operations
     return precision.declared(dtype, [all_operations()[name] for name in names])
+
+
+@contextlib.contextmanager
+def judging(adapter: Adapter, clause: str) -> Iterator[None]:
+    """Within this, the equations run as they do for the adapter on that clause."""
+    readings_taken = replaced(*(each.replacements for each in adapter.departures))
+    with readings_taken, _declared(adapter.plan.dtype, clause), np.errstate(all="ignore"):
+        yield
 
 
 def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran:
@@ -126,7 +136,7 @@ def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran
         adapter.release()
         adapter.stretching = "rung" in case
         # The comparator reports NaNs, so NumPy's warnings would be noise.
-        with _declared(dtype or adapter.plan.dtype, check), np.errstate(all="ignore"):
+        with _declared(dtype or adapter.plan.dtype, check.clause), np.errstate(all="ignore"):
             case = precision.stored(case)
             check.run(trial, case)
         return trial, None
@@ -138,7 +148,7 @@ def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran
         cause = Broke(f"the check could not use the results: {error!r}", traceback.format_exc())
     output = adapter.take_output() + getattr(cause, "traceback", "")
     excess = trial.margins[-1].used if isinstance(cause, Inexact) else math.inf
-    return trial, Failure(case, cause, output, trial.built, excess)
+    return trial, Failure(case, cause, output, trial.built, excess, trial.made, trial.scored)
 
 
 def search(
@@ -157,7 +167,7 @@ def search(
     ties = dict(ChainMap(*(dict(adapter.ties.get(name, {})) for name in operations)))
     run = _Search(adapter, check, shrink_seconds, dtype or plan.dtype, for_errors)
     within_scope = scope.within(profile=plan.profile, supported=supported, ties=ties)
-    with _declared(run.dtype, check), within_scope:
+    with _declared(run.dtype, check.clause), within_scope:
         if plan.own:
             assert check.own is not None
             listed = list(enumerate(check.own(own_model.of(plan))))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,24 @@ from spec.operation import ARRAY_KINDS, Method, Operation, Signature, bind_sizes
 from spec.tensor import Array, TensorSpec, Weights
 
 _FORWARD_ONLY = " (an adapter for inference only sets GRADIENTS = False)"
+_KEPT_CALLS = 8
+
+
+class Scored(NamedTuple):
+    """Rows of tokens, and the model that they were given to."""
+
+    config: Mapping[str, Any]
+    weights: Weights
+    tokens: Array
+
+
+@dataclass
+class Made:
+    """A call, as it was sent."""
+
+    signature: Signature
+    arguments: Sequence[Any]
+    results: list[Any] | None = None
 
 
 class Trial:
@@ -39,7 +57,8 @@ class Trial:
         self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
         self._changed_inputs: list[str] | None = []  # by any call so far; None if nobody looks
         self._again: Callable[[], list[Any]] = list  # repeats the last call
-        self.last_results: list[Any] = []  # of the last call, with gradients or without
+        self.made: list[Made] = []  # the first few calls, and the last
+        self.scored: Scored | None = None  # the last rows that a model began from their start
         self._methods: list[str] = []  # of the last object that was built
         self.calls = 0
         self.built: tuple[Mapping[str, Any], Weights] | None = None  # the last model
@@ -50,6 +69,11 @@ class Trial:
     def decisive(self) -> bool:
         """Whether a wrong implementation could have failed this case."""
         return self._judged and not self._swamped
+
+    @property
+    def last_results(self) -> list[Any]:
+        """Of the last call, with gradients or without."""
+        return self.made[-1].results or []
 
     def call(self, operation: Operation, *arguments: Any, reuse_buffers: bool = False) -> Any:
         """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
@@ -76,7 +100,7 @@ class Trial:
         operation = all_operations()[f"{self.clause.spec}.model"]
         self.built = config, weights
         handle = self.call(operation, config, weights if self.loads_weights else {})
-        return Model(self, operation, handle, config, self._methods)
+        return Model(self, operation, handle, config, weights, self._methods)
 
     def gradients(
         self,
@@ -259,6 +283,8 @@ class Trial:
                 [value.name, "float32" if value.wide else value.kind] for value in signature.outputs
             ],
         }
+        made = Made(signature, request["arguments"])
+        self.made[_KEPT_CALLS:] = [made]
         try:
             reply = self._adapter.ask(subject, action, **request)
         except Declined as declined:
@@ -273,7 +299,7 @@ class Trial:
             reply.results[:] = fitted(signature, reply.results, _sizes_in(sizes) | {**known_sizes})
         except ValueError as misfit:
             raise Violation(f"{subject}: {misfit}") from None
-        self.last_results = reply.results
+        made.results = reply.results
         return reply
 
     def _subject(self, owner: Handle | None, signature: Signature) -> str:
@@ -288,6 +314,7 @@ class Model:
     operation: Operation
     handle: Handle
     config: Mapping[str, Any]
+    weights: Weights  # as it was built
     methods: Collection[str]
 
     @property
@@ -306,6 +333,7 @@ class Model:
 
     def call(self, method: str, *arguments: Any, **how: bool) -> Any:
         """As `Trial.call`. If the method is optional and absent, the case is not offered."""
+        self._note_rows(method, arguments)
         return self.trial._call(self.handle, self._signature(method), arguments, self.sizes, **how)
 
     def forward(self, tokens: Array) -> Array:
@@ -322,6 +350,8 @@ class Model:
 
     def steps(self, tokens: Array, state: Handle | None = None) -> tuple[Array, Handle]:
         """Feed tokens [B,T] one at a time, from `state` or from the start."""
+        if state is None:
+            self.trial.scored = Scored(self.config, self.weights, tokens)
         state = state or self.init_state(len(tokens))
         logits = []
         for position in range(tokens.shape[1]):
@@ -338,6 +368,7 @@ class Model:
     ) -> dict[str, Array]:
         """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
         self._signature("trainable")
+        self._note_rows(method, arguments)
         tied = {name: each.tied_to for name, each in self.layout.items() if each.tied_to}
         request = {"arguments": arguments, "cotangents": stored(cotangents), "layout": layout}
         asked = "gradients", self.handle, self._signature(method), self.sizes
@@ -367,6 +398,10 @@ class Model:
         self.trial._require_feature("allocated", "its allocations cannot be measured")
         request = {"owner": self.handle, "name": method, "arguments": list(arguments)}
         return self._ask("allocated", **request).bytes
+
+    def _note_rows(self, method: str, arguments: Sequence[Any]) -> None:
+        if [value.name for value in self._signature(method).inputs] == ["tokens"]:
+            self.trial.scored = Scored(self.config, self.weights, arguments[0])
 
     def _ask(self, action: str, **request: Any) -> Any:
         return self.trial._adapter.ask(self.operation.name, action, **request)

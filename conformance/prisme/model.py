@@ -183,4 +183,16 @@ def _equations(config: Config, weights: Weights, tokens: Array, prefilled: int) 
     )
 
 
-WHOLE = Whole(lambda config: Vocabulary(config["vocab"]), _equations)
+def _logits(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Oracle | None:
+    if first_judged(PrismeConfig(**config), tokens.shape[1]):
+        return None
+    oracle = ModelOracle(config, weights, tokens)
+    return None if oracle.tied.any() else oracle.along()[0]
+
+
+WHOLE = Whole(
+    lambda config: Vocabulary(config["vocab"]),
+    _equations,
+    _logits,
+    lambda config: "prisme.cache.equations",
+)

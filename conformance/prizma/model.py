@@ -4,11 +4,13 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from conformance.common import language_model
 from conformance.common.whole import Config, Judge, Vocabulary, Whole
 from conformance.harness.oracle import Oracle
 from conformance.harness.trial import Model, Trial
-from conformance.prizma.configs import Options, parse
+from conformance.prizma.configs import HONOURED, Options, parse
 from spec.prizma import equations
 from spec.tensor import Array, Weights
 
@@ -37,4 +39,15 @@ def _equations(config: Config, weights: Weights, tokens: Array, prefilled: int) 
     return language_model.judged_by(logits(config, weights, tokens))
 
 
-WHOLE = Whole(_vocabulary, _equations)
+def _step_clause(config: Config) -> str | None:
+    """The source's `step` ignores some options, so with those a port may follow either route."""
+    honoured = all(config[name] in np.atleast_1d(values) for name, values in HONOURED.items())
+    return "prizma.serving.requests" if honoured else None
+
+
+WHOLE = Whole(
+    _vocabulary,
+    _equations,
+    lambda config, weights, tokens, prefilled: logits(config, weights, tokens),
+    _step_clause,
+)

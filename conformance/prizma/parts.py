@@ -17,7 +17,11 @@ def _scan(operation: Operation, equation: Callable[..., Any]) -> Part:
             inputs["beta_erase"] = 0 * inputs["beta"]
         return equation(*arguments) if inputs.get("mode") == "norm" else in_chunks(inputs)
 
-    return Part(operation, also_as(equation, chunked))
+    return Part(
+        operation,
+        also_as(equation, chunked),
+        is_random=lambda inputs: inputs.get("mode") == "random",
+    )
 
 
 SCANS = by_operation(

@@ -66,4 +66,10 @@ def logits(config: Config, weights: Weights, tokens: Array, prefilled: int | Non
     return Oracle(partial(observed, config), working, tokens, prefilled)
 
 
-WHOLE = Whole(vocabulary, lambda *rows: judged_by(logits(*rows)), two_forms=True)
+WHOLE = Whole(
+    vocabulary,
+    lambda *rows: judged_by(logits(*rows)),
+    logits,
+    lambda config: "thretnet.model.recurrent",
+    two_forms=True,
+)

@@ -1,0 +1,69 @@
+"""seqconform vectors"""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from conformance.commands import options
+from conformance.harness import plugins
+from conformance.harness.outcomes import CannotGrade, suggestion
+from conformance.harness.plan import Plan
+from conformance.harness.unknown import why_unknown
+from conformance.report.model import Dtype
+from conformance.report.terminal import say
+from conformance.vectors.writing import earlier_files, make_vectors, write_vectors
+from spec.architecture import all_operations
+from spec.clause import UNLISTED
+
+DEFAULT_MEGABYTES = 19.9
+
+
+def vectors(
+    operation: Annotated[str, typer.Argument(help="`seqconform clauses` names them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the vectors.")],
+    dtype: Annotated[Dtype, Option(help="The precision that your code computes at.")] = "float32",
+    supports: Annotated[
+        str, Option(metavar="JSON", help='The sizes that it takes, as in {"K": [64, 128]}.')
+    ] = "{}",
+    reading: Annotated[
+        list[str] | None, Option(metavar="ID=CHOICE", help="A choice that is not ours. Repeatable.")
+    ] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same cases.")] = 0,
+    max_size: Annotated[
+        float, Option(metavar="MB", min=0.01, max=2000, help="The most that the set may take.")
+    ] = DEFAULT_MEGABYTES,
+    spec: options.Folders = None,
+) -> None:
+    """Write an operation's cases as files, with the results that they must give."""
+    for each in spec or ():
+        plugins.find(each)
+    if operation not in all_operations():
+        hint = suggestion(operation, all_operations()) + why_unknown(operation)
+        raise CannotGrade(f"there is no operation {operation!r}{hint}")
+    earlier_files(out)  # so that a folder in use is refused before the work
+    plan = Plan(target=operation, specs=(operation.partition(".")[0],), dtype=dtype, seed=seed)
+    manifest, files = make_vectors(
+        plan, _declared(operation, supports, reading), int(max_size * 1e6)
+    )
+    write_vectors(out, manifest, files)
+    clauses = {x.clause or case.clause for case in manifest.cases for x in case.limits.values()}
+    megabytes = sum(file.stat().st_size for file in out.iterdir()) / 1e6
+    say(f"Wrote {out}: cases {len(files)}, clauses {len(clauses)}, {megabytes:.1f} MB.")
+    command = ["seqconform", "check", str(out), "OUTPUTS", *(f"--spec={x}" for x in spec or ())]
+    say("For each file, save your results as `outputs.NAME` in a file of the same name. Then run:")
+    say(f"  {shlex.join(command)}")
+
+
+def _declared(operation: str, supports: str, readings: list[str] | None) -> dict[str, Any]:
+    try:
+        sizes = json.loads(supports)
+    except (ValueError, RecursionError) as error:
+        raise CannotGrade(f'--supports is not JSON like {{"K": [64, 128]}}: {error}') from None
+    choices = dict(each.partition("=")[::2] for each in readings or ())
+    if UNLISTED in choices.values():
+        raise CannotGrade(f"there are no equations for the choice {UNLISTED!r}, and so no vectors")
+    return {"supports": {operation: sizes} if sizes else {}, "readings": choices}

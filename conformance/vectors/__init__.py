@@ -1,0 +1,1 @@
+"""Cases as files, for code that the grader does not run."""

@@ -1,0 +1,129 @@
+"""One call with the results that the equations give it, by name: a vector, or part of a failure."""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformance.common.part import Part
+from conformance.common.whole import Whole
+from conformance.harness import comparator, precision
+from conformance.harness.check import bound_in_checks
+from conformance.harness.oracle import Oracle
+from conformance.harness.trial import Made, Scored
+from conformance.harness.worker.wire import leaves
+from conformance.vectors.manifest import Call, Limit
+from spec.architecture import all_operations, architectures
+from spec.operation import ARRAY_KINDS, bind_sizes
+from spec.tensor import Array
+
+STEPPED = "stepped_logits"  # a model's, from `init_state` and a `step` for each token
+
+
+def _bound(spec: str) -> Iterator[Any]:
+    for value in bound_in_checks(spec):
+        yield from value.values() if isinstance(value, dict) else [value]
+
+
+def equations_of(operation: str) -> Part | Whole | None:
+    """The `Part` or `Whole` that the spec's checks bind to a name, or keep in a dict."""
+    spec, _, name = operation.partition(".")
+    for each in _bound(spec):
+        if isinstance(each, Part) and each.operation.name == operation:
+            return each
+        if isinstance(each, Whole) and name == "model":
+            return each
+    return None
+
+
+@dataclass(frozen=True)
+class Example:
+    operation: str
+    inputs: Mapping[str, Any]  # as the adapter gets them
+    sizes: Mapping[str, int]
+    expected: Mapping[str, Oracle]
+
+    def tensors(self, results: Collection[str]) -> dict[str, Array]:
+        found = {f"expected.{name}": self.expected[name].exact for name in results}
+        for name, value in self.inputs.items():
+            named = {f".{key}": x for key, x in value.items()} if _is_arrays(value) else {"": value}
+            found |= {f"inputs.{name}{n}": x for n, x in named.items() if isinstance(x, np.ndarray)}
+        dtypes = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
+        return {n: np.asarray(x, dtypes[x.dtype.kind], order="C") for n, x in found.items()}
+
+    def limit(self, name: str) -> Limit:
+        if self.expected[name].exact.dtype.kind != "f":
+            return Limit(largest=0, rms=0)
+        largest, rms = comparator.limits(self.expected[name])
+        return Limit(largest=largest, rms=rms)
+
+    def call(self, limits: dict[str, Limit]) -> Call:
+        kinds = {value.name: value.kind for value in all_operations()[self.operation].inputs}
+        plain = {name: x for name, x in self.inputs.items() if kinds.get(name) == "plain"}
+        return Call(
+            operation=self.operation,
+            precision=precision.current().name,
+            config=plain.pop("config", None),
+            arguments=plain,
+            sizes=dict(self.sizes),
+            limits=limits,
+        )
+
+
+def _is_arrays(value: Any) -> bool:
+    return isinstance(value, dict) and any(isinstance(x, np.ndarray) for x in value.values())
+
+
+def of_a_part(made: Made) -> Example | None:
+    part = equations_of(made.signature.name)
+    if not isinstance(part, Part):
+        return None
+    inputs = dict(zip((value.name for value in part.operation.inputs), made.arguments, strict=True))
+    if part.is_random(inputs):
+        return None
+    sizes: dict[str, int] = {}
+    for value in part.operation.inputs:
+        if value.kind in ARRAY_KINDS:
+            sizes = bind_sizes(value, inputs[value.name].shape, sizes)
+    oracle = part.oracle(inputs).map(leaves)
+    expected = {
+        value.name: oracle[index]
+        for index, value in enumerate(part.operation.outputs)
+        if value.name in part.determined and value.kind in ARRAY_KINDS
+    }
+    return Example(part.operation.name, inputs, sizes, expected)
+
+
+def of_a_model(spec: str, scored: Scored) -> Example | None:
+    """None if no single result is right."""
+    whole, contract = equations_of(f"{spec}.model"), architectures()[spec]
+    if not isinstance(whole, Whole) or contract.config is None:
+        return None
+    config, weights, tokens = dict(scored.config), precision.stored(scored.weights), scored.tokens
+    parsed = contract.config.model_construct(**config)
+    in_vocabulary = tokens.size and 0 <= tokens.min() <= tokens.max() < config["vocab"]
+    if not in_vocabulary or any(contract.scoring_problem(parsed, row) for row in tokens):
+        return None
+    logits = functools.partial(whole.logits, config, weights, tokens)
+    forward = logits(tokens.shape[1])
+    stepped = logits(0) if whole.two_forms else forward
+    if forward is None or stepped is None:
+        return None
+    inputs = {"config": config, "weights": weights, "tokens": tokens}
+    sizes = dict(zip("BT", tokens.shape, strict=True))
+    return Example(f"{spec}.model", inputs, sizes, {"logits": forward, STEPPED: stepped})
+
+
+def most_telling(made: Sequence[Made]) -> Example | None:
+    """Of a failing case's calls, the first that departs from the equations, or else the first."""
+    examples = [(example, each) for each in made if (example := of_a_part(each))]
+    for example, each in examples if len(examples) > 1 else ():
+        if each.results is None:
+            return example
+        for value, result in zip(each.signature.outputs, each.results, strict=True):
+            oracle = example.expected.get(value.name)
+            if oracle and comparator.measure("", result, oracle.exact, oracle).violation:
+                return example
+    return examples[0][0] if examples else None

@@ -1,0 +1,169 @@
+"""Finds an operation's vectors by running its checks on the equations themselves.
+
+A case can be a vector if its check holds a whole result of one call to what that call's inputs
+alone decide. A clause that compares calls, or needs gradients or a live model, has none.
+"""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from conformance.common.whole import Whole
+from conformance.harness.adapter import Adapter
+from conformance.harness.check import Case, Check, checks_of
+from conformance.harness.grading import not_graded
+from conformance.harness.in_process import InProcess
+from conformance.harness.oracle import Oracle
+from conformance.harness.outcomes import NotOffered
+from conformance.harness.plan import Plan
+from conformance.harness.search import search
+from conformance.harness.trial import Made, Scored, Trial
+from conformance.harness.worker.wire import Handle, leaves
+from conformance.report.model import Dtype
+from conformance.vectors.example import equations_of
+from spec.architecture import all_clauses, all_operations
+from spec.clause import DOCUMENTS_OWN, Clause
+from spec.tensor import Array
+
+_FRUITLESS_CASES = 5  # a clause that has no vector by then has none
+_MOST_TOKENS = 1_100  # of a model's case: its user steps through them all
+
+
+class Candidate(NamedTuple):
+    clause: str
+    call: Made | Scored
+    results: tuple[str, ...]  # those that the clause judges
+    values: int  # in its inputs and results
+
+
+class _Fruitless(BaseException):
+    """Leaves a search, which would treat an `Exception` as the check's failure."""
+
+
+def _values_in(tree: Any) -> int:
+    return sum(leaf.size for leaf in leaves(tree) if isinstance(leaf, np.ndarray))
+
+
+def equations_as_adapter(plan: Plan, declarations: dict[str, Any], most_values: int) -> Adapter:
+    """It offers the operation `plan.target`, and declines a call with more values than that."""
+    operation, equations = all_operations()[plan.target], equations_of(plan.target)
+
+    class Equations(InProcess):
+        def __init__(self, plan: Plan) -> None:
+            self._vocabularies: list[int] = []  # by the handle of each model
+            self._results: list[Any] = []
+
+        def exchange(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+            if request["action"] == "load":
+                offer = {"operations": [operation.name], "features": ["repeat"]}
+                return {"framework": "equations", **offer, **declarations}
+            if request["action"] == "keep":
+                return {}
+            if request["action"] == "call":
+                self._results = self._call(request["owner"], request["name"], request["arguments"])
+            reply = {"results": list(self._results)}
+            if request.get("methods"):
+                reply["methods"] = [each.name for each in operation.methods if not each.optional]
+            return reply
+
+        def _call(self, owner: Handle | None, name: str, arguments: list[Any]) -> list[Any]:
+            if _values_in(arguments) > most_values:
+                raise NotOffered
+            if not isinstance(equations, Whole):
+                assert equations is not None
+                inputs = dict(zip((each.name for each in operation.inputs), arguments, strict=True))
+                if equations.is_random(inputs):
+                    raise NotOffered
+                return leaves(equations.oracle(inputs).exact)
+            if owner is None:
+                self._vocabularies.append(arguments[0]["vocab"])
+                return [Handle(len(self._vocabularies) - 1)]
+            if name != "forward" or _values_in(arguments) > _MOST_TOKENS:
+                raise NotOffered
+            shape = (*arguments[0].shape, self._vocabularies[owner.number])
+            if math.prod(shape) > most_values:
+                raise NotOffered
+            return [np.zeros(shape, np.float32)]
+
+        def close(self) -> None:
+            """It holds nothing."""
+
+    return Adapter(plan, Equations)
+
+
+class _Recorder(Trial):
+    """Notes the results that the check holds to the equations before it makes a second call."""
+
+    def __init__(self, adapter: Adapter, clause: Clause) -> None:
+        super().__init__(adapter, clause)
+        self.candidate: Candidate | None = None
+
+    def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
+        if self.scored and self.calls == 2 and self._named(actual):  # built, and run forward
+            values = _values_in([self.scored.weights, self.scored.tokens, actual, actual])
+            self.candidate = Candidate(self.clause.id, self.scored, ("logits",), values)
+        if self.operation.methods:
+            raise NotOffered  # its logits are placeholders
+        self._note(actual)
+
+    def agree(self, what: str, actual: Array, *others: Any, **options: Any) -> None:
+        if self.operation.methods:
+            raise NotOffered
+        self._note(actual)
+
+    def same(self, what: str, actual: Array, expected: Array, axes: str = "") -> None:
+        if np.asarray(actual).dtype.kind != "f":  # floats would have to have these very bits
+            self.agree(what, actual)
+
+    def _named(self, actual: Array) -> dict[str, Array]:
+        """The last call's result that this is, whole."""
+        pairs = zip(self.made[-1].signature.outputs, self.last_results, strict=True)
+        return {
+            value.name: result
+            for value, result in pairs
+            if result.shape == np.shape(actual) and np.may_share_memory(result, actual)
+        }
+
+    def _note(self, actual: Array) -> None:
+        if self.calls != 1:
+            raise NotOffered
+        if named := self._named(actual):
+            made = self.made[0]
+            known = self.candidate or Candidate(
+                self.clause.id, made, (), _values_in(made.arguments)
+            )
+            results, values = (*known.results, *named), known.values + _values_in(named)
+            self.candidate = known._replace(results=results, values=values)
+
+
+def _of_check(adapter: Adapter, check: Check, dtype: Dtype) -> list[Candidate]:
+    found: list[Candidate] = []
+    tried = 0
+
+    def record(trial: Trial, case: Case) -> None:
+        nonlocal tried
+        recorder = _Recorder(adapter, trial.clause)
+        with contextlib.suppress(Exception):  # whatever else the check needs is not to be had
+            check.run(recorder, case)
+        found.extend(filter(None, [recorder.candidate]))
+        tried += 1
+        if tried >= _FRUITLESS_CASES and not found:
+            raise _Fruitless
+        trial.require(True, "")
+
+    with contextlib.suppress(_Fruitless):
+        search(adapter, dataclasses.replace(check.wrapped(record), needs=()), 0, dtype)
+    return found
+
+
+def candidates(adapter: Adapter, dtype: Dtype) -> Iterator[Candidate]:
+    """Drawn for `dtype`, in the order of the clauses."""
+    for clause in all_clauses().values():
+        # Such a clause allows several results, and a vector has one.
+        undeclared = clause.reading and clause.reading not in adapter.implementation.readings
+        if not not_graded(adapter, clause) and not (undeclared and clause.basis in DOCUMENTS_OWN):
+            yield from _of_check(adapter, checks_of(clause.spec)[clause.id], dtype)

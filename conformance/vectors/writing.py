@@ -1,0 +1,128 @@
+"""Chooses the vectors that fit a size, and writes them with their manifest."""
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from conformance.common.whole import Whole
+from conformance.files import write_atomically
+from conformance.harness import comparator
+from conformance.harness.adapter import Adapter
+from conformance.harness.outcomes import CannotGrade, OutOfRange
+from conformance.harness.plan import Plan
+from conformance.harness.search import judging
+from conformance.harness.trial import Scored
+from conformance.report.model import Dtype
+from conformance.vectors.example import STEPPED, Example, equations_of, of_a_model, of_a_part
+from conformance.vectors.manifest import MANIFEST, Limit, Manifest, Vector, read_manifest
+from conformance.vectors.recording import Candidate, candidates, equations_as_adapter
+from spec.tensor import Array
+
+_METADATA_KEY = "seqconform.vector"
+
+
+def _fairly(found: Iterable[Candidate]) -> list[Candidate]:
+    """In an order that, wherever it is cut, gives each clause about the same room."""
+
+    def cost(candidate: Candidate) -> float:  # a model's weights are there for its tokens' sake
+        call = candidate.call
+        return candidate.values / (call.tokens.size if isinstance(call, Scored) else 1)
+
+    used: Counter[str] = Counter()
+    turns = []
+    for each in sorted(found, key=cost):
+        turns.append((used[each.clause], each))
+        used[each.clause] += each.values
+    return [each for _, each in sorted(turns, key=lambda turn: turn[0])]
+
+
+def _limits(candidate: Candidate, example: Example) -> dict[str, Limit]:
+    """Of the results that zeros would not pass for."""
+    limits = {name: example.limit(name) for name in candidate.results if name in example.expected}
+    whole = equations_of(example.operation)
+    if isinstance(whole, Whole) and (clause := whole.step_clause(example.inputs["config"])):
+        limits[STEPPED] = example.limit(STEPPED).model_copy(update={"clause": clause})
+    return {n: x for n, x in limits.items() if comparator.rms(example.expected[n].exact) > x.rms}
+
+
+def _in_float16(tensors: dict[str, Array]) -> dict[str, Array]:
+    """Those weights that lose nothing by it."""
+    weights = {n: x for n, x in tensors.items() if n.startswith("inputs.weights.")}
+    narrow = {n: x.astype(np.float16) for n, x in weights.items() if x.dtype == np.float32}
+    return tensors | {n: x for n, x in narrow.items() if np.array_equal(x, tensors[n])}
+
+
+def _files(
+    adapter: Adapter, found: Sequence[Candidate], room: int, value_bytes: int
+) -> Iterator[tuple[Vector, bytes]]:
+    numbers: Counter[str] = Counter()
+    for each in _fairly(found):
+        if each.values * value_bytes > room:
+            continue
+        with judging(adapter, each.clause), contextlib.suppress(OutOfRange):
+            call, spec = each.call, adapter.plan.specs[0]
+            example = of_a_model(spec, call) if isinstance(call, Scored) else of_a_part(call)
+            if example is None or not (limits := _limits(each, example)):
+                continue
+            file = f"{each.clause}-{numbers[each.clause]:03}.safetensors"
+            vector = Vector(file=file, clause=each.clause, **dict(example.call(limits)))
+            tensors, entry = example.tensors(limits), vector.model_dump_json(indent=1)
+            tensors = _in_float16(tensors) if value_bytes == 2 else tensors
+            content = safetensors.numpy.save(tensors, metadata={_METADATA_KEY: entry})
+            if (size := len(content) + 2 * len(entry)) <= room:  # the manifest indents it further
+                room -= size
+                numbers[each.clause] += 1
+                yield vector, content
+
+
+def make_vectors(
+    plan: Plan, declarations: dict[str, Any], most_bytes: int
+) -> tuple[Manifest, dict[str, bytes]]:
+    """Of the operation `plan.target`. Weights too large for any case are drawn for float16."""
+    if equations_of(plan.target) is None:
+        raise CannotGrade(
+            f"{plan.target} has no vectors: its spec gives no equation whose results are arrays. "
+            "Grade it with an adapter or --command"
+        )
+    attempts: list[tuple[Dtype, int]] = [(plan.dtype, 4), ("float16", 2)]
+    for dtype, value_bytes in attempts:
+        adapter = equations_as_adapter(plan, declarations, most_bytes // value_bytes)
+        found = list(candidates(adapter, dtype))
+        if files := list(_files(adapter, found, most_bytes, value_bytes)):
+            declared = adapter.implementation.model_dump(include={"supports", "readings"})
+            cases = tuple(sorted((vector for vector, _ in files), key=lambda each: each.file))
+            manifest = Manifest(seed=plan.seed, cases=cases, **declared)
+            return manifest, {vector.file: content for vector, content in files}
+        if not isinstance(equations_of(plan.target), Whole):
+            break
+    raise CannotGrade(
+        f"no case of {plan.target} with these options is a vector within {most_bytes / 1e6:g} MB"
+    )
+
+
+def earlier_files(folder: Path) -> list[Path]:
+    """Those of a set that is to be replaced. Nothing else may be in the folder."""
+    try:
+        present = sorted(folder.iterdir()) if folder.exists() else []
+    except OSError as error:
+        raise CannotGrade(f"cannot write into {folder}: {error.strerror}") from None
+    ours = set()
+    if folder / MANIFEST in present:
+        ours = {MANIFEST, *(each.file for each in read_manifest(folder).cases)}
+    for file in itertools.filterfalse(lambda each: each.name in ours, present):
+        raise CannotGrade(f"{folder} holds {file.name}, which is no vector; choose another --out")
+    return present
+
+
+def write_vectors(folder: Path, manifest: Manifest, files: dict[str, bytes]) -> None:
+    for file in earlier_files(folder):
+        file.unlink()
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+    for name, content in files.items():
+        write_atomically(folder / name, content)
