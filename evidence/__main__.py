@@ -1,4 +1,4 @@
-"""python -m evidence mutants | variants | limits"""
+"""python -m evidence mutants | variants | vectors | limits"""
 
 import tempfile
 from fnmatch import fnmatchcase
@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from conformance.files import write_atomically
+from conformance.harness.plan import Plan
 from conformance.harness.precision import PRECISIONS
 from conformance.report.model import Dtype, Profile
 from evidence import limits as measuring
@@ -15,6 +16,7 @@ from evidence import mutants as hunting
 from evidence import records as keeping
 from evidence.grading import in_parallel, start_job
 from evidence.variants import false_alarms, grade_right, right_plans
+from evidence.vectors import first_failure, sets_for, shares, write
 from impls.catalog import entries
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -120,6 +122,26 @@ def variants(
             flush=True,
         )
     _finish(problems, f"No false alarm in {len(tasks)} runs.")
+
+
+@app.command()
+def vectors(only: Only = "*", jobs: Jobs = 1) -> None:
+    """Print the share of the mutants that vectors catch. Fail if they fail `reference`."""
+    names = [name for name in entries(hunting.PACKAGE) if fnmatchcase(name, only)]
+    if not names:
+        raise typer.BadParameter(f"no mutant matches {only!r}")
+    specs = tuple(dict.fromkeys(name.partition("_")[0] for name in names))
+    plans = {f"{spec}_reference": Plan(target="reference", specs=(spec,)) for spec in specs}
+    plans |= {name: hunting.plan_of(name, 0, "float32") for name in names}
+    with tempfile.TemporaryDirectory() as scratch:
+        tasks = [(plan, sets_for(plan, Path(scratch))) for plan in plans.values()]
+        list(in_parallel(write, dict.fromkeys(each for _, sets in tasks for each in sets), jobs))
+        failures = {}
+        for name, failure in zip(plans, in_parallel(first_failure, tasks, jobs), strict=True):
+            print(f"{name}: {failure or 'passes'}", flush=True)
+            failures[name] = failure
+    table = shares({name: bool(failures.pop(name)) for name in names}, specs)
+    _finish([f"FALSE ALARM: {name}: {why}" for name, why in failures.items() if why], table)
 
 
 @app.command()

@@ -6,8 +6,7 @@ alone decide. A clause that compares calls, or needs gradients or a live model, 
 
 import contextlib
 import dataclasses
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +20,14 @@ from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import NotOffered
 from conformance.harness.plan import Plan
 from conformance.harness.search import search
-from conformance.harness.trial import Made, Scored, Trial
+from conformance.harness.trial import Made, Model, Scored, Trial
 from conformance.harness.worker.wire import Handle, leaves
 from conformance.report.model import Dtype
 from conformance.vectors.example import equations_of
 from spec.architecture import all_clauses, all_operations
 from spec.clause import DOCUMENTS_OWN, Clause
-from spec.tensor import Array
+from spec.operation import Operation
+from spec.tensor import Array, Weights
 
 _FRUITLESS_CASES = 5  # a clause that has no vector by then has none
 _MOST_TOKENS = 1_100  # of a model's case: its user steps through them all
@@ -48,8 +48,8 @@ def _values_in(tree: Any) -> int:
     return sum(leaf.size for leaf in leaves(tree) if isinstance(leaf, np.ndarray))
 
 
-def equations_as_adapter(plan: Plan, declarations: dict[str, Any], most_values: int) -> Adapter:
-    """It offers the operation `plan.target`, and declines a call with more values than that."""
+def equations_as_adapter(plan: Plan, declarations: dict[str, Any]) -> Adapter:
+    """It offers the operation `plan.target`, with placeholders for a model's logits."""
     operation, equations = all_operations()[plan.target], equations_of(plan.target)
 
     class Equations(InProcess):
@@ -71,8 +71,6 @@ def equations_as_adapter(plan: Plan, declarations: dict[str, Any], most_values: 
             return reply
 
         def _call(self, owner: Handle | None, name: str, arguments: list[Any]) -> list[Any]:
-            if _values_in(arguments) > most_values:
-                raise NotOffered
             if not isinstance(equations, Whole):
                 assert equations is not None
                 inputs = dict(zip((each.name for each in operation.inputs), arguments, strict=True))
@@ -84,10 +82,7 @@ def equations_as_adapter(plan: Plan, declarations: dict[str, Any], most_values: 
                 return [Handle(len(self._vocabularies) - 1)]
             if name != "forward" or _values_in(arguments) > _MOST_TOKENS:
                 raise NotOffered
-            shape = (*arguments[0].shape, self._vocabularies[owner.number])
-            if math.prod(shape) > most_values:
-                raise NotOffered
-            return [np.zeros(shape, np.float32)]
+            return [np.zeros((*arguments[0].shape, self._vocabularies[owner.number]), np.float32)]
 
         def close(self) -> None:
             """It holds nothing."""
@@ -98,9 +93,21 @@ def equations_as_adapter(plan: Plan, declarations: dict[str, Any], most_values: 
 class _Recorder(Trial):
     """Notes the results that the check holds to the equations before it makes a second call."""
 
-    def __init__(self, adapter: Adapter, clause: Clause) -> None:
+    def __init__(self, adapter: Adapter, clause: Clause, most_values: int) -> None:
         super().__init__(adapter, clause)
+        self._most_values = most_values
         self.candidate: Candidate | None = None
+
+    def model(self, config: Mapping[str, Any], weights: Weights) -> Model:
+        """The weights are not sent, since rounding them is most of a case's cost."""
+        if _values_in(weights) > self._most_values:
+            raise NotOffered
+        return dataclasses.replace(super().model(config, {}), weights=weights)
+
+    def call(self, operation: Operation, *arguments: Any, **how: Any) -> Any:
+        if _values_in(arguments) > self._most_values:
+            raise NotOffered
+        return super().call(operation, *arguments, **how)
 
     def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
         if self.scored and self.calls == 2 and self._named(actual):  # built, and run forward
@@ -140,16 +147,17 @@ class _Recorder(Trial):
             self.candidate = known._replace(results=results, values=values)
 
 
-def _of_check(adapter: Adapter, check: Check, dtype: Dtype) -> list[Candidate]:
+def _of_check(adapter: Adapter, check: Check, dtype: Dtype, most_values: int) -> list[Candidate]:
     found: list[Candidate] = []
     tried = 0
 
     def record(trial: Trial, case: Case) -> None:
         nonlocal tried
-        recorder = _Recorder(adapter, trial.clause)
+        recorder = _Recorder(adapter, trial.clause, most_values)
         with contextlib.suppress(Exception):  # whatever else the check needs is not to be had
             check.run(recorder, case)
-        found.extend(filter(None, [recorder.candidate]))
+        if recorder.candidate and recorder.candidate.values <= most_values:
+            found.append(recorder.candidate)
         tried += 1
         if tried >= _FRUITLESS_CASES and not found:
             raise _Fruitless
@@ -160,10 +168,10 @@ def _of_check(adapter: Adapter, check: Check, dtype: Dtype) -> list[Candidate]:
     return found
 
 
-def candidates(adapter: Adapter, dtype: Dtype) -> Iterator[Candidate]:
-    """Drawn for `dtype`, in the order of the clauses."""
+def candidates(adapter: Adapter, dtype: Dtype, most_values: int) -> Iterator[Candidate]:
+    """Drawn for `dtype`, in the order of the clauses. None has more values than that."""
     for clause in all_clauses().values():
         # Such a clause allows several results, and a vector has one.
         undeclared = clause.reading and clause.reading not in adapter.implementation.readings
         if not not_graded(adapter, clause) and not (undeclared and clause.basis in DOCUMENTS_OWN):
-            yield from _of_check(adapter, checks_of(clause.spec)[clause.id], dtype)
+            yield from _of_check(adapter, checks_of(clause.spec)[clause.id], dtype, most_values)

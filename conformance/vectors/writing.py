@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from conformance.common.whole import Whole
 from conformance.files import write_atomically
-from conformance.harness import comparator
+from conformance.harness import comparator, precision
 from conformance.harness.adapter import Adapter
 from conformance.harness.outcomes import CannotGrade, OutOfRange
 from conformance.harness.plan import Plan
@@ -22,6 +22,7 @@ from conformance.report.model import Dtype
 from conformance.vectors.example import STEPPED, Example, equations_of, of_a_model, of_a_part
 from conformance.vectors.manifest import MANIFEST, Limit, Manifest, Vector, read_manifest
 from conformance.vectors.recording import Candidate, candidates, equations_as_adapter
+from spec.architecture import all_clauses
 from spec.tensor import Array
 
 _METADATA_KEY = "seqconform.vector"
@@ -37,7 +38,7 @@ def _fairly(found: Iterable[Candidate]) -> list[Candidate]:
     used: Counter[str] = Counter()
     turns = []
     for each in sorted(found, key=cost):
-        turns.append((used[each.clause], each))
+        turns.append(((used[each.clause], list(all_clauses()).index(each.clause)), each))
         used[each.clause] += each.values
     return [each for _, each in sorted(turns, key=lambda turn: turn[0])]
 
@@ -67,6 +68,9 @@ def _files(
             continue
         with judging(adapter, each.clause), contextlib.suppress(OutOfRange):
             call, spec = each.call, adapter.plan.specs[0]
+            if isinstance(call, Scored) and value_bytes == 2:
+                with precision.declared("float16"):
+                    call = call._replace(weights=precision.stored(call.weights))
             example = of_a_model(spec, call) if isinstance(call, Scored) else of_a_part(call)
             if example is None or not (limits := _limits(each, example)):
                 continue
@@ -90,10 +94,10 @@ def make_vectors(
             f"{plan.target} has no vectors: its spec gives no equation whose results are arrays. "
             "Grade it with an adapter or --command"
         )
+    adapter = equations_as_adapter(plan, declarations)
     attempts: list[tuple[Dtype, int]] = [(plan.dtype, 4), ("float16", 2)]
     for dtype, value_bytes in attempts:
-        adapter = equations_as_adapter(plan, declarations, most_bytes // value_bytes)
-        found = list(candidates(adapter, dtype))
+        found = list(candidates(adapter, dtype, most_bytes // value_bytes))
         if files := list(_files(adapter, found, most_bytes, value_bytes)):
             declared = adapter.implementation.model_dump(include={"supports", "readings"})
             cases = tuple(sorted((vector for vector, _ in files), key=lambda each: each.file))

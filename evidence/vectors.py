@@ -1,0 +1,100 @@
+"""What share of the mutants do the default vectors alone catch?"""
+
+import functools
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from conformance.commands.vectors import DEFAULT_MEGABYTES
+from conformance.harness import precision
+from conformance.harness.adapter import Adapter
+from conformance.harness.in_process import InProcess
+from conformance.harness.outcomes import Broke, NotOffered
+from conformance.harness.plan import Plan
+from conformance.harness.trial import Trial
+from conformance.report.markdown import table
+from conformance.report.model import Dtype
+from conformance.vectors.example import STEPPED, equations_of
+from conformance.vectors.judging import judge, read_vector
+from conformance.vectors.manifest import Vector, read_manifest
+from conformance.vectors.writing import make_vectors, write_vectors
+from spec.architecture import all_clauses, all_operations
+from spec.maths import under
+from spec.tensor import Array
+
+
+class VectorSet(NamedTuple):
+    operation: str
+    dtype: Dtype
+    declarations: str  # as JSON
+    root: Path
+
+    @property
+    def folder(self) -> Path:
+        declared = hashlib.sha256(self.declarations.encode()).hexdigest()[:8]
+        return self.root / f"{self.operation}-{self.dtype}-{declared}"
+
+
+def sets_for(plan: Plan, root: Path) -> list[VectorSet]:
+    """Those that the adapter's author would ask for."""
+    offer = Adapter(plan, InProcess).implementation.model_dump(mode="json")
+    found = []
+    for name in filter(equations_of, offer["operations"]):
+        supports = {name: offer["supports"][name]} if name in offer["supports"] else {}
+        declared = json.dumps({"supports": supports, "readings": offer["readings"]})
+        if not plan.specs or name.partition(".")[0] in plan.specs:
+            found.append(VectorSet(name, plan.dtype, declared, root))
+    return found
+
+
+def write(wanted: VectorSet) -> None:
+    spec = wanted.operation.partition(".")[0]
+    plan = Plan(target=wanted.operation, specs=(spec,), dtype=wanted.dtype)
+    made = make_vectors(plan, json.loads(wanted.declarations), int(DEFAULT_MEGABYTES * 1e6))
+    write_vectors(wanted.folder, *made)
+
+
+def result_of(adapter: Adapter, tensors: Mapping[str, Array], vector: Vector, name: str) -> Array:
+    """What a user's program would save under that name."""
+    operation, inputs = all_operations()[vector.operation], under("inputs.", tensors)
+    trial = Trial(adapter, all_clauses()[vector.clause])
+    adapter.release()
+    with precision.declared(vector.precision, [operation]):
+        try:
+            if operation.methods:
+                model = trial.model(vector.config or {}, under("weights.", inputs))
+                tokens = inputs["tokens"]
+                return model.steps(tokens)[0] if name == STEPPED else model.forward(tokens)
+            given: dict[str, Any] = {"config": vector.config, **vector.arguments, **inputs}
+            arguments = [given.get(x.name, under(f"{x.name}.", inputs)) for x in operation.inputs]
+            trial.call(operation, *arguments)
+        except NotOffered as declined:
+            raise Broke(f"is missing: {declined}") from None
+    return trial.last_results[[value.name for value in operation.outputs].index(name)]
+
+
+def first_failure(task: tuple[Plan, list[VectorSet]]) -> str:
+    """The first vector that the adapter does not pass, or "" if there is none."""
+    plan, sets = task
+    adapter = Adapter(plan, InProcess)
+    for folder in (each.folder for each in sets):
+        for vector in sorted(read_manifest(folder).cases, key=lambda x: x.sizes.get("T", 0)):
+            tensors = read_vector(folder, vector)
+            for judged in judge(vector, tensors, functools.partial(result_of, adapter, tensors)):
+                if judged.problem:
+                    return f"{vector.file}: {judged.problem}"
+    return ""
+
+
+def shares(caught: Mapping[str, bool], specs: Iterable[str]) -> str:
+    """`caught` is by the mutant's name, which starts with its spec."""
+    counts = Counter((name.partition("_")[0], hit) for name, hit in caught.items())
+    rows = [(spec, counts[spec, True], counts[spec, True] + counts[spec, False]) for spec in specs]
+    rows.append(("all", sum(caught.values()), len(caught)))
+    cells = [
+        (spec, f"{hit} of {total}", f"{hit / total:.0%}") for spec, hit, total in rows if total
+    ]
+    return table(("Spec", "Mutants caught", "Share"), cells)
