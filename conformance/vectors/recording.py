@@ -170,8 +170,12 @@ def _of_check(adapter: Adapter, check: Check, dtype: Dtype, most_values: int) ->
 
 def candidates(adapter: Adapter, dtype: Dtype, most_values: int) -> Iterator[Candidate]:
     """Drawn for `dtype`, in the order of the clauses. None has more values than that."""
-    for clause in all_clauses().values():
-        # Such a clause allows several results, and a vector has one.
+    clauses = [each for each in all_clauses().values() if not not_graded(adapter, each)]
+    ours = {each.reading: each.id for each in clauses if each.basis == "reading"}
+    for clause in clauses:
+        # Such a clause allows several results. A vector has ours, so it speaks for the reading.
         undeclared = clause.reading and clause.reading not in adapter.implementation.readings
-        if not not_graded(adapter, clause) and not (undeclared and clause.basis in DOCUMENTS_OWN):
-            yield from _of_check(adapter, checks_of(clause.spec)[clause.id], dtype, most_values)
+        open_point = undeclared and clause.basis in DOCUMENTS_OWN
+        if label := ours.get(clause.reading) if open_point else clause.id:
+            found = _of_check(adapter, checks_of(clause.spec)[clause.id], dtype, most_values)
+            yield from (each._replace(clause=label) for each in found)
