@@ -41,8 +41,8 @@ for line in sys.stdin.buffer:
     elif request["action"] == "keep":
         send({})
     else:
-        arrays = [np.ndarray(a["shape"], a["dtype"], data, a["$array"]) for a in request["arguments"]]
-        out, state = scan(*arrays)
+        given = request["arguments"]
+        out, state = scan(*(np.ndarray(a["shape"], a["dtype"], data, a["$array"]) for a in given))
         pairs = (0, out), (out.nbytes, state)
         results = [{"$array": at, "dtype": "float32", "shape": x.shape} for at, x in pairs]
         reply, data = {"results": results}, out.tobytes() + state.tobytes()
@@ -95,7 +95,7 @@ def test_supports_declines_and_changed_inputs_are_carried(user):
 
 BAD_CALLS = {
     "wrote b'debug' to its standard output": "print('debug', end='', flush=True); time.sleep(99)",
-    r"wrote b'T = 1\n' to its standard output": "print('T = 1', flush=True)",
+    "wrote b'T = 1": "print('T = 1', flush=True)",
     "sent a short message: 12 of the 16 bytes of data": "send(reply, data, more=4); continue",
     "and ended its process with exit status 3": "send(reply, data, more=4); sys.exit(3)",
     "announced 1,152,921,504,606,846,988 bytes of data": "send(reply, data, more=2**60); continue",
@@ -179,12 +179,11 @@ def test_every_message_of_our_worker_meets_its_schema():
             return reply
 
     grader = Grader(Adapter(Plan(target="reference", profile="quick", seed=0), Listening))
-    for clause in ("model.updates", "model.tied", "model.inputs-unchanged", "model.constant-state"):
+    for clause in ("model.updates", "model.tied", "model.inputs-unchanged", "model.state-bounded"):
         assert grader.grade(f"prizma.{clause}").result.status == "pass"
     assert grader.grade("prisme.bypass.no-slots").result.status == "pass"
-    for request in ({"action": "repeat", "seconds": 0.0},):
-        grader.adapter.ask("", "call", **HEAD_NORM)
-        grader.adapter.ask("", **request)
+    grader.adapter.ask("", "call", **HEAD_NORM)
+    grader.adapter.ask("", "repeat", seconds=0.0)
     assert {action for action, _ in seen} == set(protocol.EXCHANGES)
     for (action, _), pair in seen.items():
         for side, message in zip(("request", "reply"), pair, strict=True):

@@ -16,11 +16,11 @@ class UnusableAdapter(Exception):
 
 
 def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_jax_array(value: Any) -> bool:
-    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 class NumPy:
