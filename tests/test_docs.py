@@ -15,12 +15,17 @@ def blocks(page, language):
 
 
 def test_the_readmes_adapter_passes_until_its_read_is_moved(user):
-    (source,) = blocks("README.md", "python")
+    source = blocks("README.md", "python")[1]
     assert user.grade(source, "--profile=quick").status == 0
     read = "        reads.append(state @ q[:, :, t, :, None])\n"
     late = source.replace(read, "").replace("    return", f"{read}    return")
     ran = user.grade(late, "--profile=quick", *only(OUTPUT, STATE))
     assert ran.statuses(OUTPUT, STATE) == ["fail", "pass"]
+
+
+def test_the_readmes_library_passes(user):
+    ran = user.grade(blocks("README.md", "python")[0], "--profile=quick")
+    assert (ran.status, "conforms: 14 of 14 pass" in ran.printed) == (0, True)
 
 
 def test_the_guides_adapter_conforms_in_part(user):

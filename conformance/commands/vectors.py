@@ -15,6 +15,7 @@ from conformance.harness.plan import Plan
 from conformance.harness.unknown import why_unknown
 from conformance.report.model import Dtype
 from conformance.report.terminal import say
+from conformance.report.wording import counted
 from conformance.vectors.writing import earlier_files, make_vectors, write_vectors
 from spec.architecture import all_operations
 from spec.clause import UNLISTED
@@ -52,7 +53,8 @@ def vectors(
     write_vectors(out, manifest, files)
     clauses = {x.clause or case.clause for case in manifest.cases for x in case.limits.values()}
     megabytes = sum(file.stat().st_size for file in out.iterdir()) / 1e6
-    say(f"Wrote {out}: cases {len(files)}, clauses {len(clauses)}, {megabytes:.1f} MB.")
+    amount = f"{counted(len(files), 'case')} of {counted(len(clauses), 'clause')}"
+    say(f"Wrote {out}: {amount}, {megabytes:.1f} MB.")
     command = ["seqconform", "check", str(out), "OUTPUTS", *(f"--spec={x}" for x in spec or ())]
     say("For each file, save your results as `outputs.NAME` in a file of the same name. Then run:")
     say(f"  {shlex.join(command)}")

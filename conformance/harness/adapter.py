@@ -11,6 +11,7 @@ from conformance.harness.outcomes import (
     Broke,
     CannotGrade,
     Declined,
+    Misfit,
     OutOfMemory,
     Overran,
     Raised,
@@ -99,7 +100,8 @@ class Adapter:
     def release(self) -> None:
         """Let the worker forget the objects and output of the last case."""
         if self.alive:
-            self._exchange("the adapter", "keep", {"handles": []}, self.plan.timeout)
+            subject = "at the `keep` between cases, it" if self.plan.command else "the adapter"
+            self._exchange(subject, "keep", {"handles": []}, self.plan.timeout)
         self.take_output()
 
     def take_output(self) -> str:
@@ -125,7 +127,7 @@ class Adapter:
         if isinstance(reply, protocol.Declined):
             raise Declined(reply.declined)
         if isinstance(reply, protocol.Malformed):
-            raise Violation(f"{subject}: {reply.malformed}" if subject else reply.malformed)
+            raise Misfit(f"{subject}: {reply.malformed}" if subject else reply.malformed)
         if not isinstance(reply, protocol.Raised):
             return reply
         if reply.raised.startswith(("MemoryError", "OutOfMemoryError")):

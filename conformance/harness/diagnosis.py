@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from conformance.harness import comparator
 from conformance.harness.adapter import Adapter
 from conformance.harness.check import Case, Check, Property
-from conformance.harness.outcomes import Inexact, Overran, Violation
+from conformance.harness.outcomes import Inexact, Misfit, Overran, Violation
 from conformance.harness.readings import departures_of
 from conformance.harness.search import Failure, run_case, search
 from conformance.harness.trial import Trial
@@ -67,6 +67,8 @@ def diagnose(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
     doctor = _Doctor(adapter, check, failure)
     if not doctor.repeats():
         return Diagnosis(flaky=True)
+    if isinstance(failure.cause, Misfit):
+        return Diagnosis()  # it has no numbers to explain
     if doctor.seconds > _SLOW_SECONDS:
         return Diagnosis(tf32=doctor.passes_at_tf32())
     built_in = all_clauses()[check.clause].spec in BUILT_IN_SPECS  # no other has an anatomy

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from conformance.harness.plan import Plan
 from conformance.harness.worker.host import Host, describe_error
+from conformance.harness.worker.wire import map_leaves
 
 
 class InProcess:
@@ -13,6 +16,10 @@ class InProcess:
         self._host = Host(*plan.worker_arguments)
 
     def exchange(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        # In C order, as the wire would bring them.
+        request = map_leaves(
+            lambda x: np.asarray(x, order="C") if isinstance(x, np.ndarray) else x, request
+        )
         try:
             return self._host.answer(request)
         except (Exception, SystemExit) as error:

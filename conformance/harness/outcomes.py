@@ -30,6 +30,10 @@ class Violation(Exception):
         self.difference = difference
 
 
+class Misfit(Violation):
+    """A result is not of the kind or the shape that its contract gives."""
+
+
 class Inexact(Violation):
     """Its numbers are finite and of the right shape, but further off than the limit allows."""
 

@@ -19,6 +19,7 @@ class Replies(io.RawIOBase):
         self._descriptor, self._keeper = descriptor, keeper
         self.begun = False  # whether any of the awaited reply has come
         self.stalled = False
+        self.awaited = True  # if not, a read gets only what is there already
 
     def readable(self) -> bool:
         return True
@@ -28,7 +29,9 @@ class Replies(io.RawIOBase):
         poller.register(self._descriptor, select.POLLIN)
         return bool(poller.poll(1000 * seconds))
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: Any) -> int | None:
+        if not self.awaited and not self.has_more():
+            return None
         while self.begun and not self.has_more(STALL_SECONDS / 20):
             before, _ = self._activity()
             if not self.has_more(STALL_SECONDS):

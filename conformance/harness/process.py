@@ -75,10 +75,14 @@ class WorkerProcess:
         """Send one request and wait for its reply. If there is none, the worker is closed."""
         self._waiting = (time.monotonic(), timeout)
         try:
-            self._pipe.begun = False
+            self._pipe.begun, self._pipe.awaited = False, True
             with contextlib.suppress(BrokenPipeError):  # what it wrote before it ended may say why
                 wire.send(self._requests, request)
-            return wire.receive(self._replies, self._max_bytes)
+            reply = wire.receive(self._replies, self._max_bytes)
+            self._pipe.awaited = False
+            if surplus := self._replies.peek(1):  # the next call would get the blame
+                raise wire.stray(surplus)
+            return reply
         except (EOFError, wire.Short) as error:
             if self._pipe.stalled:
                 self.close()

@@ -40,7 +40,9 @@ Handle: TypeAlias = Annotated[
     InstanceOf[wire.Handle], _object("An object that stays in the program.", _handle=_COUNT)
 ]
 Values: TypeAlias = Annotated[
-    list[Any], Field(description="Each is an array, a handle, a dict of arrays, or plain JSON.")
+    list[Any],
+    Strict(),
+    Field(description="Each is an array, a handle, a dict of arrays, or plain JSON."),
 ]
 Count: TypeAlias = Annotated[int, Strict(), Field(ge=0, lt=2**63)]
 Name: TypeAlias = Annotated[str, Field(max_length=1_000)]
@@ -171,8 +173,11 @@ class Called(Results):
     methods: list[Name] = Field(default=[], description="Of a model, the methods that it has.")
 
 
+_ByName: TypeAlias = dict[Name, Array | None]
+
+
 class Differentiated(Results):
-    gradients: list[Array | dict[Name, Array | None] | None] | dict[Name, Array | None] = Field(
+    gradients: Annotated[list[Array | _ByName | None], Strict()] | _ByName = Field(
         description="For each argument, like it or null. For a method, by the weights' names."
     )
 

@@ -12,7 +12,15 @@ import numpy as np
 from conformance.harness import comparator, own_model
 from conformance.harness.adapter import Adapter
 from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import Broke, Declined, Excused, NotOffered, Raised, Violation
+from conformance.harness.outcomes import (
+    Broke,
+    Declined,
+    Excused,
+    Misfit,
+    NotOffered,
+    Raised,
+    Violation,
+)
 from conformance.harness.precision import stored
 from conformance.harness.results import fitted
 from conformance.harness.supports import require_supported
@@ -228,7 +236,8 @@ class Trial:
 
     def _require_feature(self, feature: str, otherwise: str) -> None:
         if feature not in self._adapter.features:
-            raise NotOffered(f"{otherwise} (the protocol's feature {feature!r})")
+            unlisted = f"it does not list the feature {feature!r}"
+            raise NotOffered(unlisted if self._adapter.plan.command else otherwise)
 
     def _call(
         self,
@@ -268,8 +277,8 @@ class Trial:
         sizes = _named_sizes(signature, request["arguments"])
         supported, ties = self._adapter.supports, self._adapter.ties
         require_supported(operation, supported.get(operation, {}), ties.get(operation, {}), sizes)
-        if backward and not self._adapter.implementation.gradients:
-            raise NotOffered("the adapter has no gradients")
+        if backward:
+            self._require_feature("gradients", "the adapter has no gradients")
         request |= {
             part: _as_sent(signature, request[part])
             for part in ("arguments", "meanwhile")
@@ -292,13 +301,14 @@ class Trial:
                 raise Excused(str(declined)) from None
             raise
         except Raised as error:
-            raise Raised(f"{error}{_FORWARD_ONLY * backward}", error.traceback) from None
+            hint = _FORWARD_ONLY * (backward and not self._adapter.plan.command)
+            raise Raised(f"{error}{hint}", error.traceback) from None
         self.calls += 1
         self.sizes.update(_sizes_in(sizes).items())
         try:
             reply.results[:] = fitted(signature, reply.results, _sizes_in(sizes) | {**known_sizes})
         except ValueError as misfit:
-            raise Violation(f"{subject}: {misfit}") from None
+            raise Misfit(f"{subject}: {misfit}") from None
         made.results = reply.results
         return reply
 
@@ -409,7 +419,10 @@ class Model:
     def _signature(self, name: str) -> Signature:
         (method,) = (each for each in self.operation.methods if each.name == name)
         if not self.has(name):
-            raise (NotOffered if method.optional else Broke)(f"the model has no method {name}")
+            where = " among its reply's `methods`" * self.trial._adapter.plan.command
+            raise (NotOffered if method.optional else Broke)(
+                f"the model has no method {name}{where}"
+            )
         return method
 
 

@@ -30,6 +30,10 @@ def some(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMED]) + f" and {more} more" if more > 1 else ", ".join(names)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def counts(tally: Tally) -> str:
     """Passes are out of the clauses on what is offered, so declining a case cannot raise them."""
     words: dict[Outcome, str] = {
@@ -43,8 +47,7 @@ def counts(tally: Tally) -> str:
     }
     found = tally.outcomes
     parts = [f"{found[outcome]} {word}" for outcome, word in words.items() if found[outcome]]
-    cases = tally.declined_cases
-    declined = f" ({cases} case{'s' * (cases > 1)} declined)" if cases else ""
+    declined = f" ({counted(tally.declined_cases, 'case')} declined)" * bool(tally.declined_cases)
     return ", ".join([f"{found['pass']} of {found.total()} pass", *parts]) + declined
 
 
@@ -64,6 +67,9 @@ def why_not_shown(report: Report, spec: str) -> str:
         return ""
     if not report.implementation.loads_weights:
         return "A model that loads no weights can be held to itself, but not to the document."
+    composed = [each for each in report.results if each.spec == spec and each.basis == "composed"]
+    if all(each.status == "error" for each in composed if each.counterexample or each.doubt):
+        return "A clause on the document's equations got no result to judge."
     return (
         "It departs from the document's equations under our readings. Either it is wrong, or it "
         "reads the document in another way: declare that in READINGS."
@@ -141,7 +147,7 @@ def _values(graded: list[int], declared: Values | None) -> str:
 
 
 def versions(named: dict[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in named.items())
+    return ", ".join(f"{name} {version}" for name, version in named.items()) or "no versions given"
 
 
 def distinct_failures(report: Report) -> list[list[Result]]:

@@ -103,6 +103,8 @@ BAD_CALLS = {
     "outside its 8 bytes of data": "data = data[:8]",
     "sent an array of dtype 'float64'": "results[0]['dtype'] = 'float64'",
     "result: unknown key (did you mean results?)": "reply = {'result': results}",
+    "results: Input should be a valid list": "reply = {'results': results[0]}",
+    "wrote b'\\n' to its standard": "send(reply, data + b'\\n', more=-1); continue",
     "was killed by signal 11": "ctypes.string_at(0)",
     "raised no such kernel": "reply = {'raised': 'no such kernel'}",
     "it returned 1 results, not 2 (out, state)": "del results[1]",

@@ -156,8 +156,9 @@ def _lengths(stream: Any) -> tuple[int, int]:
 
 
 def stray(printed: bytes) -> Garbled:
+    shown = printed.partition(_START)[0] or printed
     return Garbled(
-        f"wrote {printed.partition(_START)[0][:60]!r} to its standard output, outside any message. "
+        f"wrote {shown[:60]!r} to its standard output, outside any message. "
         "Print to standard error instead, and send just the bytes that a message announces"
     )
 
