@@ -7,6 +7,7 @@ What is not named here is internal, and may change in any release.
 import importlib
 from typing import TYPE_CHECKING
 
+from seqconform import _shadowing  # noqa: F401
 from spec.architecture import Spec
 from spec.clause import Reading
 from spec.departure import Departure, replaceable

@@ -39,6 +39,12 @@ def test_a_stored_case_still_tells_right_from_wrong(user, file):
     assert wrong.printed.lstrip().startswith("FAIL")
 
 
+def test_stored_vectors_still_judge_stored_outputs(user):
+    vectors = STORED / "vectors-1"
+    assert user.call("check", vectors, STORED / "vectors-1-outputs").status == 0
+    assert user.call("check", vectors, vectors).status == 1
+
+
 def test_released_names_still_exist():
     released = set((STORED / "names.txt").read_text("utf-8").split())
     assert released == {*all_clauses(), *all_operations()}, "add new names; never remove one"

@@ -1,17 +1,18 @@
 """seqconform vectors"""
 
-import json
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import TypeAdapter, ValidationError
 from typer import Option
 
 from conformance.commands import options
 from conformance.harness import plugins
 from conformance.harness.outcomes import CannotGrade, suggestion
 from conformance.harness.plan import Plan
+from conformance.harness.protocol import SupportedSizes
 from conformance.harness.unknown import why_unknown
 from conformance.report.model import Dtype
 from conformance.report.terminal import say
@@ -62,9 +63,12 @@ def vectors(
 
 def _declared(operation: str, supports: str, readings: list[str] | None) -> dict[str, Any]:
     try:
-        sizes = json.loads(supports)
-    except (ValueError, RecursionError) as error:
-        raise CannotGrade(f'--supports is not JSON like {{"K": [64, 128]}}: {error}') from None
+        sizes = TypeAdapter(SupportedSizes).validate_json(supports)
+    except ValidationError:
+        raise CannotGrade(
+            '--supports is not JSON like {"K": [64, 128], "V": "K", '
+            '"T": {"start": 1, "stop": 4097, "step": 1}}'
+        ) from None
     choices = dict(each.partition("=")[::2] for each in readings or ())
     if UNLISTED in choices.values():
         raise CannotGrade(f"there are no equations for the choice {UNLISTED!r}, and so no vectors")

@@ -146,3 +146,9 @@ def test_what_cannot_be_graded_raises(user, impl, options, message):
 def test_a_script_that_grades_itself_unguarded_is_stopped(user):
     user.write("mine.py", f"{scan_adapter()}import seqconform\nseqconform.grade(__file__)")
     assert "must do so under `if __name__" in python("mine.py")
+
+
+@pytest.mark.parametrize("package", ["spec", "conformance"])
+def test_a_package_that_hides_ours_is_named(user, package):
+    mine = user.write(f"{package}/__init__.py", "")
+    assert f"which {mine} hides" in python("-c", "import seqconform")

@@ -35,6 +35,8 @@ def test_the_manuals_spec_installs_and_gets_every_command(user, ema):
 
     assert "8 clauses" in user.run("clauses", "ema", **site).printed
     assert user.run("init", "ema.scan", **site).status == 0
+    assert user.run("vectors", "ema.scan", "--out=vectors", **site).status == 0
+    assert "is missing" in user.run("check", "vectors", ".", **site).printed
     right = user.run("grade", "right.py", "--out=out", "--jobs=2", **site)
     assert (right.status, "7 of 8 pass, 1 not offered" in right.printed) == (0, True)
     (user.folder / "out").rename(user.folder / "right")

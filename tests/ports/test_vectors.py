@@ -168,7 +168,7 @@ def test_only_an_earlier_set_is_replaced(user):
         (["prizma.init"], "has no vectors"),
         (["gdn.scan", "--supports=K=64"], "is not JSON"),
         (["gdn.scan", '--supports={"D": [1]}'], "its sizes are B, T"),
-        (["gdn.scan", '--supports={"K": 64}'], "K"),
+        (["gdn.scan", '--supports={"K": 64}'], "is not JSON like"),
         (["thretnet.lift", "--reading=thretnet.digits"], "is not a reading"),
         (["thretnet.cell", "--max-size=0.1"], "within 0.1 MB"),
     ],

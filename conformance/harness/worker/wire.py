@@ -172,7 +172,7 @@ def _filled(stream: Any, size: int, part: str) -> NDArray[np.uint8]:
 
 
 def _array_in(data: NDArray[np.uint8], reference: dict[str, Any]) -> NDArray[Any]:
-    offset, dtype, shape = (reference.get(key) for key in ("$array", "dtype", "shape"))
+    offset, dtype, shape = reference["$array"], reference.get("dtype"), reference.get("shape")
     if not isinstance(dtype, str) or dtype not in DTYPES:
         raise Garbled(f"sent an array of dtype {dtype!r:.40}, not one of {', '.join(DTYPES)}")
     if not isinstance(shape, list) or not all(map(_is_count, [offset, *shape])):
