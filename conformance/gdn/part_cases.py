@@ -46,7 +46,7 @@ def _log_decay(rng: Generator, shape: tuple[int, ...], regime: str) -> Array:
     """[..., T, G]"""
     inside = rng.uniform(0, 1, shape)
     early = np.arange(shape[-2])[:, None] % 64 < rng.integers(1, 48, shape[-1])
-    return -{
+    return 0 - {
         "none": 0 * inside,
         "slow": 0.01 * inside,  # a memory that lasts, so that faults in old state show
         "faint": 5e-4 * inside,  # as a factor, 16 bits cannot tell it from 1
