@@ -1,13 +1,14 @@
 """seqconform init"""
 
 import shlex
+from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal
 
 import jinja2
 import typer
 
-from conformance.commands import options
+from conformance.commands import c_functions, options
 from conformance.harness import plugins
 from conformance.harness.outcomes import CannotGrade, suggestion
 from conformance.harness.unknown import why_unknown
@@ -15,17 +16,28 @@ from conformance.report.terminal import say
 from spec.architecture import all_operations
 
 Framework = Literal["torch", "numpy", "jax"]
+Language = Literal["python", "c"]
+HEADER = "seqconform.h"
 
 
 def init(
     operations: Annotated[
         list[str], typer.Argument(metavar="OPERATION...", help="`seqconform clauses` names them.")
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The new file.")] = Path("adapter.py"),
-    framework: Annotated[Framework, typer.Option(help="The arrays that it receives.")] = "torch",
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The new file.", show_default="adapter.py or adapter.c"),
+    ] = None,
+    framework: Annotated[
+        Framework | None,
+        typer.Option(help="The arrays that a Python adapter receives.", show_default="torch"),
+    ] = None,
     spec: options.Folders = None,
+    language: Annotated[Language, typer.Option(help=f"c also writes {HEADER}.")] = "python",
 ) -> None:
     """Write a commented adapter to fill in."""
+    if framework and language == "c":
+        raise CannotGrade("--framework is for Python adapters; leave it out with --language c")
     for each in spec or ():
         plugins.find(each)
     known = all_operations()
@@ -40,13 +52,47 @@ def init(
         loader=jinja2.PackageLoader("conformance.commands"), trim_blocks=True, lstrip_blocks=True
     )
     chosen = [known[name] for name in dict.fromkeys(operations)]
-    text = templates.get_template("adapter.py.jinja").render(operations=chosen, framework=framework)
+    specs = [f"--spec={each}" for each in spec or ()]
+    if language == "python":
+        out = out or Path("adapter.py")
+        template = templates.get_template("adapter.py.jinja")
+        _create(out, template.render(operations=chosen, framework=framework or "torch") + "\n")
+        grade = shlex.join(["seqconform", "grade", str(out), *specs])
+        say(f"Wrote {out}. Fill it in, then run: {grade}")
+        return
+    out = out or Path("adapter.c")
+    if out.suffix != ".c":
+        raise CannotGrade(f"cc needs a name that ends in .c, not {out}; choose another with --out")
+    template = templates.get_template("adapter.c.jinja")
+    _create_with_header(out, template.render(functions=list(c_functions.functions(chosen))) + "\n")
+    program = str(out.with_suffix("")) if out.is_absolute() else f"./{out.with_suffix('')}"
+    say(f"Wrote {out}, with {HEADER} beside it. Fill it in, then run:")
+    say("  " + shlex.join(["cc", "-O2", str(out), "-lm", "-o", program]))
+    say("  " + shlex.join(["seqconform", "grade", "--command", shlex.quote(program), *specs]))
+
+
+def _create(path: Path, text: str) -> None:
     try:
-        with out.open("x", encoding="utf-8") as file:
-            file.write(text + "\n")
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
     except OSError as error:
         raise CannotGrade(
-            f"cannot create {out}: {error.strerror}; choose another with --out"
+            f"cannot create {path}: {error.strerror}; choose another with --out"
         ) from None
-    command = ["seqconform", "grade", str(out), *(f"--spec={each}" for each in spec or ())]
-    say(f"Wrote {out}. Fill it in, then run: {shlex.join(command)}")
+
+
+def _create_with_header(path: Path, text: str) -> None:
+    """Write both files or neither. A header that is already ours stays."""
+    ours = (resources.files("conformance.commands") / "templates" / HEADER).read_text("utf-8")
+    header = path.with_name(HEADER)
+    _create(path, text)
+    try:
+        if not header.exists():
+            header.write_text(ours, "utf-8")
+        if header.read_text("utf-8", errors="replace") == ours:
+            return
+        problem = "it is there, and differs from this version's; move it away"
+    except OSError as error:
+        problem = str(error.strerror)
+    path.unlink()
+    raise CannotGrade(f"cannot create {header}: {problem}, or choose another folder with --out")
