@@ -46,12 +46,12 @@ class _Scope:
     def __init__(self) -> None:
         self.taken = set(_RESERVED.split())
 
-    def add(self, wanted: str, if_taken: str = "_") -> str:
+    def add(self, wanted: str) -> str:
         name = re.sub(r"\W", "_", wanted, flags=re.ASCII)
         if not re.match(r"(?!sc_|SC_)[A-Za-z]", name):
             name = f"x_{name}"
         while name in self.taken:
-            name += if_taken
+            name += "_"
         self.taken.add(name)
         return name
 
@@ -96,7 +96,11 @@ def _declarations(signature: Signature, operation: Operation) -> Iterator[str]:
             for at, value in enumerate(operation.inputs)
             if value.kind in ("plain", "arrays")
         ]
-    outputs = [(value, scope.add(value.name, "_out")) for value in signature.outputs]
+    given = {value.name for value, _, _ in inputs}
+    outputs = [
+        (value, scope.add(value.name + "_out" * (value.name in given)))
+        for value in signature.outputs
+    ]
 
     sizes: dict[str, str] = {}
     for value, source in sources:
