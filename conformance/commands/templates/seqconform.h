@@ -62,8 +62,8 @@ SC_API int64_t *sc_new_ints(sc_value *result, int rank, const int64_t *shape);
 SC_API bool *sc_new_bools(sc_value *result, int rank, const int64_t *shape);
 SC_API sc_value *sc_entry(sc_value *dict, const char *name, ...) SC_PRINTF(2);  /* a place for an array */
 SC_API void sc_print(sc_value *plain, const char *json, ...) SC_PRINTF(2);      /* appends to its JSON */
-/* `release`, unless NULL, gets the pointer once the grader is done with it. A pointer that was given
- * before is the same object, which is how `step` announces an update in place. */
+/* `release`, unless NULL, gets the pointer once the grader is done with it: do not free it sooner. In a
+ * method, a pointer that was given before is the same object, which announces an update in place. */
 SC_API void sc_set_object(sc_value *opaque, void *pointer, void (*release)(void *));
 
 /* A backward function runs after its operation, with the same sc_arg. Another call may come between. */
@@ -87,7 +87,8 @@ static char sc_dtype[32], sc_device[32];  /* the run's, such as "bfloat16" and "
 /* ---- Memory and errors ---- */
 
 typedef enum { SC_NULL, SC_NUMBER, SC_TEXT, SC_LIST, SC_DICT, SC_FLOATS, SC_INTS, SC_BOOLS, SC_PLAIN } sc_type;
-static const char *const sc_type_names[] = {"null", "a number", "a string", "a list", "a dict", "float32", "int64", "bool", "JSON"};
+static const char *const sc_type_names[] = {
+    "null", "a number", "a string", "a list", "a dict", "float32", "int64", "bool", "JSON"};
 static const size_t sc_widths[] = {[SC_FLOATS] = 4, [SC_INTS] = 8, [SC_BOOLS] = 1};
 
 typedef struct { char *text; size_t length, room; } sc_string;
@@ -190,7 +191,8 @@ SC_API void sc_raise(const char *what, ...) { sc_string s = {0}; SC_FORMAT(&s, w
 
 static const sc_value *sc_as(const sc_value *value, sc_type type) {
     if (value->type != type)
-        sc_raise("%s is %s, not %s", value->key ? value->key : "a value", sc_type_names[value->type], sc_type_names[type]);
+        sc_raise("%s is %s, not %s", value->key ? value->key : "a value",
+                 sc_type_names[value->type], sc_type_names[type]);
     return value;
 }
 static sc_value *sc_find(const sc_value *dict, const char *key) {
@@ -207,7 +209,10 @@ static sc_value *sc_add(sc_value *parent, const char *key) {
 SC_API const float *sc_floats(const sc_value *array) { return sc_as(array, SC_FLOATS)->data; }
 SC_API const int64_t *sc_ints(const sc_value *array) { return sc_as(array, SC_INTS)->data; }
 SC_API const bool *sc_bools(const sc_value *array) { return sc_as(array, SC_BOOLS)->data; }
-SC_API int64_t sc_int(const sc_value *plain) { return sc_as(plain, SC_NUMBER)->integer; }
+SC_API int64_t sc_int(const sc_value *plain) {
+    if (sc_number(plain) < 9e18 && plain->number != (double)plain->integer) sc_raise("%g is no integer", plain->number);
+    return plain->integer;
+}
 SC_API double sc_number(const sc_value *plain) { return sc_as(plain, SC_NUMBER)->number; }
 SC_API const char *sc_text(const sc_value *plain) { return sc_as(plain, SC_TEXT)->string.text; }
 SC_API int64_t sc_size(const sc_value *array, int axis) {
@@ -217,26 +222,28 @@ SC_API int64_t sc_size(const sc_value *array, int axis) {
 }
 SC_API const sc_value *sc_at(const sc_value *list, int64_t index) {
     const sc_value *item = sc_as(list, SC_LIST)->first;
-    if (index < 0 || index >= list->count) sc_raise("there is no item %lld of %lld", (long long)index, (long long)list->count);
+    if (index < 0 || index >= list->count) sc_raise("there is no item %lld", (long long)index);
     while (index--) item = item->next;
     return item;
 }
+/* On the stack, so that a look-up in an inner loop uses up no memory. */
+#define SC_KEY(key, name) \
+    char key[1024]; va_list values; va_start(values, name); vsnprintf(key, sizeof key, name, values); va_end(values)
 SC_API const sc_value *sc_get(const sc_value *dict, const char *name, ...) {
-    sc_string key = {0};
-    SC_FORMAT(&key, name);
-    const sc_value *item = sc_find(dict, key.text);
-    if (!item) sc_raise("there is no \"%s\"", key.text);
+    SC_KEY(key, name);
+    const sc_value *item = sc_find(dict, key);
+    if (!item) sc_raise("there is no \"%s\"", key);
     return item;
 }
 SC_API bool sc_has(const sc_value *dict, const char *name, ...) {
-    sc_string key = {0};
-    SC_FORMAT(&key, name);
-    const sc_value *item = sc_find(dict, key.text);
+    SC_KEY(key, name);
+    const sc_value *item = sc_find(dict, key);
     return item && item->type != SC_NULL;
 }
 static void sc_shape(sc_value *array, sc_type type, int64_t rank, const int64_t *shape) {
     int64_t *sizes = sc_alloc((size_t)rank * sizeof *sizes);
-    *array = (sc_value){.type = type, .key = array->key, .next = array->next, .count = rank, .shape = sizes, .bytes = sc_widths[type]};
+    *array = (sc_value){.type = type, .key = array->key, .next = array->next, .count = rank, .shape = sizes};
+    array->bytes = sc_widths[type];
     for (int64_t axis = 0; axis < rank; axis++) {
         if (shape[axis] < 0) sc_raise("a result has the size %lld", (long long)shape[axis]);
         array->bytes *= (size_t)(sizes[axis] = shape[axis]);
@@ -249,9 +256,9 @@ static void *sc_new(sc_value *array, sc_type type, int64_t rank, const int64_t *
     for (size_t i = 0; type == SC_INTS && i < array->bytes / 8; i++) ((int64_t *)data)[i] = INT64_MIN;
     return data;
 }
-SC_API float *sc_new_floats(sc_value *result, int rank, const int64_t *shape) { return sc_new(result, SC_FLOATS, rank, shape); }
-SC_API int64_t *sc_new_ints(sc_value *result, int rank, const int64_t *shape) { return sc_new(result, SC_INTS, rank, shape); }
-SC_API bool *sc_new_bools(sc_value *result, int rank, const int64_t *shape) { return sc_new(result, SC_BOOLS, rank, shape); }
+SC_API float *sc_new_floats(sc_value *to, int rank, const int64_t *shape) { return sc_new(to, SC_FLOATS, rank, shape); }
+SC_API int64_t *sc_new_ints(sc_value *to, int rank, const int64_t *shape) { return sc_new(to, SC_INTS, rank, shape); }
+SC_API bool *sc_new_bools(sc_value *to, int rank, const int64_t *shape) { return sc_new(to, SC_BOOLS, rank, shape); }
 SC_API sc_value *sc_entry(sc_value *dict, const char *name, ...) {
     sc_string key = {0};
     SC_FORMAT(&key, name);
@@ -291,8 +298,8 @@ SC_API void sc_set_object(sc_value *opaque, void *pointer, void (*release)(void 
     while (handle && handle->pointer != pointer) handle = handle->next;
     if (!handle) {
         handle = sc_zeros(sizeof *handle);
-        *handle = (sc_handle){.next = sc_now.handles, .number = sc_now.handles_made++, .pointer = pointer, .release = release};
-        sc_now.handles = handle;
+        *handle = (sc_handle){.next = sc_now.handles, .number = sc_now.handles_made++, .pointer = pointer};
+        handle->release = release, sc_now.handles = handle;
     }
     if (!sc_now.owner && !sc_now.built)
         sc_now.built = handle, handle->operation = sc_now.function->name, handle->arguments = sc_now.arguments;
@@ -336,7 +343,8 @@ static void sc_parse(char **at, sc_value *value) {
         value->type = SC_TEXT, value->string.text = sc_parse_text(at);
     } else if (first == '[' || first == '{') {
         value->type = first == '[' ? SC_LIST : SC_DICT;
-        for (++*at; sc_peek(at) != (first == '[' ? ']' : '}');) sc_parse(at, sc_add(value, first == '{' ? sc_parse_text(at) : NULL));
+        for (++*at; sc_peek(at) != (first == '[' ? ']' : '}');)
+            sc_parse(at, sc_add(value, first == '{' ? sc_parse_text(at) : NULL));
         ++*at;
     } else {
         const size_t length = strcspn(*at, " \t\r\n,]}");
@@ -365,7 +373,8 @@ static void sc_unpack(sc_value *value, int position) {
         free(sc_now.buffers[position].memory);
         sc_now.buffers[position].memory = sc_zeros(sc_now.buffers[position].bytes = value->bytes);
     }
-    value->data = memcpy(buffered ? sc_now.buffers[position].memory : sc_alloc(value->bytes), value->sent = sent, value->bytes);
+    value->data = buffered ? sc_now.buffers[position].memory : sc_alloc(value->bytes);
+    memcpy(value->data, value->sent = sent, value->bytes);
 }
 static void sc_put_value(const sc_value *value, bool gradients) {  /* or the gradients of its arrays */
     const bool config = value->first && !value->first->shape;  /* a dict, but not of arrays */
@@ -404,8 +413,10 @@ static bool sc_same(const char *a, const char *b) { return a && b ? !strcmp(a, b
 static sc_value *sc_run(const sc_value *arguments) {
     sc_now.arguments = arguments;
     sc_now.results = sc_alloc(sizeof(sc_value)), sc_now.results->type = SC_LIST;
-    for (const sc_value *output = sc_get(sc_now.request, "outputs")->first; output; output = output->next)
-        sc_add(sc_now.results, sc_text(sc_at(output, 0)))->type = sc_same(sc_text(sc_at(output, 1)), "arrays") ? SC_DICT : SC_NULL;
+    for (const sc_value *output = sc_get(sc_now.request, "outputs")->first; output; output = output->next) {
+        sc_value *result = sc_add(sc_now.results, sc_text(sc_at(output, 0)));
+        if (sc_same(sc_text(sc_at(output, 1)), "arrays")) result->type = SC_DICT;
+    }
     sc_now.function->run();
     return sc_now.results;
 }
@@ -416,7 +427,8 @@ static void sc_call(const sc_function *functions, size_t count, bool gradients) 
     sc_now.owner = sc_has(request, "owner") ? sc_handle_of(sc_get(request, "owner")) : NULL;
     sc_now.function = NULL;
     for (const sc_function *each = functions; each < functions + count; each++)
-        if (sc_same(each->name, name) && sc_same(each->of, sc_now.owner ? sc_now.owner->operation : NULL)) sc_now.function = each;
+        if (sc_same(each->name, name) && sc_same(each->of, sc_now.owner ? sc_now.owner->operation : NULL))
+            sc_now.function = each;
     if (!sc_now.function) sc_raise("there is no function for %s", name);
     if (gradients && (sc_now.owner || !sc_now.function->backward)) sc_decline("%s has no backward function", name);
     sc_value *results = sc_run(arguments);
@@ -447,8 +459,10 @@ static void sc_load(const sc_function *functions, size_t count, sc_options optio
         if (!each->of && each->backward) gradients = true;
     }
     sc_close("],");
-    sc_put("\"features\":[%s],\"loads_weights\":%s,", gradients ? "\"gradients\"" : "", options.loads_weights ? "true" : "false");
-    sc_put("\"supports\":%s,\"readings\":%s", options.supports ? options.supports : "{}", options.readings ? options.readings : "{}");
+    sc_put("\"features\":[%s],", gradients ? "\"gradients\"" : "");
+    sc_put("\"loads_weights\":%s,", options.loads_weights ? "true" : "false");
+    sc_put("\"supports\":%s,", options.supports ? options.supports : "{}");
+    sc_put("\"readings\":%s", options.readings ? options.readings : "{}");
 }
 static void sc_answer(const sc_function *functions, size_t count, sc_options options) {
     sc_begin_reply();
@@ -469,7 +483,8 @@ SC_API int sc_serve(const sc_function *functions, size_t count, sc_options optio
     setvbuf(stdout, NULL, _IONBF, 0);
     for (char header[80]; fgets(header, sizeof header, in);) {
         size_t json_bytes, data_bytes;
-        if (sscanf(header, "seqconform 1 %zu %zu", &json_bytes, &data_bytes) != 2) sc_die("this is not version 1 of the protocol");
+        if (sscanf(header, "seqconform 1 %zu %zu", &json_bytes, &data_bytes) != 2)
+            sc_die("this is not version 1 of the protocol");
         char *json = sc_alloc(json_bytes + 1);
         sc_now.data = sc_zeros(data_bytes);
         if (fread(json, 1, json_bytes, in) != json_bytes || fread(sc_now.data, 1, data_bytes, in) != data_bytes)
