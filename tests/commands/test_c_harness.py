@@ -90,7 +90,7 @@ def test_a_crash_is_one_clauses_error_and_the_guide_finds_its_line(user):
     write(user, "gdn.scan", crash + SCAN)
     ran = grade(user, *only(OUTPUT, "gdn.scan.scale"))
     assert ran.statuses(OUTPUT, "gdn.scan.scale") == ["error", "pass"]
-    assert "SIGSEGV" in ran.printed
+    assert "Segmentation fault" in ran.printed
     assert "last words" in ran.printed
     _, ran = (run_as_written(user, line) for line in blocks("docs/c.md", "sh")[1].splitlines())
     assert ran.status == 1
