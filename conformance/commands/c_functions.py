@@ -135,7 +135,9 @@ def _declarations(signature: Signature, operation: Operation) -> Iterator[str]:
     for at, (value, name) in enumerate(outputs):
         result = f"sc_result({at})"
         if value.kind in ARRAY_KINDS:
-            axes = [sizes.get(axis, axis) + f" + {more}" * bool(more) for axis, more in _axes(value)]
+            axes = [
+                sizes.get(axis, axis) + f" + {more}" * bool(more) for axis, more in _axes(value)
+            ]
             shape = f"SC_SHAPE({', '.join(axes)})" if axes else "0, NULL"
             yield f"{_TYPES[value.kind]} *{name} = sc_new_{value.kind}s({result}, {shape});"
         else:
