@@ -94,7 +94,7 @@ def test_a_crash_is_one_clauses_error_and_the_guide_finds_its_line(user):
     assert "last words" in ran.printed
     _, ran = (run_as_written(user, line) for line in blocks("docs/c.md", "sh")[1].splitlines())
     assert ran.status == 1
-    assert re.search(r"in gdn_scan\s+\S*adapter\.c:\d+", ran.printed)
+    assert re.search(r"in gdn_scan \S*adapter\.c:\d+", Path("sanitizer.log").read_text())
 
 
 def test_a_written_input_and_an_unwritten_result_fail_and_printing_does_not(user):
@@ -200,7 +200,7 @@ def echo(trial, n):
     for actual, expected in zip(got, (flags, ints, x)):
         trial.require(np.array_equal(actual, expected), f"{actual} is not {expected}")
     trial.require(got[3] == [2**62 + n, -2.5e-3, 1, "←"], f"{got[3]} came back")
-    trial.require(got[4]['"twice"'].tolist() == [2, 2], f"{got[4]} came back")
+    trial.require(got[4]['"w.1"'].tolist() == [2, 2], f"{got[4]} came back")
 
 @sc.check("odd.model.sum", sizes)
 def total(trial, n):
@@ -216,7 +216,8 @@ ODD_BODIES = (
     const sc_value *list = sc_get(x_2_words, "é\n\"😀");
     sc_print(echo, "[%lld, %g, ", (long long)sc_int(sc_at(list, 1)), sc_number(sc_at(list, 2)));
     sc_print(echo, "%d, \"%s\"]", (int)sc_int(sc_at(list, 3)), sc_text(sc_at(list, 4)));
-    float *twice = sc_new_floats(sc_entry(default_out, "\"twice\""), SC_SHAPE(2));
+    const sc_value *last = sc_at(default_, sc_count(default_) - 1);
+    float *twice = sc_new_like(sc_entry(default_out, "\"%s\"", sc_name(last)), last);
     for (int i = 0; i < 2; i++) twice[i] = 2 * sc_floats(sc_get(default_, "w.%d", 1))[i];
     """,
     "sc_set_object(model, malloc(1), release);",

@@ -46,11 +46,14 @@ SC_API void sc_raise(const char *what, ...) SC_PRINTF(1) SC_NORETURN;   /* an er
 SC_API const float *sc_floats(const sc_value *array);
 SC_API const int64_t *sc_ints(const sc_value *array);
 SC_API const bool *sc_bools(const sc_value *array);
-SC_API int64_t sc_size(const sc_value *array, int axis);  /* or with axis 0, a list's length */
+SC_API int64_t sc_size(const sc_value *array, int axis);
+SC_API int sc_rank(const sc_value *array);
 SC_API int64_t sc_int(const sc_value *plain);             /* of a boolean too */
 SC_API double sc_number(const sc_value *plain);
 SC_API const char *sc_text(const sc_value *plain);
-SC_API const sc_value *sc_at(const sc_value *list, int64_t index);
+SC_API int64_t sc_count(const sc_value *list_or_dict);
+SC_API const sc_value *sc_at(const sc_value *list_or_dict, int64_t index);
+SC_API const char *sc_name(const sc_value *item_of_dict);
 SC_API const sc_value *sc_get(const sc_value *dict, const char *name, ...) SC_PRINTF(2);
 SC_API bool sc_has(const sc_value *dict, const char *name, ...) SC_PRINTF(2);  /* there, and not null */
 SC_API void *sc_object(const sc_value *opaque);
@@ -60,6 +63,7 @@ SC_API void *sc_object(const sc_value *opaque);
 SC_API float *sc_new_floats(sc_value *result, int rank, const int64_t *shape);
 SC_API int64_t *sc_new_ints(sc_value *result, int rank, const int64_t *shape);
 SC_API bool *sc_new_bools(sc_value *result, int rank, const int64_t *shape);
+SC_API float *sc_new_like(sc_value *result, const sc_value *floats);
 SC_API sc_value *sc_entry(sc_value *dict, const char *name, ...) SC_PRINTF(2);  /* a place for an array */
 SC_API void sc_print(sc_value *plain, const char *json, ...) SC_PRINTF(2);      /* appends to its JSON */
 /* `release`, unless NULL, gets the pointer once the grader is done with it: do not free it sooner. In a
@@ -215,14 +219,16 @@ SC_API int64_t sc_int(const sc_value *plain) {
 }
 SC_API double sc_number(const sc_value *plain) { return sc_as(plain, SC_NUMBER)->number; }
 SC_API const char *sc_text(const sc_value *plain) { return sc_as(plain, SC_TEXT)->string.text; }
+SC_API const char *sc_name(const sc_value *item) { return item->key; }
+SC_API int64_t sc_count(const sc_value *list) { return (list->type == SC_DICT ? list : sc_as(list, SC_LIST))->count; }
+SC_API int sc_rank(const sc_value *array) { return (int)(array->shape ? array : sc_as(array, SC_FLOATS))->count; }
 SC_API int64_t sc_size(const sc_value *array, int axis) {
-    if (array->type == SC_LIST && axis == 0) return array->count;
-    if (!array->shape || axis < 0 || axis >= array->count) sc_raise("there is no axis %d", axis);
+    if (axis < 0 || axis >= sc_rank(array)) sc_raise("there is no axis %d", axis);
     return array->shape[axis];
 }
 SC_API const sc_value *sc_at(const sc_value *list, int64_t index) {
-    const sc_value *item = sc_as(list, SC_LIST)->first;
-    if (index < 0 || index >= list->count) sc_raise("there is no item %lld", (long long)index);
+    const sc_value *item = list->first;
+    if (index < 0 || index >= sc_count(list)) sc_raise("there is no item %lld", (long long)index);
     while (index--) item = item->next;
     return item;
 }
@@ -259,13 +265,17 @@ static void *sc_new(sc_value *array, sc_type type, int64_t rank, const int64_t *
 SC_API float *sc_new_floats(sc_value *to, int rank, const int64_t *shape) { return sc_new(to, SC_FLOATS, rank, shape); }
 SC_API int64_t *sc_new_ints(sc_value *to, int rank, const int64_t *shape) { return sc_new(to, SC_INTS, rank, shape); }
 SC_API bool *sc_new_bools(sc_value *to, int rank, const int64_t *shape) { return sc_new(to, SC_BOOLS, rank, shape); }
+SC_API float *sc_new_like(sc_value *to, const sc_value *like) { return sc_new_floats(to, sc_rank(like), like->shape); }
 SC_API sc_value *sc_entry(sc_value *dict, const char *name, ...) {
     sc_string key = {0};
     SC_FORMAT(&key, name);
     sc_as(dict, SC_DICT);
     return sc_add(dict, key.text);
 }
-SC_API void sc_print(sc_value *plain, const char *json, ...) { plain->type = SC_PLAIN; SC_FORMAT(&plain->string, json); }
+SC_API void sc_print(sc_value *plain, const char *json, ...) {
+    plain->type = SC_PLAIN;
+    SC_FORMAT(&plain->string, json);
+}
 SC_API const sc_value *sc_arg(int position) { return sc_at(sc_now.arguments, position); }
 SC_API sc_value *sc_result(int position) { return (sc_value *)sc_at(sc_now.results, position); }
 SC_API const float *sc_cotangent(int position) {
@@ -274,7 +284,7 @@ SC_API const float *sc_cotangent(int position) {
 }
 SC_API float *sc_gradient(const sc_value *array) {
     if (!sc_as(array, SC_FLOATS)->gradient)
-        sc_new(((sc_value *)array)->gradient = sc_alloc(sizeof *array), SC_FLOATS, array->count, array->shape);
+        sc_new_like(((sc_value *)array)->gradient = sc_alloc(sizeof *array), array);
     return array->gradient->data;
 }
 
@@ -451,7 +461,8 @@ static void sc_call(const sc_function *functions, size_t count, bool gradients) 
 static void sc_load(const sc_function *functions, size_t count, sc_options options) {
     snprintf(sc_dtype, sizeof sc_dtype, "%s", sc_text(sc_get(sc_now.request, "dtype")));
     snprintf(sc_device, sizeof sc_device, "%s", sc_text(sc_get(sc_now.request, "device")));
-    if (!options.cuda && !sc_same(sc_device, "cpu")) sc_decline("it runs on the cpu; set .cuda if it uses %s", sc_device);
+    if (!options.cuda && !sc_same(sc_device, "cpu"))
+        sc_decline("it runs on the cpu; set .cuda if it uses %s", sc_device);
     bool gradients = false;
     sc_put("\"framework\":\"C\",\"operations\":[");
     for (const sc_function *each = functions; each < functions + count; each++) {
