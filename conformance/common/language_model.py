@@ -165,7 +165,9 @@ def require_reusable_state(model: Model, tokens: Array, others: Array, agree: Ag
         raise NotOffered("`step` returns the state that it was given, so it updates in place")
     model.steps(others[:, half:], saved)
     if model.has("extend"):
-        model.extend(others[:, half:], saved)
+        spare = model.init_state(len(tokens))
+        if model.extend(others[:, half:], spare)[1] != spare:  # or it announces updates in place
+            model.extend(others[:, half:], saved)
     rest = model.steps(tokens[:, half + 1 :], branch)[0]
     what = "after another continuation of the same state, a logit"
     agree(what, np.concatenate([first, rest], axis=1), straight)

@@ -123,3 +123,32 @@ def test_strict_finds_a_crash_behind_a_known_wrong_result(user, crash, table, op
     source = scan_adapter(f"state = 1.01 * state\nassert not {crash}")
     ran = user.grade(source, "--known-failures=known.toml", *only(STATE), *options)
     assert (ran.status, ran.statuses(STATE)) == (status, ["error" if status else "known_failure"])
+
+
+def test_an_extend_that_announces_an_update_in_place_may_make_one(user):
+    """Its `step` returns a new state, so the clause is graded."""
+    source = """
+from impls import reference
+
+class Model:
+    def __init__(self, *arguments):
+        self.right = reference.OPERATIONS["prizma.model"](*arguments)
+        self.forward = self.right.forward
+
+    def init_state(self, batch):
+        return [self.right.init_state(batch)]
+
+    def step(self, tokens, state):
+        logits, new = self.right.step(tokens, state[0])
+        return logits, [new]
+
+    def extend(self, tokens, state):
+        logits, state[0] = self.right.extend(tokens, state[0])
+        return logits, state
+
+FRAMEWORK, OPERATIONS = "torch", {"prizma.model": Model}
+"""
+    clause = "prizma.model.state-reuse"
+    assert user.grade(source, *only(clause)).statuses(clause) == ["pass"]
+    unannounced = source.replace("return logits, state\n", "return logits, [state[0]]\n")
+    assert user.grade(unannounced, *only(clause)).statuses(clause) == ["fail"]
