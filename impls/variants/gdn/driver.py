@@ -20,8 +20,7 @@ def with_packed(scan: Callable[..., Any], concatenate: Callable[..., Any]) -> Op
     def packed_scan(*inputs: Any) -> Any:
         *tokens, state, offsets = inputs
         reads, states = [], []
-        for n, (start, end) in enumerate(pairwise(offsets.tolist())):
-            last = state[n : n + 1]
+        for (start, end), last in zip(pairwise(offsets.tolist()), state[:, None], strict=True):
             if start < end:
                 out, last = scan(*(x[None, start:end] for x in tokens), last)
                 reads.append(out[0])
