@@ -97,15 +97,17 @@ def is_on() -> bool:
     return _machine.get(None) is not None
 
 
-def also_as(equation: Callable[..., Any], rearranged: Callable[..., Any]) -> Callable[..., Any]:
-    """`equation`, whose every other rounded sample is taken from an equal form of it.
+def also_as(equation: Callable[..., Any], *rearranged: Callable[..., Any]) -> Callable[..., Any]:
+    """`equation`, whose every other rounded sample is taken from these equal forms in turn.
 
     Right code may rearrange an equation into terms that cancel, and then rounds as that form does.
     """
 
     def either(*arguments: Any) -> Any:
         machine = _machine.get(None)
-        return (rearranged if machine and machine.sample % 2 else equation)(*arguments)
+        if machine and machine.sample % 2:
+            return rearranged[machine.sample // 2 % len(rearranged)](*arguments)
+        return equation(*arguments)
 
     return either
 

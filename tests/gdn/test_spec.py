@@ -1,5 +1,7 @@
 """The gated delta rule's equations and cases."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,13 +9,14 @@ from conformance.gdn.part_cases import packed_cases, scan_cases
 from conformance.gdn.parts import PACKED, SCAN
 from conformance.harness import precision
 from conformance.harness.oracle import widened
-from spec.gdn import equations
-from spec.gdn.rearranged import in_chunks
+from conformance.harness.plan import Plan
+from evidence.grading import grade
+from spec.gdn import equations, rearranged
 from spec.prizma.equations import delta_scan
 from tests.drawn import drawn
 from tests.test_coverage import seen
 
-CASES = [widened(SCAN.arguments(case["inputs"])) for case in drawn(scan_cases(longest=129), 30)]
+CASES = [widened(SCAN.arguments(case["inputs"])) for case in drawn(scan_cases(), 30)]
 
 
 def assert_close(found, expected):
@@ -32,10 +35,25 @@ def by_prizma(q, k, v, log_decay, beta, state):
     return out.swapaxes(1, 2)[:, 1:], last.mT
 
 
-@pytest.mark.parametrize("other_form", [by_prizma, in_chunks])
-def test_the_oracle_equals_prizmas_and_its_own_chunked_form(other_form):
+EQUAL_FORMS = {
+    "prizma": by_prizma,
+    "chunks of 64": partial(
+        rearranged.in_chunks, 64, rearranged.at_once, rearranged.by_differences
+    ),
+    "chunks of 256": partial(rearranged.in_chunks, 256, rearranged.at_once, rearranged.off_by(0)),
+}
+
+
+@pytest.mark.parametrize("form", EQUAL_FORMS)
+def test_the_oracle_equals_prizmas_and_its_own_chunked_forms(form):
     for arguments in CASES:
-        assert_close(other_form(*arguments), equations.scan(*arguments))
+        assert_close(EQUAL_FORMS[form](*arguments), equations.scan(*arguments))
+
+
+def test_substitution_inverts_within_float32():
+    lower = np.tril(np.random.default_rng(0).uniform(-0.3, 0.3, (2, 64, 64)), -1)
+    inverse = rearranged.by_substitution(lower)
+    np.testing.assert_allclose(inverse, rearranged.at_once(lower), atol=1e-5)
 
 
 def test_two_tokens_worked_by_hand():
@@ -80,3 +98,16 @@ def test_every_seed_has_empty_single_and_unequal_sequences(seed):
     assert any(len(set(each)) > 2 and each.max() > 64 for each in plain)
     assert all(any(each[place] == 0 for each in with_empty) for place in (0, 1, -1))
     assert any(each.sum() == len(each) and each.max() > 1 for each in with_empty)
+
+
+@pytest.mark.parametrize(
+    ("variant", "clause", "seed"),
+    [
+        ("long_chunks", "packed-scan.strong-decay", 700),
+        ("long_chunks", "packed-scan.strong-decay", 706),
+        ("fused_chunks", "scan.large-beta", 802),
+    ],
+)
+def test_right_chunked_kernels_have_room_on_their_hardest_cases(variant, clause, seed):
+    (result,) = grade(Plan(target=f"impls.variants:gdn_{variant}", seed=seed), [f"gdn.{clause}"])
+    assert (result.status, result.tightest.used < 0.5) == ("pass", True)
