@@ -132,23 +132,24 @@ def runtime_contender(name: str, inputs: Inputs) -> Contender:
 
     def setting(operator: runtimes.Operator, heads: int) -> Prepare:
         *rows, memory = (x.flatten(0, 1).unflatten(0, (-1, heads)) for x in (*per_token, state))
-        prepare, *results = operator([*(x.transpose(1, 2) for x in rows), memory])
+        on_threads, results = operator(*(x.transpose(1, 2).contiguous() for x in rows), memory.mT)
 
-        def run(call: Callable[[], Any]) -> list[Tensor]:
+        def run(call: Callable[[], Any]) -> Sequence[Tensor]:
             call()
             return results
 
-        return lambda: functools.partial(run, prepare())
+        return lambda: functools.partial(run, on_threads(torch.get_num_threads()))
 
     def outputs(results: Sequence[Tensor]) -> Outputs:
         later = results[0].transpose(1, 2).reshape(inputs["v"].shape)[:, :, :-1]
-        return {"out": torch.cat([first, later], dim=2), "state": results[1].reshape(state.shape)}
+        last = results[1].mT.reshape(state.shape)
+        return {"out": torch.cat([first, later], dim=2), "state": last}
 
     # With a row for each head, a head's tokens lie together in memory, as ours do.
     layouts = {"heads interleaved": state.shape[1], "a row per head": 1}
     settings = {
         f"{label}, {layout}": setting(operator, heads)
-        for label, operator in runtimes.OPERATORS[name].items()
+        for label, operator in runtimes.operators(name).items()
         for layout, heads in layouts.items()
     }
     return Contender(name, settings, outputs)
