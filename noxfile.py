@@ -1,11 +1,14 @@
 """Every task of the project. They share one environment, .nox/env, pinned by constraints.txt."""
 
+import argparse
+import fnmatch
 import hashlib
 import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import nox
 
@@ -14,6 +17,7 @@ nox.options.sessions = ["lint", "tests", "conformance"]
 
 ROOT = Path(__file__).parent.resolve()
 ENVIRONMENT = ROOT / ".nox" / "env"
+GGML_ENVIRONMENT = ROOT / ".nox" / "ggml"  # apart, since ggml builds from source
 JOBS = ("--jobs", str(min(os.cpu_count() or 1, 8)))
 # Only one module of it is graded, and that needs none of the package's many dependencies.
 WITHOUT_DEPENDENCIES = ("torchscale",)
@@ -22,12 +26,54 @@ IMPLEMENTATIONS = {
     "compiled": "compiled",
     "compiled-engine": "impls.compiled.engine_adapter --timeout=900",  # a first call compiles
 }
+
+
+class Library(NamedTuple):
+    """A row of the scoreboard. Its known failures are in a file named after the adapter."""
+
+    adapter: str  # in impls.third_party
+    profile: str = "deep"
+    dtype: str = "float32"
+    device: str = "cpu"
+
+
 THIRD_PARTY = {
-    "transformers-chunked": "transformers_gated_delta",
-    "transformers-recurrent": "transformers_gated_delta:recurrent",
-    "transformers-llama": "transformers_llama",
-    "torchscale": "torchscale_retention",
-    "fla-core": "fla_retention",
+    "fla-core": Library("fla_retention", "standard"),
+    "fla-core-naive-chunk": Library("fla_gdn:naive_chunk"),
+    "fla-core-naive-recurrent": Library("fla_gdn:naive_recurrent"),
+    "ggml": Library("ggml_gdn"),
+    "mlx": Library("mlx_gdn:fast"),
+    "mlx-bfloat16": Library("mlx_gdn:fast", "standard", "bfloat16"),
+    "mlx-lm": Library("mlx_gdn:lm_ops"),
+    "mlx-lm-bfloat16": Library("mlx_gdn:lm_ops", "standard", "bfloat16"),
+    "onnxruntime-causal-conv": Library("onnxruntime_ops:causal_conv"),
+    "onnxruntime-gated-delta-net": Library("onnxruntime_ops:gated_delta_net"),
+    "onnxruntime-gated-delta-net-float16": Library(
+        "onnxruntime_ops:gated_delta_net", "standard", "float16"
+    ),
+    "onnxruntime-linear-attention": Library("onnxruntime_ops:linear_attention"),
+    "torchscale": Library("torchscale_retention", "standard"),
+    "transformers-chunked": Library("transformers_gated_delta", "standard"),
+    "transformers-recurrent": Library("transformers_gated_delta:recurrent", "standard"),
+    "transformers-llama": Library("transformers_llama", "standard"),
+    **{
+        f"transformers-{model}-{form}".replace("_", "-"): Library(
+            f"transformers_gdn:{model}_{form}"
+        )
+        for model in ("olmo_hybrid", "qwen3_5", "qwen3_next")
+        for form in ("chunked", "recurrent")
+    },
+    "transformers-qwen3-5-chunked-bfloat16": Library(
+        "transformers_gdn:qwen3_5_chunked", "standard", "bfloat16"
+    ),
+}
+# Given float32 tensors, the chunk kernel takes TF32 products.
+THIRD_PARTY_ON_A_GPU = {
+    f"fla-core-{kernel}-{dtype}".replace("_", "-"): Library(
+        f"fla_gdn:{kernel}", dtype=dtype, device="cuda"
+    )
+    for kernel, wide in (("chunk", "tf32"), ("fused_recurrent", "float32"))
+    for dtype in (wide, "bfloat16")
 }
 
 
@@ -47,19 +93,39 @@ def prepare(session: nox.Session) -> None:
     session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
+def borrow_dependencies(environment: Path) -> Path:
+    """Put the shared packages, gigabytes of them, on another environment's path. Return its own."""
+    (packages,) = environment.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(str(ENVIRONMENT / packages.relative_to(environment)))
+    return packages
+
+
+def prepare_ggml(session: nox.Session) -> Path:
+    """Return an interpreter that has ggml. The first call builds it for this CPU."""
+    python = GGML_ENVIRONMENT / "bin" / "python"
+    session.run(sys.executable, "-m", "venv", "--without-pip", GGML_ENVIRONMENT)
+    borrow_dependencies(GGML_ENVIRONMENT)
+    install = ("install", "--quiet", "-c", "constraints.txt", "ggml-python")
+    run(session, "pip", "--python", python, *install)
+    return python
+
+
 def run(session: nox.Session, tool: str, *arguments: str | Path) -> None:
     session.run(ENVIRONMENT / "bin" / tool, *arguments)
 
 
 def grade_all(session: nox.Session, gradings: dict[str, list[str]]) -> None:
-    """Grade each and write the scoreboard, even if one fails."""
+    """Grade each and write its rows of the scoreboard, even if one fails."""
     failed = []
     for name, arguments in gradings.items():
+        report = ROOT / "reports" / name / "report.json"
+        report.unlink(missing_ok=True)  # it may be that of a scratch adapter with this name
         try:
             run(session, "seqconform", "grade", "--out", f"reports/{name}", *arguments)
         except nox.command.CommandFailed:
             failed.append(name)
-    run(session, "python", "-m", "conformance.report.scoreboard", "reports")
+        if report.exists():
+            run(session, "python", "-m", "conformance.report.scoreboard", "reports", name)
     if failed:
         session.error(f"did not conform: {', '.join(failed)}")
 
@@ -83,17 +149,38 @@ def conformance_in_brief(session: nox.Session) -> None:
 
 @nox.session
 def third_party(session: nox.Session) -> None:
-    """Grade the public libraries, and after `-- PATH` a checkout of the Prizma authors' code."""
+    """Grade the public libraries. `-- --help` tells how to pick some, or add the Prizma authors."""
+    parser = argparse.ArgumentParser("nox -s third_party --", allow_abbrev=False)
+    parser.add_argument("checkout", nargs="?", help="of the Prizma authors' code, to grade as well")
+    parser.add_argument("--only", action="append", metavar="GLOB", help="rows to grade; repeatable")
+    parser.add_argument("--profile", choices=("quick", "standard", "deep"), help="for every row")
+    parser.add_argument("--jobs", default=JOBS[1], metavar="N", help="clauses graded at once")
+    chosen = parser.parse_args(session.posargs)
+
+    rows = THIRD_PARTY | (THIRD_PARTY_ON_A_GPU if shutil.which("nvidia-smi") else {})
+    if chosen.checkout:
+        session.env["PRIZMA_CHECKOUT"] = str(Path(session.invoked_from, chosen.checkout))
+        rows["prizma-authors"] = Library("prizma_authors", "standard")
+    names = []
+    for pattern in chosen.only or ["*"]:
+        names += fnmatch.filter(rows, pattern) or session.error(
+            f"--only {pattern} matches none of {', '.join(rows)}"
+        )
+
     prepare(session)
-    adapters = dict(THIRD_PARTY)
-    if session.posargs:
-        session.env["PRIZMA_CHECKOUT"] = str(Path(session.invoked_from, session.posargs[0]))
-        adapters["prizma-authors"] = "prizma_authors"
     gradings = {}
-    for name, adapter in adapters.items():
+    for name in names:
+        adapter, profile, dtype, device = rows[name]
         known = Path("impls/third_party/known", f"{adapter.replace(':', '_')}.toml")
-        gradings[name] = [f"impls.third_party.{adapter}"]
-        gradings[name] += ["--known-failures", str(known)] if known.exists() else []
+        gradings[name] = [
+            f"impls.third_party.{adapter}",
+            f"--profile={chosen.profile or profile}",
+            f"--dtype={dtype}",
+            f"--device={device}",
+            f"--jobs={1 if device == 'cuda' else chosen.jobs}",
+            *([f"--known-failures={known}"] if known.exists() else []),
+            *([f"--python={prepare_ggml(session)}"] if adapter == "ggml_gdn" else []),
+        ]
     grade_all(session, gradings)
 
 
@@ -212,11 +299,9 @@ def package(session: nox.Session) -> None:
 
 def _use_installed(session: nox.Session, requirement: str, folder: Path) -> None:
     session.run(sys.executable, "-m", "venv", "--without-pip", folder / "env")
-    (packages,) = folder.glob("env/lib/*/site-packages")
     python, command = folder / "env/bin/python", folder / "env/bin/seqconform"
     run(session, "pip", "--python", python, "install", "--quiet", "--no-deps", requirement)
-    # The dependencies, gigabytes of them, are borrowed. The checkout is not on that path.
-    (packages / "borrowed.pth").write_text(str(ENVIRONMENT / packages.relative_to(folder / "env")))
+    packages = borrow_dependencies(folder / "env")  # the checkout is not on that path
     tracked = session.run(
         "git", "ls-tree", "-r", "--name-only", "HEAD", "spec", "conformance", "impls", silent=True
     )

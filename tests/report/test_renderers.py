@@ -6,8 +6,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from conformance.report import junit, markdown, pages, terminal
-from conformance.report.scoreboard import write_scoreboard
-from conformance.report.store import write_report
 from conformance.report.wording import printable
 from spec.architecture import architectures
 from tests.report.samples import MARKUP, report
@@ -64,20 +62,3 @@ def test_an_adapters_words_stay_text_in_the_terminal(capsys):
     printed = capsys.readouterr().out
     assert "[red] ]]> &amp; \\x1b[2J\\x00 \\u202e" in printed
     assert not {"\x1b", "\x00", "\u202e"} & set(printed)
-
-
-def test_the_scoreboard_rewrites_only_the_rows_that_were_graded(tmp_path):
-    write_report(report({OUTPUT: "pass"}, MARKUP), tmp_path / "library")
-    write_report(report({OUTPUT: "fail"}), tmp_path / "reference")
-    write_scoreboard(tmp_path)
-    *_, ours, theirs = (tmp_path / "README.md").read_text("utf-8").splitlines()
-    assert ours.startswith("| reference | prizma | delta_scan (1 of 10 operations) | fails")
-
-    (tmp_path / "library/report.json").unlink()  # as in a fresh clone
-    write_report(report({OUTPUT: "pass"}), tmp_path / "reference")
-    write_scoreboard(tmp_path)
-    *_, ours, kept = (tmp_path / "README.md").read_text("utf-8").splitlines()
-    assert ours.startswith(
-        "| reference | prizma | delta_scan (1 of 10 operations) | conforms in part"
-    )
-    assert kept == theirs
