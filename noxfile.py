@@ -142,7 +142,8 @@ def conformance(session: nox.Session) -> None:
 def conformance_in_brief(session: nox.Session) -> None:
     """Grade in the quick profile: compiled, and reference apart from its slow ThRetNet."""
     prepare(session)
-    for name, specs in (("compiled", ()), ("reference", ("--spec=prisme", "--spec=prizma"))):
+    quick_ones = ("--spec=gdn", "--spec=prisme", "--spec=prizma")
+    for name, specs in (("compiled", ()), ("reference", quick_ones)):
         options = ("--profile=quick", f"--out=reports/brief/{name}", *specs, *JOBS)
         run(session, "seqconform", "grade", name, *options)
 
@@ -270,6 +271,13 @@ def limits(session: nox.Session) -> None:
 
 
 @nox.session
+def vectors(session: nox.Session) -> None:
+    """Print the share of the mutants that the default vectors alone catch. It takes an hour."""
+    prepare(session)
+    run(session, "python", "-m", "evidence", "vectors", *JOBS, *session.posargs)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Time compiled beside its peers. The first run builds ggml for this CPU."""
     prepare(session)
@@ -303,11 +311,22 @@ def _use_installed(session: nox.Session, requirement: str, folder: Path) -> None
     run(session, "pip", "--python", python, "install", "--quiet", "--no-deps", requirement)
     packages = borrow_dependencies(folder / "env")  # the checkout is not on that path
     tracked = session.run(
-        "git", "ls-tree", "-r", "--name-only", "HEAD", "spec", "conformance", "impls", silent=True
+        "git",
+        "ls-tree",
+        "-r",
+        "--name-only",
+        "HEAD",
+        "seqconform",
+        "spec",
+        "conformance",
+        "impls",
+        silent=True,
     )
     if missing := [name for name in (tracked or "").split() if not (packages / name).exists()]:
         session.error(f"{requirement} lacks {', '.join(missing)}")
     with session.chdir(folder):
         session.run(command, "init", "prizma.model")
+        session.run(command, "init", "gdn.scan", "--language=c")
+        session.run(python, "-c", "import seqconform; seqconform.grade")
         session.run(command, "grade", "reference", "--profile=quick", "--clause=*.model.causal")
         session.run(command, "grade", "compiled", "--clause=prizma.delta-scan.output")

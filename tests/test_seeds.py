@@ -12,7 +12,12 @@ from spec.architecture import architectures
 from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
-DIGESTS = {"prisme": "2d4d5c27bf09", "prizma": "9af50f2821c7", "thretnet": "d0a289d01876"}
+DIGESTS = {
+    "gdn": "23faf63d77b0",
+    "prisme": "2d4d5c27bf09",
+    "prizma": "9af50f2821c7",
+    "thretnet": "d0a289d01876",
+}
 
 
 def outline(leaf):
