@@ -10,9 +10,10 @@ from conformance.common.drawing import spans
 from conformance.common.sizes import Sizes
 from conformance.common.whole import Config, Judge, Whole
 from conformance.harness.comparator import rms
+from conformance.harness.model import Model
 from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import Inexact, NotOffered
-from conformance.harness.trial import Model, Trial
+from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import Handle, leaves
 from spec.tensor import Array, Weights
 

@@ -12,10 +12,11 @@ from conformance.common.drawing import normal
 from conformance.common.sessions import TOURS, Load, Session, toured, walked
 from conformance.common.whole import Config, Whole
 from conformance.harness.check import Always, Cases, Checks, Property, check_each
+from conformance.harness.model import Model, Scored
 from conformance.harness.outcomes import NotOffered
 from conformance.harness.own_model import OwnModel
 from conformance.harness.precision import stored
-from conformance.harness.trial import Model, Scored, Trial
+from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import Handle
 from spec.tensor import Array, Weights, parameters
 

@@ -16,7 +16,9 @@ from hypothesis.errors import Flaky
 
 from conformance.harness import own_model, precision, readings, sampler, scope
 from conformance.harness.adapter import Adapter
+from conformance.harness.caller import Made
 from conformance.harness.check import Case, Cases, Check
+from conformance.harness.model import Scored
 from conformance.harness.outcomes import (
     Broke,
     Inexact,
@@ -26,7 +28,7 @@ from conformance.harness.outcomes import (
     Unsupported,
     Violation,
 )
-from conformance.harness.trial import Made, Scored, Trial
+from conformance.harness.trial import Trial
 from conformance.report.model import Dtype, Margin
 from spec.architecture import all_clauses, all_operations
 from spec.clause import DOCUMENTS_OWN

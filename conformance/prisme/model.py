@@ -15,9 +15,10 @@ from conformance.common import language_model
 from conformance.common.language_model import AXES, Agree
 from conformance.common.whole import Judge, Vocabulary, Whole
 from conformance.harness import comparator, precision, rounding
+from conformance.harness.model import Model
 from conformance.harness.oracle import Oracle, widened
 from conformance.harness.outcomes import Inexact
-from conformance.harness.trial import Model, Trial
+from conformance.harness.trial import Trial
 from conformance.prisme.configs import Config
 from spec.prisme.actions import STOP
 from spec.prisme.config import SLOTS, PrismeConfig

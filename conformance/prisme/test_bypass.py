@@ -8,8 +8,9 @@ from conformance.common.language_model import AXES
 from conformance.common.sizes import unfitted
 from conformance.common.weights import scaled
 from conformance.harness.check import check
+from conformance.harness.model import Model
 from conformance.harness.precision import within_range
-from conformance.harness.trial import Model, Trial
+from conformance.harness.trial import Trial
 from conformance.prisme.configs import UNGROUPED, Config
 from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, by_every_route
 from conformance.prisme.model_cases import model_cases

@@ -8,8 +8,9 @@ import numpy as np
 
 from conformance.common import language_model
 from conformance.common.whole import Config, Judge, Vocabulary, Whole
+from conformance.harness.model import Model
 from conformance.harness.oracle import Oracle
-from conformance.harness.trial import Model, Trial
+from conformance.harness.trial import Trial
 from conformance.prizma.configs import HONOURED, Options, parse
 from spec.prizma import equations
 from spec.tensor import Array, Weights

@@ -11,8 +11,9 @@ from conformance.common import language_model
 from conformance.common.drawing import normal
 from conformance.common.language_model import Agree, agreement
 from conformance.harness.check import check
+from conformance.harness.model import Model
 from conformance.harness.outcomes import NotOffered
-from conformance.harness.trial import Model, Trial
+from conformance.harness.trial import Trial
 from conformance.thretnet.configs import OPTIONS, Config
 from conformance.thretnet.ladders import other_method_rungs
 from conformance.thretnet.model import WHOLE, logits, weights_of

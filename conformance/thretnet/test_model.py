@@ -11,8 +11,9 @@ from conformance.common.language_model import AXES, agreement
 from conformance.common.sizes import Sizes
 from conformance.common.weights import matching, replaced, scaled, zeroed
 from conformance.harness.check import check
+from conformance.harness.model import Model
 from conformance.harness.precision import within_range
-from conformance.harness.trial import Model, Trial
+from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import Handle
 from conformance.thretnet.configs import OPTIONS, Config
 from conformance.thretnet.ladders import model_gradient_rungs

@@ -10,7 +10,8 @@ from conformance.common.effects import has_moved, require_gradient, require_move
 from conformance.common.language_model import agreement
 from conformance.common.weights import matching
 from conformance.harness.check import check
-from conformance.harness.trial import Model, Trial
+from conformance.harness.model import Model
+from conformance.harness.trial import Trial
 from conformance.thretnet.configs import Config
 from conformance.thretnet.model import logits
 from conformance.thretnet.model_cases import model_cases, region_masks

@@ -10,9 +10,10 @@ import numpy as np
 from conformance.common.part import Part
 from conformance.common.whole import Whole
 from conformance.harness import comparator, precision
+from conformance.harness.caller import Made
 from conformance.harness.check import bound_in_checks
+from conformance.harness.model import Scored
 from conformance.harness.oracle import Oracle
-from conformance.harness.trial import Made, Scored
 from conformance.harness.worker.wire import leaves
 from conformance.vectors.manifest import Call, Limit
 from spec.architecture import all_operations, architectures

@@ -13,14 +13,16 @@ import numpy as np
 
 from conformance.common.whole import Whole
 from conformance.harness.adapter import Adapter
+from conformance.harness.caller import Made
 from conformance.harness.check import Case, Check, checks_of
 from conformance.harness.grading import not_graded
 from conformance.harness.in_process import InProcess
+from conformance.harness.model import Model, Scored
 from conformance.harness.oracle import Oracle
 from conformance.harness.outcomes import NotOffered
 from conformance.harness.plan import Plan
 from conformance.harness.search import search
-from conformance.harness.trial import Made, Model, Scored, Trial
+from conformance.harness.trial import Trial
 from conformance.harness.worker.wire import Handle, leaves
 from conformance.report.model import Dtype
 from conformance.vectors.example import equations_of

@@ -14,10 +14,10 @@ from conformance.common.whole import Whole
 from conformance.files import write_atomically
 from conformance.harness import comparator, precision
 from conformance.harness.adapter import Adapter
+from conformance.harness.model import Scored
 from conformance.harness.outcomes import CannotGrade, OutOfRange
 from conformance.harness.plan import Plan
 from conformance.harness.search import judging
-from conformance.harness.trial import Scored
 from conformance.report.model import Dtype
 from conformance.vectors.example import STEPPED, Example, equations_of, of_a_model, of_a_part
 from conformance.vectors.manifest import MANIFEST, Limit, Manifest, Vector, read_manifest
