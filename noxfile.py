@@ -104,7 +104,8 @@ def prepare_ggml(session: nox.Session) -> Path:
     """Return an interpreter that has ggml. The first call builds it for this CPU."""
     python = GGML_ENVIRONMENT / "bin" / "python"
     session.run(sys.executable, "-m", "venv", "--without-pip", GGML_ENVIRONMENT)
-    borrow_dependencies(GGML_ENVIRONMENT)
+    packages = borrow_dependencies(GGML_ENVIRONMENT)
+    (packages / "checkout.pth").write_text(str(ROOT))  # the adapter is there, and is not borrowed
     install = ("install", "--quiet", "-c", "constraints.txt", "ggml-python")
     run(session, "pip", "--python", python, *install)
     return python
