@@ -55,6 +55,8 @@ STEEP = [
     # With nothing written, a decay of e^−30 is all that there is to see.
     *_stepping_too(_each("decay", ("utmost", "strong"), beta="zero", values=1e5, T=3, rows=1)),
 ]
+# In a pack of short sequences, each one's running sum is small, and one over them all is not.
+STEEP_PACK: Rung = {"rows": 257, "T": 4_200, "H": 1, "group": 1, "decay": "cliff"}
 OVERSHOOTING = _each("keys", ("repeated", "near-parallel"), beta="two", decay="none", T=260, rows=1)
 SIZES = [
     *_stepping_too([*_each("K", HEAD_SIZES), *_each("V", HEAD_SIZES), *_WIDTHS]),
@@ -105,10 +107,12 @@ def ladder(axis: str, rungs: Sequence[Rung], deep: Sequence[Rung] = ()) -> Ladde
     return Ladder(_BASE | _ROWS[axis], in_rows_of(axis, rungs), in_rows_of(axis, deep))
 
 
-def on_both(clause: str, rungs: Sequence[Rung], **beside: Any) -> dict[str, Callable[[], Any]]:
+def on_both(
+    clause: str, rungs: Sequence[Rung], for_packs: Sequence[Rung] = (), **beside: Any
+) -> dict[str, Callable[[], Any]]:
     """For `always`: the clause of this name for each operation, with these rungs."""
     rungs = [beside | rung for rung in rungs]
     return {
         f"gdn.scan.{clause}": ladder("B", rungs).over(scan_cases()),
-        f"gdn.packed-scan.{clause}": ladder("N", rungs).over(packed_cases()),
+        f"gdn.packed-scan.{clause}": ladder("N", [*rungs, *for_packs]).over(packed_cases()),
     }

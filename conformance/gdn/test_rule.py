@@ -70,7 +70,7 @@ def test_grouped_heads(trial: Trial, inputs: Inputs) -> None:
 @check_each(
     both("strong-decay", **PLAIN | {"decays": STRONG_DECAYS}),
     examples=18,
-    always=ladders.on_both("strong-decay", ladders.STEEP, group=1),
+    always=ladders.on_both("strong-decay", ladders.STEEP, [ladders.STEEP_PACK], group=1),
 )
 def test_strong_decay(trial: Trial, inputs: Inputs) -> None:
     require_rule(trial, inputs)
