@@ -66,6 +66,13 @@ def explain(error: ValidationError, model: type[BaseModel]) -> list[str]:
     return lines
 
 
+def refusal(file: Path, error: ValidationError, model: type[BaseModel], noun: str) -> CannotGrade:
+    """For a file in one of our versioned formats."""
+    if any(problem["loc"] == ("format_version",) for problem in error.errors()):
+        return CannotGrade(f"{file} was written by a newer seqconform")
+    return CannotGrade(f"{file} is not a {noun}: {explain(error, model)[0]}")
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")
     try:

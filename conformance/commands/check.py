@@ -34,8 +34,7 @@ def check(
 
     Exit status: 0 if they conform, 1 if not, 2 if nothing could be judged.
     """
-    for each in spec or ():
-        plugins.find(each)
+    plugins.find_all(spec)
     planning.require_clauses(clause or ())
     stopwatch, manifest = Stopwatch(), read_manifest(vectors)
     operations = _operations(manifest, vectors)

@@ -29,7 +29,7 @@ def clauses(
     ] = "reading",
 ) -> None:
     """List the clauses, or explain one."""
-    specs = tuple(plugins.find(each).name for each in spec or ())
+    specs = plugins.find_all(spec)
     planning.require_clauses(patterns or ())
     plan = Plan(target="", specs=specs, clauses=tuple(patterns or ()), level=level)
     chosen = list(filter(plan.selects, all_clauses().values()))

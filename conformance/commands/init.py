@@ -38,8 +38,7 @@ def init(
     """Write a commented adapter to fill in."""
     if framework and language == "c":
         raise CannotGrade("--framework is for Python adapters; leave it out with --language c")
-    for each in spec or ():
-        plugins.find(each)
+    plugins.find_all(spec)
     known = all_operations()
     for name in operations:
         if name not in known:

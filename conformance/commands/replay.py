@@ -35,8 +35,7 @@ def replay(
 
     With --python or --command it runs in a worker. Exit status: 0 if the case passes, 1 if not.
     """
-    for each in spec or ():
-        plugins.find(each)
+    plugins.find_all(spec)
     header, case = casefile.load(file)
     clause = all_clauses().get(header.clause)
     if clause is None:

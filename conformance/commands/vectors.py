@@ -41,8 +41,7 @@ def vectors(
     spec: options.Folders = None,
 ) -> None:
     """Write an operation's cases as files, with the results that they must give."""
-    for each in spec or ():
-        plugins.find(each)
+    plugins.find_all(spec)
     if operation not in all_operations():
         hint = suggestion(operation, all_operations()) + why_unknown(operation)
         raise CannotGrade(f"there is no operation {operation!r}{hint}")

@@ -55,12 +55,16 @@ def _depth(operation: str) -> int:
     return max((1 + _depth(whole) for whole in all_operations()[operation].part_of), default=0)
 
 
+def left_out(clause: Clause) -> Result:
+    return result_of(clause, "not_offered", "left out by this run's options", selected=False)
+
+
 def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
     """The result of a clause that will not run, or None if it will."""
     plan, implementation = adapter.plan, adapter.implementation
     absent = [name for name in clause.operations if name not in implementation.operations]
     if not plan.selects(clause):
-        return result_of(clause, "not_offered", "left out by this run's options", selected=False)
+        return left_out(clause)
     if absent:
         return result_of(clause, "not_offered", f"the adapter has no {' or '.join(absent)}")
     builds_a_model = f"{clause.spec}.model" in clause.operations

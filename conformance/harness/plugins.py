@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -55,6 +55,11 @@ def is_path(given: str) -> bool:
 def find(given: str) -> Spec:
     """The spec of this name, or the one in this folder or file."""
     return load_folder(Path(given)) if is_path(given) else by_name(given)
+
+
+def find_all(given: Iterable[str] | None) -> tuple[str, ...]:
+    """Load whatever `--spec` gave, and return the specs' names."""
+    return tuple(find(each).name for each in given or ())
 
 
 def load_folder(path: Path) -> Spec:

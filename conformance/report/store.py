@@ -4,8 +4,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from conformance.files import MIB, explain, read_text, write_atomically
-from conformance.harness.outcomes import CannotGrade
+from conformance.files import MIB, read_text, refusal, write_atomically
 from conformance.report import junit, markdown, pages
 from conformance.report.model import Report
 
@@ -30,6 +29,4 @@ def read_report(path: Path) -> Report:
     try:
         return Report.model_validate_json(read_text(file, _LARGEST_REPORT))
     except ValidationError as error:
-        if any(problem["loc"] == ("format_version",) for problem in error.errors()):
-            raise CannotGrade(f"{file} was written by a newer seqconform") from None
-        raise CannotGrade(f"{file} is not a report: {explain(error, Report)[0]}") from None
+        raise refusal(file, error, Report, "report") from None

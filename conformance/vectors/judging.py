@@ -12,7 +12,8 @@ import safetensors.numpy
 
 from conformance.files import MIB
 from conformance.harness import casefile, comparator, precision
-from conformance.harness.grading import result_of, with_its_cause
+from conformance.harness.caller import sizes_in
+from conformance.harness.grading import left_out, result_of, with_its_cause
 from conformance.harness.outcomes import Broke, CannotGrade, Violation
 from conformance.harness.plan import Plan
 from conformance.report import wording
@@ -20,6 +21,7 @@ from conformance.report.model import Counterexample, Margin, Result
 from conformance.vectors.manifest import Manifest, Vector
 from spec.architecture import all_clauses, all_operations
 from spec.clause import Clause
+from spec.maths import under
 from spec.tensor import Array
 
 Outputs = Callable[[Vector, str], Array]
@@ -100,7 +102,7 @@ def _require(vector: Vector, name: str, actual: Array, expected: Array) -> Margi
 
 def judge(vector: Vector, tensors: Mapping[str, Array], outputs: Outputs) -> Iterator[Judged]:
     """One for each result."""
-    inputs = {n.removeprefix("inputs."): x for n, x in tensors.items() if n.startswith("inputs.")}
+    inputs = under("inputs.", tensors)
     values = sum(each.size for each in tensors.values())
     for name, limit in vector.limits.items():
         clause = limit.clause or vector.clause
@@ -121,9 +123,8 @@ def _result(clause: Clause, judged: list[Judged], outputs: Path) -> Result:
     held = [each for each in judged if each.vector.file not in bad]
     sizes = defaultdict(set)
     for each in held:
-        for name, size in {**(each.vector.config or {}), **each.vector.sizes}.items():
-            if type(size) is int:
-                sizes[name].add(size)
+        for name, size in (sizes_in(each.vector.config or {}) | each.vector.sizes).items():
+            sizes[name].add(size)
     margins = [each.margin for each in held if each.margin]
     details: dict[str, Any] = {
         "cases": len({each.vector.file for each in held}),
@@ -172,8 +173,7 @@ def results_of(
     for clause in filter(plan.covers, all_clauses().values()):
         if not plan.selects(clause):
             by_clause.pop(clause.id, None)
-            why = "left out by this run's options"
-            results[clause.id] = result_of(clause, "not_offered", why, selected=False)
+            results[clause.id] = left_out(clause)
         elif clause.id in by_clause:
             results[clause.id] = _result(clause, by_clause[clause.id], outputs)
         else:

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from conformance.files import MIB, explain, read_table
-from conformance.harness.outcomes import CannotGrade
+from conformance.files import MIB, read_table, refusal
 from conformance.report.model import Declared, Dtype
 from spec.clause import Frozen
 
@@ -58,6 +57,4 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         return Manifest.model_validate(read_table(file, _LARGEST))
     except ValidationError as error:
-        if any(problem["loc"] == ("format_version",) for problem in error.errors()):
-            raise CannotGrade(f"{file} was written by a newer seqconform") from None
-        raise CannotGrade(f"{file} is not a manifest: {explain(error, Manifest)[0]}") from None
+        raise refusal(file, error, Manifest, "manifest") from None

@@ -187,7 +187,7 @@ def graded(target, operation, folder, megabytes, **declared):
     return first_failure((Plan(target=target), [wanted]))
 
 
-@pytest.mark.parametrize("operation", filter(equations_of, all_operations()))
+@pytest.mark.parametrize("operation", list(filter(equations_of, all_operations())))
 def test_reference_passes_the_vectors_of_every_operation(operation, tmp_path):
     megabytes = {"thretnet.model": 19.9, "thretnet.cell": 6}.get(operation, 1.5)
     assert graded("reference", operation, tmp_path, megabytes) == ""
