@@ -24,14 +24,15 @@ WITHOUT_DEPENDENCIES = ("torchscale",)
 IMPLEMENTATIONS = {
     "reference": "reference",
     "compiled": "compiled",
-    "compiled-engine": "impls.compiled.engine_adapter --timeout=900",  # a first call compiles
+    # Its first call compiles.
+    "compiled-engine": "seqconform.impls.compiled.engine_adapter --timeout=900",
 }
 
 
 class Library(NamedTuple):
     """A row of the scoreboard. Its known failures are in a file named after the adapter."""
 
-    adapter: str  # in impls.third_party
+    adapter: str  # in seqconform.impls.third_party
     profile: str = "deep"
     dtype: str = "float32"
     device: str = "cpu"
@@ -126,7 +127,7 @@ def grade_all(session: nox.Session, gradings: dict[str, list[str]]) -> None:
         except nox.command.CommandFailed:
             failed.append(name)
         if report.exists():
-            run(session, "python", "-m", "conformance.report.scoreboard", "reports", name)
+            run(session, "python", "-m", "tools.scoreboard", "reports", name)
     if failed:
         session.error(f"did not conform: {', '.join(failed)}")
 
@@ -175,7 +176,7 @@ def third_party(session: nox.Session) -> None:
         adapter, profile, dtype, device = rows[name]
         known = Path("impls/third_party/known", f"{adapter.replace(':', '_')}.toml")
         gradings[name] = [
-            f"impls.third_party.{adapter}",
+            f"seqconform.impls.third_party.{adapter}",
             f"--profile={chosen.profile or profile}",
             f"--dtype={dtype}",
             f"--device={device}",
@@ -191,7 +192,7 @@ def triton(session: nox.Session) -> None:
     """Grade the GPU scan on the CPU, in Triton's interpreter."""
     prepare(session)
     session.env["TRITON_INTERPRET"] = "1"
-    adapter, out = "impls.compiled.prizma.gpu.adapter", "reports/gpu/triton-interpreted"
+    adapter, out = "seqconform.impls.compiled.prizma.gpu.adapter", "reports/gpu/triton-interpreted"
     run(
         session,
         "seqconform",
@@ -290,7 +291,7 @@ def bench(session: nox.Session) -> None:
 def generate(session: nox.Session) -> None:
     """Rewrite the JSON Schemas and the generated pages of docs/."""
     prepare(session)
-    run(session, "python", "-m", "conformance.generate")
+    run(session, "python", "-m", "tools.generate")
 
 
 @nox.session
@@ -317,17 +318,24 @@ def _use_installed(session: nox.Session, requirement: str, folder: Path) -> None
         "-r",
         "--name-only",
         "HEAD",
-        "seqconform",
         "spec",
         "conformance",
         "impls",
         silent=True,
     )
-    if missing := [name for name in (tracked or "").split() if not (packages / name).exists()]:
+    ours = packages / "seqconform"
+    if missing := [name for name in (tracked or "").split() if not (ours / name).exists()]:
         session.error(f"{requirement} lacks {', '.join(missing)}")
+    if others := [
+        each.parent.name for each in packages.glob("*/__init__.py") if each.parent != ours
+    ]:
+        session.error(f"{requirement} installs other packages too: {others}")
     with session.chdir(folder):
-        session.run(command, "init", "prizma.model")
+        for name in ("spec", "conformance", "impls"):  # a project may have such packages of its own
+            Path(name).mkdir()
+            Path(name, "__init__.py").touch()
+        session.run(python, "-m", "seqconform", "init", "prizma.model")
         session.run(command, "init", "gdn.scan", "--language=c")
-        session.run(python, "-c", "import seqconform; seqconform.grade")
+        session.run(python, "-c", "import seqconform.models; seqconform.grade")
         session.run(command, "grade", "reference", "--profile=quick", "--clause=*.model.causal")
         session.run(command, "grade", "compiled", "--clause=prizma.delta-scan.output")

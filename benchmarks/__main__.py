@@ -21,7 +21,7 @@ from benchmarks.results import Report
 from benchmarks.runner import against_floor, run_case
 from benchmarks.scans import AUTHORS
 from benchmarks.timing import Stopwatch
-from impls.third_party.prizma_authors import CheckoutError, import_authors
+from seqconform.impls.third_party.prizma_authors import CheckoutError, import_authors
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.case import FLOOR, Contender, Prepare, Setup, ready
-from impls.compiled.layers import linear
+from seqconform.impls.compiled.layers import linear
 
 Route = Callable[[Tensor, Tensor], Callable[[], Tensor]]  # from x and a weight to their product
 

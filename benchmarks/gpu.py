@@ -25,7 +25,7 @@ PASSED, OUT_OF_TIME = "passed", "out of time"
 _SCANS = "tests/gpu/scan_adapter.py"
 _CHUNKED = ("--clause=prizma.delta-scan", "--clause=prizma.product-scan")
 GRADINGS = {
-    "compiled-engine": ("impls.compiled.engine_adapter", "--jobs=3"),
+    "compiled-engine": ("seqconform.impls.compiled.engine_adapter", "--jobs=3"),
     "scans-float32": (_SCANS,),
     "scans-bfloat16": (_SCANS, "--dtype=bfloat16", *_CHUNKED),
     "scans-tf32": (_SCANS, "--dtype=tf32", *_CHUNKED),
@@ -83,7 +83,7 @@ def grade_and_benchmark(device: str, out: Path, *options: str) -> dict[str, str]
     start = monotonic()
     out.mkdir(parents=True, exist_ok=True)
     (out / "bench" / "bench.md").unlink(missing_ok=True)
-    grade = (sys.executable, "-m", "conformance", "grade", "--profile=quick", "--device", device)
+    grade = (sys.executable, "-m", "seqconform", "grade", "--profile=quick", "--device", device)
     commands: dict[str, Command] = {
         name: (*grade, "--timeout", str(COMPILING_SECONDS), "--out", out / name, *arguments)
         for name, arguments in GRADINGS.items()

@@ -18,7 +18,7 @@ GPU_TRAIN_TARGET, GPU_DECODE_TARGET = Target(1.5, (REFERENCE,)), Target(5, (REFE
 
 def operation(implementation: str, name: str) -> Callable[..., Any]:
     architecture = name.split(".")[0]
-    adapter = importlib.import_module(f"impls.{implementation}.{architecture}.adapter")
+    adapter = importlib.import_module(f"seqconform.impls.{implementation}.{architecture}.adapter")
     return adapter.OPERATIONS[name]
 
 

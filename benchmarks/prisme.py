@@ -11,9 +11,9 @@ from benchmarks import models
 from benchmarks.case import REFERENCE, Case, Contender, Outputs, Setup, Target
 from benchmarks.floors import Product, products_floor
 from benchmarks.scans import TRANSFORMERS
-from impls.reference.prisme import catalog
-from spec.prisme.actions import STOP
-from spec.prisme.config import BUDGET_CAP, EDITOR_BLOCKS, PRESETS
+from seqconform.impls.reference.prisme import catalog
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import BUDGET_CAP, EDITOR_BLOCKS, PRESETS
 
 LENGTH, STEPS, MEAN_EDITS, TRAINING_BATCH = 256, 16, 2, 4
 TIRING = 3  # spreads the positions over every depth from 0 to 8
@@ -27,7 +27,7 @@ class _Llama:
     ) -> None:
         from transformers import AutoModelForCausalLM
 
-        from impls.third_party.transformers_llama import llama_config, llama_weights
+        from seqconform.impls.third_party.transformers_llama import llama_config, llama_weights
 
         with weights["backbone.norm.weight"].device:
             self.module = AutoModelForCausalLM.from_config(

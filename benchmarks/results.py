@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, computed_field
 
-from spec.clause import Frozen
+from seqconform.spec.clause import Frozen
 
 Verdict = Literal["met", "missed", "peer absent", "no target", "outputs disagree"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import metadata
 
-from impls.third_party.bound_call import BoundCall
+from seqconform.impls.third_party.bound_call import BoundCall
 
 GGML, ONNXRUNTIME = "ggml", "onnxruntime"
 PACKAGES = {GGML: ("ggml-python",), ONNXRUNTIME: ("onnxruntime", "onnx")}
@@ -17,10 +17,10 @@ def is_installed(name: str) -> bool:
 
 def operators(name: str) -> dict[str, Operator]:
     if name == GGML:
-        from impls.third_party import ggml_gdn
+        from seqconform.impls.third_party import ggml_gdn
 
         return {"gated_delta_net": ggml_gdn.bind}
-    from impls.third_party import onnxruntime_ops
+    from seqconform.impls.third_party import onnxruntime_ops
 
     return {
         "GatedDeltaNet": onnxruntime_ops.bind_gated_delta_net,

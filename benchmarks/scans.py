@@ -23,8 +23,8 @@ from benchmarks.case import (
 )
 from benchmarks.floors import Product, products_floor, with_gradients
 from benchmarks.models import DEFAULT, operation
-from impls.reference.prizma import Kernels
-from impls.third_party import prizma_authors
+from seqconform.impls.reference.prizma import Kernels
+from seqconform.impls.third_party import prizma_authors
 
 
 class Size(NamedTuple):

@@ -7,17 +7,17 @@ from typing import Annotated
 
 import typer
 
-from conformance.files import write_atomically
-from conformance.harness.plan import Plan
-from conformance.harness.precision import PRECISIONS
-from conformance.report.model import Dtype, Profile
+from evidence import catch_rate as hunting
 from evidence import limits as measuring
-from evidence import mutants as hunting
 from evidence import records as keeping
+from evidence.catalog import entries
+from evidence.false_alarms import false_alarms, grade_right, right_plans
 from evidence.grading import in_parallel, start_job
-from evidence.variants import false_alarms, grade_right, right_plans
 from evidence.vectors import first_failure, sets_for, shares, write
-from impls.catalog import entries
+from seqconform.conformance.core.files import write_atomically
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Dtype, Profile
+from seqconform.conformance.numerics.precision import PRECISIONS
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

@@ -11,13 +11,13 @@ from typing import TypeVar
 from hypothesis.configuration import set_hypothesis_home_dir
 from threadpoolctl import threadpool_limits
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import checks_of
-from conformance.harness.grading import grade_check, not_graded
-from conformance.harness.in_process import InProcess
-from conformance.harness.plan import Plan
-from conformance.report.model import Result
-from spec.architecture import all_clauses
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Result
+from seqconform.conformance.running.grading import grade_check, not_graded
+from seqconform.spec.architecture import all_clauses
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")

@@ -9,21 +9,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import Case, Property, checks_of
-from conformance.harness.grading import not_graded
-from conformance.harness.in_process import InProcess
-from conformance.harness.outcomes import Inexact, Violation
-from conformance.harness.precision import PRECISIONS
-from conformance.harness.search import search
-from conformance.harness.trial import Trial
-from conformance.report.markdown import table
-from conformance.report.model import Result
-from evidence.mutants import PACKAGE, fails, is_caught, plan_of
+from evidence.catalog import entries
+from evidence.catch_rate import PACKAGE, fails, is_caught, plan_of
+from evidence.false_alarms import false_alarms
 from evidence.records import Record
-from evidence.variants import false_alarms
-from impls.catalog import entries
-from spec.architecture import all_clauses, architectures
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.check import Case, Property, checks_of
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.core.errors import Inexact, Violation
+from seqconform.conformance.core.results import Result
+from seqconform.conformance.numerics.precision import PRECISIONS
+from seqconform.conformance.report.markdown import table
+from seqconform.conformance.running.grading import not_graded
+from seqconform.conformance.search.search import search
+from seqconform.spec.architecture import all_clauses, architectures
 
 _HEADERS = ("Precision", "Mutant runs caught", "Right runs", "False alarms", "Least room")
 

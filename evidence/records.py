@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from conformance.report.model import Dtype, Profile, Result
-from spec.clause import Frozen
+from seqconform.conformance.core.results import Dtype, Profile, Result
+from seqconform.spec.clause import Frozen
 
 
 class Record(Frozen):

@@ -8,22 +8,22 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from conformance.commands.vectors import DEFAULT_MEGABYTES
-from conformance.harness import precision
-from conformance.harness.adapter import Adapter
-from conformance.harness.in_process import InProcess
-from conformance.harness.outcomes import Broke, NotOffered
-from conformance.harness.plan import Plan
-from conformance.harness.trial import Trial
-from conformance.report.markdown import table
-from conformance.report.model import Dtype
-from conformance.vectors.example import STEPPED, equations_of
-from conformance.vectors.judging import judge, read_vector
-from conformance.vectors.manifest import Vector, read_manifest
-from conformance.vectors.writing import make_vectors, write_vectors
-from spec.architecture import all_clauses, all_operations
-from spec.maths import under
-from spec.tensor import Array
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.commands.vectors import DEFAULT_MEGABYTES
+from seqconform.conformance.core.errors import Broke, NotOffered
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Dtype
+from seqconform.conformance.numerics import precision
+from seqconform.conformance.report.markdown import table
+from seqconform.conformance.vectors.example import STEPPED, equations_of
+from seqconform.conformance.vectors.judging import judge, read_vector
+from seqconform.conformance.vectors.manifest import Vector, read_manifest
+from seqconform.conformance.vectors.writing import make_vectors, write_vectors
+from seqconform.spec.architecture import all_clauses, all_operations
+from seqconform.spec.maths import under
+from seqconform.spec.tensor import Array
 
 
 class VectorSet(NamedTuple):

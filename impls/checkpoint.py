@@ -12,8 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from impls.whole_file import write_whole
-from spec.tensor import TensorSpec, layout_problems
+from seqconform.impls.whole_file import write_whole
+from seqconform.spec.tensor import TensorSpec, layout_problems
 
 __all__ = ["FORMAT_VERSION", "CheckpointError", "fit_weights", "load_checkpoint", "save_checkpoint"]
 

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from impls import cohorts
-from impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
-from impls.sampling import Sampler, last_real, sample
-from spec.tensor import TensorSpec
+from seqconform.impls import cohorts
+from seqconform.impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
+from seqconform.impls.sampling import Sampler, last_real, sample
+from seqconform.spec.tensor import TensorSpec
 
 __all__ = ["LanguageModel", "check_count", "check_token_layout", "check_tokens", "sample"]
 

@@ -1,20 +1,19 @@
 """The public API: grading from Python (docs/python.md), and writing a spec (docs/plugins.md).
 
-What is not named here is internal, and may change in any release.
+The models are in `seqconform.models`. All else is internal, and may change in any release.
 """
 # ruff: noqa: F405 (the grader's names come from a star import)
 
 import importlib
 from typing import TYPE_CHECKING
 
-from seqconform import _shadowing  # noqa: F401
-from spec.architecture import Spec
-from spec.clause import Reading
-from spec.departure import Departure, replaceable
-from spec.operation import Method, Operation, Value, floats, ints
-from spec.section import Section, presuming
-from spec.statement import Statement
-from spec.tensor import Array, TensorSpec
+from seqconform.spec.architecture import Spec
+from seqconform.spec.clause import Reading
+from seqconform.spec.departure import Departure, replaceable
+from seqconform.spec.operation import Method, Operation, Value, floats, ints
+from seqconform.spec.section import Section, presuming
+from seqconform.spec.statement import Statement
+from seqconform.spec.tensor import Array, TensorSpec
 
 if TYPE_CHECKING:
     from seqconform._grader import *  # noqa: F403

@@ -1,17 +1,24 @@
 """The public names that need the grader."""
 
-from conformance.common.drawing import Pick, lengths, normal, part_cases, splits, unit_rows
-from conformance.common.part import Inputs, Part
-from conformance.common.sizes import Ladder, factored, sizes
-from conformance.common.usual import usual_checks
-from conformance.from_python import clause_tests, grade
-from conformance.harness.check import check, check_each
-from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import CannotGrade
-from conformance.harness.precision import resolution
-from conformance.harness.rounding import also_as
-from conformance.harness.trial import Trial
-from conformance.report.model import Report
+from seqconform.conformance.checks.check import check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import (
+    Pick,
+    lengths,
+    normal,
+    part_cases,
+    splits,
+    unit_rows,
+)
+from seqconform.conformance.common.kernel_checks import usual_checks
+from seqconform.conformance.common.part import Inputs, Part
+from seqconform.conformance.common.sizes import Ladder, factored, sizes
+from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.core.results import Report
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.numerics.precision import resolution
+from seqconform.conformance.numerics.rounding import also_as
+from seqconform.conformance.running.from_python import clause_tests, grade
 
 __all__ = [
     "CannotGrade",

@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from spec.clause import Clause, Erratum, Reading
-from spec.departure import Departure
-from spec.operation import Operation
-from spec.statement import Statement
-from spec.tensor import Array, TensorSpec
+from seqconform.spec.clause import Clause, Erratum, Reading
+from seqconform.spec.departure import Departure
+from seqconform.spec.operation import Operation
+from seqconform.spec.statement import Statement
+from seqconform.spec.tensor import Array, TensorSpec
 
 BUILT_IN_SPECS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/contract.py"))
 
@@ -78,7 +78,9 @@ class Spec:
 @functools.cache
 def architectures() -> dict[str, Spec]:
     """By name: each folder of `spec` that has a `contract`, and whatever was registered since."""
-    modules = (importlib.import_module(f"spec.{name}.contract") for name in BUILT_IN_SPECS)
+    modules = (
+        importlib.import_module(f"seqconform.spec.{name}.contract") for name in BUILT_IN_SPECS
+    )
     return {module.ARCHITECTURE.name: module.ARCHITECTURE for module in modules}
 
 

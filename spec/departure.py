@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
-from spec.clause import Reading
+from seqconform.spec.clause import Reading
 
 Equation = TypeVar("Equation", bound=Callable[..., Any])
 Replacements: TypeAlias = Mapping[Callable[..., Any], Callable[..., Any]]

@@ -1,6 +1,6 @@
 """The operations that every architecture has: `<name>.model` and `<name>.init`."""
 
-from spec.operation import Method, Operation, arrays, bools, floats, ints, opaque, plain
+from seqconform.spec.operation import Method, Operation, arrays, bools, floats, ints, opaque, plain
 
 CONFIG = plain("config", "Every field of the architecture's config, as a dict.")
 WEIGHTS = arrays("weights", "The tensors of a checkpoint, by name.")

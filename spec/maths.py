@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from spec.tensor import Array, Weights
+from seqconform.spec.tensor import Array, Weights
 
 # Rounds what right code keeps in float32 at every precision, such as angles. The suite sets it.
 IN_FLOAT32: ContextVar[Callable[[Array], Array]] = ContextVar("rounding", default=np.asarray)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from spec.clause import Frozen
+from seqconform.spec.clause import Frozen
 
 Kind = Literal["float", "int", "bool", "arrays", "plain", "opaque"]
 ARRAY_KINDS = ("float", "int", "bool")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from spec.clause import DOCUMENTS_OWN, Basis, Clause, Reading
-from spec.operation import Operation
+from seqconform.spec.clause import DOCUMENTS_OWN, Basis, Clause, Reading
+from seqconform.spec.operation import Operation
 
 OWN_ARRAYS = "A caller goes on using what it passed in, and what it got back earlier."
 MODEL_SIZES = (

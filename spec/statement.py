@@ -10,7 +10,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from spec.clause import Frozen
+from seqconform.spec.clause import Frozen
 
 
 class Statement(Frozen):

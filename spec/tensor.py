@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import NDArray
 from pydantic import Field
 
-from spec.clause import Frozen
+from seqconform.spec.clause import Frozen
 
 Array: TypeAlias = NDArray[Any]
 Weights: TypeAlias = Mapping[str, Array]

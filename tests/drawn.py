@@ -3,7 +3,8 @@
 import hypothesis
 import numpy as np
 
-from conformance.harness import comparator, precision, sampler
+from seqconform.conformance.numerics import comparator, precision
+from seqconform.conformance.search import sampler
 
 
 def drawn(strategy, count, seed="test", dtype="float32"):

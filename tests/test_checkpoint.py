@@ -11,8 +11,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from impls.checkpoint import CheckpointError
-from impls.reference.prizma import PrizmaLM
+from seqconform.impls.checkpoint import CheckpointError
+from seqconform.impls.reference.prizma import PrizmaLM
 
 CONFIG = {"vocab": 5, "d_model": 4, "n_layers": 1, "feat_map": "quad2", "feat_n2": 3}
 TOKENS = torch.tensor([[1, 4, 0, 2, 3, 3]])
@@ -150,7 +150,7 @@ def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch, nameless_file
 def test_a_killed_save_leaves_the_earlier_file_and_no_other(saved):
     script = f"""
 import os, signal
-from impls.reference.prizma import PrizmaLM
+from seqconform.impls.reference.prizma import PrizmaLM
 os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 PrizmaLM.load({str(saved)!r}).double().save({str(saved)!r})
 """

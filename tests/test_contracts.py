@@ -6,13 +6,13 @@ import json
 import jsonschema
 import pytest
 
-from conformance.generate import generated_files
-from conformance.harness.check import checks_of
-from conformance.harness.readings import departures_of
-from impls.catalog import entries
-from spec.architecture import all_clauses, all_operations, architectures
-from spec.clause import DOCUMENTS_OWN
+from evidence.catalog import entries
+from seqconform.conformance.adapters.readings import departures_of
+from seqconform.conformance.checks.check import checks_of
+from seqconform.spec.architecture import all_clauses, all_operations, architectures
+from seqconform.spec.clause import DOCUMENTS_OWN
 from tests.user import ROOT
+from tools.generate import generated_files
 
 each_architecture = pytest.mark.parametrize(
     "architecture", architectures().values(), ids=list(architectures())
@@ -38,7 +38,7 @@ def test_clauses_and_checks_match_one_to_one(architecture):
 def test_every_architecture_has_the_same_files(architecture):
     names = {file.stem for file in (ROOT / "conformance" / architecture.name).glob("*.py")}
     helpers = {"__init__", "configs", "weights", "parts", "part_cases", "model", "model_cases"}
-    helpers |= {"ladders", "anatomy"}
+    helpers |= {"ladders", "ablations"}
     assert {name for name in names if not name.startswith("test_")} == helpers
     assert {"test_parts", "test_model", "test_decoding", "test_init", "test_sizes"} <= names
 
@@ -71,7 +71,7 @@ def test_each_listed_choice_has_equations_and_a_variant(architecture):
     listed = {(each.id, name) for each in architecture.readings for name in each.others}
     departures = departures_of(architecture.name)
     assert {(each.reading, each.choice) for each in departures if each.reading} == listed
-    variants = entries(f"impls.variants.{architecture.name}").values()
+    variants = entries(f"evidence.variants.{architecture.name}").values()
     declared = {choice for variant in variants for choice in variant.READINGS.items()}
     fields = {name for each in variants for table in each.SUPPORTS.values() for name in table}
     assert listed <= declared

@@ -7,15 +7,15 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import checks_of
-from conformance.harness.in_process import InProcess
-from conformance.harness.plan import Plan
-from conformance.harness.search import search
-from conformance.harness.worker.layouts import laid_out
-from conformance.prizma.configs import HONOURED, SETTINGS, parse
-from conformance.prizma.parts import SCANS
-from spec.architecture import all_clauses, all_operations, architectures
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.prizma.configs import HONOURED, SETTINGS, parse
+from seqconform.conformance.prizma.parts import SCANS
+from seqconform.conformance.search.search import search
+from seqconform.conformance.worker.layouts import laid_out
+from seqconform.spec.architecture import all_clauses, all_operations, architectures
 
 each_seed = pytest.mark.parametrize("seed", [0, 1, 2])
 each_spec = pytest.mark.parametrize("spec", [n for n, s in architectures().items() if s.config])

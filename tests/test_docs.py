@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from conformance.harness import known_failures
+from seqconform.conformance.running import known_failures
 from tests.user import OUTPUT, ROOT, STATE, only
 
 PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted(ROOT.glob("docs/*.md"))]

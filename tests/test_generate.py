@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from impls.sampling import sample
+from seqconform.impls.sampling import sample
 from tests.compiled.models import MODELS, pair
 
 PROMPTS = [[3, 1, 5, 2, 7], [9], [2, 6, 4]]

@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
-from conformance.common.gradients import along
-from conformance.harness.comparator import rms
-from conformance.harness.oracle import widened
-from conformance.harness.precision import is_float_array, stored
-from conformance.harness.worker.wire import leaves
-from conformance.prisme import part_cases as prisme_cases
-from conformance.prisme import parts as prisme
-from conformance.prizma import part_cases as prizma_cases
-from conformance.prizma import parts as prizma
-from conformance.thretnet import part_cases as thretnet_cases
-from conformance.thretnet import parts as thretnet
+from seqconform.conformance.common.gradients import along
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.numerics.precision import is_float_array, stored
+from seqconform.conformance.prisme import part_cases as prisme_cases
+from seqconform.conformance.prisme import parts as prisme
+from seqconform.conformance.prizma import part_cases as prizma_cases
+from seqconform.conformance.prizma import parts as prizma
+from seqconform.conformance.thretnet import part_cases as thretnet_cases
+from seqconform.conformance.thretnet import parts as thretnet
+from seqconform.conformance.worker.wire import leaves
 from tests.drawn import drawn
 
 # Parallel retention is absent, and the cell with it: its mass is detached on purpose.

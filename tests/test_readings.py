@@ -7,17 +7,17 @@ import dataclasses
 
 import pytest
 
-import impls.variants
-from conformance.harness.plan import Plan
+import evidence.variants
+from evidence.catalog import entries
 from evidence.grading import grade
-from impls.catalog import entries
-from spec.architecture import all_clauses
-from spec.clause import DOCUMENTS_OWN
+from seqconform.conformance.core.plan import Plan
+from seqconform.spec.architecture import all_clauses
+from seqconform.spec.clause import DOCUMENTS_OWN
 from tests.user import only, scan_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::spec.prizma.config.IneffectiveOptionWarning")
 
-VARIANTS = entries("impls.variants")
+VARIANTS = entries("evidence.variants")
 FAITHFUL = [name for name in VARIANTS if "_reads_" in name or "_preallocated_" in name]
 # By spec: the clauses on the document that hold a whole equation, or that a choice once failed.
 PLAINEST = {
@@ -46,7 +46,7 @@ UNDECLARED = {
 
 def statuses(name, patterns, bases=None):
     plan = Plan(
-        target=f"impls.variants:{name}", profile="quick", level="document", clauses=patterns
+        target=f"evidence.variants:{name}", profile="quick", level="document", clauses=patterns
     )
     clauses = [each.id for each in all_clauses().values() if not bases or each.basis in bases]
     return {each.clause: (each.status, each.message) for each in grade(plan, clauses)}
@@ -70,7 +70,7 @@ def test_every_choice_at_once_gives_the_declared_equations():
 @pytest.mark.parametrize("name", UNDECLARED)
 def test_an_undeclared_reading_breaks_nothing_that_the_document_says(name, monkeypatch):
     silent = dataclasses.replace(VARIANTS[name], READINGS={})
-    monkeypatch.setattr(impls.variants, name, silent, raising=False)
+    monkeypatch.setattr(evidence.variants, name, silent, raising=False)
     assert set(statuses(name, UNDECLARED[name], DOCUMENTS_OWN).values()) == {("pass", "")}
 
 
@@ -86,7 +86,7 @@ def test_an_undeclared_reading_breaks_nothing_that_the_document_says(name, monke
 )
 def test_the_verdicts_on_another_reading(user, declared, level, status, document, reading):
     source = f"""
-from impls.variants import prisme_reads_cost_position_free as variant
+from evidence.variants import prisme_reads_cost_position_free as variant
 FRAMEWORK, OPERATIONS, READINGS = "torch", variant.OPERATIONS, {declared}
 """
     clauses = only("prisme.controller.cost", "prisme.controller.analytic-cost")

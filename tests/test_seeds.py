@@ -6,9 +6,9 @@ import json
 import numpy as np
 import pytest
 
-from conformance.harness.check import checks_of
-from conformance.harness.worker.wire import map_leaves
-from spec.architecture import architectures
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.worker.wire import map_leaves
+from seqconform.spec.architecture import architectures
 from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.

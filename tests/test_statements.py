@@ -6,19 +6,19 @@ import math
 import pytest
 from pydantic import ValidationError
 
-from spec.architecture import architectures
-from spec.prisme.config import PrismeConfig
-from spec.prizma.config import PrizmaConfig
-from spec.prizma.readings import ERRATA
-from spec.prizma.weights import parameter_count, weight_layout
-from spec.statement import NoClause, Statement, listed
-from spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.architecture import architectures
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.spec.prizma.readings import ERRATA
+from seqconform.spec.prizma.weights import parameter_count, weight_layout
+from seqconform.spec.statement import NoClause, Statement, listed
+from seqconform.spec.thretnet.config import ThRetNetConfig
 
 each_architecture = pytest.mark.parametrize("name", architectures())
 
 
 def statements_of(name):
-    return importlib.import_module(f"spec.{name}.statements").STATEMENTS
+    return importlib.import_module(f"seqconform.spec.{name}.statements").STATEMENTS
 
 
 def cited(name):

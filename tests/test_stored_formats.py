@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from conformance.harness import known_failures
-from conformance.report.store import read_report
-from conformance.thretnet.weights import layer_weights, model_weights
-from spec.architecture import all_clauses, all_operations
+from seqconform.conformance.report.store import read_report
+from seqconform.conformance.running import known_failures
+from seqconform.conformance.thretnet.weights import layer_weights, model_weights
+from seqconform.spec.architecture import all_clauses, all_operations
 from tests.user import OUTPUT, ROOT, STATE
 
 STORED = ROOT / "tests/stored"
@@ -34,7 +34,7 @@ def test_known_failures_of_format_2():
 def test_a_stored_case_still_tells_right_from_wrong(user, file):
     """Each file is named for the mutant that it was found on."""
     assert user.run("replay", file, "reference").status == 0
-    wrong = user.run("replay", file, f"impls.mutants:{file.stem.split('-')[2]}")
+    wrong = user.run("replay", file, f"evidence.mutants:{file.stem.split('-')[2]}")
     assert wrong.status == 1
     assert wrong.printed.lstrip().startswith("FAIL")
 

@@ -6,14 +6,14 @@ import functools
 import pytest
 import torch
 
-from impls.cohorts import UnevenState
-from impls.compiled.prisme import CompiledPrismeLM
-from impls.compiled.prizma import CompiledPrizmaLM
-from impls.compiled.thretnet import CompiledThRetNetLM
-from impls.language_model import LanguageModel
-from impls.reference.prisme import PrismeLM
-from impls.reference.prizma import PrizmaLM, PrizmaState
-from impls.reference.thretnet import ThRetNetLM
+from seqconform.impls.cohorts import UnevenState
+from seqconform.impls.compiled.prisme import CompiledPrismeLM
+from seqconform.impls.compiled.prizma import CompiledPrizmaLM
+from seqconform.impls.compiled.thretnet import CompiledThRetNetLM
+from seqconform.impls.language_model import LanguageModel
+from seqconform.impls.reference.prisme import PrismeLM
+from seqconform.impls.reference.prizma import PrizmaLM, PrizmaState
+from seqconform.impls.reference.thretnet import ThRetNetLM
 
 PRIZMA = {"vocab": 11, "d_model": 12, "n_heads": 3, "n_layers": 2, "window": 4, "gated": True}
 PRIZMA |= {"rope": True, "learned_pos": True}

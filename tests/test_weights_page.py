@@ -6,12 +6,12 @@ import re
 import pytest
 from hypothesis import strategies as st
 
-from conformance.prisme import configs as prisme
-from conformance.prizma import configs as prizma
-from conformance.thretnet import configs as thretnet
-from spec.architecture import architectures
-from spec.tensor import TensorSpec
-from spec.thretnet.config import ThRetNetConfig
+from seqconform.conformance.prisme import configs as prisme
+from seqconform.conformance.prizma import configs as prizma
+from seqconform.conformance.thretnet import configs as thretnet
+from seqconform.spec.architecture import architectures
+from seqconform.spec.tensor import TensorSpec
+from seqconform.spec.thretnet.config import ThRetNetConfig
 from tests.drawn import drawn
 from tests.user import ROOT
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from conformance.cli import app
+from seqconform.conformance.commands.app import app
 
 ROOT = Path(__file__).parents[1]
 SEQCONFORM = str(Path(sysconfig.get_path("scripts"), "seqconform"))

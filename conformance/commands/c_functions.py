@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from spec.architecture import architectures
-from spec.operation import ARRAY_KINDS, Method, Operation, Signature, Value
+from seqconform.spec.architecture import architectures
+from seqconform.spec.operation import ARRAY_KINDS, Method, Operation, Signature, Value
 
 _RESERVED = """
     alignas alignof asm auto bool break case char const constexpr continue default do double else

@@ -5,19 +5,19 @@ from typing import Annotated
 
 import typer
 
-from conformance import planning
-from conformance.commands import options
-from conformance.harness import plugins
-from conformance.harness.outcomes import CannotGrade
-from conformance.harness.plan import Plan
-from conformance.harness.run import Stopwatch
-from conformance.harness.unknown import why_unknown
-from conformance.report import terminal
-from conformance.report.model import Implementation, Report
-from conformance.report.store import write_report
-from conformance.vectors.judging import results_of
-from conformance.vectors.manifest import Manifest, read_manifest
-from spec.architecture import all_clauses, all_operations
+from seqconform.conformance.checks import plugins
+from seqconform.conformance.commands import options
+from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Implementation, Report
+from seqconform.conformance.core.unknown import why_unknown
+from seqconform.conformance.report import terminal
+from seqconform.conformance.report.store import write_report
+from seqconform.conformance.running import planning
+from seqconform.conformance.running.run import Stopwatch
+from seqconform.conformance.vectors.judging import results_of
+from seqconform.conformance.vectors.manifest import Manifest, read_manifest
+from seqconform.spec.architecture import all_clauses, all_operations
 
 
 def check(

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from conformance import planning
-from conformance.harness import plugins
-from conformance.harness.plan import Plan
-from conformance.report.model import Level
-from conformance.report.terminal import say
-from spec.architecture import all_clauses, all_operations, all_readings
-from spec.clause import BASES, UNLISTED, Clause, Reading
-from spec.operation import Signature
+from seqconform.conformance.checks import plugins
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Level
+from seqconform.conformance.report.terminal import say
+from seqconform.conformance.running import planning
+from seqconform.spec.architecture import all_clauses, all_operations, all_readings
+from seqconform.spec.clause import BASES, UNLISTED, Clause, Reading
+from seqconform.spec.operation import Signature
 
 
 def clauses(

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 from tabulate import tabulate
 
-from conformance.files import write_atomically
-from conformance.harness.outcomes import CannotGrade
-from conformance.report import pages, wording
-from conformance.report.model import Report, Result
-from conformance.report.store import read_report
-from conformance.report.terminal import say
+from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.core.files import write_atomically
+from seqconform.conformance.core.results import Report, Result
+from seqconform.conformance.report import pages, wording
+from seqconform.conformance.report.store import read_report
+from seqconform.conformance.report.terminal import say
 
 
 def compare(

@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from conformance import planning
-from conformance.commands import options
-from conformance.harness.adapter import Adapter
-from conformance.harness.outcomes import CannotGrade
-from conformance.harness.plan import Plan
-from conformance.harness.run import Grading
-from conformance.report import terminal
-from conformance.report.model import Dtype, Level, Profile
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.commands import options
+from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Dtype, Level, Profile
+from seqconform.conformance.report import terminal
+from seqconform.conformance.running import planning
+from seqconform.conformance.running.run import Grading
 
 _INTERRUPTED = 130
 

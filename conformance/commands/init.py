@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 import jinja2
 import typer
 
-from conformance.commands import c_functions, options
-from conformance.harness import plugins
-from conformance.harness.outcomes import CannotGrade, suggestion
-from conformance.harness.unknown import why_unknown
-from conformance.report.terminal import say
-from spec.architecture import all_operations
+from seqconform.conformance.checks import plugins
+from seqconform.conformance.commands import c_functions, options
+from seqconform.conformance.core.errors import CannotGrade, suggestion
+from seqconform.conformance.core.unknown import why_unknown
+from seqconform.conformance.report.terminal import say
+from seqconform.spec.architecture import all_operations
 
 Framework = Literal["torch", "numpy", "jax"]
 Language = Literal["python", "c"]
@@ -48,7 +48,9 @@ def init(
                 + why_unknown(name)
             )
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("conformance.commands"), trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("seqconform.conformance.commands"),
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     chosen = [known[name] for name in dict.fromkeys(operations)]
     specs = [f"--spec={each}" for each in spec or ()]
@@ -82,7 +84,9 @@ def _create(path: Path, text: str) -> None:
 
 def _create_with_header(path: Path, text: str) -> None:
     """Write both files or neither. A header that is already ours stays."""
-    ours = (resources.files("conformance.commands") / "templates" / HEADER).read_text("utf-8")
+    ours = (resources.files("seqconform.conformance.commands") / "templates" / HEADER).read_text(
+        "utf-8"
+    )
     header = path.with_name(HEADER)
     _create(path, text)
     try:

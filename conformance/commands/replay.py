@@ -6,21 +6,22 @@ from typing import Annotated
 
 import typer
 
-from conformance import planning
-from conformance.commands import options
-from conformance.harness import casefile, plugins
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import checks_of
-from conformance.harness.diagnosis import rounding_only
-from conformance.harness.grading import failure_result, not_graded
-from conformance.harness.in_process import InProcess
-from conformance.harness.outcomes import CannotGrade, NotOffered, OutOfRange
-from conformance.harness.plan import Plan
-from conformance.harness.process import WorkerProcess
-from conformance.harness.search import Failure, run_case
-from conformance.harness.unknown import why_unknown
-from conformance.report import terminal, wording
-from spec.architecture import all_clauses
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.adapters.process import WorkerProcess
+from seqconform.conformance.checks import plugins
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.commands import options
+from seqconform.conformance.core.errors import CannotGrade, NotOffered, OutOfRange
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.unknown import why_unknown
+from seqconform.conformance.report import terminal, wording
+from seqconform.conformance.running import planning
+from seqconform.conformance.running.grading import failure_result, not_graded
+from seqconform.conformance.search.diagnosis import rounding_only
+from seqconform.conformance.search.search import Failure, run_case
+from seqconform.conformance.vectors import casefile
+from seqconform.spec.architecture import all_clauses
 
 
 def replay(

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from conformance.harness import plugins
-from conformance.report.terminal import say
-from conformance.validation import Invalid, fit, read_config, validity
+from seqconform.conformance.checkpoints.validation import Invalid, fit, read_config, validity
+from seqconform.conformance.checks import plugins
+from seqconform.conformance.report.terminal import say
 
 
 def validate(

@@ -8,18 +8,18 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 from typer import Option
 
-from conformance.commands import options
-from conformance.harness import plugins
-from conformance.harness.outcomes import CannotGrade, suggestion
-from conformance.harness.plan import Plan
-from conformance.harness.protocol import SupportedSizes
-from conformance.harness.unknown import why_unknown
-from conformance.report.model import Dtype
-from conformance.report.terminal import say
-from conformance.report.wording import counted
-from conformance.vectors.writing import earlier_files, make_vectors, write_vectors
-from spec.architecture import all_operations
-from spec.clause import UNLISTED
+from seqconform.conformance.adapters.protocol import SupportedSizes
+from seqconform.conformance.checks import plugins
+from seqconform.conformance.commands import options
+from seqconform.conformance.core.errors import CannotGrade, suggestion
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Dtype
+from seqconform.conformance.core.unknown import why_unknown
+from seqconform.conformance.report.terminal import say
+from seqconform.conformance.report.wording import counted
+from seqconform.conformance.vectors.writing import earlier_files, make_vectors, write_vectors
+from seqconform.spec.architecture import all_operations
+from seqconform.spec.clause import UNLISTED
 
 DEFAULT_MEGABYTES = 19.9
 

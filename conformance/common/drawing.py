@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.sizes import sizes
-from conformance.harness.check import Case, Cases
-from conformance.harness.precision import within_range
-from conformance.harness.scope import fit
-from spec.tensor import Array
+from seqconform.conformance.checks.check import Case, Cases
+from seqconform.conformance.checks.scope import fit
+from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.spec.tensor import Array
 
 Pick: TypeAlias = Callable[..., Any]
 Rng: TypeAlias = np.random.Generator

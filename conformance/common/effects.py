@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from conformance.harness.comparator import rms
-from conformance.harness.trial import Trial
-from spec.tensor import Array
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.spec.tensor import Array
 
 
 def has_moved(after: Array, before: Array, share: float = 1e-3) -> bool:

@@ -12,14 +12,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from conformance.common.drawing import normal
-from conformance.common.sizes import Sizes
-from conformance.harness import precision
-from conformance.harness.comparator import rms
-from conformance.harness.oracle import Oracle
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import leaves
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.numerics import precision
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.worker.wire import leaves
+from seqconform.spec.tensor import Array, Weights
 
 Backward: TypeAlias = Callable[[list[Array | None], str], Mapping[str, Array]]
 

@@ -6,16 +6,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from conformance.common.drawing import spans
-from conformance.common.sizes import Sizes
-from conformance.common.whole import Config, Judge, Whole
-from conformance.harness.comparator import rms
-from conformance.harness.model import Model
-from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import Inexact, NotOffered
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import Handle, leaves
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.model import Model
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import spans
+from seqconform.conformance.common.model_equations import Config, Judge, ModelEquations
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.core.errors import Inexact, NotOffered
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.worker.wire import Handle, leaves
+from seqconform.spec.tensor import Array, Weights
 
 AXES = "B T vocab"
 _REPEAT_SECONDS = 3.0
@@ -188,7 +188,12 @@ def require_follows_updates(
 
 
 def require_every_route(
-    trial: Trial, whole: Whole, config: Config, weights: Weights, tokens: Array, rung: Sizes
+    trial: Trial,
+    equations: ModelEquations,
+    config: Config,
+    weights: Weights,
+    tokens: Array,
+    rung: Sizes,
 ) -> None:
     """Score the rows whole, and as a prompt followed by steps and a piece.
 
@@ -197,10 +202,10 @@ def require_every_route(
     model, length = trial.model(config, weights), tokens.shape[1]
     route, prompt = rung.get("route"), max(length - sum(_DECODED), (length + 1) // 2)
 
-    judge = functools.cache(functools.partial(whole.equations, config, weights, tokens))
+    judge = functools.cache(functools.partial(equations.judge, config, weights, tokens))
 
     def require(what: str, logits: Array, prefilled: int) -> None:
-        judge(prefilled * whole.two_forms)(trial, what, logits)
+        judge(prefilled * equations.two_forms)(trial, what, logits)
 
     def decoded(logits: list[Array], state: Handle) -> Array:
         for span in spans(_DECODED):

@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from conformance.common.effects import has_moved
-from conformance.common.gradients import require_gradients
-from conformance.common.sizes import Sizes
-from conformance.harness.oracle import Oracle, widened
-from conformance.harness.precision import stored
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import leaves
-from spec.operation import Operation
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.effects import has_moved
+from seqconform.conformance.common.gradients import require_gradients
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.numerics.oracle import Oracle, widened
+from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.worker.wire import leaves
+from seqconform.spec.operation import Operation
+from seqconform.spec.tensor import Array, Weights
 
 Inputs: TypeAlias = dict[str, Any]
 """An operation's arguments, by name."""

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common.drawing import normal
-from conformance.common.sessions import TOURS, Load, Session, toured, walked
-from conformance.common.whole import Config, Whole
-from conformance.harness.check import Always, Cases, Checks, Property, check_each
-from conformance.harness.model import Model, Scored
-from conformance.harness.outcomes import NotOffered
-from conformance.harness.own_model import OwnModel
-from conformance.harness.precision import stored
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import Handle
-from spec.tensor import Array, Weights, parameters
+from seqconform.conformance.checkpoints.user_model import UserModel
+from seqconform.conformance.checks.check import Always, Cases, Checks, Property, check_each
+from seqconform.conformance.checks.model import Model, Scored
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.model_equations import Config, ModelEquations
+from seqconform.conformance.common.sessions import TOURS, Load, Session, toured, walked
+from seqconform.conformance.core.errors import NotOffered
+from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.worker.wire import Handle
+from seqconform.spec.tensor import Array, Weights, parameters
 
 _METHODS = {"select": "select", "padded": "extend_padded", "updates": "trainable"}  # by clause
 _NUDGE = 0.1  # an update moves each weight by about this share of it
@@ -50,11 +50,16 @@ class Server:
     """Its public methods are a session's calls. Shrinking may leave one without its request."""
 
     def __init__(
-        self, trial: Trial, whole: Whole, config: Config, weights: Weights, seed: int
+        self, trial: Trial, equations: ModelEquations, config: Config, weights: Weights, seed: int
     ) -> None:
-        self._trial, self._whole, self._config, self._weights = trial, whole, config, weights
+        self._trial, self._equations, self._config, self._weights = (
+            trial,
+            equations,
+            config,
+            weights,
+        )
         self._model, self._rng = trial.model(config, weights), np.random.default_rng(seed)
-        self._vocabulary = whole.vocabulary(config)
+        self._vocabulary = equations.vocabulary(config)
         self._longest = min(self._vocabulary.longest, trial.largest("T"))
         self._open: dict[int, _Request] = {}
         self._sent: dict[int, list[_Row]] = {}
@@ -158,7 +163,7 @@ class Server:
                 logits = np.stack([np.concatenate(row.logits) for row in rows])
                 what = f"in {'' if even else f'row {index} of '}request {number} ({story}), a logit"
                 self._trial.scored = Scored(self._config, self._weights, tokens)
-                judge = self._whole.equations(
+                judge = self._equations.judge(
                     self._config, self._weights, tokens, rows[0].prefilled
                 )
                 judge(self._trial, what, logits)
@@ -233,7 +238,7 @@ def _updates_in_place(model: Model, tokens: Array, optional: str | None) -> bool
 
 def check_serving(
     spec: str,
-    whole: Whole,
+    equations: ModelEquations,
     walks: Cases,
     tours: Sequence[tuple[Cases, Load]],
     examples: int,
@@ -249,13 +254,13 @@ def check_serving(
     def always(name: str) -> Always:
         return lambda: [toured(cases, name, load) for cases, load in tours]
 
-    def own(name: str) -> Callable[[OwnModel], list[Cases]]:
+    def own(name: str) -> Callable[[UserModel], list[Cases]]:
         def few(cases: Cases) -> Cases:
             if name == "long-decode":
                 return toured(cases, name, Load())
             return walked(cases, name, tours[0][1], turns=4)
 
-        return lambda model: list(map(few, whole.own_batch(2)(model)))
+        return lambda model: list(map(few, equations.own_batch(2)(model)))
 
     return check_each(
         {clause: walked(walks, name, tours[0][1], turns) for clause, name in names.items()},

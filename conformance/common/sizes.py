@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
-from conformance.harness import scope
-from conformance.harness.check import Always, Case, Cases
-from conformance.harness.scope import fit
-from conformance.harness.supports import Ties
+from seqconform.conformance.adapters.supports import Ties
+from seqconform.conformance.checks import scope
+from seqconform.conformance.checks.check import Always, Case, Cases
+from seqconform.conformance.checks.scope import fit
 
 Sizes: TypeAlias = Mapping[str, Any]
 

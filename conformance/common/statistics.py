@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from conformance.harness.trial import Trial
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.trial import Trial
+from seqconform.spec.tensor import Array, Weights
 
 _SIGMAS = 6.5  # a right draw strays this many standard errors about once in 10¹⁰ comparisons
 

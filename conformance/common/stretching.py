@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from conformance.common.gradients import EVERY_LAYOUT, STRIDED
-from conformance.common.part import Inputs, Part
-from conformance.common.sizes import Ladder, Sizes, wishing
-from conformance.harness.check import Always, Cases, Checks, check_each
-from conformance.harness.trial import Trial
+from seqconform.conformance.checks.check import Always, Cases, Checks, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.gradients import EVERY_LAYOUT, STRIDED
+from seqconform.conformance.common.part import Inputs, Part
+from seqconform.conformance.common.sizes import Ladder, Sizes, wishing
 
 _REPEAT_SECONDS = 1.0
 _LAYOUTS = [{"layout": layout} for layout in STRIDED]

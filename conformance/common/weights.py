@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from spec.tensor import Array, Weights
+from seqconform.spec.tensor import Array, Weights
 
 
 def matching(weights: Iterable[str], *patterns: str) -> list[str]:

@@ -7,8 +7,8 @@ a few chunks. "rows" is B in a scan, and N in a pack.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from conformance.gdn.part_cases import LAYOUTS, STRONG_DECAYS, packed_cases, scan_cases
 from seqconform import Ladder
+from seqconform.conformance.gdn.part_cases import LAYOUTS, STRONG_DECAYS, packed_cases, scan_cases
 
 Rung: TypeAlias = dict[str, Any]
 

@@ -1,8 +1,8 @@
 """Each operation with its equation."""
 
 from seqconform import Part, also_as
-from spec.gdn import equations, operations
-from spec.gdn.rearranged import CHUNKED
+from seqconform.spec.gdn import equations, operations
+from seqconform.spec.gdn.rearranged import CHUNKED
 
 SCAN = Part(operations.SCAN, also_as(equations.scan, *CHUNKED))
 PACKED = Part(

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.gdn.ladders import APART, ladder
-from conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, scan_cases
-from conformance.gdn.parts import SCAN
 from seqconform import Inputs, Trial, check, splits
+from seqconform.conformance.gdn.ladders import APART, ladder
+from seqconform.conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, scan_cases
+from seqconform.conformance.gdn.parts import SCAN
 
 READS, MEMORY = "B T G V", "B G K V"
 

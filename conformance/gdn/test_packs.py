@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from conformance.gdn.ladders import EVERY_LENGTH, ladder
-from conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, packed_cases
-from conformance.gdn.parts import PACKED
 from seqconform import Inputs, Trial, check
+from seqconform.conformance.gdn.ladders import EVERY_LENGTH, ladder
+from seqconform.conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, packed_cases
+from seqconform.conformance.gdn.parts import PACKED
 
 READS, MEMORY = "T G V", "N G K V"
 EMPTY = "an empty sequence"

@@ -1,9 +1,9 @@
 """What any kernel owes: production sizes, views, gradients, and no effect but its results."""
 
-from conformance.gdn.ladders import DEEP, GRADIENTS, SIZES, Rung, in_rows_of, ladder
-from conformance.gdn.part_cases import packed_cases, scan_cases
-from conformance.gdn.parts import PACKED, SCAN
 from seqconform import usual_checks
+from seqconform.conformance.gdn.ladders import DEEP, GRADIENTS, SIZES, Rung, in_rows_of, ladder
+from seqconform.conformance.gdn.part_cases import packed_cases, scan_cases
+from seqconform.conformance.gdn.parts import PACKED, SCAN
 
 test_scan = usual_checks(
     "gdn.scan", SCAN, scan_cases, ladder("B", SIZES, DEEP), in_rows_of("B", GRADIENTS)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from conformance.gdn import ladders
-from conformance.gdn.part_cases import (
+from seqconform import Inputs, Ladder, Trial, check, check_each
+from seqconform.conformance.gdn import ladders
+from seqconform.conformance.gdn.part_cases import (
     LARGE_BETAS,
     MILD,
     PER_TOKEN,
@@ -12,8 +13,7 @@ from conformance.gdn.part_cases import (
     packed_cases,
     scan_cases,
 )
-from conformance.gdn.parts import PARTS, SCAN
-from seqconform import Inputs, Ladder, Trial, check, check_each
+from seqconform.conformance.gdn.parts import PARTS, SCAN
 
 PLAIN = MILD | {"groups": (1,)}
 GROUPED = "several key heads that each serve several value heads"

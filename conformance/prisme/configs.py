@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
-from conformance.common.sizes import factored
-from conformance.harness.scope import fit, wish
-from spec.prisme.config import PrismeConfig
+from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.common.sizes import factored
+from seqconform.spec.prisme.config import PrismeConfig
 
 Config: TypeAlias = dict[str, Any]
 

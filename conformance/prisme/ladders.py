@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from conformance.common.gradients import EVERY_LAYOUT
-from conformance.common.sessions import Load
-from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
-from conformance.common.stretching import Stretch, gradient_rungs
-from conformance.prisme import part_cases
-from conformance.prisme.model_cases import FALLING, model_cases
-from conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
-from spec.prisme.config import PRESETS
+from seqconform.conformance.common.gradients import EVERY_LAYOUT
+from seqconform.conformance.common.sessions import Load
+from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
+from seqconform.conformance.common.stretching import Stretch, gradient_rungs
+from seqconform.conformance.prisme import part_cases
+from seqconform.conformance.prisme.model_cases import FALLING, model_cases
+from seqconform.conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
+from seqconform.spec.prisme.config import PRESETS
 
 
 def _heads(*shapes: tuple[int, int, int]) -> list[Sizes]:

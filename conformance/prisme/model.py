@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common import language_model
-from conformance.common.language_model import AXES, Agree
-from conformance.common.whole import Judge, Vocabulary, Whole
-from conformance.harness import comparator, precision, rounding
-from conformance.harness.model import Model
-from conformance.harness.oracle import Oracle, widened
-from conformance.harness.outcomes import Inexact
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import Config
-from spec.prisme.actions import STOP
-from spec.prisme.config import SLOTS, PrismeConfig
-from spec.prisme.equations.model import GREEDY, Run, run
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.model import Model
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common import language_model
+from seqconform.conformance.common.language_model import AXES, Agree
+from seqconform.conformance.common.model_equations import Judge, ModelEquations, Vocabulary
+from seqconform.conformance.core.errors import Inexact
+from seqconform.conformance.numerics import comparator, precision, rounding
+from seqconform.conformance.numerics.oracle import Oracle, widened
+from seqconform.conformance.prisme.configs import Config
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import SLOTS, PrismeConfig
+from seqconform.spec.prisme.equations.model import GREEDY, Run, run
+from seqconform.spec.tensor import Array, Weights
 
 TRACE_AXES = "B T step"
 NO_EDIT, PAIR = "a position without edits", "an edit of a pair"
@@ -191,7 +191,7 @@ def _logits(config: Config, weights: Weights, tokens: Array, prefilled: int) -> 
     return None if oracle.tied.any() else oracle.along()[0]
 
 
-WHOLE = Whole(
+EQUATIONS = ModelEquations(
     lambda config: Vocabulary(config["vocab"]),
     _equations,
     _logits,

@@ -6,21 +6,27 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, seeds, splits
-from conformance.common.sizes import sizes
-from conformance.common.weights import zeroed
-from conformance.harness.check import Case
-from conformance.harness.oracle import widened
-from conformance.harness.precision import current, within_range
-from conformance.harness.scope import fit, wish
-from conformance.prisme.configs import configs
-from conformance.prisme.model import first_judged
-from conformance.prisme.part_cases import draw_tokens
-from conformance.prisme.weights import NEUTRAL_SCALE, add_drift, balance, draw_weights, favouring
-from spec.prisme.actions import action_cost
-from spec.prisme.config import SLOTS, PrismeConfig
-from spec.prisme.equations.backbone import residual_stream
-from spec.prisme.equations.workspace import bank
+from seqconform.conformance.checks.check import Case
+from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.common.drawing import generators, seeds, splits
+from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.common.weights import zeroed
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.numerics.precision import current, within_range
+from seqconform.conformance.prisme.configs import configs
+from seqconform.conformance.prisme.model import first_judged
+from seqconform.conformance.prisme.part_cases import draw_tokens
+from seqconform.conformance.prisme.weights import (
+    NEUTRAL_SCALE,
+    add_drift,
+    balance,
+    draw_weights,
+    favouring,
+)
+from seqconform.spec.prisme.actions import action_cost
+from seqconform.spec.prisme.config import SLOTS, PrismeConfig
+from seqconform.spec.prisme.equations.backbone import residual_stream
+from seqconform.spec.prisme.equations.workspace import bank
 
 SHAPES = ((1, 2), (2, 5), (3, 9), (1, 17), (2, 33))  # (B, T)
 FALLING, RISING = -2.0, 3.0  # positions stop one after another; stopped ones are tempted to resume

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases
-from conformance.common.part import Inputs
-from conformance.common.sizes import fitted_length, sizes
-from conformance.common.weights import scaled, zeroed
-from conformance.harness.oracle import widened
-from conformance.harness.precision import within_range
-from conformance.harness.scope import fit, wish
-from conformance.prisme.configs import WIDE_WORKSPACES, configs
-from conformance.prisme.weights import NEUTRAL_SCALE, balance, draw_weights
-from spec.prisme.actions import STOP
-from spec.prisme.config import SLOTS
-from spec.prisme.equations.workspace import propose
-from spec.tensor import Array
+from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.common.drawing import Pick, Rng, lengths, normal, part_cases
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import fitted_length, sizes
+from seqconform.conformance.common.weights import scaled, zeroed
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.prisme.configs import WIDE_WORKSPACES, configs
+from seqconform.conformance.prisme.weights import NEUTRAL_SCALE, balance, draw_weights
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import SLOTS
+from seqconform.spec.prisme.equations.workspace import propose
+from seqconform.spec.tensor import Array
 
 SCALES = (1.0, 1e-3, 300.0)
 SHAPES = ((1, 1), (2, 3), (3, 5), (1, 17), (2, 9), (5, 1), (1, 70))  # (B, T)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from conformance.common.part import Part, by_operation
-from spec.prisme import operations
-from spec.prisme.config import PrismeConfig
-from spec.prisme.equations import workspace
-from spec.prisme.equations.backbone import backbone
+from seqconform.conformance.common.part import Part, by_operation
+from seqconform.spec.prisme import operations
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.equations import workspace
+from seqconform.spec.prisme.equations.backbone import backbone
 
 SLOT_AXES = "B T slot w"
 

@@ -5,16 +5,16 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import lengths, other_tokens
-from conformance.common.language_model import AXES
-from conformance.common.part import Inputs
-from conformance.common.weights import matching
-from conformance.harness.check import check, check_each
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import GROUPED, STATED_HEADS, UNGROUPED
-from conformance.prisme.part_cases import backbone_cases, with_bad_tokens
-from conformance.prisme.parts import BACKBONE
-from conformance.prisme.weights import BRANCHES
+from seqconform.conformance.checks.check import check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import lengths, other_tokens
+from seqconform.conformance.common.language_model import AXES
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.weights import matching
+from seqconform.conformance.prisme.configs import GROUPED, STATED_HEADS, UNGROUPED
+from seqconform.conformance.prisme.part_cases import backbone_cases, with_bad_tokens
+from seqconform.conformance.prisme.parts import BACKBONE
+from seqconform.conformance.prisme.weights import BRANCHES
 
 
 @check_each(

@@ -1,10 +1,10 @@
 """The source bank and the first slots."""
 
-from conformance.common.part import Inputs
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.prisme.part_cases import bank_cases
-from conformance.prisme.parts import BANK, SLOT_AXES
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.prisme.part_cases import bank_cases
+from seqconform.conformance.prisme.parts import BANK, SLOT_AXES
 
 
 @check("prisme.bank.projections", bank_cases(neutral=True), examples=8)

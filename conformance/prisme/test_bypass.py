@@ -4,20 +4,20 @@ from collections import Counter
 
 import numpy as np
 
-from conformance.common.language_model import AXES
-from conformance.common.sizes import unfitted
-from conformance.common.weights import scaled
-from conformance.harness.check import check
-from conformance.harness.model import Model
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import UNGROUPED, Config
-from conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, by_every_route
-from conformance.prisme.model_cases import model_cases
-from conformance.prisme.weights import draw_weights
-from spec.prisme.actions import STOP
-from spec.prisme.config import SLOTS, PrismeConfig
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.model import Model
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.language_model import AXES
+from seqconform.conformance.common.sizes import unfitted
+from seqconform.conformance.common.weights import scaled
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.prisme.configs import UNGROUPED, Config
+from seqconform.conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, by_every_route
+from seqconform.conformance.prisme.model_cases import model_cases
+from seqconform.conformance.prisme.weights import draw_weights
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import SLOTS, PrismeConfig
+from seqconform.spec.tensor import Array, Weights
 
 _SHAPES = ((1, 2), (3, 5), (2, 17), (1, 70))
 

@@ -4,19 +4,19 @@ from functools import partial
 
 import numpy as np
 
-from conformance.common.drawing import normal
-from conformance.common.part import Inputs
-from conformance.common.weights import scaled, zeroed
-from conformance.harness.check import check
-from conformance.harness.oracle import Oracle
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.prisme.ladders import STRETCHES
-from conformance.prisme.part_cases import controller_cases
-from conformance.prisme.parts import CONTROLLER
-from spec.prisme.actions import STOP
-from spec.prisme.config import SLOTS, PrismeConfig
-from spec.prisme.equations.workspace import GAIN, LOG_SIGMA, WRITES, action_values
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.weights import scaled, zeroed
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.prisme.ladders import STRETCHES
+from seqconform.conformance.prisme.part_cases import controller_cases
+from seqconform.conformance.prisme.parts import CONTROLLER
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import SLOTS, PrismeConfig
+from seqconform.spec.prisme.equations.workspace import GAIN, LOG_SIGMA, WRITES, action_values
 
 _HEAD_AXES, _VALUE_AXES = "B T action head", "B T action"
 _STOPPED, _SINGLE, _PAIR = "a choice of STOP", "a choice of a single", "a choice of a pair"

@@ -4,27 +4,27 @@ from functools import partial
 
 import numpy as np
 
-from conformance.common.drawing import normal, other_tokens, rarely, spans
-from conformance.common.language_model import (
+from seqconform.conformance.checks.check import check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal, other_tokens, rarely, spans
+from seqconform.conformance.common.language_model import (
     agreement,
     in_pieces,
     require_follows_updates,
     require_independent_requests,
     require_reusable_state,
 )
-from conformance.harness.check import check, check_each
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import Config
-from conformance.prisme.model import (
+from seqconform.conformance.prisme.configs import Config
+from seqconform.conformance.prisme.model import (
+    EQUATIONS,
     FULL_BUDGET,
     NO_EDIT,
     TRACE_AXES,
-    WHOLE,
     ModelOracle,
     despite_near_ties,
 )
-from conformance.prisme.model_cases import model_cases
-from spec.tensor import Array, Weights
+from seqconform.conformance.prisme.model_cases import model_cases
+from seqconform.spec.tensor import Array, Weights
 
 _STATED_BOUND = 1e-4
 _EDITING = (NO_EDIT, FULL_BUDGET)
@@ -39,7 +39,7 @@ _FEW_STEPS = model_cases(shapes=((2, 4),), layers=(2,), budgets=(2,))
     rarely(5).flatmap(lambda rare: _OUTGROWS_A_CACHE if rare else _STEPPED),
     examples=5,
     needs=_EDITING,
-    own=WHOLE.own_batch(24),
+    own=EQUATIONS.own_batch(24),
 )
 def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
@@ -62,7 +62,7 @@ def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> 
     ),
     examples=8,
     needs=_EDITING,
-    own=WHOLE.own_batch(40),
+    own=EQUATIONS.own_batch(40),
 )
 def test_split(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
@@ -123,7 +123,7 @@ def test_trace(
     },
     examples=4,
     needs=_EDITING,
-    own={"prisme.cache.equations": WHOLE.own_batch(24)},
+    own={"prisme.cache.equations": EQUATIONS.own_batch(24)},
 )
 def test_equations(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
@@ -140,7 +140,11 @@ def test_equations(
 
 
 @check(
-    "prisme.cache.requests", _FEW_STEPS, examples=1, own=WHOLE.own_batch(4), needs=(FULL_BUDGET,)
+    "prisme.cache.requests",
+    _FEW_STEPS,
+    examples=1,
+    own=EQUATIONS.own_batch(4),
+    needs=(FULL_BUDGET,),
 )
 def test_requests(
     trial: Trial,
@@ -159,7 +163,13 @@ def test_requests(
     oracle.record_depths(trial)
 
 
-@check("prisme.cache.reuse", _FEW_STEPS, examples=1, own=WHOLE.own_batch(4), needs=(FULL_BUDGET,))
+@check(
+    "prisme.cache.reuse",
+    _FEW_STEPS,
+    examples=1,
+    own=EQUATIONS.own_batch(4),
+    needs=(FULL_BUDGET,),
+)
 def test_reuse(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     others = other_tokens(np.random.default_rng(seed), tokens, config["vocab"])
     model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from conformance.common.drawing import normal
-from conformance.common.part import Inputs
-from conformance.harness.check import check, check_each
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.prisme.part_cases import edit_cases
-from conformance.prisme.parts import EDIT, SLOT_AXES
-from conformance.prisme.weights import BRANCHES
-from spec.prisme.actions import STOP
-from spec.prisme.config import SLOTS
-from spec.prisme.equations.workspace import WRITES
+from seqconform.conformance.checks.check import check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.prisme.part_cases import edit_cases
+from seqconform.conformance.prisme.parts import EDIT, SLOT_AXES
+from seqconform.conformance.prisme.weights import BRANCHES
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import SLOTS
+from seqconform.spec.prisme.equations.workspace import WRITES
 
 _SEVERAL = ((1, 2), (2, 3), (3, 9), (1, 70))
 _EDITS, _PAIRS = range(STOP), range(SLOTS, STOP)

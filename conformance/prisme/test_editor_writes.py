@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from conformance.common.part import Inputs
-from conformance.common.weights import scaled
-from conformance.harness.check import check
-from conformance.harness.oracle import widened
-from conformance.harness.precision import stored, within_range
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import WORKSPACES
-from conformance.prisme.part_cases import edit_cases
-from conformance.prisme.parts import EDIT, SLOT_AXES
-from conformance.prisme.weights import BRANCHES
-from spec.prisme.actions import ACTION_NAMES, STOP
-from spec.prisme.config import CLIP_EPSILON, PrismeConfig
-from spec.prisme.equations.workspace import WRITES, propose
-from spec.tensor import Array
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.weights import scaled
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.numerics.precision import stored, within_range
+from seqconform.conformance.prisme.configs import WORKSPACES
+from seqconform.conformance.prisme.part_cases import edit_cases
+from seqconform.conformance.prisme.parts import EDIT, SLOT_AXES
+from seqconform.conformance.prisme.weights import BRANCHES
+from seqconform.spec.prisme.actions import ACTION_NAMES, STOP
+from seqconform.spec.prisme.config import CLIP_EPSILON, PrismeConfig
+from seqconform.spec.prisme.equations.workspace import WRITES, propose
+from seqconform.spec.tensor import Array
 
 _EVERY_ACTION = ((1, 25), (5, 7), (13, 2))
 _NO_PROPOSAL = (*BRANCHES, "*ctx_proj*")

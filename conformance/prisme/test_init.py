@@ -2,22 +2,22 @@
 
 from hypothesis import strategies as st
 
-from conformance.common.drawing import named, seeds
-from conformance.common.sizes import Ladder
-from conformance.common.statistics import require_normal_weights
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import GROUPED, WIDE_WORKSPACES, Config, configs
-from conformance.prisme.ladders import BILLIONS
-from spec.prisme.config import INIT_STD, PRESETS, PrismeConfig
-from spec.prisme.operations import INIT, PARAMETER_COUNT
-from spec.prisme.weights import (
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import named, seeds
+from seqconform.conformance.common.sizes import Ladder
+from seqconform.conformance.common.statistics import require_normal_weights
+from seqconform.conformance.prisme.configs import GROUPED, WIDE_WORKSPACES, Config, configs
+from seqconform.conformance.prisme.ladders import BILLIONS
+from seqconform.spec.prisme.config import INIT_STD, PRESETS, PrismeConfig
+from seqconform.spec.prisme.operations import INIT, PARAMETER_COUNT
+from seqconform.spec.prisme.weights import (
     backbone_count,
     brief_workspace_count,
     weight_layout,
     workspace_count,
 )
-from spec.tensor import layout_problems
+from seqconform.spec.tensor import layout_problems
 
 _OUTPUT = "readout.out_proj.weight"
 _PUBLISHED = {"103M": 2_631_173, "459M": 10_505_221, "1.18B": 21_655_813}

@@ -5,34 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common.drawing import rarely
-from conformance.common.effects import require_gradient
-from conformance.common.gradients import require_gradients
-from conformance.common.language_model import AXES, agreement
-from conformance.common.sizes import Sizes, unfitted
-from conformance.common.weights import matching, zeroed
-from conformance.harness.check import check
-from conformance.harness.oracle import widened
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import GROUPED, UNGROUPED, WORKSPACES, Config
-from conformance.prisme.ladders import model_gradient_rungs, traced_rungs
-from conformance.prisme.model import (
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import rarely
+from seqconform.conformance.common.effects import require_gradient
+from seqconform.conformance.common.gradients import require_gradients
+from seqconform.conformance.common.language_model import AXES, agreement
+from seqconform.conformance.common.sizes import Sizes, unfitted
+from seqconform.conformance.common.weights import matching, zeroed
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.prisme.configs import GROUPED, UNGROUPED, WORKSPACES, Config
+from seqconform.conformance.prisme.ladders import model_gradient_rungs, traced_rungs
+from seqconform.conformance.prisme.model import (
     EARLY_STOP,
+    EQUATIONS,
     FULL_BUDGET,
     MIXED,
     NO_EDIT,
     TRACE_AXES,
-    WHOLE,
     ModelOracle,
     by_every_route,
 )
-from conformance.prisme.model_cases import RISING, SHAPES, model_cases
-from spec.prisme.actions import STOP
-from spec.prisme.config import BUDGET_CAP, PrismeConfig
-from spec.prisme.equations.backbone import residual_stream
-from spec.prisme.equations.workspace import GAIN, PREDICTED_COST, bank, controller
-from spec.tensor import Array, Weights
+from seqconform.conformance.prisme.model_cases import RISING, SHAPES, model_cases
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
+from seqconform.spec.prisme.equations.backbone import residual_stream
+from seqconform.spec.prisme.equations.workspace import GAIN, PREDICTED_COST, bank, controller
+from seqconform.spec.tensor import Array, Weights
 
 _TEMPTED = "a stopped position with a later Q above 0"
 _LAST_EDIT = "an eighth edit"
@@ -68,7 +68,7 @@ _STRAGGLERS = model_cases(shapes=((3, 40),), stopping=0.98, drifts=(RISING,), bu
     rarely(10).flatmap(lambda rare: _STRAGGLERS if rare else _USUAL),
     examples=10,
     needs=(*MIXED, EARLY_STOP),
-    own=WHOLE.own_rows(130),
+    own=EQUATIONS.own_rows(130),
 )
 def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     _require_forward(trial, config, weights, tokens)
@@ -80,7 +80,7 @@ def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array
     examples=6,
     needs=(*MIXED, EARLY_STOP),
     always=traced_rungs,
-    own=WHOLE.own_batch(20),
+    own=EQUATIONS.own_batch(20),
 )
 def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     """Follow the model's own trace, and hold each of its actions to the best one's Q."""
@@ -255,7 +255,7 @@ def _require_model_gradients(
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET, _LAST_EDIT),
     always=model_gradient_rungs,
-    own=WHOLE.own_batch(4),
+    own=EQUATIONS.own_batch(4),
 )
 def test_gradient(
     trial: Trial,

@@ -5,22 +5,28 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import other_tokens
-from conformance.common.language_model import (
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import other_tokens
+from seqconform.conformance.common.language_model import (
     require_causal,
     require_independent_rows,
     require_own_arrays,
 )
-from conformance.common.weights import scaled
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.prisme.configs import Config
-from conformance.prisme.model import FULL_BUDGET, NO_EDIT, WHOLE, ModelOracle, despite_near_ties
-from conformance.prisme.model_cases import model_cases
-from conformance.prisme.part_cases import with_bad_tokens
-from spec.prisme.config import PrismeConfig
-from spec.prisme.weights import weight_layout
-from spec.tensor import Array, Weights
+from seqconform.conformance.common.weights import scaled
+from seqconform.conformance.prisme.configs import Config
+from seqconform.conformance.prisme.model import (
+    EQUATIONS,
+    FULL_BUDGET,
+    NO_EDIT,
+    ModelOracle,
+    despite_near_ties,
+)
+from seqconform.conformance.prisme.model_cases import model_cases
+from seqconform.conformance.prisme.part_cases import with_bad_tokens
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.weights import weight_layout
+from seqconform.spec.tensor import Array, Weights
 
 _OUTLASTS = "a row that goes on editing where the first has stopped"
 _TINY = model_cases(shapes=((2, 3),), layers=(1,), budgets=(2,))
@@ -31,7 +37,7 @@ _TINY = model_cases(shapes=((2, 3),), layers=(1,), budgets=(2,))
     model_cases(shapes=((1, 2), (2, 9), (3, 17), (1, 70))),
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET),
-    own=WHOLE.own_batch(24),
+    own=EQUATIONS.own_batch(24),
 )
 def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     rng, model = np.random.default_rng(seed), trial.model(config, weights)
@@ -48,7 +54,7 @@ def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, s
     model_cases(shapes=((2, 3), (3, 6)), layers=(1,), budgets=(2, 4)),
     examples=2,
     needs=(NO_EDIT, FULL_BUDGET, _OUTLASTS),
-    own=WHOLE.own_batch(8),
+    own=EQUATIONS.own_batch(8),
 )
 def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model = trial.model(config, weights)

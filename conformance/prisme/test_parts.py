@@ -5,25 +5,25 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import lengths, normal, other_tokens
-from conformance.common.part import Inputs
-from conformance.common.sizes import Sizes
-from conformance.common.weights import scaled
-from conformance.harness.check import Cases, check_each
-from conformance.harness.precision import is_float_array, within_range
-from conformance.harness.scope import fit
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import map_leaves
-from conformance.prisme.configs import WORKSPACES
-from conformance.prisme.ladders import GRADIENT_RUNGS
-from conformance.prisme.part_cases import (
+from seqconform.conformance.checks.check import Cases, check_each
+from seqconform.conformance.checks.scope import fit
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import lengths, normal, other_tokens
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.common.weights import scaled
+from seqconform.conformance.numerics.precision import is_float_array, within_range
+from seqconform.conformance.prisme.configs import WORKSPACES
+from seqconform.conformance.prisme.ladders import GRADIENT_RUNGS
+from seqconform.conformance.prisme.part_cases import (
     backbone_cases,
     bank_cases,
     controller_cases,
     edit_cases,
     readout_cases,
 )
-from conformance.prisme.parts import PARTS
+from seqconform.conformance.prisme.parts import PARTS
+from seqconform.conformance.worker.wire import map_leaves
 
 _SHARPEST = 40.0  # such scores overflow a softmax that does not subtract its maximum
 _SMALL = ((2, 3), (1, 1), (3, 9))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from conformance.common.part import Inputs
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.prisme.part_cases import readout_cases
-from conformance.prisme.parts import READOUT
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.prisme.part_cases import readout_cases
+from seqconform.conformance.prisme.parts import READOUT
 
 AXES = "B T d"
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
+from seqconform.spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
 
 Options = dict[str, Any]
 Setting = tuple[str, Any]

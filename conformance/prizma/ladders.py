@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from conformance.common.gradients import EVERY_LAYOUT
-from conformance.common.sessions import Load
-from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
-from conformance.common.stretching import Stretch, gradient_rungs
-from conformance.harness.check import Cases
-from conformance.prizma import part_cases
-from conformance.prizma.configs import HONOURED
-from conformance.prizma.model_cases import model_cases
-from conformance.prizma.parts import CONV, FEATURES, SCANS, WINDOW
-from spec.prizma.config import PrizmaConfig
-from spec.prizma.operations import PRODUCT_SCAN
+from seqconform.conformance.checks.check import Cases
+from seqconform.conformance.common.gradients import EVERY_LAYOUT
+from seqconform.conformance.common.sessions import Load
+from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
+from seqconform.conformance.common.stretching import Stretch, gradient_rungs
+from seqconform.conformance.prizma import part_cases
+from seqconform.conformance.prizma.configs import HONOURED
+from seqconform.conformance.prizma.model_cases import model_cases
+from seqconform.conformance.prizma.parts import CONV, FEATURES, SCANS, WINDOW
+from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.spec.prizma.operations import PRODUCT_SCAN
 
 _HEAD_SIZES = (48, 64, 80, 96, 128, 160, 192, 256)
 _BUSY: Sizes = {"repeated": True, "B": 16, "H": 8, "T": 256}

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common import language_model
-from conformance.common.whole import Config, Judge, Vocabulary, Whole
-from conformance.harness.model import Model
-from conformance.harness.oracle import Oracle
-from conformance.harness.trial import Trial
-from conformance.prizma.configs import HONOURED, Options, parse
-from spec.prizma import equations
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.model import Model
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common import language_model
+from seqconform.conformance.common.model_equations import Config, Judge, ModelEquations, Vocabulary
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.prizma.configs import HONOURED, Options, parse
+from seqconform.spec.prizma import equations
+from seqconform.spec.tensor import Array, Weights
 
 
 def build(trial: Trial, options: Options, weights: Weights, **changes: Any) -> Model:
@@ -46,7 +46,7 @@ def _step_clause(config: Config) -> str | None:
     return "prizma.serving.requests" if honoured else None
 
 
-WHOLE = Whole(
+EQUATIONS = ModelEquations(
     _vocabulary,
     _equations,
     lambda config, weights, tokens, prefilled: logits(config, weights, tokens),

@@ -4,12 +4,20 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, lengths, other_tokens, seeds
-from conformance.common.sizes import factored, sizes
-from conformance.harness.check import Always, Case
-from conformance.harness.scope import fit, wish
-from conformance.prizma.configs import HONOURED, OPTIONS, SETTINGS, WIDTHS, Options, covering, parse
-from conformance.prizma.weights import REGIMES, draw_weights
+from seqconform.conformance.checks.check import Always, Case
+from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.common.drawing import generators, lengths, other_tokens, seeds
+from seqconform.conformance.common.sizes import factored, sizes
+from seqconform.conformance.prizma.configs import (
+    HONOURED,
+    OPTIONS,
+    SETTINGS,
+    WIDTHS,
+    Options,
+    covering,
+    parse,
+)
+from seqconform.conformance.prizma.weights import REGIMES, draw_weights
 
 
 def _width(heads: int, pairs: int) -> dict[str, int]:

@@ -5,18 +5,26 @@ from typing import Any, get_args
 
 import numpy as np
 
-from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, rarely, unit_rows
-from conformance.common.part import Inputs
-from conformance.common.sizes import fitted_length, sizes
-from conformance.harness.check import Cases
-from conformance.harness.precision import within_range
-from conformance.harness.scope import wish
-from conformance.prizma.parts import SCANS
-from conformance.prizma.weights import draw_buffers
-from spec.operation import Operation
-from spec.prizma import operations
-from spec.prizma.config import FeatureMap, PrizmaConfig
-from spec.tensor import Array
+from seqconform.conformance.checks.check import Cases
+from seqconform.conformance.checks.scope import wish
+from seqconform.conformance.common.drawing import (
+    Pick,
+    Rng,
+    lengths,
+    normal,
+    part_cases,
+    rarely,
+    unit_rows,
+)
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import fitted_length, sizes
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.prizma.parts import SCANS
+from seqconform.conformance.prizma.weights import draw_buffers
+from seqconform.spec.operation import Operation
+from seqconform.spec.prizma import operations
+from seqconform.spec.prizma.config import FeatureMap, PrizmaConfig
+from seqconform.spec.tensor import Array
 
 KINDS = get_args(FeatureMap)
 WINDOWS = (1, 2, 3, 5, 8, 16, 17, 64, 100)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from conformance.common.part import Part, by_operation
-from conformance.harness.rounding import also_as
-from spec.operation import Operation
-from spec.prizma import equations, operations
-from spec.prizma.rearranged import in_chunks
+from seqconform.conformance.common.part import Part, by_operation
+from seqconform.conformance.numerics.rounding import also_as
+from seqconform.spec.operation import Operation
+from seqconform.spec.prizma import equations, operations
+from seqconform.spec.prizma.rearranged import in_chunks
 
 
 def _scan(operation: Operation, equation: Callable[..., Any]) -> Part:

@@ -3,14 +3,14 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import spans, splits
-from conformance.common.part import Inputs
-from conformance.common.sizes import Sizes
-from conformance.harness.check import Case, check
-from conformance.harness.trial import Trial
-from conformance.prizma.ladders import GRADIENT_RUNGS
-from conformance.prizma.part_cases import conv_cases
-from conformance.prizma.parts import CONV
+from seqconform.conformance.checks.check import Case, check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import spans, splits
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
+from seqconform.conformance.prizma.part_cases import conv_cases
+from seqconform.conformance.prizma.parts import CONV
 
 _SHORT = "fewer tokens than the history holds"
 

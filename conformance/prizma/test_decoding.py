@@ -3,17 +3,17 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common import language_model
-from conformance.common.drawing import lengths, rarely, splits
-from conformance.common.sizes import unfitted
-from conformance.harness.check import Case, Cases, check
-from conformance.harness.trial import Trial
-from conformance.prizma.configs import HONOURED, Options, covering, parse
-from conformance.prizma.model import WHOLE, agreement, build
-from conformance.prizma.model_cases import covered, model_cases
-from conformance.prizma.weights import draw_weights
-from spec.prizma.weights import weight_layout
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.check import Case, Cases, check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common import language_model
+from seqconform.conformance.common.drawing import lengths, rarely, splits
+from seqconform.conformance.common.sizes import unfitted
+from seqconform.conformance.prizma.configs import HONOURED, Options, covering, parse
+from seqconform.conformance.prizma.model import EQUATIONS, agreement, build
+from seqconform.conformance.prizma.model_cases import covered, model_cases
+from seqconform.conformance.prizma.weights import draw_weights
+from seqconform.spec.prizma.weights import weight_layout
+from seqconform.spec.tensor import Array, Weights
 
 _ABLATIONS: tuple[Options, ...] = (
     {"write_mode": "additive"},
@@ -57,7 +57,7 @@ test_step = check(
     step_cases(),
     examples=32,
     always=covered(3, lengths(9, 7), **HONOURED),
-    own=WHOLE.own_batch(40),
+    own=EQUATIONS.own_batch(40),
 )(require_steps_match)
 test_step_ablations = check(
     "prizma.model.step-ablations",
@@ -78,7 +78,7 @@ def split_cases(draw: st.DrawFn) -> Case:
     return case | {"pieces": draw(splits(case["tokens"].shape[1]))}
 
 
-@check("prizma.model.split", split_cases(), examples=46, own=WHOLE.own_batch(140))
+@check("prizma.model.split", split_cases(), examples=46, own=EQUATIONS.own_batch(140))
 def test_split(
     trial: Trial, options: Options, weights: Weights, tokens: Array, pieces: list[int]
 ) -> None:
@@ -88,7 +88,12 @@ def test_split(
     agree("against `forward`, a logit", joined, model.forward(tokens))
 
 
-@check("prizma.model.requests", model_cases(lengths(9, 2)), examples=8, own=WHOLE.own_batch(6))
+@check(
+    "prizma.model.requests",
+    model_cases(lengths(9, 2)),
+    examples=8,
+    own=EQUATIONS.own_batch(6),
+)
 def test_requests(
     trial: Trial,
     options: Options,
@@ -108,7 +113,12 @@ def test_requests(
         agree(what, model.forward(tokens), before)
 
 
-@check("prizma.model.state-reuse", model_cases(lengths(9, 4)), examples=8, own=WHOLE.own_batch(8))
+@check(
+    "prizma.model.state-reuse",
+    model_cases(lengths(9, 4)),
+    examples=8,
+    own=EQUATIONS.own_batch(8),
+)
 def test_state_reuse(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
 ) -> None:

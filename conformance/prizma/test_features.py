@@ -3,17 +3,17 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, normal, unit_rows
-from conformance.common.part import Inputs
-from conformance.harness.check import Case, check
-from conformance.harness.trial import Trial
-from conformance.prizma.ladders import GRADIENT_RUNGS
-from conformance.prizma.part_cases import KINDS, feature_cases
-from conformance.prizma.parts import FEATURES
-from conformance.prizma.weights import draw_buffers
-from spec.prizma.config import PrizmaConfig
-from spec.prizma.operations import FEATURE_MAP
-from spec.tensor import Array
+from seqconform.conformance.checks.check import Case, check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import generators, normal, unit_rows
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
+from seqconform.conformance.prizma.part_cases import KINDS, feature_cases
+from seqconform.conformance.prizma.parts import FEATURES
+from seqconform.conformance.prizma.weights import draw_buffers
+from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.spec.prizma.operations import FEATURE_MAP
+from seqconform.spec.tensor import Array
 
 CROSSTALK = {"none": 0.142, "quad2": 0.117, "quad2_lowrank": 0.127}
 _CROSSTALK_SPREAD = 0.006  # the figures are for one draw of the buffers; these are other draws

@@ -6,27 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common.drawing import lengths
-from conformance.common.gradients import require_gradients
-from conformance.common.language_model import (
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import lengths
+from seqconform.conformance.common.gradients import require_gradients
+from seqconform.conformance.common.language_model import (
     AXES,
     require_causal,
     require_independent_rows,
     require_own_arrays,
 )
-from conformance.common.sizes import Sizes, unfitted
-from conformance.harness import comparator
-from conformance.harness.check import check
-from conformance.harness.outcomes import NotOffered
-from conformance.harness.trial import Trial
-from conformance.prizma.configs import Options, parse
-from conformance.prizma.ladders import model_gradient_rungs
-from conformance.prizma.model import WHOLE, agreement, build, logits
-from conformance.prizma.model_cases import covered, model_cases
-from conformance.prizma.weights import draw_buffers
-from spec.prizma import equations
-from spec.prizma.weights import parameter_count, weight_layout
-from spec.tensor import Array, Weights, parameters
+from seqconform.conformance.common.sizes import Sizes, unfitted
+from seqconform.conformance.core.errors import NotOffered
+from seqconform.conformance.numerics import comparator
+from seqconform.conformance.prizma.configs import Options, parse
+from seqconform.conformance.prizma.ladders import model_gradient_rungs
+from seqconform.conformance.prizma.model import EQUATIONS, agreement, build, logits
+from seqconform.conformance.prizma.model_cases import covered, model_cases
+from seqconform.conformance.prizma.weights import draw_buffers
+from seqconform.spec.prizma import equations
+from seqconform.spec.prizma.weights import parameter_count, weight_layout
+from seqconform.spec.tensor import Array, Weights, parameters
 
 _GRADIENT_GROUPS = 8
 
@@ -41,7 +41,7 @@ test_output = check(
     model_cases(lengths(33)) | model_cases(lengths(1030, 63)),
     examples=66,
     always=covered(2, lengths(33, 7)),
-    own=WHOLE.own_rows(300),
+    own=EQUATIONS.own_rows(300),
 )(require_logits)
 
 
@@ -73,7 +73,7 @@ def test_feature_buffers(
     model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8)),
     examples=24,
     always=lambda: [*covered(2, lengths(9, 7), n_layers=(1, 2))(), *model_gradient_rungs()],
-    own=WHOLE.own_batch(8),
+    own=EQUATIONS.own_batch(8),
 )
 def test_gradients(
     trial: Trial,
@@ -104,7 +104,12 @@ def test_gradients(
     require_gradients(trial, backward, equation, at, seed, groups, rung=rung)
 
 
-@check("prizma.model.causal", model_cases(lengths(129, 2)), examples=20, own=WHOLE.own_batch(70))
+@check(
+    "prizma.model.causal",
+    model_cases(lengths(129, 2)),
+    examples=20,
+    own=EQUATIONS.own_batch(70),
+)
 def test_causal(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array, seed: int
 ) -> None:
@@ -114,14 +119,17 @@ def test_causal(
     require_causal(build(trial, options, weights), tokens, altered, agree)
 
 
-@check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12, own=WHOLE.own_batch(20))
+@check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12, own=EQUATIONS.own_batch(20))
 def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     agree = agreement(trial, options, weights, tokens)
     require_independent_rows(build(trial, options, weights), tokens, agree)
 
 
 @check(
-    "prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8, own=WHOLE.own_batch(4)
+    "prizma.model.inputs-unchanged",
+    model_cases(lengths(9, 3)),
+    examples=8,
+    own=EQUATIONS.own_batch(4),
 )
 def test_inputs_unchanged(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     require_own_arrays(build(trial, options, weights), tokens)
@@ -227,7 +235,12 @@ def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -
             trial.require(table[0].any(), "the embedding gets no gradient from its use as the head")
 
 
-@check("prizma.model.parameters", model_cases(lengths(1)), examples=16, own=WHOLE.own_batch(1))
+@check(
+    "prizma.model.parameters",
+    model_cases(lengths(1)),
+    examples=16,
+    own=EQUATIONS.own_batch(1),
+)
 def test_parameters(trial: Trial, options: Options, weights: Weights) -> None:
     found = sum(each.size for each in build(trial, options, weights).call("trainable").values())
     expected = parameter_count(parse(options))

@@ -5,13 +5,13 @@ import functools
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators
-from conformance.harness.check import Case, check_each
-from conformance.harness.trial import Trial
-from conformance.prizma.configs import Options, parse
-from conformance.prizma.model import build
-from conformance.prizma.weights import draw_weights
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.check import Case, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import generators
+from seqconform.conformance.prizma.configs import Options, parse
+from seqconform.conformance.prizma.model import build
+from seqconform.conformance.prizma.weights import draw_weights
+from seqconform.spec.tensor import Array, Weights
 
 _SMALL = {"vocab": 19, "d_model": 12, "n_heads": 2, "n_layers": 1, "short_conv": 0}
 

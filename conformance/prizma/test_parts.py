@@ -1,10 +1,15 @@
 """Each part is a function of its arguments alone, and has no other effect."""
 
-from conformance.common.part import Inputs
-from conformance.harness.check import check_each
-from conformance.harness.trial import Trial
-from conformance.prizma.part_cases import conv_cases, each_scan, feature_cases, window_cases
-from conformance.prizma.parts import PARTS
+from seqconform.conformance.checks.check import check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.prizma.part_cases import (
+    conv_cases,
+    each_scan,
+    feature_cases,
+    window_cases,
+)
+from seqconform.conformance.prizma.parts import PARTS
 
 
 @check_each(

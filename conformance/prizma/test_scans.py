@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import spans, splits
-from conformance.common.part import Inputs
-from conformance.common.sizes import Sizes
-from conformance.harness.check import Case, check, check_each
-from conformance.harness.oracle import Oracle
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.prizma.ladders import GRADIENT_RUNGS
-from conformance.prizma.part_cases import each_scan, scan_cases
-from conformance.prizma.parts import SCANS
-from spec.operation import Operation
-from spec.prizma.operations import SURPRISE_SCAN
-from spec.tensor import Array
+from seqconform.conformance.checks.check import Case, check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import spans, splits
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
+from seqconform.conformance.prizma.part_cases import each_scan, scan_cases
+from seqconform.conformance.prizma.parts import SCANS
+from seqconform.spec.operation import Operation
+from seqconform.spec.prizma.operations import SURPRISE_SCAN
+from seqconform.spec.tensor import Array
 
 READS, MEMORY = "B H T V", "B H V K"
 

@@ -1,18 +1,18 @@
 """Each part and the model at production sizes, and the model in a server's hands."""
 
-from conformance.common.drawing import lengths
-from conformance.common.language_model import require_every_route
-from conformance.common.server import Server, check_serving
-from conformance.common.sessions import Session
-from conformance.common.sizes import Sizes
-from conformance.common.stretching import checks_of_stretches
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.prizma import ladders
-from conformance.prizma.configs import HONOURED, Options, parse
-from conformance.prizma.model import WHOLE
-from conformance.prizma.model_cases import model_cases
-from spec.tensor import Array, Weights
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import lengths
+from seqconform.conformance.common.language_model import require_every_route
+from seqconform.conformance.common.server import Server, check_serving
+from seqconform.conformance.common.sessions import Session
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.common.stretching import checks_of_stretches
+from seqconform.conformance.prizma import ladders
+from seqconform.conformance.prizma.configs import HONOURED, Options, parse
+from seqconform.conformance.prizma.model import EQUATIONS
+from seqconform.conformance.prizma.model_cases import model_cases
+from seqconform.spec.tensor import Array, Weights
 
 test_part_sizes, test_views = checks_of_stretches(ladders.STRETCHES)
 
@@ -25,11 +25,11 @@ _OVERSHOOTING = model_cases(
 def test_model_sizes(
     trial: Trial, options: Options, weights: Weights, tokens: Array, rung: Sizes | None = None
 ) -> None:
-    require_every_route(trial, WHOLE, parse(options).model_dump(), weights, tokens, rung or {})
+    require_every_route(trial, EQUATIONS, parse(options).model_dump(), weights, tokens, rung or {})
 
 
-@check_serving("prizma", WHOLE, ladders.WALKED, ladders.TOURED, examples=6, turns=20)
+@check_serving("prizma", EQUATIONS, ladders.WALKED, ladders.TOURED, examples=6, turns=20)
 def test_serving(
     trial: Trial, options: Options, weights: Weights, seed: int, session: Session
 ) -> None:
-    Server(trial, WHOLE, parse(options).model_dump(), weights, seed).play(session)
+    Server(trial, EQUATIONS, parse(options).model_dump(), weights, seed).play(session)

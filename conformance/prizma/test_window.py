@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, lengths, normal, unit_rows
-from conformance.common.part import Inputs
-from conformance.common.sizes import Sizes, fitted_length, sizes
-from conformance.harness.check import Case, check
-from conformance.harness.scope import fit
-from conformance.harness.trial import Trial
-from conformance.prizma.ladders import GRADIENT_RUNGS
-from conformance.prizma.part_cases import WINDOWS, window_cases
-from conformance.prizma.parts import WINDOW
-from spec.prizma.operations import WINDOW_ATTENTION
+from seqconform.conformance.checks.check import Case, check
+from seqconform.conformance.checks.scope import fit
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import generators, lengths, normal, unit_rows
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import Sizes, fitted_length, sizes
+from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
+from seqconform.conformance.prizma.part_cases import WINDOWS, window_cases
+from seqconform.conformance.prizma.parts import WINDOW
+from seqconform.spec.prizma.operations import WINDOW_ATTENTION
 
 
 @check("prizma.window.output", window_cases(), examples=54)

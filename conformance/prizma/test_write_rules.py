@@ -3,18 +3,18 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import generators, lengths, normal
-from conformance.common.sizes import sizes
-from conformance.harness.check import Case, check
-from conformance.harness.comparator import rms
-from conformance.harness.oracle import Oracle, widened
-from conformance.harness.scope import fit
-from conformance.harness.trial import Trial
-from conformance.prizma.part_cases import scan_cases
-from conformance.prizma.parts import SCANS
-from spec.prizma.equations import free_energy
-from spec.prizma.operations import DELTA_SCAN
-from spec.tensor import Array
+from seqconform.conformance.checks.check import Case, check
+from seqconform.conformance.checks.scope import fit
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import generators, lengths, normal
+from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.oracle import Oracle, widened
+from seqconform.conformance.prizma.part_cases import scan_cases
+from seqconform.conformance.prizma.parts import SCANS
+from seqconform.spec.prizma.equations import free_energy
+from seqconform.spec.prizma.operations import DELTA_SCAN
+from seqconform.spec.tensor import Array
 
 
 @check("prizma.delta-scan.free-energy", scan_cases(DELTA_SCAN, longest=1), examples=12)

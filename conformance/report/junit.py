@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree as xml
 
-from conformance.report import wording
-from conformance.report.model import Report
+from seqconform.conformance.core.results import Report
+from seqconform.conformance.report import wording
 
 _TAGS = {"fail": "failure", "error": "error"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

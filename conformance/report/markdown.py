@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-from conformance.report import wording
-from conformance.report.model import Report, Result
+from seqconform.conformance.core.results import Report, Result
+from seqconform.conformance.report import wording
 
 _OUTPUT_CHARACTERS = 2_000
 # What could start emphasis, a link, a cell, a heading, mathematics, a mention or a bare URL.

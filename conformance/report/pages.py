@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import jinja2
 from markupsafe import Markup
 
-from conformance.report import wording
-from conformance.report.model import Report, Result, Sample
+from seqconform.conformance.core.results import Report, Result, Sample
+from seqconform.conformance.report import wording
 
 _PLOT_DECADES = (-4, 6)  # of error over limit
 _BADGE_COLOURS = {
@@ -47,7 +47,7 @@ def _height(number: str, low: float, high: float) -> float | None:
 
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("conformance.report"),
+    loader=jinja2.PackageLoader("seqconform.conformance.report"),
     autoescape=True,
     finalize=_as_text,
     undefined=jinja2.StrictUndefined,

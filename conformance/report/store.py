@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from conformance.files import MIB, read_text, refusal, write_atomically
-from conformance.report import junit, markdown, pages
-from conformance.report.model import Report
+from seqconform.conformance.core.files import MIB, read_text, refusal, write_atomically
+from seqconform.conformance.core.results import Report
+from seqconform.conformance.report import junit, markdown, pages
 
 _LARGEST_REPORT = 64 * MIB
 

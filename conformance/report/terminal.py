@@ -9,8 +9,8 @@ from textwrap import indent
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from conformance.report import wording
-from conformance.report.model import Report, Result
+from seqconform.conformance.core.results import Report, Result
+from seqconform.conformance.report import wording
 
 _OUTPUT_LINES = 12
 _LOG_EVERY_SECONDS = 5.0

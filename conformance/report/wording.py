@@ -2,7 +2,15 @@
 
 from collections.abc import Sequence
 
-from conformance.report.model import Difference, Margin, Outcome, Report, Result, Tally, Values
+from seqconform.conformance.core.results import (
+    Difference,
+    Margin,
+    Outcome,
+    Report,
+    Result,
+    Tally,
+    Values,
+)
 
 STATUS = {
     "pass": "pass",

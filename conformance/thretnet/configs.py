@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
-from conformance.harness.scope import fit
-from spec.thretnet.config import ThRetNetConfig
+from seqconform.conformance.checks.scope import fit
+from seqconform.spec.thretnet.config import ThRetNetConfig
 
 Config: TypeAlias = dict[str, Any]
 

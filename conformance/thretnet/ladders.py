@@ -4,16 +4,16 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from conformance.common.gradients import EVERY_LAYOUT
-from conformance.common.sessions import Load
-from conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
-from conformance.common.stretching import Stretch, gradient_rungs
-from conformance.harness.check import Cases
-from conformance.thretnet import part_cases as cases
-from conformance.thretnet import parts
-from conformance.thretnet.configs import OPTIONS
-from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
-from spec.thretnet.geometry import LAYERS
+from seqconform.conformance.checks.check import Cases
+from seqconform.conformance.common.gradients import EVERY_LAYOUT
+from seqconform.conformance.common.sessions import Load
+from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
+from seqconform.conformance.common.stretching import Stretch, gradient_rungs
+from seqconform.conformance.thretnet import part_cases as cases
+from seqconform.conformance.thretnet import parts
+from seqconform.conformance.thretnet.configs import OPTIONS
+from seqconform.conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
+from seqconform.spec.thretnet.geometry import LAYERS
 
 _SMALL = {"B": 2, "T": 5, "reads": 1.0}
 _ROWS = each({"T": 3}, B=(16, 65, 257))

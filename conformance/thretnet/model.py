@@ -5,19 +5,19 @@ from functools import partial
 
 import numpy as np
 
-from conformance.common.language_model import judged_by
-from conformance.common.weights import matching, scaled
-from conformance.common.whole import Whole
-from conformance.harness.oracle import Oracle
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import Config
-from conformance.thretnet.model_cases import vocabulary
-from conformance.thretnet.weights import in_layer, model_weights, silenced
-from spec.maths import under
-from spec.tensor import Array, Weights
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations.model import observe
-from spec.thretnet.geometry import LAYERS
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.language_model import judged_by
+from seqconform.conformance.common.model_equations import ModelEquations
+from seqconform.conformance.common.weights import matching, scaled
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.model_cases import vocabulary
+from seqconform.conformance.thretnet.weights import in_layer, model_weights, silenced
+from seqconform.spec.maths import under
+from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations.model import observe
+from seqconform.spec.thretnet.geometry import LAYERS
 
 _THINNER = 1 / 4  # so few layers are not chaotic, and may each be half of the stream
 
@@ -66,7 +66,7 @@ def logits(config: Config, weights: Weights, tokens: Array, prefilled: int | Non
     return Oracle(partial(observed, config), working, tokens, prefilled)
 
 
-WHOLE = Whole(
+EQUATIONS = ModelEquations(
     vocabulary,
     lambda *rows: judged_by(logits(*rows)),
     logits,

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import seeds
-from conformance.common.sizes import fitted_length
-from conformance.common.whole import Vocabulary
-from conformance.harness.check import Case
-from conformance.harness.scope import fit
-from conformance.thretnet.configs import OPTIONS, configs
-from spec.tensor import Array
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations.model import regions
-from spec.thretnet.regions import Region
+from seqconform.conformance.checks.check import Case
+from seqconform.conformance.checks.scope import fit
+from seqconform.conformance.common.drawing import seeds
+from seqconform.conformance.common.model_equations import Vocabulary
+from seqconform.conformance.common.sizes import fitted_length
+from seqconform.conformance.thretnet.configs import OPTIONS, configs
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations.model import regions
+from seqconform.spec.thretnet.regions import Region
 
 LAYOUTS = ("complete", "empty prompt", "adjacent EORs", "no EOR", "one EOR", "ends at an EOR")
 # The oracle scores a row at a time, so a large batch repeats this many, which divides no tile.

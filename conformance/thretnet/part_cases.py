@@ -7,21 +7,28 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, seeds
-from conformance.common.part import Inputs
-from conformance.common.sizes import sizes
-from conformance.harness.check import Case
-from conformance.harness.comparator import rms
-from conformance.harness.precision import within_range
-from conformance.harness.scope import fit, wish
-from conformance.thretnet.configs import configs
-from conformance.thretnet.model_cases import LAYOUTS, rows
-from conformance.thretnet.weights import REGIMES, layer_weights, scales_of
-from spec.tensor import Array
-from spec.thretnet.banks import BANKS
-from spec.thretnet.equations.memory import GAMMA, head_norm
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, META_WIDTH, READ_WIDTH, VALUE_WIDTH, WIDTH
-from spec.thretnet.weights import BUTTERFLY_SHAPE, LIFT_SHAPE, REDUCTION_SHAPE
+from seqconform.conformance.checks.check import Case
+from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, seeds
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.thretnet.configs import configs
+from seqconform.conformance.thretnet.model_cases import LAYOUTS, rows
+from seqconform.conformance.thretnet.weights import REGIMES, layer_weights, scales_of
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.banks import BANKS
+from seqconform.spec.thretnet.equations.memory import GAMMA, head_norm
+from seqconform.spec.thretnet.geometry import (
+    HEADS,
+    KEY_WIDTH,
+    META_WIDTH,
+    READ_WIDTH,
+    VALUE_WIDTH,
+    WIDTH,
+)
+from seqconform.spec.thretnet.weights import BUTTERFLY_SHAPE, LIFT_SHAPE, REDUCTION_SHAPE
 
 # Batch and length. The maps see only their product, which lands beside the usual tile sizes.
 _SIZES = ((1, 1), (2, 3), (1, 17), (3, 11), (5, 13), (2, 1), (1, 257))

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from conformance.common.part import Part, by_operation
-from conformance.harness.rounding import also_as
-from conformance.thretnet.configs import Config
-from spec.tensor import Array
-from spec.thretnet import operations
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations import maps, memory
-from spec.thretnet.equations.cell import cell
-from spec.thretnet.equations.model import regions
-from spec.thretnet.rearranged import scored_twice, summed_by_token
+from seqconform.conformance.common.part import Part, by_operation
+from seqconform.conformance.numerics.rounding import also_as
+from seqconform.conformance.thretnet.configs import Config
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet import operations
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations import maps, memory
+from seqconform.spec.thretnet.equations.cell import cell
+from seqconform.spec.thretnet.equations.model import regions
+from seqconform.spec.thretnet.rearranged import scored_twice, summed_by_token
 
 
 def _cell(config: Config, *arguments: Any) -> tuple[Array, Array]:

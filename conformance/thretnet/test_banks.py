@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common.drawing import normal
-from conformance.common.effects import require_gradient, require_moved
-from conformance.common.part import Inputs
-from conformance.common.weights import shuffled
-from conformance.harness.check import check
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import FORMS, ONE_FORM_EACH, cell_cases, cell_inputs
-from conformance.thretnet.parts import CELL
-from spec.tensor import Array
-from spec.thretnet.banks import BRANCHES
-from spec.thretnet.geometry import HEADS
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.effects import require_gradient, require_moved
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.weights import shuffled
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.thretnet.part_cases import FORMS, ONE_FORM_EACH, cell_cases, cell_inputs
+from seqconform.conformance.thretnet.parts import CELL
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.banks import BRANCHES
+from seqconform.spec.thretnet.geometry import HEADS
 
 AXES = "B T width"
 READERS = cell_cases([(branch, form) for branch in ("F", "R") for form in FORMS])

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from conformance.common.drawing import named, normal, seeds
-from conformance.common.effects import has_moved
-from conformance.common.part import Inputs
-from conformance.harness.check import check, check_each
-from conformance.harness.comparator import rms
-from conformance.harness.oracle import Oracle
-from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import butterfly_cases, lift_cases, reduction_cases
-from conformance.thretnet.parts import BUTTERFLY, LIFT, PARTS
-from spec.tensor import Array
-from spec.thretnet.geometry import GROUPS, LIFTED, RADIX, WIDTH
-from spec.thretnet.weights import BUTTERFLY_SHAPE
+from seqconform.conformance.checks.check import check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import named, normal, seeds
+from seqconform.conformance.common.effects import has_moved
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.thretnet.part_cases import butterfly_cases, lift_cases, reduction_cases
+from seqconform.conformance.thretnet.parts import BUTTERFLY, LIFT, PARTS
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.geometry import GROUPS, LIFTED, RADIX, WIDTH
+from seqconform.spec.thretnet.weights import BUTTERFLY_SHAPE
 
 
 def _groups(x: Array) -> Array:

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common.drawing import rarely
-from conformance.common.effects import require_moved
-from conformance.common.part import Inputs
-from conformance.common.sizes import Sizes, unfitted
-from conformance.common.weights import zeroed
-from conformance.harness.check import Cases, check, check_each
-from conformance.harness.comparator import rms
-from conformance.harness.trial import Trial
-from conformance.thretnet.ladders import GRADIENT_RUNGS
-from conformance.thretnet.part_cases import (
+from seqconform.conformance.checks.check import Cases, check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import rarely
+from seqconform.conformance.common.effects import require_moved
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import Sizes, unfitted
+from seqconform.conformance.common.weights import zeroed
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.thretnet.ladders import GRADIENT_RUNGS
+from seqconform.conformance.thretnet.part_cases import (
     EARLY_STARTS,
     FORMS,
     LATE_STARTS,
@@ -22,13 +22,13 @@ from conformance.thretnet.part_cases import (
     cell_cases,
     cell_inputs,
 )
-from conformance.thretnet.parts import CELL
-from conformance.thretnet.weights import REGIMES, silenced
-from spec.tensor import Array, Weights
-from spec.thretnet.banks import BANKS, BRANCHES
-from spec.thretnet.equations.cell import mlp_half, normed, shocked
-from spec.thretnet.equations.maps import butterfly
-from spec.thretnet.geometry import HEADS, LIFTED, RADIX
+from seqconform.conformance.thretnet.parts import CELL
+from seqconform.conformance.thretnet.weights import REGIMES, silenced
+from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.thretnet.banks import BANKS, BRANCHES
+from seqconform.spec.thretnet.equations.cell import mlp_half, normed, shocked
+from seqconform.spec.thretnet.equations.maps import butterfly
+from seqconform.spec.thretnet.geometry import HEADS, LIFTED, RADIX
 
 AXES = "B T width"
 # Against a stream of this size, no usual layer norm epsilon matters.

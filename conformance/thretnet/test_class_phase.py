@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from conformance.common.effects import require_moved
-from conformance.common.part import Inputs
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import class_phase_cases
-from conformance.thretnet.parts import CLASS_PHASE
-from spec.maths import length
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.effects import require_moved
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.thretnet.part_cases import class_phase_cases
+from seqconform.conformance.thretnet.parts import CLASS_PHASE
+from seqconform.spec.maths import length
 
 
 @check("thretnet.class-phase.unit", class_phase_cases(), examples=7)

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common import language_model
-from conformance.common.drawing import normal
-from conformance.common.language_model import Agree, agreement
-from conformance.harness.check import check
-from conformance.harness.model import Model
-from conformance.harness.outcomes import NotOffered
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import OPTIONS, Config
-from conformance.thretnet.ladders import other_method_rungs
-from conformance.thretnet.model import WHOLE, logits, weights_of
-from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases, words
-from conformance.thretnet.weights import model_weights
-from spec.tensor import Array
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import INIT_STD
-from spec.thretnet.weights import weight_layout
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.model import Model
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common import language_model
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.language_model import Agree, agreement
+from seqconform.conformance.core.errors import NotOffered
+from seqconform.conformance.thretnet.configs import OPTIONS, Config
+from seqconform.conformance.thretnet.ladders import other_method_rungs
+from seqconform.conformance.thretnet.model import EQUATIONS, logits, weights_of
+from seqconform.conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases, words
+from seqconform.conformance.thretnet.weights import model_weights
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import INIT_STD
+from seqconform.spec.thretnet.weights import weight_layout
 
 UNEVEN = model_cases(Batch(("complete", "empty prompt", "no EOR"), 7), options=OPTIONS[:2])
 BRIEF = model_cases(Batch(("empty prompt",), 4))  # it still reaches finalization
@@ -109,7 +109,7 @@ def _require_unmoved(
         despite_chaos(model.trial, config, seed, tokens, compare, same_arithmetic=model)
 
 
-@check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False, own=WHOLE.own_batch(8))
+@check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False, own=EQUATIONS.own_batch(8))
 def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
 
@@ -126,7 +126,7 @@ def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None
     examples=2,
     simplest=False,
     always=other_method_rungs,
-    own=WHOLE.own_batch(8),
+    own=EQUATIONS.own_batch(8),
 )
 def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
@@ -148,7 +148,7 @@ def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model_cases(Batch(LAYOUTS[:3]), pieces=st.sampled_from(([3, 1, 2, 2], [1, 3, 4], [4, 2, 2]))),
     examples=2,
     simplest=False,
-    own=WHOLE.own_batch(8),
+    own=EQUATIONS.own_batch(8),
 )
 def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: list[int]) -> None:
     model = _model(trial, config, seed)
@@ -165,7 +165,7 @@ def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: 
     model_cases(Batch(("complete", "adjacent EORs", "no EOR"), 12)),
     examples=1,
     simplest=False,
-    own=WHOLE.own_batch(8),
+    own=EQUATIONS.own_batch(8),
 )
 def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The rows are in different regions at the change, and gain or lose EORs after it."""
@@ -190,7 +190,7 @@ def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model_cases(Batch(("complete", "adjacent EORs", "no EOR"))),
     examples=1,
     simplest=False,
-    own=WHOLE.own_batch(8),
+    own=EQUATIONS.own_batch(8),
 )
 def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
@@ -201,7 +201,7 @@ def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
         _require_unmoved(model, config, seed, tokens, what, np.s_[row : row + 1])
 
 
-@check("thretnet.model.requests", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
+@check("thretnet.model.requests", BRIEF, examples=1, simplest=False, own=EQUATIONS.own_batch(4))
 def test_requests(
     trial: Trial, config: Config, seed: int, tokens: Array, own_arrays: bool = False
 ) -> None:
@@ -213,7 +213,13 @@ def test_requests(
     despite_chaos(trial, config, seed, tokens, compare, same_arithmetic=model)
 
 
-@check("thretnet.model.state-reuse", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
+@check(
+    "thretnet.model.state-reuse",
+    BRIEF,
+    examples=1,
+    simplest=False,
+    own=EQUATIONS.own_batch(4),
+)
 def test_state_reuse(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     others = words(np.random.default_rng(seed), config, *tokens.shape)
     model = _model(trial, config, seed)
@@ -232,7 +238,13 @@ def test_updates(trial: Trial, config: Config, seed: int, tokens: Array) -> None
     language_model.require_follows_updates(model, twin, weights, tokens, agree)
 
 
-@check("thretnet.model.inputs-unchanged", BRIEF, examples=1, simplest=False, own=WHOLE.own_batch(4))
+@check(
+    "thretnet.model.inputs-unchanged",
+    BRIEF,
+    examples=1,
+    simplest=False,
+    own=EQUATIONS.own_batch(4),
+)
 def test_inputs_unchanged(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
     if model.has("generate"):

@@ -6,21 +6,21 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.language_model import agreement
-from conformance.common.sizes import Sizes
-from conformance.common.weights import replaced, scaled
-from conformance.harness.check import check
-from conformance.harness.comparator import rms
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import OPTIONS, Config
-from conformance.thretnet.ladders import generation_rungs
-from conformance.thretnet.model import logits, weights_of
-from conformance.thretnet.model_cases import Batch, model_cases, with_eors, words
-from conformance.thretnet.weights import model_weights
-from spec.tensor import Array
-from spec.thretnet.banks import PHASES
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.regions import MAX_CONSUMED_EORS
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.language_model import agreement
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.common.weights import replaced, scaled
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.thretnet.configs import OPTIONS, Config
+from seqconform.conformance.thretnet.ladders import generation_rungs
+from seqconform.conformance.thretnet.model import logits, weights_of
+from seqconform.conformance.thretnet.model_cases import Batch, model_cases, with_eors, words
+from seqconform.conformance.thretnet.weights import model_weights
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.banks import PHASES
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS
 
 BY_EOR_COUNT = Batch(("no EOR", "one EOR", "complete"), 5)
 FINISHED_EARLY = "a row that finished while another went on"

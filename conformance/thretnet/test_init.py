@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from conformance.common.drawing import named, seeds
-from conformance.common.statistics import require_normal_weights
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import Config, configs
-from spec.tensor import layout_problems
-from spec.thretnet.banks import READ_GROUPINGS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import INIT_STD, LAYERS
-from spec.thretnet.operations import INIT
-from spec.thretnet.weights import weight_layout
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import named, seeds
+from seqconform.conformance.common.statistics import require_normal_weights
+from seqconform.conformance.thretnet.configs import Config, configs
+from seqconform.spec.tensor import layout_problems
+from seqconform.spec.thretnet.banks import READ_GROUPINGS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import INIT_STD, LAYERS
+from seqconform.spec.thretnet.operations import INIT
+from seqconform.spec.thretnet.weights import weight_layout
 
 CASES = named(config=configs(), seed=seeds)
 READ_HEADS = [f"read.{phase}.{bank}" for phase, bank in READ_GROUPINGS]

@@ -5,23 +5,29 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from conformance.common.effects import require_moved
-from conformance.common.gradients import require_gradients
-from conformance.common.language_model import AXES, agreement
-from conformance.common.sizes import Sizes
-from conformance.common.weights import matching, replaced, scaled, zeroed
-from conformance.harness.check import check
-from conformance.harness.model import Model
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import Handle
-from conformance.thretnet.configs import OPTIONS, Config
-from conformance.thretnet.ladders import model_gradient_rungs
-from conformance.thretnet.model import WHOLE, at_work, logits, observed, weights_of
-from conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
-from conformance.thretnet.weights import model_weights
-from spec.tensor import Array, Weights
-from spec.thretnet.geometry import WIDTH
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.model import Model
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.effects import require_moved
+from seqconform.conformance.common.gradients import require_gradients
+from seqconform.conformance.common.language_model import AXES, agreement
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.common.weights import matching, replaced, scaled, zeroed
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.thretnet.configs import OPTIONS, Config
+from seqconform.conformance.thretnet.ladders import model_gradient_rungs
+from seqconform.conformance.thretnet.model import (
+    EQUATIONS,
+    at_work,
+    logits,
+    observed,
+    weights_of,
+)
+from seqconform.conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
+from seqconform.conformance.thretnet.weights import model_weights
+from seqconform.conformance.worker.wire import Handle
+from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.thretnet.geometry import WIDTH
 
 LONG = 270  # past the integers that bfloat16 holds, with regions of more than 64 tokens
 _SHORT, _LOUD = 8, 32
@@ -56,7 +62,7 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
     ),
     examples=4,
     simplest=False,
-    own=WHOLE.own_rows(40),
+    own=EQUATIONS.own_rows(40),
 )
 def test_parallel(
     trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
@@ -78,7 +84,7 @@ def test_parallel(
     model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(LAYOUTS[:2], 90)),
     examples=3,
     simplest=False,
-    own=WHOLE.own_rows(40),
+    own=EQUATIONS.own_rows(40),
 )
 def test_recurrent(
     trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
@@ -94,7 +100,7 @@ def test_recurrent(
     model_cases(Batch(LAYOUTS[:4], 7), Batch(length=100), options=OPTIONS[:2]),
     examples=2,
     simplest=False,
-    own=WHOLE.own_rows(20),
+    own=EQUATIONS.own_rows(20),
 )
 def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The short rows are in different regions when the prefill ends, and move on after it."""
@@ -111,7 +117,7 @@ def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     examples=2,  # one direction all but misses about one of the 612 tensors in a hundred
     simplest=False,
     always=model_gradient_rungs,
-    own=WHOLE.own_batch(8),
+    own=EQUATIONS.own_batch(8),
 )
 def test_gradient(
     trial: Trial,

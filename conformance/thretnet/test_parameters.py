@@ -5,23 +5,23 @@ import itertools
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import normal
-from conformance.common.effects import has_moved, require_gradient, require_moved
-from conformance.common.language_model import agreement
-from conformance.common.weights import matching
-from conformance.harness.check import check
-from conformance.harness.model import Model
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import Config
-from conformance.thretnet.model import logits
-from conformance.thretnet.model_cases import model_cases, region_masks
-from conformance.thretnet.weights import model_weights
-from spec.tensor import Array, layout_problems, parameters
-from spec.thretnet.banks import READ_GROUPINGS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import LAYERS, MIN_CLASSES
-from spec.thretnet.regions import Region
-from spec.thretnet.weights import owner, weight_layout
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.model import Model
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.effects import has_moved, require_gradient, require_moved
+from seqconform.conformance.common.language_model import agreement
+from seqconform.conformance.common.weights import matching
+from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.model import logits
+from seqconform.conformance.thretnet.model_cases import model_cases, region_masks
+from seqconform.conformance.thretnet.weights import model_weights
+from seqconform.spec.tensor import Array, layout_problems, parameters
+from seqconform.spec.thretnet.banks import READ_GROUPINGS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import LAYERS, MIN_CLASSES
+from seqconform.spec.thretnet.regions import Region
+from seqconform.spec.thretnet.weights import owner, weight_layout
 
 ROW = model_cases()
 OTHER_GEOMETRY = {

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from conformance.common.part import Inputs
-from conformance.common.sizes import Sizes
-from conformance.harness.check import Cases, check, check_each
-from conformance.harness.trial import Trial
-from conformance.thretnet.ladders import GRADIENT_RUNGS
-from conformance.thretnet.part_cases import (
+from seqconform.conformance.checks.check import Cases, check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.thretnet.ladders import GRADIENT_RUNGS
+from seqconform.conformance.thretnet.part_cases import (
     ONE_SIGN,
     SHORT,
     butterfly_cases,
@@ -26,7 +26,7 @@ from conformance.thretnet.part_cases import (
     sequence_cases,
     shock_cases,
 )
-from conformance.thretnet.parts import CELL, PARTS
+from seqconform.conformance.thretnet.parts import CELL, PARTS
 
 # By the part's name in its clauses: cases that are cheap enough to call many times.
 SMALL: dict[str, Callable[..., Cases]] = {

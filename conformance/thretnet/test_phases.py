@@ -8,20 +8,20 @@ import itertools
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.effects import require_moved
-from conformance.common.language_model import agreement
-from conformance.common.weights import shuffled, zeroed
-from conformance.harness.check import check, check_each
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import Config
-from conformance.thretnet.model import logits
-from conformance.thretnet.model_cases import Batch, model_cases, region_masks, with_eors
-from conformance.thretnet.weights import in_layer, model_weights, silenced
-from spec.maths import under
-from spec.tensor import Array
-from spec.thretnet.geometry import LAYERS
-from spec.thretnet.regions import Region
-from spec.thretnet.weights import owner
+from seqconform.conformance.checks.check import check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.effects import require_moved
+from seqconform.conformance.common.language_model import agreement
+from seqconform.conformance.common.weights import shuffled, zeroed
+from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.model import logits
+from seqconform.conformance.thretnet.model_cases import Batch, model_cases, region_masks, with_eors
+from seqconform.conformance.thretnet.weights import in_layer, model_weights, silenced
+from seqconform.spec.maths import under
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.geometry import LAYERS
+from seqconform.spec.thretnet.regions import Region
+from seqconform.spec.thretnet.weights import owner
 
 WORDS = model_cases(Batch(("no EOR",), 6))
 READ_OF_R = "*read.finalization.R"  # with this head at zero, finalization cannot see reasoning

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from conformance.common.drawing import named
-from conformance.common.part import Inputs
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import Config, configs
-from conformance.thretnet.model_cases import region_masks
-from conformance.thretnet.part_cases import region_cases
-from conformance.thretnet.parts import REGIONS
-from spec.thretnet.banks import BRANCHES
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations.model import regions
-from spec.thretnet.geometry import LAYERS
-from spec.thretnet.operations import CUTS
-from spec.thretnet.regions import Region, cuts
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import named
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.thretnet.configs import Config, configs
+from seqconform.conformance.thretnet.model_cases import region_masks
+from seqconform.conformance.thretnet.part_cases import region_cases
+from seqconform.conformance.thretnet.parts import REGIONS
+from seqconform.spec.thretnet.banks import BRANCHES
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations.model import regions
+from seqconform.spec.thretnet.geometry import LAYERS
+from seqconform.spec.thretnet.operations import CUTS
+from seqconform.spec.thretnet.regions import Region, cuts
 
 ROWS = region_cases()
 CONFIGS = named(config=configs())

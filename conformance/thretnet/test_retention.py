@@ -5,20 +5,25 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import named, seeds, spans, splits
-from conformance.common.part import Inputs
-from conformance.harness.check import Case, check, check_each
-from conformance.harness.oracle import Oracle
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import leaves
-from conformance.thretnet.part_cases import ONE_SIGN, SHORT, continuation_cases, sequence_cases
-from conformance.thretnet.parts import HEAD_NORM, PARALLEL, PARTS, RECURRENT
-from spec.maths import in_float64
-from spec.tensor import Array
-from spec.thretnet.equations import memory
-from spec.thretnet.equations.cell import empty_bank
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, RMS_EPSILON, VALUE_WIDTH
+from seqconform.conformance.checks.check import Case, check, check_each
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import named, seeds, spans, splits
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.thretnet.part_cases import (
+    ONE_SIGN,
+    SHORT,
+    continuation_cases,
+    sequence_cases,
+)
+from seqconform.conformance.thretnet.parts import HEAD_NORM, PARALLEL, PARTS, RECURRENT
+from seqconform.conformance.worker.wire import leaves
+from seqconform.spec.maths import in_float64
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.equations import memory
+from seqconform.spec.thretnet.equations.cell import empty_bank
+from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, RMS_EPSILON, VALUE_WIDTH
 
 AXES = "B H T V"
 IMPULSES = named(length=st.sampled_from((2, 9, 70, 300)), seed=seeds)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from conformance.common.drawing import normal
-from conformance.common.part import Inputs
-from conformance.harness.check import check
-from conformance.harness.comparator import rms
-from conformance.harness.precision import within_range
-from conformance.harness.trial import Trial
-from conformance.thretnet.part_cases import selection_cases
-from conformance.thretnet.parts import SELECTION
-from spec.thretnet.equations.memory import head_norm
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import normal
+from seqconform.conformance.common.part import Inputs
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.conformance.thretnet.part_cases import selection_cases
+from seqconform.conformance.thretnet.parts import SELECTION
+from seqconform.spec.thretnet.equations.memory import head_norm
 
 SEVERAL, HIDDEN = "several visible banks", "a bank that is not visible"
 # So sharp that a large negative score cannot stand in for a mask.

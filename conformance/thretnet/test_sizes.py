@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from conformance.common.language_model import require_every_route
-from conformance.common.server import Server, check_serving
-from conformance.common.sessions import Session
-from conformance.common.sizes import Sizes
-from conformance.common.stretching import checks_of_stretches
-from conformance.harness.check import check
-from conformance.harness.trial import Trial
-from conformance.thretnet import ladders
-from conformance.thretnet.configs import Config
-from conformance.thretnet.model import WHOLE, weights_of
-from conformance.thretnet.model_cases import model_cases
-from spec.tensor import Array
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.language_model import require_every_route
+from seqconform.conformance.common.server import Server, check_serving
+from seqconform.conformance.common.sessions import Session
+from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.common.stretching import checks_of_stretches
+from seqconform.conformance.thretnet import ladders
+from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.model import EQUATIONS, weights_of
+from seqconform.conformance.thretnet.model_cases import model_cases
+from seqconform.spec.tensor import Array
 
 test_part_sizes, test_views = checks_of_stretches(ladders.STRETCHES)
 
@@ -28,11 +28,11 @@ def test_model_sizes(
     rung: Sizes | None = None,
 ) -> None:
     weights = weights_of(trial, config, seed, active)
-    require_every_route(trial, WHOLE, config, weights, tokens, rung or {})
+    require_every_route(trial, EQUATIONS, config, weights, tokens, rung or {})
 
 
-@check_serving("thretnet", WHOLE, ladders.WALKED, ladders.TOURED, examples=1, turns=3)
+@check_serving("thretnet", EQUATIONS, ladders.WALKED, ladders.TOURED, examples=1, turns=3)
 def test_serving(
     trial: Trial, config: Config, seed: int, session: Session, active: Sequence[int] = ()
 ) -> None:
-    Server(trial, WHOLE, config, weights_of(trial, config, seed, active), seed).play(session)
+    Server(trial, EQUATIONS, config, weights_of(trial, config, seed, active), seed).play(session)

@@ -10,24 +10,24 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from conformance.common.drawing import Rng, normal
-from conformance.common.language_model import AXES
-from conformance.common.sizes import wishing
-from conformance.common.weights import replaced, zeroed
-from conformance.harness.check import check
-from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import Unsupported
-from conformance.harness.rounding import also_as
-from conformance.harness.trial import Trial
-from conformance.thretnet.configs import Config
-from conformance.thretnet.model import at_work, observed
-from conformance.thretnet.model_cases import Batch, model_cases
-from conformance.thretnet.test_butterflies import require_dct_vectors
-from conformance.thretnet.weights import model_weights, silenced
-from spec import departure
-from spec.tensor import Array, Weights
-from spec.thretnet.equations import maps
-from spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LAYERS, LIFTED, RADIX, WIDTH
+from seqconform.conformance.checks.check import check
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import Rng, normal
+from seqconform.conformance.common.language_model import AXES
+from seqconform.conformance.common.sizes import wishing
+from seqconform.conformance.common.weights import replaced, zeroed
+from seqconform.conformance.core.errors import Unsupported
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.numerics.rounding import also_as
+from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.model import at_work, observed
+from seqconform.conformance.thretnet.model_cases import Batch, model_cases
+from seqconform.conformance.thretnet.test_butterflies import require_dct_vectors
+from seqconform.conformance.thretnet.weights import model_weights, silenced
+from seqconform.spec import departure
+from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.thretnet.equations import maps
+from seqconform.spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LAYERS, LIFTED, RADIX, WIDTH
 
 _LOUD = 2.0**24  # beside a delta of this size, a fixed basis is below float32's rounding
 _STRONG = 2.0**12  # beside a value of this size, so is the head norm's epsilon

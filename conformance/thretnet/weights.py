@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.common.weights import replaced
-from conformance.harness.precision import within_range
-from spec.tensor import Array, TensorSpec, Weights
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import LAYERS, MLP_WIDTH, READ_WIDTH, WIDTH
-from spec.thretnet.weights import layer_layout, weight_layout
+from seqconform.conformance.common.weights import replaced
+from seqconform.conformance.numerics.precision import within_range
+from seqconform.spec.tensor import Array, TensorSpec, Weights
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import LAYERS, MLP_WIDTH, READ_WIDTH, WIDTH
+from seqconform.spec.thretnet.weights import layer_layout, weight_layout
 
 
 class Scales(NamedTuple):

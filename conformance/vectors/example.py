@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from conformance.common.part import Part
-from conformance.common.whole import Whole
-from conformance.harness import comparator, precision
-from conformance.harness.caller import Made
-from conformance.harness.check import bound_in_checks
-from conformance.harness.model import Scored
-from conformance.harness.oracle import Oracle
-from conformance.harness.worker.wire import leaves
-from conformance.vectors.manifest import Call, Limit
-from spec.architecture import all_operations, architectures
-from spec.operation import ARRAY_KINDS, bind_sizes
-from spec.tensor import Array
+from seqconform.conformance.checks.caller import SentCall
+from seqconform.conformance.checks.check import bound_in_checks
+from seqconform.conformance.checks.model import Scored
+from seqconform.conformance.common.model_equations import ModelEquations
+from seqconform.conformance.common.part import Part
+from seqconform.conformance.numerics import comparator, precision
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.vectors.manifest import Call, Limit
+from seqconform.conformance.worker.wire import leaves
+from seqconform.spec.architecture import all_operations, architectures
+from seqconform.spec.operation import ARRAY_KINDS, bind_sizes
+from seqconform.spec.tensor import Array
 
 STEPPED = "stepped_logits"  # a model's, from `init_state` and a `step` for each token
 
@@ -28,13 +28,13 @@ def _bound(spec: str) -> Iterator[Any]:
         yield from value.values() if isinstance(value, dict) else [value]
 
 
-def equations_of(operation: str) -> Part | Whole | None:
-    """The `Part` or `Whole` that the spec's checks bind to a name, or keep in a dict."""
+def equations_of(operation: str) -> Part | ModelEquations | None:
+    """The `Part` or `ModelEquations` that the spec's checks bind to a name, or keep in a dict."""
     spec, _, name = operation.partition(".")
     for each in _bound(spec):
         if isinstance(each, Part) and each.operation.name == operation:
             return each
-        if isinstance(each, Whole) and name == "model":
+        if isinstance(each, ModelEquations) and name == "model":
             return each
     return None
 
@@ -77,11 +77,11 @@ def _is_arrays(value: Any) -> bool:
     return isinstance(value, dict) and any(isinstance(x, np.ndarray) for x in value.values())
 
 
-def of_a_part(made: Made) -> Example | None:
-    part = equations_of(made.signature.name)
+def of_a_part(sent: SentCall) -> Example | None:
+    part = equations_of(sent.signature.name)
     if not isinstance(part, Part):
         return None
-    inputs = dict(zip((value.name for value in part.operation.inputs), made.arguments, strict=True))
+    inputs = dict(zip((value.name for value in part.operation.inputs), sent.arguments, strict=True))
     if part.is_random(inputs):
         return None
     sizes: dict[str, int] = {}
@@ -99,17 +99,17 @@ def of_a_part(made: Made) -> Example | None:
 
 def of_a_model(spec: str, scored: Scored) -> Example | None:
     """None if no single result is right."""
-    whole, contract = equations_of(f"{spec}.model"), architectures()[spec]
-    if not isinstance(whole, Whole) or contract.config is None:
+    equations, contract = equations_of(f"{spec}.model"), architectures()[spec]
+    if not isinstance(equations, ModelEquations) or contract.config is None:
         return None
     config, weights, tokens = dict(scored.config), precision.stored(scored.weights), scored.tokens
     parsed = contract.config.model_construct(**config)
     in_vocabulary = tokens.size and 0 <= tokens.min() <= tokens.max() < config["vocab"]
     if not in_vocabulary or any(contract.scoring_problem(parsed, row) for row in tokens):
         return None
-    logits = functools.partial(whole.logits, config, weights, tokens)
+    logits = functools.partial(equations.logits, config, weights, tokens)
     forward = logits(tokens.shape[1])
-    stepped = logits(0) if whole.two_forms else forward
+    stepped = logits(0) if equations.two_forms else forward
     if forward is None or stepped is None:
         return None
     inputs = {"config": config, "weights": weights, "tokens": tokens}
@@ -117,9 +117,9 @@ def of_a_model(spec: str, scored: Scored) -> Example | None:
     return Example(f"{spec}.model", inputs, sizes, {"logits": forward, STEPPED: stepped})
 
 
-def most_telling(made: Sequence[Made]) -> Example | None:
+def most_telling(sent: Sequence[SentCall]) -> Example | None:
     """Of a failing case's calls, the first that departs from the equations, or else the first."""
-    examples = [(example, each) for each in made if (example := of_a_part(each))]
+    examples = [(example, each) for each in sent if (example := of_a_part(each))]
     for example, each in examples if len(examples) > 1 else ():
         if each.results is None:
             return example

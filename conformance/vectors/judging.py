@@ -10,19 +10,20 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from conformance.files import MIB
-from conformance.harness import casefile, comparator, precision
-from conformance.harness.caller import sizes_in
-from conformance.harness.grading import left_out, result_of, with_its_cause
-from conformance.harness.outcomes import Broke, CannotGrade, Violation
-from conformance.harness.plan import Plan
-from conformance.report import wording
-from conformance.report.model import Counterexample, Margin, Result
-from conformance.vectors.manifest import Manifest, Vector
-from spec.architecture import all_clauses, all_operations
-from spec.clause import Clause
-from spec.maths import under
-from spec.tensor import Array
+from seqconform.conformance.checks.caller import sizes_in
+from seqconform.conformance.core.errors import Broke, CannotGrade, Violation
+from seqconform.conformance.core.files import MIB
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Counterexample, Margin, Result
+from seqconform.conformance.numerics import comparator, precision
+from seqconform.conformance.report import wording
+from seqconform.conformance.running.grading import left_out, result_of, with_its_cause
+from seqconform.conformance.vectors import casefile
+from seqconform.conformance.vectors.manifest import Manifest, Vector
+from seqconform.spec.architecture import all_clauses, all_operations
+from seqconform.spec.clause import Clause
+from seqconform.spec.maths import under
+from seqconform.spec.tensor import Array
 
 Outputs = Callable[[Vector, str], Array]
 """One of a case's results, by its name. It raises Broke if there is none."""

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from conformance.files import MIB, read_table, refusal
-from conformance.report.model import Declared, Dtype
-from spec.clause import Frozen
+from seqconform.conformance.core.files import MIB, read_table, refusal
+from seqconform.conformance.core.results import Declared, Dtype
+from seqconform.spec.clause import Frozen
 
 MANIFEST = "manifest.json"
 _LARGEST = 64 * MIB

@@ -11,25 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.common.whole import Whole
-from conformance.harness.adapter import Adapter
-from conformance.harness.caller import Made
-from conformance.harness.check import Case, Check, checks_of
-from conformance.harness.grading import not_graded
-from conformance.harness.in_process import InProcess
-from conformance.harness.model import Model, Scored
-from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import NotOffered
-from conformance.harness.plan import Plan
-from conformance.harness.search import search
-from conformance.harness.trial import Trial
-from conformance.harness.worker.wire import Handle, leaves
-from conformance.report.model import Dtype
-from conformance.vectors.example import equations_of
-from spec.architecture import all_clauses, all_operations
-from spec.clause import DOCUMENTS_OWN, Clause
-from spec.operation import Operation
-from spec.tensor import Array, Weights
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.caller import SentCall
+from seqconform.conformance.checks.check import Case, Check, checks_of
+from seqconform.conformance.checks.model import Model, Scored
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.model_equations import ModelEquations
+from seqconform.conformance.core.errors import NotOffered
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Dtype
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.running.grading import not_graded
+from seqconform.conformance.search.search import search
+from seqconform.conformance.vectors.example import equations_of
+from seqconform.conformance.worker.wire import Handle, leaves
+from seqconform.spec.architecture import all_clauses, all_operations
+from seqconform.spec.clause import DOCUMENTS_OWN, Clause
+from seqconform.spec.operation import Operation
+from seqconform.spec.tensor import Array, Weights
 
 _FRUITLESS_CASES = 5  # a clause that has no vector by then has none
 _MOST_TOKENS = 1_100  # of a model's case: its user steps through them all
@@ -37,7 +37,7 @@ _MOST_TOKENS = 1_100  # of a model's case: its user steps through them all
 
 class Candidate(NamedTuple):
     clause: str
-    call: Made | Scored
+    call: SentCall | Scored
     results: tuple[str, ...]  # those that the clause judges
     values: int  # in its inputs and results
 
@@ -73,7 +73,7 @@ def equations_as_adapter(plan: Plan, declarations: dict[str, Any]) -> Adapter:
             return reply
 
         def _call(self, owner: Handle | None, name: str, arguments: list[Any]) -> list[Any]:
-            if not isinstance(equations, Whole):
+            if not isinstance(equations, ModelEquations):
                 assert equations is not None
                 inputs = dict(zip((each.name for each in operation.inputs), arguments, strict=True))
                 if equations.is_random(inputs):
@@ -130,7 +130,7 @@ class _Recorder(Trial):
 
     def _named(self, actual: Array) -> dict[str, Array]:
         """The last call's result that this is, whole."""
-        pairs = zip(self.made[-1].signature.outputs, self.last_results, strict=True)
+        pairs = zip(self.sent_calls[-1].signature.outputs, self.last_results, strict=True)
         return {
             value.name: result
             for value, result in pairs
@@ -141,9 +141,9 @@ class _Recorder(Trial):
         if self.calls != 1:
             raise NotOffered
         if named := self._named(actual):
-            made = self.made[0]
+            sent = self.sent_calls[0]
             known = self.candidate or Candidate(
-                self.clause.id, made, (), _values_in(made.arguments)
+                self.clause.id, sent, (), _values_in(sent.arguments)
             )
             results, values = (*known.results, *named), known.values + _values_in(named)
             self.candidate = known._replace(results=results, values=values)

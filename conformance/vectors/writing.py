@@ -10,20 +10,26 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from conformance.common.whole import Whole
-from conformance.files import write_atomically
-from conformance.harness import comparator, precision
-from conformance.harness.adapter import Adapter
-from conformance.harness.model import Scored
-from conformance.harness.outcomes import CannotGrade, OutOfRange
-from conformance.harness.plan import Plan
-from conformance.harness.search import judging
-from conformance.report.model import Dtype
-from conformance.vectors.example import STEPPED, Example, equations_of, of_a_model, of_a_part
-from conformance.vectors.manifest import MANIFEST, Limit, Manifest, Vector, read_manifest
-from conformance.vectors.recording import Candidate, candidates, equations_as_adapter
-from spec.architecture import all_clauses
-from spec.tensor import Array
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.checks.model import Scored
+from seqconform.conformance.common.model_equations import ModelEquations
+from seqconform.conformance.core.errors import CannotGrade, OutOfRange
+from seqconform.conformance.core.files import write_atomically
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.results import Dtype
+from seqconform.conformance.numerics import comparator, precision
+from seqconform.conformance.search.search import judging
+from seqconform.conformance.vectors.example import (
+    STEPPED,
+    Example,
+    equations_of,
+    of_a_model,
+    of_a_part,
+)
+from seqconform.conformance.vectors.manifest import MANIFEST, Limit, Manifest, Vector, read_manifest
+from seqconform.conformance.vectors.recording import Candidate, candidates, equations_as_adapter
+from seqconform.spec.architecture import all_clauses
+from seqconform.spec.tensor import Array
 
 _METADATA_KEY = "seqconform.vector"
 
@@ -46,8 +52,10 @@ def _fairly(found: Iterable[Candidate]) -> list[Candidate]:
 def _limits(candidate: Candidate, example: Example) -> dict[str, Limit]:
     """Of the results that zeros would not pass for."""
     limits = {name: example.limit(name) for name in candidate.results if name in example.expected}
-    whole = equations_of(example.operation)
-    if isinstance(whole, Whole) and (clause := whole.step_clause(example.inputs["config"])):
+    equations = equations_of(example.operation)
+    if isinstance(equations, ModelEquations) and (
+        clause := equations.step_clause(example.inputs["config"])
+    ):
         limits[STEPPED] = example.limit(STEPPED).model_copy(update={"clause": clause})
     return {n: x for n, x in limits.items() if comparator.rms(example.expected[n].exact) > x.rms}
 
@@ -103,7 +111,7 @@ def make_vectors(
             cases = tuple(sorted((vector for vector, _ in files), key=lambda each: each.file))
             manifest = Manifest(seed=plan.seed, cases=cases, **declared)
             return manifest, {vector.file: content for vector, content in files}
-        if not isinstance(equations_of(plan.target), Whole):
+        if not isinstance(equations_of(plan.target), ModelEquations):
             break
     raise CannotGrade(
         f"no case of {plan.target} with these options is a vector within {most_bytes / 1e6:g} MB"

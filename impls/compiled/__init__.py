@@ -1,6 +1,6 @@
 """The same models on fused native kernels."""
 
-from impls.discovery import collect_operations
+from seqconform.impls.discovery import collect_operations
 
 FRAMEWORK = "torch"
 OPERATIONS = collect_operations(__name__)

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-from impls.compiled.native import is_shapes_only
+from seqconform.impls.compiled.native import is_shapes_only
 
 ENGINE_RUNS = ContextVar("engine_runs", default=False)  # see engine.py
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)

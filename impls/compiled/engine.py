@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from impls.compiled import static_state
-from impls.compiled.checks import ENGINE_RUNS
-from impls.compiled.tf32 import without_tf32
-from impls.compiled.weight_table import WeightTable
+from seqconform.impls.compiled import static_state
+from seqconform.impls.compiled.checks import ENGINE_RUNS
+from seqconform.impls.compiled.tf32 import without_tf32
+from seqconform.impls.compiled.weight_table import WeightTable
 
 EngineName = Literal["auto", "kernels", "torch.compile"]
 

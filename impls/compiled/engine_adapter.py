@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from impls.compiled.prisme import CompiledPrismeLM, PrismeConfig
-from impls.compiled.prizma import CompiledPrizmaLM, PrizmaConfig
-from impls.compiled.thretnet import CompiledThRetNetLM
+from seqconform.impls.compiled.prisme import CompiledPrismeLM, PrismeConfig
+from seqconform.impls.compiled.prizma import CompiledPrizmaLM, PrizmaConfig
+from seqconform.impls.compiled.thretnet import CompiledThRetNetLM
 
 _MODELS = {"prisme": CompiledPrismeLM, "prizma": CompiledPrizmaLM, "thretnet": CompiledThRetNetLM}
 _PRIZMA = PrizmaConfig(rope=True, gated=True, out_gate=True, feat_map="quad2", feat_n2=8, d_ff=96)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.compiled.checks import is_native, require_shape
-from impls.compiled.native import Library
-from impls.compiled.operators import Operator
-from impls.reference import layers as eager
+from seqconform.impls.compiled.checks import is_native, require_shape
+from seqconform.impls.compiled.native import Library
+from seqconform.impls.compiled.operators import Operator
+from seqconform.impls.reference import layers as eager
 
 LIBRARY = Library(Path(__file__).with_name("layers.cpp"))
 ROWS_PER_SUM = 64  # a sum over rows is taken in fixed groups, whatever the number of threads

@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from impls.compiled.toolchain import build
+from seqconform.impls.compiled.toolchain import build
 
 Argument = Tensor | int | float | bytes | None
 

@@ -26,8 +26,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import compute_dtype, needs_gradient
-from impls.compiled.native import shapes_only
+from seqconform.impls.compiled.checks import compute_dtype, needs_gradient
+from seqconform.impls.compiled.native import shapes_only
 
 Function = Callable[..., list[Tensor]]
 

@@ -66,7 +66,7 @@ def lending(generate: Callable[..., Any]) -> Any:
     @functools.wraps(generate)
     def call(self: nn.Module, *arguments: Any, **options: Any) -> Any:
         # Code that overrides a method would see the states in between, and may keep them.
-        overridden = not type(self).__module__.startswith("impls.compiled.") or any(
+        overridden = not type(self).__module__.startswith(f"{__package__}.") or any(
             callable(getattr(type(self), name, None)) for name in vars(self)
         )
         lent: dict[int, _Owned] = {}

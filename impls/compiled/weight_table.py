@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch._C._dynamo.guards import TensorGuards
 from torch.nn.modules import module as torch_modules
 
-from spec.tensor import TensorSpec
+from seqconform.spec.tensor import TensorSpec
 
 _BACKWARD_HOOKS = itemgetter("_backward_hooks", "_backward_pre_hooks")
 _FORM = attrgetter("dtype", "shape", "is_cpu", "layout")

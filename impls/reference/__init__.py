@@ -1,6 +1,6 @@
 """Eager PyTorch that reads like the documents."""
 
-from impls.discovery import collect_operations
+from seqconform.impls.discovery import collect_operations
 
 FRAMEWORK = "torch"
 OPERATIONS = collect_operations(__name__)

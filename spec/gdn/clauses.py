@@ -3,7 +3,7 @@
 import functools
 
 from seqconform import Section, presuming
-from spec.gdn.operations import PACKED_SCAN, SCAN
+from seqconform.spec.gdn.operations import PACKED_SCAN, SCAN
 
 _BEYOND = "Beyond the document"
 _rule = Section("gdn", "The recurrence")

@@ -1,10 +1,10 @@
 """The gated delta rule's whole contract."""
 
 from seqconform import Spec
-from spec.gdn.clauses import CLAUSES
-from spec.gdn.departures import DEPARTURES
-from spec.gdn.operations import OPERATIONS
-from spec.gdn.statements import STATEMENTS
+from seqconform.spec.gdn.clauses import CLAUSES
+from seqconform.spec.gdn.departures import DEPARTURES
+from seqconform.spec.gdn.operations import OPERATIONS
+from seqconform.spec.gdn.statements import STATEMENTS
 
 ARCHITECTURE = Spec(
     name="gdn",

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from seqconform import Array, Departure
-from spec.gdn.equations import Scanned, key_heads, recall, scale, step
+from seqconform.spec.gdn.equations import Scanned, key_heads, recall, scale, step
 
 Step: TypeAlias = Callable[..., Scanned]
 

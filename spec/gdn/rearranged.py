@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from seqconform import Array
-from spec.gdn.equations import Scanned, key_heads, scale
+from seqconform.spec.gdn.equations import Scanned, key_heads, scale
 
 
 def by_substitution(lower: Array) -> Array:

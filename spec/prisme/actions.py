@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spec.prisme.config import EDITOR_BLOCKS, SLOTS, PrismeConfig
+from seqconform.spec.prisme.config import EDITOR_BLOCKS, SLOTS, PrismeConfig
 
 # By action id, the slots that it writes: 16 singles, 8 pairs, and STOP, which writes none.
 MEMBERS: tuple[tuple[int, ...], ...] = (

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from spec.clause import Frozen
+from seqconform.spec.clause import Frozen
 
 SLOTS = 16  # M
 EDITOR_BLOCKS = 2  # L_w

@@ -1,13 +1,13 @@
 """PRISME's whole contract."""
 
-from spec.architecture import Spec
-from spec.prisme.clauses import CLAUSES
-from spec.prisme.config import PrismeConfig
-from spec.prisme.departures import DEPARTURES
-from spec.prisme.operations import OPERATIONS
-from spec.prisme.readings import ERRATA, READINGS
-from spec.prisme.statements import STATEMENTS
-from spec.prisme.weights import weight_layout
+from seqconform.spec.architecture import Spec
+from seqconform.spec.prisme.clauses import CLAUSES
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.departures import DEPARTURES
+from seqconform.spec.prisme.operations import OPERATIONS
+from seqconform.spec.prisme.readings import ERRATA, READINGS
+from seqconform.spec.prisme.statements import STATEMENTS
+from seqconform.spec.prisme.weights import weight_layout
 
 ARCHITECTURE = Spec(
     name="prisme",

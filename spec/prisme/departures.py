@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from spec.departure import Departure, other_choice
-from spec.maths import rms_norm, with_neighbours_paired
-from spec.prisme import readings
-from spec.prisme.equations.backbone import key_heads, rotate
-from spec.prisme.equations.layers import attend, norm, swiglu
-from spec.prisme.equations.workspace import (
+from seqconform.spec.departure import Departure, other_choice
+from seqconform.spec.maths import rms_norm, with_neighbours_paired
+from seqconform.spec.prisme import readings
+from seqconform.spec.prisme.equations.backbone import key_heads, rotate
+from seqconform.spec.prisme.equations.layers import attend, norm, swiglu
+from seqconform.spec.prisme.equations.workspace import (
     clipped,
     edit_costs,
     progress,
@@ -15,7 +15,7 @@ from spec.prisme.equations.workspace import (
     readout,
     state_features,
 )
-from spec.tensor import Array, Weights
+from seqconform.spec.tensor import Array, Weights
 
 _CONTEXT_BIAS = "editor.ctx_proj.bias"
 

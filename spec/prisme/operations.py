@@ -1,7 +1,7 @@
 """What an adapter may offer for PRISME."""
 
-from spec.language_model import CONFIG, STATE, init_operation, model_operation
-from spec.operation import Method, Operation, Value, arrays, floats, ints, plain
+from seqconform.spec.language_model import CONFIG, STATE, init_operation, model_operation
+from seqconform.spec.operation import Method, Operation, Value, arrays, floats, ints, plain
 
 
 def _traced(length: str) -> tuple[Value, ...]:

@@ -1,6 +1,6 @@
 """Each checkable statement of the PRISME document, in its order."""
 
-from spec.statement import A_DEFAULT, OPAQUE_STATE, NoClause, listed
+from seqconform.spec.statement import A_DEFAULT, OPAQUE_STATE, NoClause, listed
 
 STATEMENTS = listed(
     "prisme",

@@ -5,8 +5,8 @@ The layout is our reconstruction. At our presets it gives the counts that the do
 
 from fractions import Fraction
 
-from spec.prisme.config import SLOTS, PrismeConfig
-from spec.tensor import TensorSpec
+from seqconform.spec.prisme.config import SLOTS, PrismeConfig
+from seqconform.spec.tensor import TensorSpec
 
 Shapes = dict[str, tuple[int, ...]]
 

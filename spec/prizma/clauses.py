@@ -1,11 +1,17 @@
 """Every requirement on a Prizma-Seq implementation. Sections are names in the source."""
 
-from spec.clause import Clause
-from spec.operation import Operation
-from spec.prizma import operations as op
-from spec.prizma import readings
-from spec.prizma.operations import CAUSAL_CONV, FEATURE_MAP, INIT, MODEL, WINDOW_ATTENTION
-from spec.section import MODEL_SIZES, Section, presuming
+from seqconform.spec.clause import Clause
+from seqconform.spec.operation import Operation
+from seqconform.spec.prizma import operations as op
+from seqconform.spec.prizma import readings
+from seqconform.spec.prizma.operations import (
+    CAUSAL_CONV,
+    FEATURE_MAP,
+    INIT,
+    MODEL,
+    WINDOW_ATTENTION,
+)
+from seqconform.spec.section import MODEL_SIZES, Section, presuming
 
 _OVERVIEW = Section("prizma", "Module docstring")
 _CONFIG = Section("prizma", "PrizmaSeqConfig")

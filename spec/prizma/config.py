@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from spec.clause import Frozen
+from seqconform.spec.clause import Frozen
 
 FeatureMap = Literal["none", "quad2", "quad2_lowrank", "rand_linear"]
 SurpriseMode = Literal["norm", "random", "constant"]

@@ -1,14 +1,14 @@
 """Prizma-Seq's whole contract."""
 
-from spec.architecture import Spec
-from spec.prizma.clauses import CLAUSES
-from spec.prizma.config import PrizmaConfig
-from spec.prizma.departures import DEPARTURES
-from spec.prizma.operations import OPERATIONS
-from spec.prizma.readings import ERRATA, READINGS
-from spec.prizma.statements import STATEMENTS
-from spec.prizma.weights import weight_layout
-from spec.tensor import Array
+from seqconform.spec.architecture import Spec
+from seqconform.spec.prizma.clauses import CLAUSES
+from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.spec.prizma.departures import DEPARTURES
+from seqconform.spec.prizma.operations import OPERATIONS
+from seqconform.spec.prizma.readings import ERRATA, READINGS
+from seqconform.spec.prizma.statements import STATEMENTS
+from seqconform.spec.prizma.weights import weight_layout
+from seqconform.spec.tensor import Array
 
 
 def _scoring_problem(config: PrizmaConfig, row: Array) -> str:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spec.departure import Departure
-from spec.maths import with_halves_paired
-from spec.prizma.equations import causal_conv, rotate, scan, window_attention
-from spec.tensor import Array
+from seqconform.spec.departure import Departure
+from seqconform.spec.maths import with_halves_paired
+from seqconform.spec.prizma.equations import causal_conv, rotate, scan, window_attention
+from seqconform.spec.tensor import Array
 
 Scanned = tuple[Array, Array]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import (
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import (
     in_float64,
     length,
     rms_norm,
@@ -14,8 +14,8 @@ from spec.maths import (
     turned,
     under,
 )
-from spec.prizma.config import L2_EPSILON, RMS_EPSILON, ROPE_BASE, PrizmaConfig
-from spec.tensor import Array, Weights
+from seqconform.spec.prizma.config import L2_EPSILON, RMS_EPSILON, ROPE_BASE, PrizmaConfig
+from seqconform.spec.tensor import Array, Weights
 
 
 @replaceable

@@ -1,7 +1,7 @@
 """What an adapter may offer for Prizma-Seq."""
 
-from spec.language_model import init_operation, model_operation
-from spec.operation import Operation, Value, arrays, floats, plain
+from seqconform.spec.language_model import init_operation, model_operation
+from seqconform.spec.operation import Operation, Value, arrays, floats, plain
 
 MODEL = model_operation("prizma")
 INIT = init_operation("prizma")

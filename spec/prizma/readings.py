@@ -1,6 +1,6 @@
 """Where the source is silent, and where it contradicts itself."""
 
-from spec.clause import Erratum, Reading
+from seqconform.spec.clause import Erratum, Reading
 
 CONSTANT_STEP = Reading(
     id="prizma.constant-step",

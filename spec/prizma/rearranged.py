@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spec.maths import IN_FLOAT32
-from spec.tensor import Array
+from seqconform.spec.maths import IN_FLOAT32
+from seqconform.spec.tensor import Array
 
 _CHUNK = 64  # tokens
 

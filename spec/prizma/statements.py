@@ -1,6 +1,6 @@
 """Each checkable statement of the Prizma-Seq source, in its order: comments, defaults and code."""
 
-from spec.statement import A_DEFAULT, OPAQUE_STATE, NoClause, listed
+from seqconform.spec.statement import A_DEFAULT, OPAQUE_STATE, NoClause, listed
 
 _A_METHOD = NoClause("It is a way to compute. Only results are graded, so any other way passes.")
 _A_COST = NoClause("The suite grades results and the size of a state, and not running time.")

@@ -1,7 +1,7 @@
 """The names and shapes of a checkpoint, which are those of the authors' `state_dict`."""
 
-from spec.prizma.config import PrizmaConfig
-from spec.tensor import TensorSpec
+from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.spec.tensor import TensorSpec
 
 
 def feature_buffers(config: PrizmaConfig) -> dict[str, TensorSpec]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spec.thretnet.regions import Region
+from seqconform.spec.thretnet.regions import Region
 
 PHASES = ("reasoning", "finalization")
 PHASE_DIRECTIONS = {"reasoning": 1, "finalization": -1}

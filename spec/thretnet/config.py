@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from spec.clause import Frozen
-from spec.thretnet import geometry
-from spec.thretnet.banks import BANKS
+from seqconform.spec.clause import Frozen
+from seqconform.spec.thretnet import geometry
+from seqconform.spec.thretnet.banks import BANKS
 
 SecondEor = Literal["reasoning", "finalization"]
 LiftNorm = Literal["rescaled", "at_init"]

@@ -1,15 +1,15 @@
 """ThRetNet's whole contract."""
 
-from spec.architecture import Spec
-from spec.tensor import Array
-from spec.thretnet.clauses import CLAUSES
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.departures import DEPARTURES
-from spec.thretnet.operations import OPERATIONS
-from spec.thretnet.readings import ERRATA, READINGS
-from spec.thretnet.regions import MAX_CONSUMED_EORS
-from spec.thretnet.statements import STATEMENTS
-from spec.thretnet.weights import weight_layout
+from seqconform.spec.architecture import Spec
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.clauses import CLAUSES
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.departures import DEPARTURES
+from seqconform.spec.thretnet.operations import OPERATIONS
+from seqconform.spec.thretnet.readings import ERRATA, READINGS
+from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS
+from seqconform.spec.thretnet.statements import STATEMENTS
+from seqconform.spec.thretnet.weights import weight_layout
 
 
 def _scoring_problem(config: ThRetNetConfig, row: Array) -> str:

@@ -5,15 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from spec.departure import Departure, Replacements, other_choice, replaced
-from spec.maths import rms_norm, with_halves_paired
-from spec.tensor import Array, Weights
-from spec.thretnet import geometry, readings
-from spec.thretnet.banks import BANKS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations import maps, memory, model
-from spec.thretnet.equations.cell import Bank, cell, empty_bank, mlp_half, shocked, written_pair
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, META_WIDTH, RADIX
+from seqconform.spec.departure import Departure, Replacements, other_choice, replaced
+from seqconform.spec.maths import rms_norm, with_halves_paired
+from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.thretnet import geometry, readings
+from seqconform.spec.thretnet.banks import BANKS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations import maps, memory, model
+from seqconform.spec.thretnet.equations.cell import (
+    Bank,
+    cell,
+    empty_bank,
+    mlp_half,
+    shocked,
+    written_pair,
+)
+from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, META_WIDTH, RADIX
 
 Ours = Callable[..., Any]
 _DCT = geometry.dct_vectors()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spec.tensor import Array
+from seqconform.spec.tensor import Array
 
 WIDTH = 256
 LAYERS = 13

@@ -1,7 +1,7 @@
 """What an adapter may offer for ThRetNet. docs/thretnet.md has the equations."""
 
-from spec.language_model import CONFIG, STATE, init_operation, model_operation
-from spec.operation import Method, Operation, Value, arrays, bools, floats, ints, plain
+from seqconform.spec.language_model import CONFIG, STATE, init_operation, model_operation
+from seqconform.spec.operation import Method, Operation, Value, arrays, bools, floats, ints, plain
 
 _TOKENS = ints("tokens", "B T", "Token ids, with at most two EORs in a row of the batch.")
 _LOGITS = floats("logits", "B T vocab", "Next-token scores of the parallel observation.")

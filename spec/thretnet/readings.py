@@ -1,6 +1,6 @@
 """What the document leaves open, and where it is at odds with itself."""
 
-from spec.clause import Erratum, Reading
+from seqconform.spec.clause import Erratum, Reading
 
 SECOND_EOR = Reading(
     id="thretnet.second-eor",

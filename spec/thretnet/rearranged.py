@@ -5,9 +5,9 @@ Each form equals its equation. The grader runs it only to learn how that form ro
 
 import numpy as np
 
-from spec.maths import detached
-from spec.tensor import Array
-from spec.thretnet.equations import memory
+from seqconform.spec.maths import detached
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.equations import memory
 
 
 def summed_by_token(q: Array, k: Array, v: Array) -> Array:

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import TypeAlias
 
-from spec.thretnet.geometry import LAYERS
+from seqconform.spec.thretnet.geometry import LAYERS
 
 
 class Region(IntEnum):

@@ -1,6 +1,6 @@
 """Each checkable statement of the ThRetNet document, in its order."""
 
-from spec.statement import NoClause, listed
+from seqconform.spec.statement import NoClause, listed
 
 STATEMENTS = listed(
     "thretnet",

@@ -1,9 +1,9 @@
 """The names and shapes of a checkpoint. The document names no tensor, so the names are ours."""
 
-from spec.tensor import TensorSpec
-from spec.thretnet.banks import BANKS, BRANCHES, PHASES, READ_GROUPINGS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import (
+from seqconform.spec.tensor import TensorSpec
+from seqconform.spec.thretnet.banks import BANKS, BRANCHES, PHASES, READ_GROUPINGS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import (
     GROUPS,
     LAYERS,
     LIFTED,

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import seqconform
-from spec.architecture import all_clauses
+from seqconform.spec.architecture import all_clauses
 from tests.test_docs import blocks
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, scan_adapter
 
@@ -40,14 +40,14 @@ def test_the_api_keeps_every_name_that_was_released():
 
 
 def test_a_contract_is_imported_without_the_grader():
-    loaded = python("-c", "import sys, spec.gdn.contract; print(*sys.modules)").split()
+    loaded = python("-c", "import sys, seqconform.spec.gdn.contract; print(*sys.modules)").split()
     assert "seqconform" in loaded
-    assert not {"conformance", "hypothesis", "pytest"} & set(loaded)
+    assert not {"seqconform.conformance", "hypothesis", "pytest"} & set(loaded)
 
 
 def test_the_manuals_examples_run(user):
     in_pytest, in_a_program = blocks("docs/python.md", "python")
-    user.write("my_scan.py", "from impls.reference import FRAMEWORK, OPERATIONS as ALL\n"
+    user.write("my_scan.py", "from seqconform.impls.reference import FRAMEWORK, OPERATIONS as ALL\n"
                "OPERATIONS = {'gdn.scan': ALL['gdn.scan']}")  # fmt: skip
     user.write("test_my_scan.py", in_pytest)
     assert "14 passed" in python(
@@ -148,7 +148,15 @@ def test_a_script_that_grades_itself_unguarded_is_stopped(user):
     assert "must do so under `if __name__" in python("mine.py")
 
 
-@pytest.mark.parametrize("package", ["spec", "conformance"])
-def test_a_package_that_hides_ours_is_named(user, package):
-    mine = user.write(f"{package}/__init__.py", "")
-    assert f"which {mine} hides" in python("-c", "import seqconform")
+def test_a_project_may_have_packages_named_like_our_folders(user):
+    for package in ("spec", "conformance", "impls"):
+        user.write(f"{package}/__init__.py", "raise RuntimeError('mine')")
+    user.write("adapter.py", scan_adapter())
+    program = "import seqconform, seqconform.models as m; print(m.PrizmaLM, seqconform.grade)"
+    assert "PrizmaLM" in python("-c", program)
+    assert "Report:" in python("-m", "seqconform", "grade", "adapter.py", f"--clause={OUTPUT}")
+
+
+@pytest.mark.parametrize("package", ["spec", "conformance", "impls"])
+def test_no_module_has_a_second_name(user, package):
+    assert f"this package's name is seqconform.{package}" in python("-c", f"import {package}")

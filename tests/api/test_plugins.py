@@ -86,10 +86,10 @@ def test_a_folder_may_have_any_name_and_import_itself(user, ema, name):
 def test_gdn_is_a_plug_in_like_any_other(user):
     """Its own files, renamed and moved out of the repository, grade a kernel."""
     for file in [*ROOT.glob("spec/gdn/*.py"), *ROOT.glob("conformance/gdn/*.py")]:
-        text = re.sub(r"\b(spec|conformance)\.gdn\b", "moved", file.read_text("utf-8"))
+        text = re.sub(r"seqconform\.(spec|conformance)\.gdn\b", "moved", file.read_text("utf-8"))
         user.write(f"moved/{file.name}", text.replace('"gdn', '"copy'))
     user.write("moved/__init__.py", "from moved.contract import ARCHITECTURE")
-    source = "from impls import reference\nFRAMEWORK = 'torch'\n"
+    source = "from seqconform.impls import reference\nFRAMEWORK = 'torch'\n"
     source += "OPERATIONS = {'copy.scan': reference.OPERATIONS['gdn.scan']}"
     ran = user.grade(source, "--spec=moved", "--profile=quick")
     assert (ran.status, "16 of 16 pass" in ran.printed) == (0, True)

@@ -6,7 +6,7 @@ import torch
 from benchmarks import runtimes, scans
 from benchmarks.case import Setup
 from benchmarks.runner import worst_output
-from impls.reference.prizma import Kernels
+from seqconform.impls.reference.prizma import Kernels
 
 
 @pytest.fixture

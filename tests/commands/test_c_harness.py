@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from spec.architecture import all_operations
+from seqconform.spec.architecture import all_operations
 from tests.test_docs import blocks
 from tests.user import ROOT, only
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from conformance.report.store import write_report
+from seqconform.conformance.report.store import write_report
 from tests.report.samples import report
 from tests.user import OUTPUT, STATE
 

@@ -6,7 +6,7 @@ import shlex
 import jsonschema
 import pytest
 
-from spec.architecture import all_clauses
+from seqconform.spec.architecture import all_clauses
 from tests.user import OUTPUT, ROOT, STATE, only, scan_adapter
 
 LATE_FAULT = scan_adapter("out[:, :, 5:] *= 1.01")
@@ -58,7 +58,7 @@ def test_replay_refuses_what_is_not_a_case(user, content):
 
 def test_the_document_level_leaves_out_the_readings(user):
     clauses = ("prizma.window.output", "prizma.window.large-scores")
-    mutant = "impls.mutants:prizma_window_mask_is_finite"
+    mutant = "evidence.mutants:prizma_window_mask_is_finite"
     for level, second in (("reading", "fail"), ("document", "not_offered")):
         ran = user.run("grade", mutant, f"--level={level}", "--out=out", *only(*clauses))
         assert ran.statuses(*clauses) == ["pass", second]
@@ -66,8 +66,8 @@ def test_the_document_level_leaves_out_the_readings(user):
 
 def test_the_report_leads_with_the_smallest_failing_part(user):
     source = """
-from impls.mutants import prizma_keys_in_float16 as scan
-from impls.mutants import prizma_gate_cap_fixed as model
+from evidence.mutants import prizma_keys_in_float16 as scan
+from evidence.mutants import prizma_gate_cap_fixed as model
 FRAMEWORK, OPERATIONS = "torch", {**model.OPERATIONS, **scan.OPERATIONS}
 """
     ran = user.grade(source, *only("prizma.model.output", OUTPUT), "--profile=quick")
@@ -78,7 +78,7 @@ FRAMEWORK, OPERATIONS = "torch", {**model.OPERATIONS, **scan.OPERATIONS}
 def test_bfloat16_passes_its_own_rounding_and_fails_a_fault(user):
     source = """
 import torch
-from impls.reference import OPERATIONS as RIGHT
+from seqconform.impls.reference import OPERATIONS as RIGHT
 
 def scan(q, k, v, beta, alpha, state):
     assert q.dtype == torch.bfloat16

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from impls.reference.prisme import PrismeLM
-from impls.reference.prizma import PrizmaLM
-from impls.reference.thretnet import ThRetNetLM
+from seqconform.impls.reference.prisme import PrismeLM
+from seqconform.impls.reference.prizma import PrizmaLM
+from seqconform.impls.reference.thretnet import ThRetNetLM
 from tests.user import only
 
 CONFIG = {"vocab": 11, "d_model": 44, "n_layers": 1, "learned_pos": True, "max_len": 50}
@@ -18,7 +18,7 @@ OUTPUT = "prizma.model.output"
 
 # Wrong only at the width of CONFIG, which the suite never draws, and after the tokens 7, 7, 7, 3.
 NARROWLY_WRONG = """\
-from impls.reference.prizma import PrizmaLM
+from seqconform.impls.reference.prizma import PrizmaLM
 
 class Model(PrizmaLM):
     def forward(self, tokens):

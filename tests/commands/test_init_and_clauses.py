@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from spec.architecture import all_clauses, all_operations
+from seqconform.spec.architecture import all_clauses, all_operations
 
 
 @pytest.mark.parametrize("operation", all_operations().values(), ids=lambda each: each.name)

@@ -11,11 +11,10 @@ from huggingface_hub import save_torch_state_dict
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from conformance import checkpoints
-from conformance.harness import own_model
-from conformance.harness.plan import OwnFiles, Plan
-from conformance.validation import stored_fields
-from impls.reference.prizma import PrizmaLM
+from seqconform.conformance.checkpoints import opening, user_model
+from seqconform.conformance.checkpoints.validation import stored_fields
+from seqconform.conformance.core.plan import OwnFiles, Plan
+from seqconform.impls.reference.prizma import PrizmaLM
 
 CONFIG = {"vocab": 11, "d_model": 8, "n_layers": 2}
 INDEX = Path("hub/model.safetensors.index.json")
@@ -54,7 +53,7 @@ def test_a_checkpoint_is_read_by_its_folder_or_its_file(user, safe, size, file):
     for given in ("hub", f"hub/{file}"):
         assert validate(user, given).status == 0
         own = OwnFiles(spec="prizma", weights=given, config="config.json")
-        read = own_model.of(Plan(target="reference", own=own)).weights
+        read = user_model.of(Plan(target="reference", own=own)).weights
         assert {name: x.tolist() for name, x in read.items()} == {
             name: x.tolist() for name, x in weights.items()
         }
@@ -70,12 +69,12 @@ def test_shards_may_be_links_as_in_the_hubs_cache(user):
 
 def test_each_shard_is_opened_once(user, monkeypatch):
     save(metadata=our_fields())
-    monkeypatch.setattr(checkpoints, "safe_open", opening := Mock(wraps=safe_open))
+    monkeypatch.setattr(opening, "safe_open", opened := Mock(wraps=safe_open))
     shards = len(list(Path("hub").glob("*.safetensors")))
-    assert (validate(user, "hub").status, opening.call_count) == (0, shards)
+    assert (validate(user, "hub").status, opened.call_count) == (0, shards)
     own = OwnFiles(spec=stored_fields(Path("hub"))["architecture"], weights="hub")  # as in grade
-    assert own_model.of(Plan(target="reference", own=own)).config["vocab"] == 11
-    assert opening.call_count == 2 * shards
+    assert user_model.of(Plan(target="reference", own=own)).config["vocab"] == 11
+    assert opened.call_count == 2 * shards
 
 
 def shard(number):

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from impls.compiled import layers
-from impls.reference.layers import rms_norm
+from seqconform.impls.compiled import layers
+from seqconform.impls.reference.layers import rms_norm
 
 EPSILON = torch.finfo(torch.float32).eps
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
-from impls.compiled.layers import linear
+from seqconform.impls.compiled.layers import linear
 from tests.compiled.models import MODELS, TOKENS, pair
 
 REFUSALS = (ValueError, TypeError, IndexError, RuntimeError)

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from impls.compiled.tf32 import without_tf32
+from seqconform.impls.compiled.tf32 import without_tf32
 from tests.compiled.models import TOKENS, pair
 
 MATMUL = torch.backends.cuda.matmul

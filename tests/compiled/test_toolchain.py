@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
-from impls.compiled import toolchain
-from impls.compiled.native import Library
+from seqconform.impls.compiled import toolchain
+from seqconform.impls.compiled.native import Library
 
 SOURCE = """
 #include <cstdint>

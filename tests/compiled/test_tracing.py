@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.export import Dim, export
 
-from spec.prisme.actions import STOP
+from seqconform.spec.prisme.actions import STOP
 from tests.compiled.models import MODELS, TOKENS, assert_same, pair
 
 

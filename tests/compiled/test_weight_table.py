@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
-from impls.compiled.weight_table import WeightTable, addresses
-from spec.tensor import TensorSpec
+from seqconform.impls.compiled.weight_table import WeightTable, addresses
+from seqconform.spec.tensor import TensorSpec
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from evidence import __main__ as commands
-from impls import catalog, mutants, variants
-from impls.reference import OPERATIONS
-from spec.architecture import all_clauses
+from evidence import catalog, mutants, variants
+from seqconform.impls.reference import OPERATIONS
+from seqconform.spec.architecture import all_clauses
 from tests.user import OUTPUT
 
 WRONG = catalog.entries(mutants.__name__)["prizma_keys_in_float16"]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from impls.catalog import look_up
+from evidence.catalog import look_up
 
 CONFIGS: dict[str, dict[str, Any]] = {
     "prisme": {
@@ -43,7 +43,7 @@ class Factors(TorchDispatchMode):
     [("tf32", torch.float32, 13), ("narrow", torch.float16, 13), ("narrow", torch.bfloat16, 16)],
 )
 def test_every_factor_is_rounded(spec: str, variant: str, dtype: torch.dtype, dropped: int) -> None:
-    operations = look_up("impls.variants", f"{spec}_{variant}_products").OPERATIONS
+    operations = look_up("evidence.variants", f"{spec}_{variant}_products").OPERATIONS
     drawn = operations[f"{spec}.init"](CONFIGS[spec], 0)
     weights = {name: x.to(dtype) if x.is_floating_point() else x for name, x in drawn.items()}
     model, tokens = operations[f"{spec}.model"](CONFIGS[spec], weights), torch.tensor([[1, 2, 3]])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from conformance.harness.plan import Plan
 from evidence.grading import grade
+from seqconform.conformance.core.plan import Plan
 
 QUICK = [
     # The least room that was measured in float32.
@@ -12,28 +12,33 @@ QUICK = [
     ("reference", "float32", 1000, "prisme.model.gradient"),
     ("reference", "float32", 1004, "thretnet.recurrent.equation"),
     # Two reads that nearly cancel, each a product with rounded operands.
-    ("impls.variants:prisme_tf32_products", "tf32", 2407, "prisme.readout.large-scores"),
+    ("evidence.variants:prisme_tf32_products", "tf32", 2407, "prisme.readout.large-scores"),
     # A sum of 137 terms that all underflow.
     (
-        "impls.variants:prizma_plain_loops",
+        "evidence.variants:prizma_plain_loops",
         "float16",
         2153,
         "prizma.decoupled-scan.independent-calls",
     ),
     # A key of one channel, drawn as exactly zero.
-    ("impls.variants:prizma_long_chunks", "float16", 2148, "prizma.decoupled-scan.output"),
+    ("evidence.variants:prizma_long_chunks", "float16", 2148, "prizma.decoupled-scan.output"),
 ]
 # Seeds of the standard profile, on clauses where rounding is amplified or cancels.
 STANDARD = [
-    ("impls.variants:prizma_long_chunks", "float32", 22, "prizma.decoupled-scan.split"),
-    ("impls.variants:prizma_narrow_products", "bfloat16", 42, "prizma.decoupled-scan.final-state"),
+    ("evidence.variants:prizma_long_chunks", "float32", 22, "prizma.decoupled-scan.split"),
+    (
+        "evidence.variants:prizma_narrow_products",
+        "bfloat16",
+        42,
+        "prizma.decoupled-scan.final-state",
+    ),
     ("reference", "float32", 4, "prizma.surprise-scan.gradients"),
-    ("impls.variants:prizma_long_chunks", "float32", 102, "prizma.decoupled-scan.gradients"),
-    ("impls.variants:prizma_long_chunks", "float32", 29, "prizma.model.output"),
-    ("impls.variants:thretnet_rearranged", "float32", 42, "thretnet.recurrent.equation"),
-    ("impls.variants:thretnet_numpy_kernels", "float32", 46, "thretnet.parallel.equation"),
-    ("impls.variants:thretnet_chunked", "float32", 86, "thretnet.parallel.gradient"),
-    ("impls.variants:thretnet_chunked", "float32", 37, "thretnet.parallel.gradient"),
+    ("evidence.variants:prizma_long_chunks", "float32", 102, "prizma.decoupled-scan.gradients"),
+    ("evidence.variants:prizma_long_chunks", "float32", 29, "prizma.model.output"),
+    ("evidence.variants:thretnet_rearranged", "float32", 42, "thretnet.recurrent.equation"),
+    ("evidence.variants:thretnet_numpy_kernels", "float32", 46, "thretnet.parallel.equation"),
+    ("evidence.variants:thretnet_chunked", "float32", 86, "thretnet.parallel.gradient"),
+    ("evidence.variants:thretnet_chunked", "float32", 37, "thretnet.parallel.gradient"),
 ]
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from tests.gpu import scan_adapter  # noqa: F401 (lets fla-core run in the interpreter)
 
 # isort: split
-from impls.third_party import fla_gdn
+from seqconform.impls.third_party import fla_gdn
 
 
 def _small(adapter):

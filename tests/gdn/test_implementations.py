@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from impls import compiled, reference
-from impls.reference.gdn.scan import GatedDelta
-from impls.reference.prizma.kernels import Kernels
+from seqconform.impls import compiled, reference
+from seqconform.impls.reference.gdn.scan import GatedDelta
+from seqconform.impls.reference.prizma.kernels import Kernels
 
 
 @pytest.fixture(params=[reference, compiled], ids=["reference", "compiled"])

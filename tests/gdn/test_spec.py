@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from conformance.gdn.part_cases import packed_cases, scan_cases
-from conformance.gdn.parts import PACKED, SCAN
-from conformance.harness import precision
-from conformance.harness.oracle import widened
-from conformance.harness.plan import Plan
 from evidence.grading import grade
-from spec.gdn import equations, rearranged
-from spec.prizma.equations import delta_scan
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.gdn.part_cases import packed_cases, scan_cases
+from seqconform.conformance.gdn.parts import PACKED, SCAN
+from seqconform.conformance.numerics import precision
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.spec.gdn import equations, rearranged
+from seqconform.spec.prizma.equations import delta_scan
 from tests.drawn import drawn
 from tests.test_coverage import seen
 
@@ -109,5 +109,5 @@ def test_every_seed_has_empty_single_and_unequal_sequences(seed):
     ],
 )
 def test_right_chunked_kernels_have_room_on_their_hardest_cases(variant, clause, seed):
-    (result,) = grade(Plan(target=f"impls.variants:gdn_{variant}", seed=seed), [f"gdn.{clause}"])
+    (result,) = grade(Plan(target=f"evidence.variants:gdn_{variant}", seed=seed), [f"gdn.{clause}"])
     assert (result.status, result.tightest.used < 0.5) == ("pass", True)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from spec.gdn import equations
+from seqconform.spec.gdn import equations
 from tests.user import ROOT, only
 
 TRANSFORMERS = [
@@ -28,8 +28,8 @@ IN_FLOAT32 = ["ggml_gdn", "onnxruntime_ops:linear_attention"]
 
 
 def load(name):
-    pytest.importorskip(f"impls.third_party.{name.partition(':')[0]}")
-    return pkgutil.resolve_name(f"impls.third_party.{name}")
+    pytest.importorskip(f"seqconform.impls.third_party.{name.partition(':')[0]}")
+    return pkgutil.resolve_name(f"seqconform.impls.third_party.{name}")
 
 
 def draw(adapter, dtype=torch.float32, tokens=(2, 7), rows=2):
@@ -110,7 +110,11 @@ def test_transformers_runs_its_own_torch_code(name, monkeypatch):
 def test_the_suite_passes(user, name, clause):
     load(name)
     ran = user.run(
-        "grade", f"impls.third_party.{name}", "--out=out", "--profile=quick", *only(clause)
+        "grade",
+        f"seqconform.impls.third_party.{name}",
+        "--out=out",
+        "--profile=quick",
+        *only(clause),
     )
     assert ran.statuses(clause) == ["pass"]
 

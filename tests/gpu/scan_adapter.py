@@ -9,7 +9,7 @@ import os
 import numpy as np
 import torch
 
-from impls.compiled.prizma.gpu import adapter, chunked
+from seqconform.impls.compiled.prizma.gpu import adapter, chunked
 
 
 def round_as_a_gpu_does():

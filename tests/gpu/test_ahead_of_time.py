@@ -13,7 +13,7 @@ if triton.knobs.runtime.interpret:
 import triton.language as tl  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from impls.compiled.prizma.gpu import scan  # noqa: E402
+from seqconform.impls.compiled.prizma.gpu import scan  # noqa: E402
 
 PORTABLE_SHARED_MEMORY = 48 * 1024  # what every CUDA device gives a block
 TENSOR_CORE_OR_TF32 = re.compile(r"\.tf32\b|\b(wg|w)?mma\.")

@@ -15,9 +15,9 @@ from benchmarks import scans
 from benchmarks.case import Setup
 from benchmarks.runner import run_case
 from benchmarks.timing import Stopwatch
-from impls.compiled.prizma.gpu import chunked, scan
-from impls.compiled.prizma.gpu.adapter import TritonKernels
-from impls.compiled.tf32 import without_tf32
+from seqconform.impls.compiled.prizma.gpu import chunked, scan
+from seqconform.impls.compiled.prizma.gpu.adapter import TritonKernels
+from seqconform.impls.compiled.tf32 import without_tf32
 from tests.gpu import scan_adapter  # noqa: F401 (lets fla-core run in the interpreter)
 from tests.gpu.test_triton_scan import (
     DEVICE,

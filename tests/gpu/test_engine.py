@@ -12,8 +12,8 @@ import torch
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves
 
-from impls.compiled import engine, static_state
-from spec.prisme.actions import STOP
+from seqconform.impls.compiled import engine, static_state
+from seqconform.spec.prisme.actions import STOP
 from tests.compiled import models
 from tests.compiled.models import MODELS, TOKENS, assert_same
 from tests.compiled.test_changed_layers import hook, lora, pruned_and_trained, weight_norm

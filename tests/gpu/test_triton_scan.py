@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 pytest.importorskip("triton")
 
-from impls.compiled.prizma.gpu import scan, tiling
-from impls.compiled.prizma.gpu.adapter import TritonKernels
-from impls.reference.prizma import Kernels
+from seqconform.impls.compiled.prizma.gpu import scan, tiling
+from seqconform.impls.compiled.prizma.gpu.adapter import TritonKernels
+from seqconform.impls.reference.prizma import Kernels
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETING else "cuda"

@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.outcomes import Broke, OutOfMemory
-from conformance.harness.plan import Plan
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.core.errors import Broke, OutOfMemory
+from seqconform.conformance.core.plan import Plan
 from tests.harness.test_broken_adapters import still_running, wait_for
 from tests.user import CAUSAL, only, scan_adapter
 

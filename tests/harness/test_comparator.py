@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from conformance.harness import precision
-from conformance.harness.comparator import limit, measure, require_same_bits
-from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import Inexact, OutOfRange, Violation
+from seqconform.conformance.core.errors import Inexact, OutOfRange, Violation
+from seqconform.conformance.numerics import precision
+from seqconform.conformance.numerics.comparator import limit, measure, require_same_bits
+from seqconform.conformance.numerics.oracle import Oracle
 
 LEAST = {"float32": 2**-20, "tf32": 2**-10, "float16": 2**-10, "bfloat16": 2**-7}
 MULTIPLE = {"float32": 20, "tf32": 8, "float16": 8, "bfloat16": 8}

@@ -4,17 +4,17 @@ import contextlib
 
 import pytest
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import checks_of
-from conformance.harness.grading import grade_check
-from conformance.harness.in_process import InProcess
-from conformance.harness.plan import Plan
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.running.grading import grade_check
 from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
 
 GRADIENTS, VIEWS = "prizma.delta-scan.gradients", "prizma.delta-scan.views"
 TORCH_SCAN = """
 import torch
-from impls.reference import OPERATIONS as RIGHT
+from seqconform.impls.reference import OPERATIONS as RIGHT
 
 class Misspelt(torch.nn.Module):
     def foward(self, x):
@@ -128,7 +128,7 @@ def test_strict_finds_a_crash_behind_a_known_wrong_result(user, crash, table, op
 def test_an_extend_that_announces_an_update_in_place_may_make_one(user):
     """Its `step` returns a new state, so the clause is graded."""
     source = """
-from impls import reference
+from seqconform.impls import reference
 
 class Model:
     def __init__(self, *arguments):

@@ -4,13 +4,13 @@ import contextlib
 
 import pytest
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import checks_of
-from conformance.harness.grading import grade_check
-from conformance.harness.in_process import InProcess
-from conformance.harness.plan import Plan
 from evidence.grading import grade
-from spec.architecture import all_clauses
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.running.grading import grade_check
+from seqconform.spec.architecture import all_clauses
 from tests.user import OUTPUT, STATE, only, scan_adapter
 
 LATE_READ = """
@@ -19,8 +19,8 @@ k, v, beta = (np.concatenate([x, 0 * x[:, :, :1]], 2) for x in (k, v, beta))
 out = right(q, k, v, beta, np.concatenate([alpha, 1 + 0 * alpha[:, :, :1]], 2), given)[0][:, :, 1:]
 """
 MODEL = """
-from impls.reference.prisme.model import PrismeLM
-from impls.reference.prizma import PrizmaLM
+from seqconform.impls.reference.prisme.model import PrismeLM
+from seqconform.impls.reference.prizma import PrizmaLM
 
 def off_in(model, path):
     def build(config, weights):
@@ -45,7 +45,7 @@ def failure(user, monkeypatch):
     monkeypatch.syspath_prepend(user.folder)  # so that the adapter's own entries are undone
 
     def find(source, clause):
-        if not source.startswith("impls."):
+        if not source.startswith("evidence."):
             source = str(user.write("adapter.py", source))
         with contextlib.closing(
             Adapter(Plan(target=source, profile="quick"), InProcess)
@@ -75,7 +75,7 @@ def test_a_late_read_is_red_only_where_it_is_at_fault(user):
 def test_a_wrong_equation_breaks_no_rule_of_purity(mutant):
     rules = ("inputs-unchanged", "independent-calls", "views")
     clauses = [each for each in all_clauses() if each.endswith(rules)]
-    results = list(grade(Plan(target=f"impls.mutants:{mutant}", profile="quick"), clauses))
+    results = list(grade(Plan(target=f"evidence.mutants:{mutant}", profile="quick"), clauses))
     assert {each.status for each in results} == {"pass"}
 
 
@@ -93,7 +93,7 @@ def test_a_nan_left_by_an_earlier_call_breaks_the_independence_of_calls(user):
 
 
 def test_the_summary_leaves_out_the_specs_that_the_run_left_out(user):
-    source = "from impls.reference import FRAMEWORK, OPERATIONS"
+    source = "from seqconform.impls.reference import FRAMEWORK, OPERATIONS"
     ran = user.grade(source, "--profile=quick", *only(OUTPUT))
     assert "prizma: all 10 operations" in ran.printed
     assert "nothing graded" not in ran.printed
@@ -117,7 +117,7 @@ def test_a_slip_is_named_only_if_the_numbers_match(failure, body, clause, slip):
 
 def test_the_other_rotary_layout_is_named_with_its_declaration(failure, user):
     source = """
-from impls.variants import prisme_reads_rotary_pairs_neighbours as variant
+from evidence.variants import prisme_reads_rotary_pairs_neighbours as variant
 FRAMEWORK, OPERATIONS = "torch", variant.OPERATIONS
 """
     slip, place = failure(source, "prisme.model.equations").diagnosis
@@ -140,7 +140,7 @@ def test_the_first_part_that_departs_is_named(failure, model, path, clause, plac
 
 
 def test_only_the_config_fields_that_matter_are_shown(failure):
-    example = failure("impls.mutants:prizma_extra_keys_rotated", "prizma.model.output")
+    example = failure("evidence.mutants:prizma_extra_keys_rotated", "prizma.model.output")
     shown = {word.partition("=")[0] for word in example.inputs["config"].split() if "=" in word}
     assert shown == {"n_delta", "rope", "use_workspace"}
 

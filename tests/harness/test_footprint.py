@@ -6,7 +6,7 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 
-from conformance.harness.worker.footprint import allocated
+from seqconform.conformance.worker.footprint import allocated
 
 
 @pytest.mark.filterwarnings("error::FutureWarning")

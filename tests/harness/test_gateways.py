@@ -9,10 +9,10 @@ from contextlib import closing
 
 import pytest
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.gateways import Gateways
-from conformance.harness.outcomes import CannotGrade
-from conformance.harness.plan import OwnFiles, Plan
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.core.plan import OwnFiles, Plan
+from seqconform.conformance.running.gateways import Gateways
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, only, scan_adapter
 
 # The command runs in the host's home, with only the variables that its `profile` exports.

@@ -2,8 +2,8 @@
 
 import pytest
 
-from conformance.harness import known_failures
-from conformance.harness.outcomes import CannotGrade
+from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.running import known_failures
 from tests.user import OUTPUT, STATE, only, scan_adapter
 
 

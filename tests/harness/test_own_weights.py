@@ -4,19 +4,19 @@ import contextlib
 
 import pytest
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import checks_of
-from conformance.harness.grading import grade_check
-from conformance.harness.plan import Plan
-from impls import mutants
-from spec.architecture import all_clauses
+from evidence import mutants
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.running.grading import grade_check
+from seqconform.spec.architecture import all_clauses
 from tests.user import only
 
 ADAPTER = """
-import impls.mutants, impls.reference
+import evidence.mutants, seqconform.impls.reference
 
 def with_own_weights(spec, build):
-    init = impls.reference.OPERATIONS[f"{{spec}}.init"]
+    init = seqconform.impls.reference.OPERATIONS[f"{{spec}}.init"]
 
     def model(config, weights):
         assert not weights
@@ -39,13 +39,13 @@ def test_a_freshly_initialised_model_passes(user, spec):
     """ThRetNet is then chaotic: another batch size alone can move its logits by several percent."""
     clauses = (f"{spec}.model.{name}" for name in ("causal", "batch", "rows", "extend"))
     options = [each for each in only(*clauses) if each.partition("=")[2] in all_clauses()]
-    ran = user.grade(ADAPTER.format(spec=spec, source="impls.reference"), *options)
+    ran = user.grade(ADAPTER.format(spec=spec, source="seqconform.impls.reference"), *options)
     assert ran.status == 0
     assert ran.statuses(f"{spec}.model.causal") == ["pass"]
 
 
 def test_such_a_model_is_not_said_to_conform(user):
-    source = ADAPTER.format(spec="prisme", source="impls.reference")
+    source = ADAPTER.format(spec="prisme", source="seqconform.impls.reference")
     clauses = only("prisme.model.causal", "prisme.model.correction")
     ran = user.grade(source, *clauses)
     assert ran.status == 0
@@ -61,9 +61,9 @@ def test_such_a_model_is_not_said_to_conform(user):
     ],
 )
 def test_a_small_leak_needs_no_room_for_chaos(user, clause, leak):
-    source = f"""{ADAPTER.format(spec="thretnet", source="impls.reference")}
+    source = f"""{ADAPTER.format(spec="thretnet", source="seqconform.impls.reference")}
 from torch.nn import functional as F
-from impls.reference.thretnet.model import ThRetNetLM
+from seqconform.impls.reference.thretnet.model import ThRetNetLM
 
 def forward(self, tokens, true=ThRetNetLM.forward):
     logits = true(self, tokens)
@@ -81,5 +81,5 @@ ThRetNetLM.forward = forward
 )
 def test_a_fault_still_shows_through_the_chaos(user, name):
     (clause,) = getattr(mutants, name).breaks
-    source = ADAPTER.format(spec="thretnet", source=f"impls.mutants.{name}")
+    source = ADAPTER.format(spec="thretnet", source=f"evidence.mutants.{name}")
     assert unshrunk(user, source, clause).status == "fail"

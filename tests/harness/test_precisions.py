@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from conformance.harness import precision
-from conformance.harness.check import checks_of
-from conformance.harness.worker.wire import leaves
-from spec.architecture import architectures
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.numerics import precision
+from seqconform.conformance.worker.wire import leaves
+from seqconform.spec.architecture import architectures
 from tests.drawn import drawn
 from tests.user import OUTPUT, STATE, only, scan_adapter
 
-ON_TF32 = "impls.variants:prizma_tf32_products"
+ON_TF32 = "evidence.variants:prizma_tf32_products"
 GRADIENTS, MODEL = "prizma.delta-scan.gradients", "prizma.model.output"
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from conformance.harness import precision
-from conformance.harness.comparator import rms
-from conformance.harness.oracle import Oracle
-from conformance.harness.rounding import also_as
+from seqconform.conformance.numerics import precision
+from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.numerics.rounding import also_as
 
 DTYPES = ["float32", "float16", "bfloat16"]
 X, Y = np.random.default_rng(0).standard_normal((2, 40, 40)).astype(np.float32)

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from conformance.common.drawing import named
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import Check
-from conformance.harness.grading import grade_check
-from conformance.harness.oracle import Oracle
-from conformance.harness.plan import Plan
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.checks.check import Check
+from seqconform.conformance.common.drawing import named
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.running.grading import grade_check
 from tests.user import OUTPUT, scan_adapter
 
 NUMBERS = named(n=st.integers(0, 19))

@@ -11,7 +11,7 @@ DECLARED = 'SUPPORTS = {"prizma.delta_scan": {"K": [64, 128], "V": [64]}}\n'
 # `reference`, behind a guard that ends the process at any size that it has not declared.
 GUARDED = """\
 import os
-from impls import reference
+from seqconform.impls import reference
 
 FRAMEWORK, SUPPORTS = "torch", {supports!r}
 

@@ -111,7 +111,7 @@ def test_a_misused_backward_function_says_how(user, line, status, message):
 def test_a_models_backward_function_is_graded(user, factor, status):
     source = f"""
 import torch
-from impls import reference
+from seqconform.impls import reference
 
 def backward(model, tokens, d_logits):
     names, tensors = zip(*model.trainable().items())

@@ -10,14 +10,14 @@ import jsonschema
 import numpy as np
 import pytest
 
-from conformance.harness import protocol
-from conformance.harness.adapter import Adapter
-from conformance.harness.grader import Grader
-from conformance.harness.in_process import InProcess
-from conformance.harness.plan import Plan
-from conformance.harness.results import fitted
-from conformance.harness.worker import wire
-from spec.architecture import all_operations
+from seqconform.conformance.adapters import protocol
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.adapters.result_shapes import fitted
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.running.grader import Grader
+from seqconform.conformance.worker import wire
+from seqconform.spec.architecture import all_operations
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, only, scan_adapter
 
 # Only what docs/protocol.md makes every program answer, with none of our code.
@@ -155,8 +155,8 @@ def test_one_thing_is_graded(user, arguments):
 def test_our_own_worker_is_such_a_command(user):
     worker = [
         sys.executable,
-        str(ROOT / "conformance/harness/worker/__main__.py"),
-        "impls.reference",
+        str(ROOT / "conformance/worker/__main__.py"),
+        "seqconform.impls.reference",
     ]
     clauses = only("prizma.model.step", "prizma.model.updates", "prizma.conv.gradients")
     ran = user.run("grade", f"--command={shlex.join(worker)}", "--profile=quick", *clauses)

@@ -13,12 +13,12 @@ import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from conformance.harness.plan import Plan
-from conformance.vectors.example import equations_of
-from conformance.vectors.manifest import read_manifest
-from conformance.vectors.writing import make_vectors, write_vectors
 from evidence.vectors import VectorSet, first_failure
-from spec.architecture import all_operations
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.vectors.example import equations_of
+from seqconform.conformance.vectors.manifest import read_manifest
+from seqconform.conformance.vectors.writing import make_vectors, write_vectors
+from seqconform.spec.architecture import all_operations
 from tests.gdn.test_grading import KERNEL
 from tests.test_docs import blocks
 from tests.user import OUTPUT, ROOT, User, only, scan_adapter
@@ -198,7 +198,7 @@ def test_reference_passes_the_vectors_of_every_operation(operation, tmp_path):
 
 def test_vectors_follow_a_declared_reading(tmp_path):
     variant, readings = (
-        "impls.variants:thretnet_reads_score_mass_absolute_sum",
+        "evidence.variants:thretnet_reads_score_mass_absolute_sum",
         {"thretnet.score-mass": "absolute-sum"},
     )
     operation = "thretnet.parallel_retention"
@@ -230,10 +230,10 @@ def test_a_saved_failure_fails_the_users_own_test(user, clause):
 
 @pytest.mark.parametrize("clause", ["prizma.model.output", "prizma.serving.requests"])
 def test_a_models_saved_failure_has_its_weights_tokens_and_logits(user, clause):
-    from impls.reference import OPERATIONS
+    from seqconform.impls.reference import OPERATIONS
 
     source = (
-        "from impls import reference\nFRAMEWORK = 'torch'\n"
+        "from seqconform.impls import reference\nFRAMEWORK = 'torch'\n"
         "OPERATIONS = {'prizma.model': lambda c, w: reference.OPERATIONS['prizma.model']"
         "(c, {n: 1.1 * x if x.is_floating_point() else x for n, x in w.items()})}"
     )

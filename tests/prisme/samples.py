@@ -2,9 +2,9 @@
 
 import torch
 
-from spec.prisme.actions import STOP
-from spec.prisme.config import PrismeConfig
-from spec.prisme.weights import weight_layout
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.weights import weight_layout
 
 SIZES = {
     **{"vocab": 37, "d_model": 24, "n_layers": 2, "n_heads": 4, "n_kv_heads": 2, "head_dim": 6},

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 
-from impls.compiled import layers, native
-from impls.compiled.prisme import CompiledPrismeLM, adapter, kernels
-from impls.reference.prisme import PrismeLM
-from impls.reference.prisme.adapter import OPERATIONS as REFERENCE
-from spec.prisme.actions import MEMBERS, STOP
+from seqconform.impls.compiled import layers, native
+from seqconform.impls.compiled.prisme import CompiledPrismeLM, adapter, kernels
+from seqconform.impls.reference.prisme import PrismeLM
+from seqconform.impls.reference.prisme.adapter import OPERATIONS as REFERENCE
+from seqconform.spec.prisme.actions import MEMBERS, STOP
 from tests.prisme.samples import (
     depths,
     draw_tokens,

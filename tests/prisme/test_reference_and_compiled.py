@@ -7,10 +7,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from impls.checkpoint import CheckpointError
-from spec.prisme.actions import STOP
-from spec.prisme.config import PRESETS, PrismeConfig
-from spec.prisme.weights import backbone_count, weight_layout, workspace_count
+from seqconform.impls.checkpoint import CheckpointError
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import PRESETS, PrismeConfig
+from seqconform.spec.prisme.weights import backbone_count, weight_layout, workspace_count
 from tests.prisme.samples import (
     depths,
     draw_tokens,
@@ -26,7 +26,7 @@ TOKENS = draw_tokens(CONFIG, 3, 11)
 
 @pytest.fixture(scope="module", params=["reference", "compiled"])
 def operations(request):
-    return importlib.import_module(f"impls.{request.param}.prisme.adapter").OPERATIONS
+    return importlib.import_module(f"seqconform.impls.{request.param}.prisme.adapter").OPERATIONS
 
 
 @pytest.fixture(scope="module")

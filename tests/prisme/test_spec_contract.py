@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from spec.prisme.actions import ACTION_NAMES, MEMBERS, STOP, action_cost
-from spec.prisme.config import PRESETS, PrismeConfig
-from spec.prisme.contract import ARCHITECTURE
-from spec.prisme.weights import (
+from seqconform.spec.prisme.actions import ACTION_NAMES, MEMBERS, STOP, action_cost
+from seqconform.spec.prisme.config import PRESETS, PrismeConfig
+from seqconform.spec.prisme.contract import ARCHITECTURE
+from seqconform.spec.prisme.weights import (
     backbone_count,
     brief_workspace_count,
     weight_layout,
     workspace_count,
 )
-from spec.tensor import count_parameters
+from seqconform.spec.tensor import count_parameters
 
 SMALL = PrismeConfig(
     vocab=11,

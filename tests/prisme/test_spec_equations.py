@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from conformance.common.weights import zeroed
-from conformance.harness.oracle import widened
-from conformance.prisme.weights import BRANCHES, draw_weights
-from spec.prisme.actions import STOP
-from spec.prisme.config import PrismeConfig
-from spec.prisme.equations.backbone import backbone, rotate
-from spec.prisme.equations.model import GREEDY, run
-from spec.prisme.equations.workspace import choose, edit, readout
+from seqconform.conformance.common.weights import zeroed
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.prisme.weights import BRANCHES, draw_weights
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.equations.backbone import backbone, rotate
+from seqconform.spec.prisme.equations.model import GREEDY, run
+from seqconform.spec.prisme.equations.workspace import choose, edit, readout
 
 CONFIG = PrismeConfig(
     vocab=11,

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from conformance.harness.check import checks_of
-from conformance.harness.comparator import limit, rms
-from conformance.harness.oracle import widened
-from conformance.harness.worker.wire import leaves
-from conformance.prisme.model import ModelOracle
-from conformance.prisme.model_cases import model_cases
-from conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
-from spec.prisme.equations import backbone, layers, workspace
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.numerics.comparator import limit, rms
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.prisme.model import ModelOracle
+from seqconform.conformance.prisme.model_cases import model_cases
+from seqconform.conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
+from seqconform.conformance.worker.wire import leaves
+from seqconform.spec.prisme.equations import backbone, layers, workspace
 from tests.drawn import drawn, limits_moved
 
 ROOM = 4  # a nudged tensor must move a result by this many limits

@@ -5,18 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from conformance.harness.check import checks_of
-from conformance.harness.oracle import Oracle
-from conformance.harness.outcomes import Violation
-from conformance.harness.plan import Plan
-from conformance.harness.trial import Trial
-from conformance.prisme.model import ModelOracle, despite_near_ties
-from conformance.prisme.weights import draw_weights
 from evidence.grading import grade
-from spec.architecture import all_clauses
-from spec.prisme.actions import STOP
-from spec.prisme.config import PrismeConfig
-from spec.prisme.equations.model import GREEDY
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.core.errors import Violation
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.prisme.model import ModelOracle, despite_near_ties
+from seqconform.conformance.prisme.weights import draw_weights
+from seqconform.spec.architecture import all_clauses
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.equations.model import GREEDY
 
 CONFIG = PrismeConfig(
     vocab=11,
@@ -136,6 +136,6 @@ def test_any_other_difference_is_a_fault(trial, error_at):
     ],
 )
 def test_the_near_ties_of_bfloat16_do_not_excuse_a_gross_fault(mutant, clause):
-    plan = Plan(target=f"impls.mutants:prisme_{mutant}", dtype="bfloat16")
+    plan = Plan(target=f"evidence.mutants:prisme_{mutant}", dtype="bfloat16")
     (result,) = grade(plan, [f"prisme.{clause}"])
     assert result.status == "fail"

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from impls.reference.prisme.adapter import OPERATIONS
-from spec.prisme.config import PRESETS
-from spec.prisme.weights import backbone_count
+from seqconform.impls.reference.prisme.adapter import OPERATIONS
+from seqconform.spec.prisme.config import PRESETS
+from seqconform.spec.prisme.weights import backbone_count
 from tests.prisme.samples import draw_tokens, draw_weights, small_config
 
 transformers = pytest.importorskip("transformers")
 
-from impls.third_party import transformers_llama  # noqa: E402
+from seqconform.impls.third_party import transformers_llama  # noqa: E402
 
 
 def test_logits_and_gradients_agree_with_the_reference():

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from impls.compiled.prisme import CompiledPrismeLM, PrismeConfig, cross_attention
-from impls.reference.prisme import PrismeLM
-from spec.prisme.actions import STOP
+from seqconform.impls.compiled.prisme import CompiledPrismeLM, PrismeConfig, cross_attention
+from seqconform.impls.reference.prisme import PrismeLM
+from seqconform.spec.prisme.actions import STOP
 from tests.compiled.models import TOKENS, pair
 from tests.prisme.samples import SIZES
 

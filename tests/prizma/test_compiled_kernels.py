@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from impls.compiled import layers, toolchain
-from impls.compiled.prizma import CompiledKernels, conv, features, scan, window
-from impls.compiled.prizma.library import OPERATIONS_LIBRARY
-from impls.reference.prizma import Kernels
+from seqconform.impls.compiled import layers, toolchain
+from seqconform.impls.compiled.prizma import CompiledKernels, conv, features, scan, window
+from seqconform.impls.compiled.prizma.library import OPERATIONS_LIBRARY
+from seqconform.impls.reference.prizma import Kernels
 
 EPSILON = torch.finfo(torch.float32).eps
 RULES = ["delta", "additive", "decoupled", "surprise", "product"]

@@ -14,10 +14,10 @@ from torch import nn
 from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
-from impls.compiled import toolchain
-from impls.compiled.prizma import CompiledPrizmaLM, fused
-from impls.compiled.prizma.library import MODEL_LIBRARY, OPERATIONS_LIBRARY
-from impls.reference.prizma import PrizmaLM
+from seqconform.impls.compiled import toolchain
+from seqconform.impls.compiled.prizma import CompiledPrizmaLM, fused
+from seqconform.impls.compiled.prizma.library import MODEL_LIBRARY, OPERATIONS_LIBRARY
+from seqconform.impls.reference.prizma import PrizmaLM
 
 pytestmark = pytest.mark.filterwarnings("ignore::spec.prizma.config.IneffectiveOptionWarning")
 

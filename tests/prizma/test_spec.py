@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from conformance.harness.oracle import widened
-from conformance.harness.precision import stored
-from conformance.prizma.configs import SETTINGS, at_work, covering, parse
-from conformance.prizma.part_cases import scan_cases
-from conformance.prizma.parts import SCANS
-from conformance.prizma.weights import draw_weights
-from spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
-from spec.prizma.equations import logits
-from spec.prizma.rearranged import in_chunks
-from spec.prizma.weights import parameter_count, weight_layout
-from spec.tensor import count_parameters, parameters
+from seqconform.conformance.numerics.oracle import widened
+from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.prizma.configs import SETTINGS, at_work, covering, parse
+from seqconform.conformance.prizma.part_cases import scan_cases
+from seqconform.conformance.prizma.parts import SCANS
+from seqconform.conformance.prizma.weights import draw_weights
+from seqconform.spec.prizma.config import IneffectiveOptionWarning, PrizmaConfig
+from seqconform.spec.prizma.equations import logits
+from seqconform.spec.prizma.rearranged import in_chunks
+from seqconform.spec.prizma.weights import parameter_count, weight_layout
+from seqconform.spec.tensor import count_parameters, parameters
 from tests.drawn import drawn
 
 VECTORS = sorted((Path(__file__).parent / "vectors").glob("*.npz"))

@@ -13,7 +13,7 @@ import pytest
 pytestmark = pytest.mark.skipif(not find_spec("transformers"), reason="needs transformers")
 
 SEQCONFORM = Path(sysconfig.get_path("scripts"), "seqconform")
-ADAPTER = "impls.third_party.transformers_gated_delta"
+ADAPTER = "seqconform.impls.third_party.transformers_gated_delta"
 
 
 def grade(adapter, out, *clauses):
@@ -38,7 +38,9 @@ def test_the_adapter_passes_every_scan_clause(tmp_path):
 
 
 def test_a_copy_that_reads_after_the_write_fails(tmp_path):
-    source = (files("impls.third_party") / "transformers_gated_delta.py").read_text("utf-8")
+    source = (files("seqconform.impls.third_party") / "transformers_gated_delta.py").read_text(
+        "utf-8"
+    )
     assert source.count("WRITE_DELAY = 1") == 1
     copy = tmp_path / "unshifted.py"
     copy.write_text(source.replace("WRITE_DELAY = 1", "WRITE_DELAY = 0"), "utf-8")

@@ -1,7 +1,6 @@
 """Reports made to order."""
 
-from conformance.harness.grading import result_of
-from conformance.report.model import (
+from seqconform.conformance.core.results import (
     Counterexample,
     Difference,
     Implementation,
@@ -9,7 +8,8 @@ from conformance.report.model import (
     Report,
     Run,
 )
-from spec.architecture import all_clauses
+from seqconform.conformance.running.grading import result_of
+from seqconform.spec.architecture import all_clauses
 
 MARKUP = "<script>alert(1)</script> | ``` [a](b) **c** [red] ]]> &amp; \x1b[2J\x00 \u202e"
 

@@ -4,8 +4,8 @@ import shutil
 
 from playwright.sync_api import sync_playwright
 
-from conformance.report.pages import render_html
-from conformance.report.wording import printable
+from seqconform.conformance.report.pages import render_html
+from seqconform.conformance.report.wording import printable
 from tests.report.samples import MARKUP, report
 from tests.user import OUTPUT, STATE, only, scan_adapter
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from conformance.report import junit
+from seqconform.conformance.report import junit
 from tests.report.samples import MARKUP, report
 from tests.user import CAUSAL, OUTPUT, STATE
 

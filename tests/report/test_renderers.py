@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from conformance.report import junit, markdown, pages, terminal
-from conformance.report.wording import printable
-from spec.architecture import architectures
+from seqconform.conformance.report import junit, markdown, pages, terminal
+from seqconform.conformance.report.wording import printable
+from seqconform.spec.architecture import architectures
 from tests.report.samples import MARKUP, report
 from tests.user import OUTPUT, STATE
 

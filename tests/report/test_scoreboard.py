@@ -2,10 +2,10 @@
 
 import shutil
 
-from conformance.report.scoreboard import write_scoreboard
-from conformance.report.store import write_report
+from seqconform.conformance.report.store import write_report
 from tests.report.samples import MARKUP, report
 from tests.user import OUTPUT, only, scan_adapter
+from tools.scoreboard import write_scoreboard
 
 
 def rows(folder):

@@ -5,10 +5,10 @@ It alters the equations' modules, so it must be loaded only in a worker process.
 
 import numpy as np
 
-from spec.maths import in_float64, softmax
-from spec.thretnet import banks, geometry
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations import cell, maps, memory, model
+from seqconform.spec.maths import in_float64, softmax
+from seqconform.spec.thretnet import banks, geometry
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations import cell, maps, memory, model
 
 FRAMEWORK = "numpy"
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.profiler import profile
 
-from impls.compiled import native, toolchain
-from impls.compiled.thretnet import CompiledThRetNetLM, ThRetNetConfig, cells, kernels
-from impls.reference import thretnet as eager
+from seqconform.impls.compiled import native, toolchain
+from seqconform.impls.compiled.thretnet import CompiledThRetNetLM, ThRetNetConfig, cells, kernels
+from seqconform.impls.reference import thretnet as eager
 
 CONFIG = ThRetNetConfig(vocab=11, classes=13)
 

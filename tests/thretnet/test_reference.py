@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from impls.reference.thretnet import Kernels, ThRetNetConfig, ThRetNetLM
-from impls.reference.thretnet.adapter import OPERATIONS
-from spec.thretnet.weights import parameter_count, weight_layout
+from seqconform.impls.reference.thretnet import Kernels, ThRetNetConfig, ThRetNetLM
+from seqconform.impls.reference.thretnet.adapter import OPERATIONS
+from seqconform.spec.thretnet.weights import parameter_count, weight_layout
 
 CONFIG = ThRetNetConfig(vocab=9)
 ROWS = torch.tensor([[3, 4, 0, 5, 0, 6], [0, 0, 1, 2, 3, 4], [1, 2, 3, 4, 5, 0]])

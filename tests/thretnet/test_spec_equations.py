@@ -5,11 +5,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from spec.thretnet import rearranged
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations import maps, memory, model
-from spec.thretnet.equations.cell import empty_bank
-from spec.thretnet.weights import weight_layout
+from seqconform.spec.thretnet import rearranged
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations import maps, memory, model
+from seqconform.spec.thretnet.equations.cell import empty_bank
+from seqconform.spec.thretnet.weights import weight_layout
 
 CONFIG = ThRetNetConfig(vocab=5)
 ROW = np.array([3, 1, 0, 2, 4, 0, 1, 2])

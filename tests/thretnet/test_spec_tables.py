@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from spec.tensor import count_parameters
-from spec.thretnet import geometry
-from spec.thretnet.banks import BANKS, BRANCHES, READ_GROUPINGS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.contract import ARCHITECTURE
-from spec.thretnet.equations.maps import stage_groups
-from spec.thretnet.regions import Region, cuts
-from spec.thretnet.weights import parameter_count, weight_layout
+from seqconform.spec.tensor import count_parameters
+from seqconform.spec.thretnet import geometry
+from seqconform.spec.thretnet.banks import BANKS, BRANCHES, READ_GROUPINGS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.contract import ARCHITECTURE
+from seqconform.spec.thretnet.equations.maps import stage_groups
+from seqconform.spec.thretnet.regions import Region, cuts
+from seqconform.spec.thretnet.weights import parameter_count, weight_layout
 
 PAGE = (Path(__file__).parents[2] / "docs" / "thretnet.md").read_text(encoding="utf-8")
 

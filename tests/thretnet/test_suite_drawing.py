@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 
-from conformance.common.weights import shuffled
-from conformance.harness.comparator import limit, rms
-from conformance.thretnet.model import logits
-from conformance.thretnet.model_cases import LAYOUTS, region_masks, rows
-from conformance.thretnet.part_cases import ONE_SIGN, cell_inputs, sequence
-from conformance.thretnet.parts import CELL
-from conformance.thretnet.weights import REGIMES, model_weights
-from spec.maths import under
-from spec.thretnet.banks import BANKS, BRANCHES
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations import memory, model
-from spec.thretnet.geometry import LAYERS, SCORE_MASS_RANGE
+from seqconform.conformance.common.weights import shuffled
+from seqconform.conformance.numerics.comparator import limit, rms
+from seqconform.conformance.thretnet.model import logits
+from seqconform.conformance.thretnet.model_cases import LAYOUTS, region_masks, rows
+from seqconform.conformance.thretnet.part_cases import ONE_SIGN, cell_inputs, sequence
+from seqconform.conformance.thretnet.parts import CELL
+from seqconform.conformance.thretnet.weights import REGIMES, model_weights
+from seqconform.spec.maths import under
+from seqconform.spec.thretnet.banks import BANKS, BRANCHES
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations import memory, model
+from seqconform.spec.thretnet.geometry import LAYERS, SCORE_MASS_RANGE
 from tests.drawn import limits_moved
 
 CONFIG = ThRetNetConfig(vocab=23, eor=5)

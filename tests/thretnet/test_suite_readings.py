@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from conformance.harness.adapter import Adapter
-from conformance.harness.check import checks_of
-from conformance.harness.outcomes import Violation
-from conformance.harness.plan import Plan
-from conformance.harness.search import search
-from spec.clause import DOCUMENTS_OWN
-from spec.thretnet.contract import ARCHITECTURE
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.core.errors import Violation
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.search.search import search
+from seqconform.spec.clause import DOCUMENTS_OWN
+from seqconform.spec.thretnet.contract import ARCHITECTURE
 
 # What the adapter's choices change: the parts, and the model's clauses that alter its weights.
 PARTS = ("regions", "lift", "reduction", "class-phase", "parallel", "forms", "selection", "cell")

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from impls.reference.thretnet import Kernels
+from seqconform.impls.reference.thretnet import Kernels
 
 REFERENCE = Kernels()
 
@@ -17,7 +17,7 @@ def qkv():
 @pytest.fixture
 def torchscale():
     pytest.importorskip("torchscale")
-    from impls.third_party import torchscale_retention
+    from seqconform.impls.third_party import torchscale_retention
 
     return torchscale_retention
 
@@ -50,7 +50,7 @@ def test_torchscale_sums_the_scores_before_it_takes_their_size(torchscale):
 
 def test_fla_computes_the_decayed_sum(qkv):
     pytest.importorskip("fla")
-    from impls.third_party.fla_retention import decayed_sum
+    from seqconform.impls.third_party.fla_retention import decayed_sum
 
     torch.testing.assert_close(decayed_sum(*qkv), REFERENCE.decayed_sum(*qkv), rtol=1e-4, atol=1e-4)
 

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.compiled.checks import require_shape
-from impls.compiled.layers import linear
-from impls.compiled.prisme.cache import grown
-from impls.compiled.prisme.engine import Layer
-from impls.compiled.prisme.kernels import Kernel
-from impls.compiled.prisme.layers import NativeLayers
-from impls.reference.prisme import backbone as eager
-from impls.reference.prisme.layers import Cache
+from seqconform.impls.compiled.checks import require_shape
+from seqconform.impls.compiled.layers import linear
+from seqconform.impls.compiled.prisme.cache import grown
+from seqconform.impls.compiled.prisme.engine import Layer
+from seqconform.impls.compiled.prisme.kernels import Kernel
+from seqconform.impls.compiled.prisme.layers import NativeLayers
+from seqconform.impls.reference.prisme import backbone as eager
+from seqconform.impls.reference.prisme.layers import Cache
 
 
 class Attention(eager.Attention):

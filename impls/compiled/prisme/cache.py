@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme.layers import Cache
 
 _SPARE_FRACTION = 4  # a new store has a quarter more rows than it needs, plus _SPARE_ROWS
 _SPARE_ROWS = 16

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from impls.reference.prisme import editor
-from impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme import editor
+from seqconform.impls.reference.prisme.layers import Cache
 
 # Both count scores per head and member.
 MOST_KEPT = 2**20

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impls.compiled import static_state
-from impls.compiled.engine import Block, Engine, replayed
-from impls.reference.prisme import backbone
-from impls.reference.prisme.layers import Cache
-from impls.reference.prisme.model import PrismeLM, PrismeState, Trace
-from spec.prisme.actions import STOP
+from seqconform.impls.compiled import static_state
+from seqconform.impls.compiled.engine import Block, Engine, replayed
+from seqconform.impls.reference.prisme import backbone
+from seqconform.impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState, Trace
+from seqconform.spec.prisme.actions import STOP
 
 
 class Layer(Block, backbone.Layer):

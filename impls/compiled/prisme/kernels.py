@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from impls.compiled.checks import is_native
-from impls.compiled.native import Library
-from impls.compiled.prisme.layers import BUILDING_BLOCKS
-from impls.compiled.weight_table import WeightTable, addresses
-from spec.prisme.actions import action_cost
-from spec.prisme.config import CLIP_EPSILON, RMS_EPSILON, PrismeConfig
-from spec.prisme.weights import weight_layout
+from seqconform.impls.compiled.checks import is_native
+from seqconform.impls.compiled.native import Library
+from seqconform.impls.compiled.prisme.layers import BUILDING_BLOCKS
+from seqconform.impls.compiled.weight_table import WeightTable, addresses
+from seqconform.spec.prisme.actions import action_cost
+from seqconform.spec.prisme.config import CLIP_EPSILON, RMS_EPSILON, PrismeConfig
+from seqconform.spec.prisme.weights import weight_layout
 
 LIBRARY = Library(Path(__file__).with_name("prisme.cpp"))
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from impls.compiled.layers import Linear, rms_norm, silu_gate
-from impls.reference.prisme import layers as eager
+from seqconform.impls.compiled.layers import Linear, rms_norm, silu_gate
+from seqconform.impls.reference.prisme import layers as eager
 
 
 class Dense(Linear, eager.Dense):

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import require_shape
-from impls.compiled.prisme.backbone import Attention, Backbone
-from impls.compiled.prisme.cache import grown
-from impls.compiled.prisme.engine import Layer, PrismeEngine
-from impls.compiled.prisme.kernels import Kernel, costs
-from impls.compiled.prisme.layers import BUILDING_BLOCKS
-from impls.compiled.prisme.parts import PARTS, Bank, Controller, Editor, Readout
-from impls.reference.prisme.layers import Cache
-from impls.reference.prisme.model import Trace
-from spec.prisme.config import BUDGET_CAP
+from seqconform.impls.compiled.checks import require_shape
+from seqconform.impls.compiled.prisme.backbone import Attention, Backbone
+from seqconform.impls.compiled.prisme.cache import grown
+from seqconform.impls.compiled.prisme.engine import Layer, PrismeEngine
+from seqconform.impls.compiled.prisme.kernels import Kernel, costs
+from seqconform.impls.compiled.prisme.layers import BUILDING_BLOCKS
+from seqconform.impls.compiled.prisme.parts import PARTS, Bank, Controller, Editor, Readout
+from seqconform.impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme.model import Trace
+from seqconform.spec.prisme.config import BUDGET_CAP
 
 _WORKSPACE = Kernel("workspace", PARTS, "", "bank.", "editor.", "controller.", "readout.")
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import check_indices, is_native, require_shape
-from impls.compiled.prisme.cross_attention import CrossAttention
-from impls.compiled.prisme.layers import NativeLayers
-from impls.reference.prisme import bank, controller, editor, readout
-from impls.reference.prisme.layers import Cache
-from spec.prisme.actions import STOP
-from spec.prisme.config import SLOTS, PrismeConfig
+from seqconform.impls.compiled.checks import check_indices, is_native, require_shape
+from seqconform.impls.compiled.prisme.cross_attention import CrossAttention
+from seqconform.impls.compiled.prisme.layers import NativeLayers
+from seqconform.impls.reference.prisme import bank, controller, editor, readout
+from seqconform.impls.reference.prisme.layers import Cache
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import SLOTS, PrismeConfig
 
 
 class Bank(NativeLayers, bank.Bank):

@@ -1,5 +1,5 @@
 // PRISME without gradients. A struct of weights is a table of addresses, in the order of
-// spec.prisme.weights.weight_layout.
+// seqconform.spec.prisme.weights.weight_layout.
 #include "workspace.h"
 
 // Positions deliberate in groups of at most this many, which bounds the memory of their slots.

@@ -1,6 +1,6 @@
 """Offers every Prizma-Seq operation to the grader."""
 
-from impls.compiled.prizma.model import CompiledPrizmaLM
-from impls.reference.prizma.adapter import operations
+from seqconform.impls.compiled.prizma.model import CompiledPrizmaLM
+from seqconform.impls.reference.prizma.adapter import operations
 
 OPERATIONS = operations(CompiledPrizmaLM)

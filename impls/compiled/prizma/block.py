@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from impls.compiled.checks import is_native
-from impls.compiled.prizma.engine import EngineBlock
-from impls.compiled.prizma.features import unit
-from impls.reference.prizma.features import Rotation, rotate
+from seqconform.impls.compiled.checks import is_native
+from seqconform.impls.compiled.prizma.engine import EngineBlock
+from seqconform.impls.compiled.prizma.features import unit
+from seqconform.impls.reference.prizma.features import Rotation, rotate
 
 
 class CompiledBlock(EngineBlock):

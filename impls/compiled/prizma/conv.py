@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import check_shapes
-from impls.compiled.layers import ROWS_PER_SUM, group_count
-from impls.compiled.operators import Operator
-from impls.compiled.prizma.library import OPERATIONS_LIBRARY
+from seqconform.impls.compiled.checks import check_shapes
+from seqconform.impls.compiled.layers import ROWS_PER_SUM, group_count
+from seqconform.impls.compiled.operators import Operator
+from seqconform.impls.compiled.prizma.library import OPERATIONS_LIBRARY
 
 
 def _forward(inputs: Tensor, taps: Tensor, bias: Tensor) -> list[Tensor]:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.compiled import static_state
-from impls.compiled.engine import Block, Engine, replayed
-from impls.reference.layers import widened
-from impls.reference.prizma import BlockState, PrizmaBlock, PrizmaLM, PrizmaState
-from impls.reference.prizma.features import Rotation
+from seqconform.impls.compiled import static_state
+from seqconform.impls.compiled.engine import Block, Engine, replayed
+from seqconform.impls.reference.layers import widened
+from seqconform.impls.reference.prizma import BlockState, PrizmaBlock, PrizmaLM, PrizmaState
+from seqconform.impls.reference.prizma.features import Rotation
 
 
 class _Static(NamedTuple):

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import check_indices
-from impls.compiled.layers import linear, row_count
-from impls.compiled.operators import Operator
-from impls.compiled.prizma.library import OPERATIONS_LIBRARY
-from impls.reference.layers import widened
-from impls.reference.prizma import features as eager
-from spec.prizma.config import L2_EPSILON
+from seqconform.impls.compiled.checks import check_indices
+from seqconform.impls.compiled.layers import linear, row_count
+from seqconform.impls.compiled.operators import Operator
+from seqconform.impls.compiled.prizma.library import OPERATIONS_LIBRARY
+from seqconform.impls.reference.layers import widened
+from seqconform.impls.reference.prizma import features as eager
+from seqconform.spec.prizma.config import L2_EPSILON
 
 
 def _unit_forward(x: Tensor) -> list[Tensor]:

@@ -9,13 +9,13 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import check_indices
-from impls.compiled.prizma.library import MODEL_LIBRARY
-from impls.compiled.weight_table import WeightTable, addresses
-from impls.reference.prizma import BlockState
-from impls.reference.prizma.features import Rotation
-from spec.prizma.config import L2_EPSILON, RMS_EPSILON, PrizmaConfig
-from spec.prizma.weights import weight_layout
+from seqconform.impls.compiled.checks import check_indices
+from seqconform.impls.compiled.prizma.library import MODEL_LIBRARY
+from seqconform.impls.compiled.weight_table import WeightTable, addresses
+from seqconform.impls.reference.prizma import BlockState
+from seqconform.impls.reference.prizma.features import Rotation
+from seqconform.spec.prizma.config import L2_EPSILON, RMS_EPSILON, PrizmaConfig
+from seqconform.spec.prizma.weights import weight_layout
 
 ROWS_PER_THREAD = 512  # in one call: more would push its activations out of the cache
 SHORTEST_PIECE = 32  # tokens: each call loads and stores every memory

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.compiled.checks import is_native
-from impls.compiled.prizma.conv import causal_conv
-from impls.compiled.prizma.features import feature_map
-from impls.compiled.prizma.scan import SCAN
-from impls.compiled.prizma.window import WINDOW
-from impls.language_model import check_count
-from impls.reference.prizma.kernels import Kernels, Scanned
-from impls.reference.prizma.precision import in_full_precision
-from impls.reference.prizma.window import full_window
+from seqconform.impls.compiled.checks import is_native
+from seqconform.impls.compiled.prizma.conv import causal_conv
+from seqconform.impls.compiled.prizma.features import feature_map
+from seqconform.impls.compiled.prizma.scan import SCAN
+from seqconform.impls.compiled.prizma.window import WINDOW
+from seqconform.impls.language_model import check_count
+from seqconform.impls.reference.prizma.kernels import Kernels, Scanned
+from seqconform.impls.reference.prizma.precision import in_full_precision
+from seqconform.impls.reference.prizma.window import full_window
 
 _WIDEST_BLOCK = 512
 
@@ -47,7 +47,7 @@ def _scan(eager: Callable[..., Scanned], error_gated: bool, *inputs: Any) -> Sca
     if torch.compiler.is_compiling() and q.shape[2] == 1:  # it fuses with the work around it
         return eager(*inputs)
     if q.is_cuda:
-        from impls.compiled.prizma.gpu.scan import fused_scan  # imports triton
+        from seqconform.impls.compiled.prizma.gpu.scan import fused_scan  # imports triton
 
         return fused_scan(*inputs, error_gated=error_gated)
     gates = (gate if gate is None else gate[..., None] for gate in (write, erase))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from impls.compiled.native import Library
+from seqconform.impls.compiled.native import Library
 
 OPERATIONS_LIBRARY = Library(Path(__file__).with_name("operations.cpp"))
 MODEL_LIBRARY = Library(Path(__file__).with_name("model.cpp"))

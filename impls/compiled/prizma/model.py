@@ -4,13 +4,13 @@ from itertools import chain
 
 from torch import Tensor, nn
 
-from impls.compiled.checks import is_native, needs_gradient
-from impls.compiled.layers import Linear, RMSNorm, SwiGLU, use_native_layers
-from impls.compiled.prizma.block import CompiledBlock
-from impls.compiled.prizma.engine import PrizmaEngine
-from impls.compiled.prizma.fused import draws_noise, fused_model
-from impls.compiled.prizma.kernels import CompiledKernels
-from impls.reference.prizma import PrizmaConfig, PrizmaState
+from seqconform.impls.compiled.checks import is_native, needs_gradient
+from seqconform.impls.compiled.layers import Linear, RMSNorm, SwiGLU, use_native_layers
+from seqconform.impls.compiled.prizma.block import CompiledBlock
+from seqconform.impls.compiled.prizma.engine import PrizmaEngine
+from seqconform.impls.compiled.prizma.fused import draws_noise, fused_model
+from seqconform.impls.compiled.prizma.kernels import CompiledKernels
+from seqconform.impls.reference.prizma import PrizmaConfig, PrizmaState
 
 
 class CompiledPrizmaLM(PrizmaEngine):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from impls.compiled.checks import check_shapes
-from impls.compiled.operators import Operator
-from impls.compiled.prizma.library import OPERATIONS_LIBRARY
+from seqconform.impls.compiled.checks import check_shapes
+from seqconform.impls.compiled.operators import Operator
+from seqconform.impls.compiled.prizma.library import OPERATIONS_LIBRARY
 
 
 def _sizes(q: Tensor, k: Tensor) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """Offers every ThRetNet operation to the grader."""
 
-from impls.compiled.thretnet.model import CompiledThRetNetLM
-from impls.reference.thretnet.adapter import operations
+from seqconform.impls.compiled.thretnet.model import CompiledThRetNetLM
+from seqconform.impls.reference.thretnet.adapter import operations
 
 OPERATIONS = operations(CompiledThRetNetLM)

@@ -7,16 +7,21 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from impls.compiled.checks import require_shape
-from impls.compiled.native import Library
-from impls.compiled.weight_table import WeightTable, addresses
-from impls.reference.thretnet import Bank
-from impls.reference.thretnet.cell import Banks
-from impls.reference.thretnet.parameters import Group
-from spec.thretnet.banks import BRANCHES, PHASE_DIRECTIONS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH, WIDTH
-from spec.thretnet.weights import CELL_SHOCKS, VOCABULARY_SHOCKS, layer_layout, weight_layout
+from seqconform.impls.compiled.checks import require_shape
+from seqconform.impls.compiled.native import Library
+from seqconform.impls.compiled.weight_table import WeightTable, addresses
+from seqconform.impls.reference.thretnet import Bank
+from seqconform.impls.reference.thretnet.cell import Banks
+from seqconform.impls.reference.thretnet.parameters import Group
+from seqconform.spec.thretnet.banks import BRANCHES, PHASE_DIRECTIONS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH, WIDTH
+from seqconform.spec.thretnet.weights import (
+    CELL_SHOCKS,
+    VOCABULARY_SHOCKS,
+    layer_layout,
+    weight_layout,
+)
 
 LIBRARY = Library(Path(__file__).with_name("cells.cpp"))
 _BANK_BYTES = struct.calcsize("8P")  # two pointers for the written bank and each of three read

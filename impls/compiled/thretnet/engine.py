@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impls.compiled import static_state
-from impls.compiled.engine import Engine, replayed
-from impls.reference.thretnet import Bank, Layer, Span, ThRetNetLM, ThRetNetState
-from impls.reference.thretnet.cell import Banks
-from spec.thretnet.banks import BANKS, BRANCHES
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH
-from spec.thretnet.regions import Cell
+from seqconform.impls.compiled import static_state
+from seqconform.impls.compiled.engine import Engine, replayed
+from seqconform.impls.reference.thretnet import Bank, Layer, Span, ThRetNetLM, ThRetNetState
+from seqconform.impls.reference.thretnet.cell import Banks
+from seqconform.spec.thretnet.banks import BANKS, BRANCHES
+from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH
+from seqconform.spec.thretnet.regions import Cell
 
 
 def _named(tensors: Sequence[Tensor]) -> dict[str, Bank]:

@@ -5,14 +5,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from impls.compiled import layers
-from impls.compiled.checks import check_shapes, is_native, require_shape
-from impls.compiled.native import Library
-from impls.compiled.operators import Operator
-from impls.reference import thretnet as eager
-from impls.reference.thretnet.retention import widening
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH, WIDTH
-from spec.thretnet.weights import BUTTERFLY_SHAPE
+from seqconform.impls.compiled import layers
+from seqconform.impls.compiled.checks import check_shapes, is_native, require_shape
+from seqconform.impls.compiled.native import Library
+from seqconform.impls.compiled.operators import Operator
+from seqconform.impls.reference import thretnet as eager
+from seqconform.impls.reference.thretnet.retention import widening
+from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH, WIDTH
+from seqconform.spec.thretnet.weights import BUTTERFLY_SHAPE
 
 LIBRARY = Library(Path(__file__).with_name("kernels.cpp"))
 ROWS_PER_SUM = 64  # a multiple of every tile width

@@ -7,21 +7,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.compiled.checks import is_native, needs_gradient
-from impls.compiled.engine import Block
-from impls.compiled.thretnet.cells import cells
-from impls.compiled.thretnet.engine import ThRetNetEngine
-from impls.compiled.thretnet.kernels import Kernels
-from impls.language_model import check_tokens
-from impls.reference import thretnet as eager
-from impls.reference.thretnet import Bank, Span, ThRetNetState
-from impls.reference.thretnet.cell import Banks
-from impls.reference.thretnet.parameters import Group
-from impls.reference.thretnet.retention import LONGEST_WHOLE
-from impls.reference.thretnet.rows import NO_REGION, Rows
-from spec.thretnet.banks import BRANCHES
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.regions import Cell, Region
+from seqconform.impls.compiled.checks import is_native, needs_gradient
+from seqconform.impls.compiled.engine import Block
+from seqconform.impls.compiled.thretnet.cells import cells
+from seqconform.impls.compiled.thretnet.engine import ThRetNetEngine
+from seqconform.impls.compiled.thretnet.kernels import Kernels
+from seqconform.impls.language_model import check_tokens
+from seqconform.impls.reference import thretnet as eager
+from seqconform.impls.reference.thretnet import Bank, Span, ThRetNetState
+from seqconform.impls.reference.thretnet.cell import Banks
+from seqconform.impls.reference.thretnet.parameters import Group
+from seqconform.impls.reference.thretnet.retention import LONGEST_WHOLE
+from seqconform.impls.reference.thretnet.rows import NO_REGION, Rows
+from seqconform.spec.thretnet.banks import BRANCHES
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.regions import Cell, Region
 
 _ENDS = ("embed", "class_vector", "shock", "decode")  # what a whole model's call adds to its layers
 _REGIONS = frozenset(Region)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from impls.reference.gdn.scan import GatedDelta
-from impls.reference.prizma.kernels import Kernels
+from seqconform.impls.reference.gdn.scan import GatedDelta
+from seqconform.impls.reference.prizma.kernels import Kernels
 
 __all__ = ["OPERATIONS", "operations"]
 

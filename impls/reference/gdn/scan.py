@@ -1,4 +1,4 @@
-"""The operations of `spec.gdn.operations`, over any implementation of `prizma.delta_scan`.
+"""The operations of `gdn`, over any implementation of `prizma.delta_scan`.
 
 The memory is the same. Prizma keeps it transposed, and reads before it writes, so a token's read
 here is what the next token reads there, given this token's query.
@@ -11,10 +11,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from impls.reference.layers import widened
 from seqconform import Operation
-from spec.gdn.operations import PACKED_SCAN, SCAN
-from spec.operation import bind_sizes
+from seqconform.impls.reference.layers import widened
+from seqconform.spec.gdn.operations import PACKED_SCAN, SCAN
+from seqconform.spec.operation import bind_sizes
 
 Scanned = tuple[Tensor, Tensor]  # the reads and the last state
 

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from impls.checkpoint import fit_weights
-from impls.reference.prisme.arguments import check_arguments
-from impls.reference.prisme.model import PrismeLM
-from spec.operation import Operation
-from spec.prisme import operations as contract
-from spec.prisme.config import PrismeConfig
-from spec.prisme.weights import weight_layout
+from seqconform.impls.checkpoint import fit_weights
+from seqconform.impls.reference.prisme.arguments import check_arguments
+from seqconform.impls.reference.prisme.model import PrismeLM
+from seqconform.spec.operation import Operation
+from seqconform.spec.prisme import operations as contract
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.weights import weight_layout
 
 __all__ = ["OPERATIONS", "operations"]
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from spec.operation import Operation, Value, bind_sizes
-from spec.prisme.actions import STOP
-from spec.prisme.config import PrismeConfig
-from spec.prisme.operations import EDIT
+from seqconform.spec.operation import Operation, Value, bind_sizes
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prisme.operations import EDIT
 
 (_ACTIONS,) = (value for value in EDIT.inputs if value.name == "actions")
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.language_model import check_tokens
-from impls.reference.layers import widened
-from impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, Table, attend
-from spec.prisme.config import ROPE_BASE, PrismeConfig
+from seqconform.impls.language_model import check_tokens
+from seqconform.impls.reference.layers import widened
+from seqconform.impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, Table, attend
+from seqconform.spec.prisme.config import ROPE_BASE, PrismeConfig
 
 Rotation = tuple[Tensor, Tensor]  # cosines and sines, [T, head_dim / 2]
 

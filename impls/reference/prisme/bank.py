@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from impls.reference.prisme.layers import Dense, Norm, Table
-from spec.prisme.config import SLOTS, PrismeConfig
+from seqconform.impls.reference.prisme.layers import Dense, Norm, Table
+from seqconform.spec.prisme.config import SLOTS, PrismeConfig
 
 
 class Bank(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from spec.prisme.actions import MEMBERS, STOP
+from seqconform.spec.prisme.actions import MEMBERS, STOP
 
 EDITS = STOP  # the ids below STOP
 

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.reference.layers import in_wide_range
-from impls.reference.prisme import catalog
-from impls.reference.prisme.layers import Dense, Mlp, Norm, Table, vector
-from spec.prisme.actions import STOP, action_cost
-from spec.prisme.config import BUDGET_CAP, PrismeConfig
+from seqconform.impls.reference.layers import in_wide_range
+from seqconform.impls.reference.prisme import catalog
+from seqconform.impls.reference.prisme.layers import Dense, Mlp, Norm, Table, vector
+from seqconform.spec.prisme.actions import STOP, action_cost
+from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
 
 
 class Decision(NamedTuple):

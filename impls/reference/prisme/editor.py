@@ -3,10 +3,24 @@
 import torch
 from torch import Tensor, nn
 
-from impls.reference.layers import widened
-from impls.reference.prisme import catalog
-from impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, attend, causal_mask, vector
-from spec.prisme.config import BUDGET_CAP, CLIP_EPSILON, EDITOR_BLOCKS, SLOTS, PrismeConfig
+from seqconform.impls.reference.layers import widened
+from seqconform.impls.reference.prisme import catalog
+from seqconform.impls.reference.prisme.layers import (
+    Cache,
+    Dense,
+    Mlp,
+    Norm,
+    attend,
+    causal_mask,
+    vector,
+)
+from seqconform.spec.prisme.config import (
+    BUDGET_CAP,
+    CLIP_EPSILON,
+    EDITOR_BLOCKS,
+    SLOTS,
+    PrismeConfig,
+)
 
 Snapshot = tuple[Tensor, Tensor]  # the keys and values of the 16 slots
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.reference.layers import in_wide_range, rms_norm, widened
-from spec.prisme.config import INIT_STD, RMS_EPSILON
+from seqconform.impls.reference.layers import in_wide_range, rms_norm, widened
+from seqconform.spec.prisme.config import INIT_STD, RMS_EPSILON
 
 _MOST_SCORES = 2**22  # per head at one time: all those of 32,768 tokens would take gigabytes
 

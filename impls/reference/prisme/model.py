@@ -6,18 +6,18 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from impls.cohorts import gather_rows
-from impls.language_model import LanguageModel, check_count
-from impls.reference.prisme.arguments import checked_plan
-from impls.reference.prisme.backbone import Backbone
-from impls.reference.prisme.bank import Bank
-from impls.reference.prisme.controller import Controller, Decision
-from impls.reference.prisme.editor import Editor
-from impls.reference.prisme.layers import Cache
-from impls.reference.prisme.readout import Readout
-from spec.prisme.actions import STOP
-from spec.prisme.config import BUDGET_CAP, PrismeConfig
-from spec.prisme.weights import weight_layout
+from seqconform.impls.cohorts import gather_rows
+from seqconform.impls.language_model import LanguageModel, check_count
+from seqconform.impls.reference.prisme.arguments import checked_plan
+from seqconform.impls.reference.prisme.backbone import Backbone
+from seqconform.impls.reference.prisme.bank import Bank
+from seqconform.impls.reference.prisme.controller import Controller, Decision
+from seqconform.impls.reference.prisme.editor import Editor
+from seqconform.impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme.readout import Readout
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
+from seqconform.spec.prisme.weights import weight_layout
 
 
 class PrismeState(NamedTuple):

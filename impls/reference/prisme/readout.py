@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from impls.reference.prisme.layers import Dense, attend
-from spec.prisme.config import PrismeConfig
+from seqconform.impls.reference.prisme.layers import Dense, attend
+from seqconform.spec.prisme.config import PrismeConfig
 
 
 class Readout(nn.Module):

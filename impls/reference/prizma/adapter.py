@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from impls.reference.prizma.model import PrizmaLM
+from seqconform.impls.reference.prizma.model import PrizmaLM
 
 __all__ = ["OPERATIONS", "operations"]
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from impls.reference.layers import RMSNorm, SwiGLU, widened
-from impls.reference.prizma.features import Rotation, draw_feature_buffers, rotate, unit
-from impls.reference.prizma.kernels import Kernels, Scanned
-from spec.prizma.config import INIT_STD, RMS_EPSILON, PrizmaConfig
+from seqconform.impls.reference.layers import RMSNorm, SwiGLU, widened
+from seqconform.impls.reference.prizma.features import Rotation, draw_feature_buffers, rotate, unit
+from seqconform.impls.reference.prizma.kernels import Kernels, Scanned
+from seqconform.spec.prizma.config import INIT_STD, RMS_EPSILON, PrizmaConfig
 
 
 class BlockState(NamedTuple):

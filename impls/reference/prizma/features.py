@@ -6,8 +6,14 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from impls.reference.layers import in_wide_range
-from spec.prizma.config import FEATURE_SEED, L2_EPSILON, ROPE_BASE, FeatureMap, PrizmaConfig
+from seqconform.impls.reference.layers import in_wide_range
+from seqconform.spec.prizma.config import (
+    FEATURE_SEED,
+    L2_EPSILON,
+    ROPE_BASE,
+    FeatureMap,
+    PrizmaConfig,
+)
 
 Rotation = tuple[Tensor, Tensor]  # cosines and sines, each [T, d_h / 2]
 

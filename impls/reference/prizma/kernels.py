@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.language_model import check_count
-from impls.reference.layers import widened
-from impls.reference.prizma.features import feature_map
-from impls.reference.prizma.scan import chunk_scan, token_scan
-from impls.reference.prizma.window import banded_window, full_window
-from spec.prizma.config import SurpriseMode
+from seqconform.impls.language_model import check_count
+from seqconform.impls.reference.layers import widened
+from seqconform.impls.reference.prizma.features import feature_map
+from seqconform.impls.reference.prizma.scan import chunk_scan, token_scan
+from seqconform.impls.reference.prizma.window import banded_window, full_window
+from seqconform.spec.prizma.config import SurpriseMode
 
 Scanned = tuple[Tensor, Tensor]  # the reads [B,H,T,V] and the last memory [B,H,V,K]
 
 
 class Kernels:
-    """The operations of `spec.prizma.operations`, under the same names and shapes.
+    """The operations of `seqconform.spec.prizma.operations`, under the same names and shapes.
 
     `alpha` may also be None, for no decay. Every write rule ends in `scan`, except the one that
     depends on the prediction error, which ends in `error_gated_scan`.

@@ -5,15 +5,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
-from impls.checkpoint import CheckpointError
-from impls.cohorts import gather_rows
-from impls.language_model import LanguageModel, check_count, check_tokens
-from impls.reference.layers import RMSNorm
-from impls.reference.prizma.block import BlockState, PrizmaBlock
-from impls.reference.prizma.features import Rotation, rotation
-from impls.reference.prizma.kernels import Kernels
-from spec.prizma.config import INIT_STD, RMS_EPSILON, PrizmaConfig
-from spec.prizma.weights import weight_layout
+from seqconform.impls.checkpoint import CheckpointError
+from seqconform.impls.cohorts import gather_rows
+from seqconform.impls.language_model import LanguageModel, check_count, check_tokens
+from seqconform.impls.reference.layers import RMSNorm
+from seqconform.impls.reference.prizma.block import BlockState, PrizmaBlock
+from seqconform.impls.reference.prizma.features import Rotation, rotation
+from seqconform.impls.reference.prizma.kernels import Kernels
+from seqconform.spec.prizma.config import INIT_STD, RMS_EPSILON, PrizmaConfig
+from seqconform.spec.prizma.weights import weight_layout
 
 
 class PrizmaState(NamedTuple):

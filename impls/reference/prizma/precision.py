@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from impls.reference.layers import widened
+from seqconform.impls.reference.layers import widened
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.reference.prizma.precision import in_full_precision
+from seqconform.impls.reference.prizma.precision import in_full_precision
 
 
 @in_full_precision

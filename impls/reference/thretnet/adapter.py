@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from impls.checkpoint import fit_weights
-from impls.language_model import check_tokens
-from impls.reference.thretnet.cell import Span
-from impls.reference.thretnet.model import ThRetNetLM
-from impls.reference.thretnet.retention import Bank
-from spec.thretnet.banks import BANKS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.weights import layer_layout
+from seqconform.impls.checkpoint import fit_weights
+from seqconform.impls.language_model import check_tokens
+from seqconform.impls.reference.thretnet.cell import Span
+from seqconform.impls.reference.thretnet.model import ThRetNetLM
+from seqconform.impls.reference.thretnet.retention import Bank
+from seqconform.spec.thretnet.banks import BANKS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.weights import layer_layout
 
 __all__ = ["OPERATIONS", "operations"]
 

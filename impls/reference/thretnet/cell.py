@@ -7,14 +7,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from impls.reference.thretnet import parameters
-from impls.reference.thretnet.kernels import Kernels
-from impls.reference.thretnet.parameters import Group, zeros
-from impls.reference.thretnet.retention import Bank
-from spec.thretnet.banks import BANKS, BRANCHES
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, META_WIDTH, MLP_WIDTH, READ_WIDTH, WIDTH
-from spec.thretnet.weights import BUTTERFLY_SHAPE, LIFT_SHAPE, REDUCTION_SHAPE
+from seqconform.impls.reference.thretnet import parameters
+from seqconform.impls.reference.thretnet.kernels import Kernels
+from seqconform.impls.reference.thretnet.parameters import Group, zeros
+from seqconform.impls.reference.thretnet.retention import Bank
+from seqconform.spec.thretnet.banks import BANKS, BRANCHES
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import (
+    HEADS,
+    KEY_WIDTH,
+    META_WIDTH,
+    MLP_WIDTH,
+    READ_WIDTH,
+    WIDTH,
+)
+from seqconform.spec.thretnet.weights import BUTTERFLY_SHAPE, LIFT_SHAPE, REDUCTION_SHAPE
 
 Banks = Mapping[str, Bank]
 

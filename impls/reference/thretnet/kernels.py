@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.reference.thretnet.maps import Maps
-from impls.reference.thretnet.retention import Retention, widening
-from spec.thretnet.geometry import CLASS_NORM_FLOOR, META_WIDTH
+from seqconform.impls.reference.thretnet.maps import Maps
+from seqconform.impls.reference.thretnet.retention import Retention, widening
+from seqconform.spec.thretnet.geometry import CLASS_NORM_FLOOR, META_WIDTH
 
 
 class Kernels(Maps, Retention):

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from impls.reference.layers import widened
-from spec.thretnet import geometry
-from spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, RADIX
+from seqconform.impls.reference.layers import widened
+from seqconform.spec.thretnet import geometry
+from seqconform.spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, RADIX
 
 
 class Maps:

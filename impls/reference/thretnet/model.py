@@ -7,20 +7,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from impls.cohorts import extend_padded, gather_rows
-from impls.language_model import LanguageModel, check_count, check_token_layout, check_tokens
-from impls.reference.thretnet import parameters
-from impls.reference.thretnet.cell import Banks, Layer, Span
-from impls.reference.thretnet.kernels import Kernels
-from impls.reference.thretnet.parameters import Group
-from impls.reference.thretnet.retention import Bank
-from impls.reference.thretnet.rows import NO_REGION, Rows
-from impls.sampling import Sampler, last_real
-from spec.thretnet.banks import BANKS, BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import LAYERS, WIDTH
-from spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region
-from spec.thretnet.weights import weight_layout
+from seqconform.impls.cohorts import extend_padded, gather_rows
+from seqconform.impls.language_model import (
+    LanguageModel,
+    check_count,
+    check_token_layout,
+    check_tokens,
+)
+from seqconform.impls.reference.thretnet import parameters
+from seqconform.impls.reference.thretnet.cell import Banks, Layer, Span
+from seqconform.impls.reference.thretnet.kernels import Kernels
+from seqconform.impls.reference.thretnet.parameters import Group
+from seqconform.impls.reference.thretnet.retention import Bank
+from seqconform.impls.reference.thretnet.rows import NO_REGION, Rows
+from seqconform.impls.sampling import Sampler, last_real
+from seqconform.spec.thretnet.banks import BANKS, BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import LAYERS, WIDTH
+from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region
+from seqconform.spec.thretnet.weights import weight_layout
 
 
 class ThRetNetState(NamedTuple):

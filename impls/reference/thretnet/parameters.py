@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from spec.thretnet.banks import PHASES, READ_GROUPINGS
-from spec.thretnet.geometry import INIT_STD, WIDTH
+from seqconform.spec.thretnet.banks import PHASES, READ_GROUPINGS
+from seqconform.spec.thretnet.geometry import INIT_STD, WIDTH
 
 
 def normal(*shape: int) -> nn.Parameter:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 import torch
 from torch import Tensor
 
-from impls.reference.layers import rms_norm, widened
-from spec.thretnet import geometry
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
+from seqconform.impls.reference.layers import rms_norm, widened
+from seqconform.spec.thretnet import geometry
+from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
 
 P = ParamSpec("P")
 R = TypeVar("R")

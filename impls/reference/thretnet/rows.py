@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.geometry import LAYERS
-from spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region, cuts
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.geometry import LAYERS
+from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region, cuts
 
 NO_REGION = -1  # of a token that is not consumed
 

@@ -1,7 +1,7 @@
 """Every requirement on a PRISME implementation, in the order of the document."""
 
-from spec.prisme.clauses import backbone, controller, editor, model, workspace
-from spec.section import presuming
+from seqconform.spec.prisme.clauses import backbone, controller, editor, model, workspace
+from seqconform.spec.section import presuming
 
 _BACKBONE_READINGS = "backbone.rotary-pairs backbone.norm-epsilon backbone.grouped-heads"
 _BY_THE_MODELS_EQUATIONS = "model.correction model.equations cache.read-only cache.equations"

@@ -1,8 +1,8 @@
 """Clauses on the decoder alone."""
 
-from spec.prisme import readings
-from spec.prisme.clauses.sections import DECODER, large_scores, part_clauses
-from spec.prisme.operations import BACKBONE
+from seqconform.spec.prisme import readings
+from seqconform.spec.prisme.clauses.sections import DECODER, large_scores, part_clauses
+from seqconform.spec.prisme.operations import BACKBONE
 
 CLAUSES = (
     DECODER.stated(

@@ -1,8 +1,8 @@
 """Clauses on the values of the actions, and on the choice between them."""
 
-from spec.prisme import readings
-from spec.prisme.clauses.sections import VALUES, part_clauses
-from spec.prisme.operations import CONTROLLER
+from seqconform.spec.prisme import readings
+from seqconform.spec.prisme.clauses.sections import VALUES, part_clauses
+from seqconform.spec.prisme.operations import CONTROLLER
 
 CLAUSES = (
     VALUES.stated(

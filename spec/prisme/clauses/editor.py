@@ -1,8 +1,14 @@
 """Clauses on one edit."""
 
-from spec.prisme import readings
-from spec.prisme.clauses.sections import CATALOG, EDITOR, SOURCE_BANK, large_scores, part_clauses
-from spec.prisme.operations import EDIT
+from seqconform.spec.prisme import readings
+from seqconform.spec.prisme.clauses.sections import (
+    CATALOG,
+    EDITOR,
+    SOURCE_BANK,
+    large_scores,
+    part_clauses,
+)
+from seqconform.spec.prisme.operations import EDIT
 
 CLAUSES = (
     CATALOG.stated(

@@ -1,7 +1,7 @@
 """Clauses on the language model, its initial weights and its size."""
 
-from spec.prisme import readings
-from spec.prisme.clauses.sections import (
+from seqconform.spec.prisme import readings
+from seqconform.spec.prisme.clauses.sections import (
     ACCOUNTING,
     BYPASS,
     CACHE,
@@ -11,8 +11,8 @@ from spec.prisme.clauses.sections import (
     SOURCE_BANK,
     VALUES,
 )
-from spec.prisme.operations import INIT, MODEL, PARAMETER_COUNT
-from spec.section import MODEL_SIZES, OWN_ARRAYS
+from seqconform.spec.prisme.operations import INIT, MODEL, PARAMETER_COUNT
+from seqconform.spec.section import MODEL_SIZES, OWN_ARRAYS
 
 _MODEL = (
     BYPASS.stated(

@@ -1,9 +1,9 @@
 """The document's sections, and the clauses that every part operation has."""
 
-from spec.clause import Clause
-from spec.operation import Operation
-from spec.prisme import readings
-from spec.section import Section
+from seqconform.spec.clause import Clause
+from seqconform.spec.operation import Operation
+from seqconform.spec.prisme import readings
+from seqconform.spec.section import Section
 
 NOTATION = Section("prisme", "Notation")
 DECODER = Section("prisme", "Backbone")

@@ -1,8 +1,8 @@
 """Clauses on the ways into and out of the workspace: the bank and the readout."""
 
-from spec.prisme import readings
-from spec.prisme.clauses.sections import BYPASS, SOURCE_BANK, large_scores, part_clauses
-from spec.prisme.operations import BANK, READOUT
+from seqconform.spec.prisme import readings
+from seqconform.spec.prisme.clauses.sections import BYPASS, SOURCE_BANK, large_scores, part_clauses
+from seqconform.spec.prisme.operations import BANK, READOUT
 
 BANK_CLAUSES = (
     SOURCE_BANK.stated(

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import rotary_angles, turned
-from spec.prisme.config import ROPE_BASE, PrismeConfig
-from spec.prisme.equations.layers import attend_to_prefix, dense, norm, swiglu
-from spec.tensor import Array, Weights
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import rotary_angles, turned
+from seqconform.spec.prisme.config import ROPE_BASE, PrismeConfig
+from seqconform.spec.prisme.equations.layers import attend_to_prefix, dense, norm, swiglu
+from seqconform.spec.tensor import Array, Weights
 
 
 @replaceable

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import rms_norm, silu, softmax
-from spec.prisme.config import RMS_EPSILON
-from spec.tensor import Array, Weights
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import rms_norm, silu, softmax
+from seqconform.spec.prisme.config import RMS_EPSILON
+from seqconform.spec.tensor import Array, Weights
 
 
 def dense(weights: Weights, name: str, x: Array) -> Array:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spec.prisme.actions import STOP
-from spec.prisme.config import BUDGET_CAP, PrismeConfig
-from spec.prisme.equations.backbone import head, residual_stream
-from spec.prisme.equations.workspace import bank, controller, edit, readout
-from spec.tensor import Array, Weights
+from seqconform.spec.prisme.actions import STOP
+from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
+from seqconform.spec.prisme.equations.backbone import head, residual_stream
+from seqconform.spec.prisme.equations.workspace import bank, controller, edit, readout
+from seqconform.spec.tensor import Array, Weights
 
 GREEDY = -1  # in a trace to follow: leave this choice to the controller
 

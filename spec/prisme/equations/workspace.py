@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import sigmoid, silu, softmax
-from spec.prisme.actions import MEMBERS, STOP, action_cost
-from spec.prisme.config import BUDGET_CAP, CLIP_EPSILON, EDITOR_BLOCKS, SLOTS, PrismeConfig
-from spec.prisme.equations.layers import attend, attend_to_prefix, dense, norm, swiglu
-from spec.tensor import Array, Weights
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import sigmoid, silu, softmax
+from seqconform.spec.prisme.actions import MEMBERS, STOP, action_cost
+from seqconform.spec.prisme.config import (
+    BUDGET_CAP,
+    CLIP_EPSILON,
+    EDITOR_BLOCKS,
+    SLOTS,
+    PrismeConfig,
+)
+from seqconform.spec.prisme.equations.layers import attend, attend_to_prefix, dense, norm, swiglu
+from seqconform.spec.tensor import Array, Weights
 
 WRITES = np.array([[slot in members for slot in range(SLOTS)] for members in MEMBERS])  # [25,16]
 SIZES = WRITES.sum(axis=1)  # k

@@ -1,7 +1,7 @@
 """Every requirement on a ThRetNet implementation, from its smallest parts to the whole model."""
 
-from spec.section import presuming
-from spec.thretnet.clauses import cell, maps, memory, model
+from seqconform.spec.section import presuming
+from seqconform.spec.thretnet.clauses import cell, maps, memory, model
 
 _IN_THE_MODEL = "model.mlp model.retention model.butterflies model.dct"
 _OBSERVATIONS = "model.parallel model.recurrent model.cached"

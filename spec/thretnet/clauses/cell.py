@@ -1,8 +1,8 @@
 """Clauses on one cell: its eight steps, and which banks and weights each branch uses."""
 
-from spec.thretnet import readings
-from spec.thretnet.clauses.section import BANKS, HEADS, LAYER, RETENTION, part_clauses
-from spec.thretnet.operations import CELL
+from seqconform.spec.thretnet import readings
+from seqconform.spec.thretnet.clauses.section import BANKS, HEADS, LAYER, RETENTION, part_clauses
+from seqconform.spec.thretnet.operations import CELL
 
 CLAUSES = (
     BANKS.stated(

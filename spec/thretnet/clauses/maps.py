@@ -1,8 +1,8 @@
 """Clauses on the schedule, and on the maps that act on each position alone."""
 
-from spec.thretnet import operations as op
-from spec.thretnet import readings
-from spec.thretnet.clauses.section import (
+from seqconform.spec.thretnet import operations as op
+from seqconform.spec.thretnet import readings
+from seqconform.spec.thretnet.clauses.section import (
     BUTTERFLIES,
     CLASSES,
     HEADS,

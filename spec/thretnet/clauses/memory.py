@@ -1,7 +1,7 @@
 """Clauses on retention, and on selecting among the banks' reads."""
 
-from spec.thretnet import operations as op
-from spec.thretnet.clauses.section import BANKS, RETENTION, part_clauses
+from seqconform.spec.thretnet import operations as op
+from seqconform.spec.thretnet.clauses.section import BANKS, RETENTION, part_clauses
 
 _DECAY = "In head h, an impulse fades by 1 − 2^−(5+h) per token against a later one."
 _BOTH_FORMS = (op.PARALLEL_RETENTION, op.RECURRENT_RETENTION, op.HEAD_NORM)

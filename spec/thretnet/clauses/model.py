@@ -1,8 +1,8 @@
 """Clauses on the language model and its initial weights."""
 
-from spec.section import MODEL_SIZES
-from spec.thretnet import readings
-from spec.thretnet.clauses.section import (
+from seqconform.spec.section import MODEL_SIZES
+from seqconform.spec.thretnet import readings
+from seqconform.spec.thretnet.clauses.section import (
     BANKS,
     BUTTERFLIES,
     CLASSES,
@@ -12,7 +12,7 @@ from spec.thretnet.clauses.section import (
     REGIONS,
     RETENTION,
 )
-from spec.thretnet.operations import INIT, MODEL
+from seqconform.spec.thretnet.operations import INIT, MODEL
 
 CLAUSES = (
     LAYER.stated(

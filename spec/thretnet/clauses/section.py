@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from spec.clause import Clause
-from spec.operation import Operation
-from spec.section import Section
+from seqconform.spec.clause import Clause
+from seqconform.spec.operation import Operation
+from seqconform.spec.section import Section
 
 GEOMETRY = Section("thretnet", "Fixed geometry")
 REGIONS = Section("thretnet", "Regions and chronological cuts")

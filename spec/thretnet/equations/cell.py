@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import detached
-from spec.tensor import Array, Weights
-from spec.thretnet.banks import BRANCHES
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations import maps, memory
-from spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import detached
+from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.thretnet.banks import BRANCHES
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations import maps, memory
+from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
 
 
 class Bank(NamedTuple):

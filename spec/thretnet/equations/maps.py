@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import length, rms_norm, rotary_angles, turned
-from spec.tensor import Array
-from spec.thretnet import geometry
-from spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LIFTED, RADIX
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import length, rms_norm, rotary_angles, turned
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet import geometry
+from seqconform.spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LIFTED, RADIX
 
 
 @replaceable

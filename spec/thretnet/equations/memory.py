@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import detached, rms_norm, softmax
-from spec.tensor import Array
-from spec.thretnet.geometry import DECAYS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import detached, rms_norm, softmax
+from seqconform.spec.tensor import Array
+from seqconform.spec.thretnet.geometry import DECAYS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
 
 Read: TypeAlias = Callable[[Array, Array, Array], Array]
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spec.departure import replaceable
-from spec.maths import under
-from spec.tensor import Array, Weights
-from spec.thretnet.banks import BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
-from spec.thretnet.config import ThRetNetConfig
-from spec.thretnet.equations import maps
-from spec.thretnet.equations.cell import Bank, cell, normed, shocked
-from spec.thretnet.geometry import LAYERS
-from spec.thretnet.regions import MAX_CONSUMED_EORS, Region
+from seqconform.spec.departure import replaceable
+from seqconform.spec.maths import under
+from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.thretnet.banks import BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
+from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.spec.thretnet.equations import maps
+from seqconform.spec.thretnet.equations.cell import Bank, cell, normed, shocked
+from seqconform.spec.thretnet.geometry import LAYERS
+from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS, Region
 
 
 class Row(NamedTuple):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from impls.compiled.prizma.gpu.scan import fused_scan
-from impls.reference.prizma.kernels import Kernels, Scanned
+from seqconform.impls.compiled.prizma.gpu.scan import fused_scan
+from seqconform.impls.reference.prizma.kernels import Kernels, Scanned
 
 
 class TritonKernels(Kernels):

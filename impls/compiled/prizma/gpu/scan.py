@@ -7,11 +7,11 @@ import torch
 import triton
 from torch import Tensor
 
-from impls.compiled.checks import compute_dtype, needs_gradient
-from impls.compiled.prizma.gpu import chunked, token_loop
-from impls.compiled.prizma.gpu.tiling import Tiling, preferred_cells
-from spec.operation import bind_sizes
-from spec.prizma.operations import DECOUPLED_SCAN
+from seqconform.impls.compiled.checks import compute_dtype, needs_gradient
+from seqconform.impls.compiled.prizma.gpu import chunked, token_loop
+from seqconform.impls.compiled.prizma.gpu.tiling import Tiling, preferred_cells
+from seqconform.spec.operation import bind_sizes
+from seqconform.spec.prizma.operations import DECOUPLED_SCAN
 
 
 def fused_scan(

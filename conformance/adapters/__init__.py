@@ -1,0 +1,1 @@
+"""The grader's side of the connection to an implementation."""

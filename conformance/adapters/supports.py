@@ -1,0 +1,101 @@
+"""An adapter's SUPPORTS: per operation, the values that an axis or a config field may have."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from seqconform.conformance.core.errors import Unsupported, suggestion
+from seqconform.conformance.core.results import Declared, Range
+from seqconform.spec.architecture import all_operations, architectures
+from seqconform.spec.operation import Operation
+
+Supported: TypeAlias = Mapping[str, Sequence[Any]]
+"""By the name of a size: its values, with numbers in ascending order."""
+
+Ties: TypeAlias = Mapping[str, str]
+"""By the name of an axis: another, which it must equal."""
+
+_LARGEST_LISTED = 2**20  # each listed value is graded, so it has to fit in memory
+
+
+def _axes_of(operation: Operation) -> list[str]:
+    inputs = [value for each in (operation, *operation.methods) for value in each.inputs]
+    axes = [axis.partition("+")[0] for value in inputs for axis in value.shape]
+    return [axis for axis in dict.fromkeys(axes) if not axis.isdigit()]
+
+
+def _sizes_of(operation: Operation) -> dict[str, Any]:
+    """Each name that a declaration may use, with the type of its values."""
+    sizes: dict[str, Any] = dict.fromkeys(_axes_of(operation), Annotated[int, Field(ge=1)])
+    config = architectures()[operation.name.partition(".")[0]].config
+    for value in operation.inputs:
+        if value.name == "config":
+            fields = config.model_fields if config else {}
+            sizes |= {name: Annotated[field.annotation, field] for name, field in fields.items()}
+        elif value.kind == "plain":
+            sizes[value.name] = int | str
+    return sizes
+
+
+def parse(declared: Declared, offered: Sequence[str]) -> dict[str, Supported]:
+    """Raise ValueError for a declaration that names or lists anything impossible."""
+    parsed: dict[str, Supported] = {}
+    for operation, table in declared.items():
+        if operation not in offered:
+            hint = suggestion(operation, offered)
+            raise ValueError(f"SUPPORTS names {operation!r}, which is not in OPERATIONS{hint}")
+        sizes = _sizes_of(all_operations()[operation])
+        for name in table.keys() - sizes.keys():
+            raise ValueError(
+                f"SUPPORTS[{operation!r}] names {name!r}{suggestion(name, sizes)}, "
+                f"but its sizes are {', '.join(sizes)}"
+            )
+        parsed[operation] = {
+            name: _values(f"SUPPORTS[{operation!r}][{name!r}]", values, sizes[name])
+            for name, values in table.items()
+            if not isinstance(values, str)
+        }
+    return parsed
+
+
+def parse_ties(declared: Declared) -> dict[str, Ties]:
+    """Of a declaration that `parse` has accepted."""
+    parsed: dict[str, Ties] = {}
+    for operation, table in declared.items():
+        axes = _axes_of(all_operations()[operation])
+        parsed[operation] = ties = {n: to for n, to in table.items() if isinstance(to, str)}
+        for name, other in ties.items():
+            free = [axis for axis in axes if axis not in ties and name in axes]
+            if other not in free:
+                also = f", or the axis that it equals ({', '.join(free)})" * bool(free)
+                raise ValueError(
+                    f"SUPPORTS[{operation!r}][{name!r}] must be a list or a range of values{also}, "
+                    f"but is {other!r:.60}"
+                )
+    return parsed
+
+
+def _values(where: str, given: Range | Sequence[Any], kind: Any) -> Sequence[Any]:
+    values = range(given.start, given.stop, given.step) if isinstance(given, Range) else given
+    for value in values[:2] if isinstance(values, range) else values:
+        try:
+            TypeAdapter(kind).validate_python(value, strict=True)
+        except ValidationError as error:
+            raise ValueError(f"{where} holds {value!r}: {error.errors()[0]['msg']}") from None
+        if type(value) is int and value > _LARGEST_LISTED:
+            raise ValueError(f"{where} holds {value:,}; the most is {_LARGEST_LISTED:,}")
+    if isinstance(values, range):
+        return values
+    return sorted(
+        set(values), key=lambda value: (0, value) if type(value) is int else (1, str(value))
+    )
+
+
+def require_supported(
+    operation: str, supported: Supported, ties: Ties, sizes: Mapping[str, Any]
+) -> None:
+    tied = {name: [sizes[other]] for name, other in ties.items() if other in sizes}
+    for name, values in {**supported, **tied}.items():
+        if name in sizes and sizes[name] not in values:
+            raise Unsupported(f"{operation} with {name}={sizes[name]}")

@@ -1,0 +1,1 @@
+"""Reads the user's checkpoints and configs, and holds them to a spec."""

@@ -1,0 +1,229 @@
+"""Calls an implementation for one case, and holds each reply to the contract."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.result_shapes import fitted
+from seqconform.conformance.adapters.supports import require_supported
+from seqconform.conformance.core.errors import (
+    Declined,
+    Excused,
+    Misfit,
+    NotOffered,
+    Raised,
+    Violation,
+)
+from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.worker.repeating import furthest
+from seqconform.conformance.worker.wire import Handle
+from seqconform.spec.architecture import all_operations
+from seqconform.spec.clause import Clause
+from seqconform.spec.operation import ARRAY_KINDS, Method, Operation, Signature, bind_sizes
+from seqconform.spec.tensor import Array
+
+_FORWARD_ONLY = " (an adapter for inference only sets GRADIENTS = False)"
+_KEPT_CALLS = 8
+
+
+@dataclass
+class SentCall:
+    """A call, as it was sent."""
+
+    owner: Handle | None
+    signature: Signature
+    arguments: Sequence[Any]
+    results: list[Any] | None = None
+
+
+class Caller:
+    """Float arrays go out in the run's dtype, and return as float32."""
+
+    def __init__(self, adapter: Adapter, clause: Clause) -> None:
+        self.adapter = adapter
+        self.clause = clause
+        self.operation = all_operations()[clause.operations[0]]
+        self.calls = 0
+        self.sent_calls: list[SentCall] = []  # the first few calls, and the last
+        self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
+        self._changed_inputs: list[str] | None = []  # by any call so far; None if nobody looks
+        self._methods: list[str] = []  # of the last object that was built
+
+    @property
+    def last_results(self) -> list[Any]:
+        """Of the last call, with gradients or without."""
+        return self.sent_calls[-1].results or []
+
+    def call(self, operation: Operation, *arguments: Any, reuse_buffers: bool = False) -> Any:
+        """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
+        return self.invoke(None, operation, arguments, {}, reuse_buffers=reuse_buffers)
+
+    def call_on_views(self, operation: Operation, *arguments: Any, layout: str) -> Any:
+        """Call it on arrays that are not contiguous. To refuse those is to decline the case."""
+        self.require_feature("views", "its arrays have no strides")
+        try:
+            return self.invoke(None, operation, arguments, {}, layout=layout)
+        except (Raised, Declined) as error:
+            raise Excused(str(error)) from None
+
+    def repeat(self, seconds: float) -> Any:
+        """Make the last call again and again. Return the results that are furthest from its own."""
+        if "repeat" in self.adapter.features:
+            subject = f"a repeat of {self.operation.name}"
+            results = self.adapter.ask(subject, "repeat", seconds=seconds).results
+        else:
+            last = self.sent_calls[-1]
+            again = functools.partial(self.send, "call", last.owner, last.signature, {})
+            results = furthest(
+                self.last_results, lambda: again(arguments=last.arguments).results, seconds
+            )
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def gradients(
+        self,
+        operation: Operation,
+        *arguments: Any,
+        cotangents: Sequence[Array | None],
+        meanwhile: Sequence[Any] = (),
+        layout: str = "contiguous",
+    ) -> dict[str, Array]:
+        """Gradients of Σ result · cotangent, by name; a dict of arrays gives its own names.
+
+        `meanwhile` holds the arguments of a second call, made before the first one's backward pass.
+        `layout` is how the cotangents lie in memory.
+        """
+        request = {"arguments": arguments, "cotangents": stored(cotangents), "meanwhile": meanwhile}
+        found = self.send("gradients", None, operation, {}, layout=layout, **request).gradients
+        if not isinstance(found, list) or len(found) != len(operation.inputs):
+            raise Violation(f"{operation.name}: its gradients are not one for each argument")
+        named: dict[str, Array | None] = {}
+        for value, gradient in zip(operation.inputs, found, strict=True):
+            if value.kind in ("arrays", "float") and gradient is not None:
+                if isinstance(gradient, dict) != (value.kind == "arrays"):
+                    raise Violation(f"the gradient of {value.name} is not of the same kind as it")
+                named |= gradient if value.kind == "arrays" else {value.name: gradient}
+        return {name: gradient for name, gradient in named.items() if gradient is not None}
+
+    def reread(self, call: int) -> list[Any] | None:
+        """All results of this trial's call number `call` (from 0), as they are now.
+
+        A program that keeps no results has none to alter.
+        """
+        if "reread" not in self.adapter.features:
+            return None
+        return self.adapter.ask(self.operation.name, "reread", call=call).results
+
+    @property
+    def loads_weights(self) -> bool:
+        return self.adapter.implementation.loads_weights
+
+    def supports(self, name: str, value: int) -> bool:
+        return value in self.adapter.supports.get(self.operation.name, {}).get(name, [value])
+
+    def largest(self, name: str) -> float:
+        return self.adapter.supports.get(self.operation.name, {}).get(name, [math.inf])[-1]
+
+    def require_feature(self, feature: str, otherwise: str) -> None:
+        if feature not in self.adapter.features:
+            unlisted = f"it does not list the feature {feature!r}"
+            raise NotOffered(unlisted if self.adapter.plan.command else otherwise)
+
+    def invoke(
+        self,
+        owner: Handle | None,
+        signature: Signature,
+        arguments: Sequence[Any],
+        sizes: Mapping[str, int],
+        **how: Any,
+    ) -> Any:
+        if methods := getattr(signature, "methods", ()):
+            how["methods"] = [each.name for each in methods]
+        reply = self.send("call", owner, signature, sizes, arguments=arguments, **how)
+        self._methods = reply.methods
+        if reply.changed is None or self._changed_inputs is None:
+            self._changed_inputs = None
+        else:
+            self._changed_inputs += [
+                f"{self._subject(owner, signature)} changed its input {value.name}"
+                for position, value in enumerate(signature.inputs)
+                if position in reply.changed
+            ]
+        return reply.results[0] if len(reply.results) == 1 else tuple(reply.results)
+
+    def send(
+        self,
+        action: str,
+        owner: Handle | None,
+        signature: Signature,
+        known_sizes: Mapping[str, int],
+        **request: Any,
+    ) -> Any:
+        """Send a `call` or a `gradients`, and hold the reply's results to the contract."""
+        backward = action == "gradients"
+        subject = "the backward pass of " * backward + self._subject(owner, signature)
+        operation = f"{self.clause.spec}.model" if owner else signature.name
+        sizes = _named_sizes(signature, request["arguments"])
+        supported, ties = self.adapter.supports, self.adapter.ties
+        require_supported(operation, supported.get(operation, {}), ties.get(operation, {}), sizes)
+        if backward:
+            self.require_feature("gradients", "the adapter has no gradients")
+        request |= {
+            part: _as_sent(signature, request[part])
+            for part in ("arguments", "meanwhile")
+            if request.get(part)
+        }
+        request |= {
+            "owner": owner,
+            "name": signature.name,
+            "wide": [position for position, value in enumerate(signature.inputs) if value.wide],
+            "outputs": [
+                [value.name, "float32" if value.wide else value.kind] for value in signature.outputs
+            ],
+        }
+        sent = SentCall(owner, signature, request["arguments"])
+        self.sent_calls[_KEPT_CALLS:] = [sent]
+        try:
+            reply = self.adapter.ask(subject, action, **request)
+        except Declined as declined:
+            if backward or (isinstance(signature, Method) and signature.optional):
+                raise Excused(str(declined)) from None
+            raise
+        except Raised as error:
+            hint = _FORWARD_ONLY * (backward and not self.adapter.plan.command)
+            raise Raised(f"{error}{hint}", error.traceback) from None
+        self.calls += 1
+        self.sizes.update(sizes_in(sizes).items())
+        try:
+            reply.results[:] = fitted(signature, reply.results, sizes_in(sizes) | {**known_sizes})
+        except ValueError as misfit:
+            raise Misfit(f"{subject}: {misfit}") from None
+        sent.results = reply.results
+        return reply
+
+    def _subject(self, owner: Handle | None, signature: Signature) -> str:
+        return f"{self.clause.spec}.model's {signature.name}" if owner else signature.name
+
+
+def _as_sent(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
+    names = (value.name for value in signature.inputs)
+    return list(stored(dict(zip(names, arguments, strict=True))).values())
+
+
+def _named_sizes(signature: Signature, arguments: Sequence[Any]) -> dict[str, Any]:
+    """All that SUPPORTS can name in a call: axes, config fields and other plain arguments."""
+    sizes: dict[str, Any] = {}
+    for value, argument in zip(signature.inputs, arguments, strict=True):
+        if value.name == "config":
+            sizes |= argument
+        elif value.kind in ARRAY_KINDS:
+            sizes = bind_sizes(value, argument.shape, sizes)  # a misfit here is the check's
+        elif value.kind == "plain" and value.name != "seed":
+            sizes["B" if value.name == "batch" else value.name] = argument
+    return sizes
+
+
+def sizes_in(config: Mapping[str, Any]) -> dict[str, int]:
+    return {name: value for name, value in config.items() if type(value) is int}

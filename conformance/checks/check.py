@@ -1,0 +1,117 @@
+"""Ties a property to its clause."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from hypothesis import strategies as st
+
+from seqconform.conformance.checkpoints.user_model import UserModel
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.core.errors import suggestion
+from seqconform.spec.architecture import Spec, architectures
+
+Case: TypeAlias = dict[str, Any]
+"""Named plain data: arrays, JSON values, and dicts and lists of them."""
+
+Cases: TypeAlias = st.SearchStrategy[Case]
+Property: TypeAlias = Callable[..., None]
+Always: TypeAlias = Callable[[], Sequence[Cases]]
+"""Strategies that each give one case on every seed. They may depend on the `scope`."""
+
+
+@dataclass(frozen=True)
+class Check:
+    clause: str
+    cases: Cases
+    holds: Property
+    examples: int = 24  # how many cases the standard profile draws
+    needs: Collection[str] = ()  # it draws on until the property has passed each to `trial.saw`
+    simplest: bool = True  # whether to run the simplest case too, which is the same for every seed
+    float32_only: bool = False  # for a property that coarser rounding would itself break
+    always: Always = tuple  # these follow the drawn cases, in order
+    own: Callable[[UserModel], Sequence[Cases]] | None = None  # all of its cases under --weights
+    spare: bool = False  # whether the spec may lack its clause
+
+    def run(self, trial: Trial, case: Case) -> None:
+        """Pass the entries that the property names. The others only describe the case."""
+        wanted = inspect.signature(self.holds).parameters
+        self.holds(trial, **{name: value for name, value in case.items() if name in wanted})
+
+    def wrapped(self, holds: Callable[[Trial, Case], None]) -> "Check":
+        """With another property, which gets each case whole. That changes no draw."""
+
+        def wrap(cases: Cases) -> Cases:
+            return cases.map(lambda case: {"case": case})
+
+        def always() -> list[Cases]:
+            return list(map(wrap, self.always()))
+
+        return replace(self, cases=wrap(self.cases), holds=holds, always=always)
+
+
+class Checks(tuple[Check, ...]):
+    """What a module of checks binds to a name, for `collect` to find."""
+
+
+def check(clause: str, cases: Cases, **options: Any) -> Callable[[Property], Checks]:
+    """Make `property(trial, **case)` the check of `clause`. The options are `Check`'s fields."""
+    return check_each({clause: cases}, **options)
+
+
+def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property], Checks]:
+    """Like `check`, for one property that serves several clauses, each with its own cases.
+
+    An option that is a dict gives its value by clause.
+    """
+
+    def options_of(clause: str) -> dict[str, Any]:
+        by_clause = {name: each for name, each in options.items() if isinstance(each, dict)}
+        shared = {name: each for name, each in options.items() if name not in by_clause}
+        return shared | {name: each[clause] for name, each in by_clause.items() if clause in each}
+
+    for clause, given in cases.items():
+        if not isinstance(given, st.SearchStrategy):
+            raise TypeError(f"the cases of {clause} are not a strategy; call what makes them")
+    return lambda holds: Checks(Check(n, cases[n], holds, **options_of(n)) for n in cases)
+
+
+_collected: dict[str, dict[str, Check]] = {}
+_bound: dict[str, list[Any]] = {}
+
+
+def collect(spec: Spec, home: ModuleType) -> None:
+    """Take a spec's checks from `home` and its `test_*` modules: exactly one for each clause."""
+    inside = pkgutil.iter_modules(getattr(home, "__path__", []), f"{home.__name__}.")
+    names = [each.name for each in inside if each.name.rpartition(".")[2].startswith("test_")]
+    modules = [home, *map(importlib.import_module, names)]
+    bound = [value for module in modules for value in vars(module).values()]
+    clauses = [clause.id for clause in spec.clauses]
+    found: dict[str, Check] = {}
+    for each in (each for value in bound if isinstance(value, Checks) for each in value):
+        if each.clause in clauses:
+            if found.setdefault(each.clause, each) is not each:
+                raise ValueError(f"{each.clause} has two checks")
+        elif not each.spare:
+            hint = suggestion(each.clause, clauses)
+            raise ValueError(f"there is a check of {each.clause}, but no such clause{hint}")
+    if unchecked := [clause for clause in clauses if clause not in found]:
+        raise ValueError(f"there is no check of {', '.join(unchecked)}")
+    _collected[spec.name], _bound[spec.name] = found, bound
+
+
+def checks_of(spec: str) -> dict[str, Check]:
+    """By clause. Those of a built-in spec are imported when they are first needed."""
+    if spec not in _collected:
+        collect(architectures()[spec], importlib.import_module(f"seqconform.conformance.{spec}"))
+    return _collected[spec]
+
+
+def bound_in_checks(spec: str) -> list[Any]:
+    """All that the modules of the spec's checks bind to a name."""
+    checks_of(spec)
+    return _bound[spec]

@@ -1,0 +1,140 @@
+"""A model that the implementation has built, as a check drives it."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from seqconform.conformance.checks.caller import sizes_in
+from seqconform.conformance.core.errors import (
+    Broke,
+    NotOffered,
+    Violation,
+)
+from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.worker.wire import Handle
+from seqconform.spec.architecture import architectures
+from seqconform.spec.operation import Operation, Signature
+from seqconform.spec.tensor import Array, TensorSpec, Weights
+
+if TYPE_CHECKING:
+    from seqconform.conformance.checks.trial import Trial
+
+
+class Scored(NamedTuple):
+    """Rows of tokens, and the model that they were given to."""
+
+    config: Mapping[str, Any]
+    weights: Weights
+    tokens: Array
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model in the worker. Its states are handles, to be passed back as they are."""
+
+    trial: "Trial"
+    operation: Operation
+    handle: Handle
+    config: Mapping[str, Any]
+    weights: Weights  # as it was built
+    methods: Collection[str]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return sizes_in(self.config)
+
+    @property
+    def layout(self) -> dict[str, TensorSpec]:
+        spec = architectures()[self.trial.clause.spec]
+        return spec.weight_layout(spec.config.model_construct(**self.config)) if spec.config else {}
+
+    def has(self, method: str) -> bool:
+        return method in self.methods and any(
+            each.name == method for each in self.operation.methods
+        )
+
+    def call(self, method: str, *arguments: Any, **how: bool) -> Any:
+        """As `Trial.call`. If the method is optional and absent, the case is not offered."""
+        self._note_rows(method, arguments)
+        return self.trial.invoke(self.handle, self._signature(method), arguments, self.sizes, **how)
+
+    def forward(self, tokens: Array) -> Array:
+        return self.call("forward", tokens)
+
+    def init_state(self, batch: int) -> Handle:
+        return self.call("init_state", batch)
+
+    def step(self, tokens: Array, state: Handle) -> tuple[Array, Handle]:
+        return self.call("step", tokens, state)
+
+    def extend(self, tokens: Array, state: Handle) -> tuple[Array, Handle]:
+        return self.call("extend", tokens, state)
+
+    def steps(self, tokens: Array, state: Handle | None = None) -> tuple[Array, Handle]:
+        """Feed tokens [B,T] one at a time, from `state` or from the start."""
+        if state is None:
+            self.trial.scored = Scored(self.config, self.weights, tokens)
+        state = state or self.init_state(len(tokens))
+        logits = []
+        for position in range(tokens.shape[1]):
+            step_logits, state = self.step(tokens[:, position : position + 1], state)
+            logits.append(step_logits)
+        return np.concatenate(logits, axis=1), state
+
+    def gradients(
+        self,
+        method: str,
+        *arguments: Any,
+        cotangents: Sequence[Array | None],
+        layout: str = "contiguous",
+    ) -> dict[str, Array]:
+        """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
+        self._signature("trainable")
+        self._note_rows(method, arguments)
+        tied = {name: each.tied_to for name, each in self.layout.items() if each.tied_to}
+        request = {"arguments": arguments, "cotangents": stored(cotangents), "layout": layout}
+        asked = "gradients", self.handle, self._signature(method), self.sizes
+        found = self.trial.send(*asked, tied=tied, **request).gradients
+        if not isinstance(found, dict):
+            raise Violation(f"{self.operation.name}: its gradients are not by the weights' names")
+        return {name: gradient for name, gradient in found.items() if gradient is not None}
+
+    def update(self, weights: Weights, kept: Collection[str] = ()) -> None:
+        """Overwrite the tensors of `trainable()` in place, apart from those named in `kept`."""
+        self._signature("trainable")
+        self.trial.require_feature("update", "its weights cannot be changed in place")
+        written = {name: array for name, array in weights.items() if name not in kept}
+        self._ask("update", owner=self.handle, weights=stored(written), kept=list(kept))
+
+    def keep_only(self, states: Iterable[Handle]) -> None:
+        """Have the worker drop every other state, and all results, as a server would."""
+        self._ask("keep", handles=[self.handle, *states])
+
+    def footprint(self, state: Handle) -> int:
+        """Bytes held by the model and a state together."""
+        self.trial.require_feature("footprint", "its memory cannot be measured")
+        return self._ask("footprint", handles=[self.handle, state]).bytes
+
+    def allocated(self, method: str, *arguments: Any) -> list[int]:
+        """The bytes of each array that one call of a method makes, or with NumPy of them all."""
+        self.trial.require_feature("allocated", "its allocations cannot be measured")
+        request = {"owner": self.handle, "name": method, "arguments": list(arguments)}
+        return self._ask("allocated", **request).bytes
+
+    def _note_rows(self, method: str, arguments: Sequence[Any]) -> None:
+        if [value.name for value in self._signature(method).inputs] == ["tokens"]:
+            self.trial.scored = Scored(self.config, self.weights, arguments[0])
+
+    def _ask(self, action: str, **request: Any) -> Any:
+        return self.trial.adapter.ask(self.operation.name, action, **request)
+
+    def _signature(self, name: str) -> Signature:
+        (method,) = (each for each in self.operation.methods if each.name == name)
+        if not self.has(name):
+            where = " among its reply's `methods`" * self.trial.adapter.plan.command
+            raise (NotOffered if method.optional else Broke)(
+                f"the model has no method {name}{where}"
+            )
+        return method

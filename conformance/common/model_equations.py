@@ -1,0 +1,92 @@
+"""An architecture's model with its equations, as `Part` is for a smaller operation."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from hypothesis import strategies as st
+
+from seqconform.conformance.checkpoints.user_model import UserModel
+from seqconform.conformance.checks.check import Case, Cases
+from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import Rng, generators, seeds, splits
+from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.spec.tensor import Array, Weights
+
+Config: TypeAlias = dict[str, Any]
+Judge: TypeAlias = Callable[[Trial, str, Array], None]
+"""`judge(trial, what, logits)` requires the equations' logits for some rows."""
+
+_MARKERS = 2
+_EARLY = 8  # a marker falls among a piece's first tokens, so that a long piece is one long region
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The rows that a model takes."""
+
+    size: int
+    marker: int | None = None  # a token that a row may hold only twice
+    longest: float = math.inf
+
+    def words(self, rng: Rng, *shape: int) -> Array:
+        """Any tokens but the marker."""
+        if self.marker is None:
+            return rng.integers(self.size, size=shape)
+        return (self.marker + rng.integers(1, self.size, shape)) % self.size
+
+    def following(self, rng: Rng, row: Sequence[int], count: int) -> list[int]:
+        """Tokens to continue `row` with."""
+        tokens = self.words(rng, count).tolist()
+        if self.marker is not None:
+            for missing in range(_MARKERS - row.count(self.marker) if count else 0, 0, -1):
+                certain = missing == _MARKERS and count > _EARLY  # no long row lacks one
+                if rng.random() < min(0.7, 0.15 * count) or certain:
+                    tokens[rng.integers(min(count, _EARLY))] = self.marker
+        return tokens
+
+
+@dataclass(frozen=True)
+class ModelEquations:
+    vocabulary: Callable[[Config], Vocabulary]
+    # From a config, weights, tokens [B,T] and how many of them were prefilled: their judge.
+    judge: Callable[[Config, Weights, Array, int], Judge]
+    # From the same: the logits' oracle, or None where several results are right.
+    logits: Callable[[Config, Weights, Array, int], Oracle | None]
+    step_clause: Callable[[Config], str | None]  # the one that holds `step` to the equations
+    two_forms: bool = False  # whether a prefilled token has other logits than a stepped one
+
+    def own_rows(self, length: int) -> Callable[[UserModel], list[Cases]]:
+        """For `Check.own`: each row of --tokens whole, or else two drawn rows of this length."""
+        return lambda own: [
+            _own_cases(self, own, rows, max(len(rows[0]), _EARLY) if own.rows else length)
+            for rows in [[row] for row in own.rows] or [2 * [np.zeros(0, int)]]
+        ]
+
+    def own_batch(self, length: int) -> Callable[[UserModel], list[Cases]]:
+        """For `Check.own`: two rows of this length, which begin as the first of --tokens do."""
+        return lambda own: [_own_cases(self, own, [*own.rows, *2 * [np.zeros(0, int)]][:2], length)]
+
+
+@st.composite
+def _own_cases(
+    draw: st.DrawFn, equations: ModelEquations, own: UserModel, starts: Sequence[Array], length: int
+) -> Case:
+    """It has every entry that a model's properties name. Some call the config `options`."""
+    rng, vocabulary = draw(generators), equations.vocabulary(own.config)
+    length = int(min(length, vocabulary.longest))
+    rows = [start[:length].tolist() for start in starts]
+    tokens = np.array([row + vocabulary.following(rng, row, length - len(row)) for row in rows])
+    others = vocabulary.words(rng, *tokens.shape)
+    while (same := others == tokens).any() and vocabulary.size > _MARKERS:
+        others[same] = vocabulary.words(rng, same.sum())
+    return {
+        **dict.fromkeys(("config", "options"), own.config),
+        "weights": own.weights,
+        "tokens": tokens,
+        "others": others,
+        "pieces": draw(splits(max(length, 2))),
+        "seed": draw(seeds),
+    }

@@ -1,0 +1,86 @@
+"""Reads the small files that users write, and writes files whole or not at all."""
+
+import json
+import os
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from seqconform.conformance.core.errors import CannotGrade, suggestion
+
+MIB = 2**20
+
+
+def read_text(path: Path, limit: int = MIB) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise CannotGrade(f"{path} is larger than the limit of {limit // MIB} MiB")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise CannotGrade(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        problem = f"{path} is not UTF-8 text (byte {error.start}); save it as that"
+        raise CannotGrade(problem) from None
+
+
+def read_table(path: Path, limit: int = MIB) -> dict[str, Any]:
+    """A .json or .toml file that holds one table. It is empty only if it says so, as `{}`."""
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in ("json", "toml"):
+        raise CannotGrade(f"{path} must be a .json or a .toml file")
+    text = read_text(path, limit)
+    if all(line.lstrip()[:1] in ("", "#") for line in text.split("\n")):
+        raise CannotGrade(f"{path} is empty" + ", apart from comments" * ("#" in text))
+    try:
+        table = tomllib.loads(text) if kind == "toml" else json.loads(text, object_pairs_hook=_once)
+    except (ValueError, RecursionError) as error:
+        raise CannotGrade(f"{path} is not valid {kind.upper()}: {error}") from None
+    if not isinstance(table, dict):
+        raise CannotGrade(f"{path} must hold an object with named fields")
+    return table
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} is given {count} times")
+    return dict(pairs)
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> list[str]:
+    """One line per problem, naming its field."""
+    lines = []
+    for problem in error.errors():
+        field = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            message = f"unknown key{suggestion(field, model.model_fields)}"
+        elif field and problem["type"] != "missing":
+            message += f" (it is {problem['input']!r:.60})"
+        lines.append(f"{field}: {message}" if field else message)
+    return lines
+
+
+def refusal(file: Path, error: ValidationError, model: type[BaseModel], noun: str) -> CannotGrade:
+    """For a file in one of our versioned formats."""
+    if any(problem["loc"] == ("format_version",) for problem in error.errors()):
+        return CannotGrade(f"{file} was written by a newer seqconform")
+    return CannotGrade(f"{file} is not a {noun}: {explain(error, model)[0]}")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            unfinished.write_bytes(content.encode() if isinstance(content, str) else content)
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise CannotGrade(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,80 @@
+"""Everything that decides a run, in a form that can be sent to another process."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pydantic import Field
+
+from seqconform.conformance.core.results import Dtype, Level, Profile
+from seqconform.spec.clause import ABOUT_THE_DOCUMENT, Clause, Frozen
+
+BUILT_IN = {"reference": "seqconform.impls.reference", "compiled": "seqconform.impls.compiled"}
+
+
+class OwnFiles(Frozen):
+    """The user's model: the paths of --weights, --config and --tokens."""
+
+    spec: str
+    weights: str
+    config: str | None = None
+    tokens: str | None = None
+
+
+class Plan(Frozen):
+    target: str
+    command: bool = False  # whether `target` is a shell command, and no adapter
+    directory: str = Field(default_factory=lambda: str(Path.cwd()))  # where `target` is looked up
+    python: str | None = None
+    import_path: tuple[str, ...] = ()  # a calling program's sys.path
+    specs: tuple[str, ...] = ()  # empty: all
+    folders: dict[str, str] = Field(default_factory=dict)  # of the specs that were given as paths
+    clauses: tuple[str, ...] = ()  # patterns; empty: all
+    level: Level = "reading"
+    profile: Profile = "standard"
+    dtype: Dtype = "float32"
+    device: str = "cpu"
+    seed: int = 0
+    own: OwnFiles | None = None
+    timeout: float = 120.0
+    max_memory_gib: float | None = None  # None: half of the machine's
+    known_failures: dict[str, str] = Field(default_factory=dict)  # pattern -> reason
+    known_errors: tuple[str, ...] = ()  # the patterns among those that may crash
+    strict: bool = False
+    jobs: int = 1
+    gateways: tuple[str, ...] = ()
+
+    @property
+    def named(self) -> list[str]:
+        """The target, as a command line gives it."""
+        return ["--command", self.target] if self.command else [self.target]
+
+    @property
+    def worker_arguments(self) -> list[str]:
+        if self.command:
+            return self.named
+        target = BUILT_IN.get(self.target, self.target)
+        # Nothing in the user's folder may stand in for what our own adapters import.
+        return [target] if target.startswith("seqconform.") else [target, self.directory]
+
+    def covers(self, clause: Clause) -> bool:
+        return not self.specs or clause.spec in self.specs
+
+    def selects(self, clause: Clause) -> bool:
+        return (
+            self.covers(clause)
+            and (self.level == "reading" or clause.basis in ABOUT_THE_DOCUMENT)
+            and (not self.clauses or any(matches(clause.id, each) for each in self.clauses))
+        )
+
+    def known_reason(self, clause_id: str) -> str | None:
+        reasons = (why for each, why in self.known_failures.items() if matches(clause_id, each))
+        return next(reasons, None)
+
+    def excuses_an_error(self, clause_id: str) -> bool:
+        """Whether a known failure of the clause covers a crash too."""
+        return not self.strict or any(matches(clause_id, each) for each in self.known_errors)
+
+
+def matches(clause_id: str, pattern: str) -> bool:
+    """A pattern is an id, its leading parts (`SPEC.PART`), or a glob."""
+    return fnmatchcase(clause_id, pattern) or clause_id.startswith(f"{pattern}.")

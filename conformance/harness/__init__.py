@@ -1,1 +1,0 @@
-"""Runs checks against an implementation. It knows no architecture by name."""

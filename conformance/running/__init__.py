@@ -1,0 +1,1 @@
+"""Grades clauses, in this process or in jobs, and gathers their results."""

@@ -1,0 +1,1 @@
+"""Draws a check's cases, shrinks a failure and looks for its cause."""

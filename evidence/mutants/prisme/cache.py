@@ -1,0 +1,197 @@
+"""Faults that show only when a row is split into calls."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evidence.catalog import Operations, entry
+from evidence.mutants.tools import Function, changed, mutate, rounded, untraced
+from seqconform.impls.reference.prisme.backbone import Attention, Backbone
+from seqconform.impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState
+
+
+def _state_after(method: str, alter: Function) -> Any:
+    """`step` or `extend` returns `alter(state before, state after)`."""
+
+    def call(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
+        logits, _, _, after = self.extend_traced(tokens, state)
+        return logits, alter(state, after)
+
+    if method == "step":
+        return changed(PrismeLM, step=call)
+    return changed(PrismeLM, extend=call, step=lambda self, *given: PrismeLM.extend(self, *given))
+
+
+def _rounded(cache: Cache) -> Cache:
+    return Cache(rounded(cache.keys), rounded(cache.values))
+
+
+@entry("prisme.cache.step", "prisme.serving.requests")
+def decoding_at_position_zero() -> Operations:
+    """A single token is rotated as the first of its row."""
+    return untraced(
+        Backbone,
+        rotation=lambda self, start, h: Backbone.rotation(self, start if h.shape[1] > 1 else 0, h),
+    )
+
+
+@entry("prisme.cache.split")
+def continuation_at_position_zero() -> Operations:
+    """Several tokens at once are rotated as if they began the row."""
+    return mutate(
+        Backbone,
+        rotation=lambda self, start, h: Backbone.rotation(self, 0 if h.shape[1] > 1 else start, h),
+    )
+
+
+@entry("prisme.cache.step")
+def deeper_layers_one_ahead() -> Operations:
+    """When decoding, every layer but the first rotates one position too far."""
+
+    def advance(self: Backbone, tokens: Tensor, caches: tuple[Cache, ...]) -> Any:
+        h, start, after = self.embed_tokens(tokens), caches[0].length, []
+        for depth, (layer, before) in enumerate(zip(self.layers, caches, strict=True)):
+            h, cache = layer(h, before, self.rotation(start + bool(depth and start), h))
+            after.append(cache)
+        return h, tuple(after)
+
+    return mutate(Backbone, advance=advance)
+
+
+@entry("prisme.cache.split")
+def mask_at_first_key() -> Operations:
+    """With several queries, the backbone's mask is aligned with the first key and not the last."""
+    return mutate(
+        Attention,
+        visible=lambda self, q, cache: Attention.visible(self, q, cache).tril(
+            0 if q.shape[1] > 1 else cache.length
+        ),
+    )
+
+
+@entry("prisme.cache.step")
+def half_bank_cache() -> Operations:
+    """`step` stores the bank in float16."""
+    return untraced(
+        _state_after("step", lambda _, after: after._replace(bank=_rounded(after.bank)))
+    )
+
+
+@entry("prisme.cache.split")
+def half_prefill_cache() -> Operations:
+    """`extend` stores the last layer's cache in float16."""
+    return mutate(
+        _state_after(
+            "extend",
+            lambda _, after: after._replace(
+                layers=(*after.layers[:-1], _rounded(after.layers[-1]))
+            ),
+        )
+    )
+
+
+@entry("prisme.cache.step", "prisme.serving.long-decode")
+def bank_cache_of_64() -> Operations:
+    """`step` keeps only the bank's last 64 values, and leaves zeros for the older ones."""
+
+    def alter(_: PrismeState, after: PrismeState) -> PrismeState:
+        values = after.bank.values.clone()
+        values[:, :-64] = 0
+        return after._replace(bank=Cache(after.bank.keys, values))
+
+    return mutate(_state_after("step", alter))
+
+
+_LOCAL_COST = changed(
+    PrismeLM,
+    positions=lambda self, summary, _: torch.arange(summary.shape[1], device=summary.device),
+)
+
+
+@entry("prisme.cache.trace")
+def cost_from_call_start() -> Operations:
+    """The cost counts positions from the start of the call."""
+    return mutate(_LOCAL_COST)
+
+
+@entry("prisme.cache.step", "prisme.cache.split")
+def cost_from_call_start_untraced() -> Operations:
+    """The cost counts positions from the start of the call, in a model that shows no trace."""
+    return untraced(_LOCAL_COST)
+
+
+@entry("prisme.cache.step")
+def step_skips_workspace() -> Operations:
+    """`step` returns the backbone's logits."""
+
+    def step(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
+        hidden, _ = self.backbone.advance(tokens, state.layers)
+        return self.backbone.head(hidden), PrismeLM.step(self, tokens, state)[1]
+
+    return mutate(PrismeLM, step=step)
+
+
+@entry("prisme.cache.step")
+def idle_tokens_not_banked() -> Operations:
+    """A call in which nothing is edited leaves zeros in the bank."""
+
+    def workspace(self: PrismeLM, hidden: Tensor, bank: Cache) -> Any:
+        corrected, trace, longer = PrismeLM.workspace(self, hidden, bank)
+        blank = torch.zeros_like(longer.keys[:, bank.length :])
+        return corrected, trace, longer if trace.edited.any() else bank.extended(blank, blank)
+
+    return untraced(PrismeLM, workspace=workspace)
+
+
+@entry("prisme.cache.read-only", "prisme.cache.equations")
+def corrected_state_banked() -> Operations:
+    """The cached bank is projected from the corrected hidden state."""
+
+    def workspace(self: PrismeLM, hidden: Tensor, bank: Cache) -> Any:
+        corrected, trace, _ = PrismeLM.workspace(self, hidden, bank)
+        return corrected, trace, bank.extended(*self.bank.project(corrected)[:2])
+
+    return mutate(PrismeLM, workspace=workspace)
+
+
+@entry("prisme.cache.requests")
+def bank_kept_by_model() -> Operations:
+    """The model keeps one bank for all requests whose caches have the same shape."""
+    banks: dict[torch.Size, Cache] = {}
+
+    def workspace(self: PrismeLM, hidden: Tensor, bank: Cache) -> Any:
+        *results, longer = PrismeLM.workspace(self, hidden, banks.get(bank.keys.shape, bank))
+        banks[longer.keys.shape] = longer
+        return *results, longer
+
+    return mutate(PrismeLM, workspace=workspace)
+
+
+@entry("prisme.cache.reuse")
+def spare_rows_shared() -> Operations:
+    """Two continuations of one state write to the same spare rows of its bank."""
+
+    def workspace(self: PrismeLM, hidden: Tensor, bank: Cache) -> Any:
+        *results, longer = PrismeLM.workspace(self, hidden, bank)
+        earlier = vars(bank).setdefault("continued", longer)
+        shared = min(earlier.length, longer.length)
+        earlier.values.data[:, :shared] = longer.values.data[:, :shared].clone()
+        return *results, longer
+
+    return mutate(PrismeLM, workspace=workspace)
+
+
+@entry("prisme.cache.reuse")
+def old_state_grows() -> Operations:
+    """A call returns a new state, but also grows the caches of the old one."""
+
+    def alter(before: PrismeState, after: PrismeState) -> PrismeState:
+        for old, new in zip(
+            (*before.layers, before.bank), (*after.layers, after.bank), strict=True
+        ):
+            vars(old).update(vars(new))
+        return after
+
+    return mutate(_state_after("step", alter))

@@ -1,0 +1,45 @@
+"""Makes both operations from a function that takes the memory through one chunk of tokens."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evidence.catalog import Operations
+
+Scanned = tuple[Tensor, Tensor]
+# (q, k [B,G,C,K], v [B,G,C,V], log_decay, beta [B,G,C,1], state [B,G,K,V]), all in float32
+Chunk = Callable[..., Scanned]
+
+
+def with_packed(scan: Callable[..., Any], concatenate: Callable[..., Any]) -> Operations:
+    """`scan`, and a packed scan that calls it for each sequence. For NumPy as well as torch."""
+
+    def packed_scan(*inputs: Any) -> Any:
+        *tokens, state, offsets = inputs
+        reads, states = [], []
+        for (start, end), last in zip(pairwise(offsets.tolist()), state[:, None], strict=True):
+            if start < end:
+                out, last = scan(*(x[None, start:end] for x in tokens), last)
+                reads.append(out[0])
+            states.append(last)
+        return concatenate(reads), concatenate(states)
+
+    return {"gdn.scan": scan, "gdn.packed_scan": packed_scan}
+
+
+def in_chunks(chunk: Chunk, size: int, *, stores: bool = False) -> Operations:
+    """If `chunk` `stores` intermediates, it gets the dtype of v as its first argument."""
+
+    def scan(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> Scanned:
+        q, k = (x.repeat_interleave(v.shape[2] // x.shape[2], 2) for x in (q, k))
+        tokens = (x.float().transpose(1, 2) for x in (q, k, v, g[..., None], beta[..., None]))
+        reads = []
+        for inputs in zip(*(x.split(size, 2) for x in tokens), strict=True):
+            read, state = chunk(*[v.dtype] * stores, *inputs, state)
+            reads.append(read.transpose(1, 2))
+        return torch.cat(reads, 1).to(v.dtype), state
+
+    return with_packed(scan, torch.cat)

@@ -1,0 +1,1 @@
+"""Scripts for working on seqconform. They are not installed."""
