@@ -23,7 +23,7 @@ def _solved(overlaps: Tensor, errors: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(overlaps, errors, upper=False, unitriangular=True)
 
 
-def _chunk(
+def scan_one_chunk(
     c: Call,
     summed: Callable[[Tensor], Tensor] = lambda log_decay: log_decay.double().cumsum(-1),
     faded: Callable[[Tensor], Tensor] = lambda gaps: gaps.tril().exp().tril(),
@@ -41,26 +41,20 @@ def _chunk(
     return out.transpose(1, 2).to(c.v.dtype), state
 
 
-def _chunked(**faults: Any) -> Operations:
-    return wrap(SCAN, lambda c: c.in_chunks(CHUNK, functools.partial(_chunk, **faults)))
+def chunked(**faults: Any) -> Operations:
+    return wrap(SCAN, lambda c: c.in_chunks(CHUNK, functools.partial(scan_one_chunk, **faults)))
 
 
 @entry("gdn.scan.strong-decay")
 def exponentiates_before_masking() -> Operations:
     """Decays are exponentiated and then multiplied by the mask: 46 tokens at −2 give NaN."""
-    return _chunked(faded=lambda gaps: gaps.exp() * torch.ones_like(gaps).tril())
-
-
-@entry("gdn.scan.gradients")
-def masked_overflow_reaches_backward() -> Operations:
-    """Overflowed decays are masked by selection, which leaves NaN in the gradient alone."""
-    return _chunked(faded=lambda gaps: gaps.exp().tril())
+    return chunked(faded=lambda gaps: gaps.exp() * torch.ones_like(gaps).tril())
 
 
 @entry("gdn.scan.strong-decay")
 def running_decay_clamped() -> Operations:
     """A chunk's running log decay stops at −80, and its later tokens forget nothing."""
-    return _chunked(summed=lambda log_decay: log_decay.double().cumsum(-1).clamp(min=-80))
+    return chunked(summed=lambda log_decay: log_decay.double().cumsum(-1).clamp(min=-80))
 
 
 @entry("gdn.scan.output")
@@ -73,17 +67,7 @@ def inverse_by_repeated_squaring() -> Operations:
             errors, power = errors + power @ errors, power @ power
         return errors
 
-    return _chunked(solved=solved)
-
-
-@entry("gdn.scan.strong-decay", dtypes=("bfloat16", "float16"))
-def running_decay_in_16_bits() -> Operations:
-    """A chunk's running log decay has v's dtype, so weak decays after strong ones are lost."""
-
-    def chunk(c: Call) -> Scanned:
-        return _chunk(c, summed=lambda x: x.double().cumsum(-1).to(c.v.dtype).double())
-
-    return wrap(SCAN, lambda c: c.in_chunks(CHUNK, chunk))
+    return chunked(solved=solved)
 
 
 @entry("gdn.scan.causal", dtypes=("bfloat16", "float16"))
@@ -93,7 +77,7 @@ def future_hidden_by_infinite_power() -> Operations:
     def chunk(c: Call) -> Scanned:
         decay = c.log_decay.detach().mT.exp().clamp(max=1 - 2**-20).to(c.v.dtype)
         hidden = (decay**torch.inf)[..., None, :].expand(-1, -1, c.length, -1)
-        return _chunk(c, faded=lambda gaps: gaps.tril().exp().tril() + hidden.triu(1))
+        return scan_one_chunk(c, faded=lambda gaps: gaps.tril().exp().tril() + hidden.triu(1))
 
     return wrap(SCAN, lambda c: c.in_chunks(CHUNK, chunk))
 
@@ -152,19 +136,5 @@ def aligned_length_returns_earlier_state() -> Operations:
         if c.length < 4 * CHUNK or c.length % CHUNK:
             return c.run()
         return c.run()[0], c.cut(0, c.length - CHUNK).run()[1]
-
-    return wrap(SCAN, scan)
-
-
-@entry("gdn.scan.gradients")
-def tail_decay_gradient_misses_state() -> Operations:
-    """In a tail after whole chunks, the last state sends no gradient to the log decays."""
-
-    def scan(c: Call) -> Scanned:
-        whole = c.length // CHUNK * CHUNK
-        if not whole or not c.log_decay.requires_grad:
-            return c.run()
-        cut_off = torch.cat([c.log_decay[:, :whole], c.log_decay[:, whole:].detach()], 1)
-        return c.run()[0], c.run(log_decay=cut_off)[1]
 
     return wrap(SCAN, scan)

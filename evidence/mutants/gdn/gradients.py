@@ -1,25 +1,11 @@
 """Faults in the backward pass alone."""
 
 import torch
-from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, Scanned, as_contiguous, with_gradient, wrap, wrap_when
+from evidence.mutants.gdn.chunks import CHUNK, chunked
+from evidence.mutants.tools import Call, Scanned, with_gradient, wrap, wrap_when
 from seqconform.spec.gdn.operations import PACKED_SCAN, SCAN
-
-
-@entry("gdn.scan.gradients")
-def state_gradient_read_as_contiguous() -> Operations:
-    """The backward pass ignores the strides of the last state's incoming gradient."""
-
-    def misread(gradient: Tensor) -> Tensor:
-        return gradient if 0 in gradient.stride() else as_contiguous(gradient)
-
-    def scan(c: Call) -> Scanned:
-        out, state = c.run()
-        return out, with_gradient(state.contiguous(), misread)
-
-    return wrap(SCAN, scan)
 
 
 @entry("gdn.scan.gradients")
@@ -31,46 +17,9 @@ def step_gradient_misses_first_state() -> Operations:
 
 
 @entry("gdn.scan.gradients")
-def key_gradient_sums_four_heads() -> Operations:
-    """A key's gradient is summed over at most four of the value heads that share it."""
-
-    def scan(c: Call) -> Scanned:
-        group = c.v.shape[2] // c.k.shape[2]
-        q, k = (x.repeat_interleave(group, 2) for x in (c.q, c.k))
-        summed = torch.arange(k.shape[2], device=k.device) % group < 4
-        return c.run(q=q, k=k.where(summed[:, None], k.detach()))
-
-    return wrap(SCAN, scan)
-
-
-@entry("gdn.scan.gradients")
 def beta_gradient_lost_at_zero() -> Operations:
     """Beta's gradient is recovered by dividing the write by beta, and is 0 where beta is."""
     return wrap(SCAN, lambda c: c.run(beta=c.beta.where(c.beta > 0, c.beta.detach())))
-
-
-@entry("gdn.scan.gradients")
-def decay_gradient_from_one_value_tile() -> Operations:
-    """The log decay's gradient comes from the first 128 value channels alone."""
-
-    def scan(c: Call) -> Scanned:
-        first = c.run(v=c.v[..., :128], state=c.state[..., :128])
-        rest = c.run(v=c.v[..., 128:], state=c.state[..., 128:], log_decay=c.log_decay.detach())
-        return torch.cat([first[0], rest[0]], -1), torch.cat([first[1], rest[1]], -1)
-
-    return wrap_when(SCAN, lambda c: c.v.shape[-1] > 128, scan)
-
-
-@entry("gdn.scan.gradients", slow=True)
-def state_gradient_stops_at_segments() -> Operations:
-    """The backward pass recomputes segments of 2,048 tokens, and passes no gradient between."""
-
-    def scan(c: Call) -> Scanned:
-        return c.in_chunks(
-            2048, lambda p: p.run() if p.state is c.state else p.run(state=p.state.detach())
-        )
-
-    return wrap(SCAN, scan)
 
 
 @entry("gdn.packed-scan.gradients")
@@ -93,3 +42,23 @@ def packed_empty_state_gets_no_gradient() -> Operations:
         return c.run(state=c.state.where(filled, c.state.detach()))
 
     return wrap(PACKED_SCAN, scan)
+
+
+@entry("gdn.scan.gradients")
+def masked_overflow_reaches_backward() -> Operations:
+    """Overflowed decays are masked by selection, which leaves NaN in the gradient alone."""
+    return chunked(faded=lambda gaps: gaps.exp().tril())
+
+
+@entry("gdn.scan.gradients")
+def tail_decay_gradient_misses_state() -> Operations:
+    """In a tail after whole chunks, the last state sends no gradient to the log decays."""
+
+    def scan(c: Call) -> Scanned:
+        whole = c.length // CHUNK * CHUNK
+        if not whole or not c.log_decay.requires_grad:
+            return c.run()
+        cut_off = torch.cat([c.log_decay[:, :whole], c.log_decay[:, whole:].detach()], 1)
+        return c.run()[0], c.run(log_decay=cut_off)[1]
+
+    return wrap(SCAN, scan)

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, Scanned, rounded, wrap, wrap_when
+from evidence.mutants.tools import Call, Scanned, wrap, wrap_when
 from seqconform.spec.gdn.operations import PACKED_SCAN
 
 
-def _lengths(c: Call) -> Tensor:
+def sequence_lengths(c: Call) -> Tensor:
     """[N,1,1,1], to go with the states."""
     return c.offsets.diff()[:, None, None, None]
 
@@ -27,7 +27,7 @@ def packed_state_decays_through_padding() -> Operations:
 
     def scan(c: Call) -> Scanned:
         out, state = c.run()
-        pads = (_lengths(c).max() - _lengths(c)) * (_lengths(c) > 0)
+        pads = (sequence_lengths(c).max() - sequence_lengths(c)) * (sequence_lengths(c) > 0)
         return out, state * (pads * c.log_decay[c.offsets[1:] - 1, :, None, None]).exp()
 
     return wrap(PACKED_SCAN, scan)
@@ -40,7 +40,7 @@ def packed_tail_takes_neighbours_decay() -> Operations:
     def scan(c: Call) -> Scanned:
         out, state = c.run()
         following = torch.cat([c.log_decay, 0 * c.log_decay[:1]])[c.offsets[1:], :, None, None]
-        return out, state * (following * (_lengths(c) % 64 == 63)).exp()
+        return out, state * (following * (sequence_lengths(c) % 64 == 63)).exp()
 
     return wrap(PACKED_SCAN, scan)
 
@@ -65,7 +65,7 @@ def packed_steps_group_heads_cyclically() -> Operations:
         heads = torch.arange(c.v.shape[1]) % c.k.shape[1]
         return c.run(q=c.q[:, heads], k=c.k[:, heads])
 
-    return wrap_when(PACKED_SCAN, lambda c: c.length > 1 and (_lengths(c) == 1).all(), step)
+    return wrap_when(PACKED_SCAN, lambda c: c.length > 1 and (sequence_lengths(c) == 1).all(), step)
 
 
 @entry("gdn.packed-scan.empty")
@@ -84,7 +84,7 @@ def packed_empty_state_not_stored() -> Operations:
 
     def scan(c: Call) -> Scanned:
         out, state = c.run()
-        return out, state * (_lengths(c) > 0)
+        return out, state * (sequence_lengths(c) > 0)
 
     return wrap(PACKED_SCAN, scan)
 
@@ -104,35 +104,7 @@ def packed_decay_summed_over_all_sequences() -> Operations:
 def packed_chunked_path_clamps_beta() -> Operations:
     """Where a sequence is longer than 64 tokens, beta is clamped to 1."""
     return wrap_when(
-        PACKED_SCAN, lambda c: _lengths(c).max() > 64, lambda c: c.run(beta=c.beta.clamp(max=1))
+        PACKED_SCAN,
+        lambda c: sequence_lengths(c).max() > 64,
+        lambda c: c.run(beta=c.beta.clamp(max=1)),
     )
-
-
-@entry("gdn.packed-scan.sizes")
-def packed_state_index_in_one_byte() -> Operations:
-    """A sequence's number is kept in a byte, so those from 256 on start from another's state."""
-    return wrap(PACKED_SCAN, lambda c: c.run(state=c.state[torch.arange(len(c.state)) % 256]))
-
-
-@entry("gdn.packed-scan.sizes", slow=True)
-def packed_chunk_table_lacks_room_for_tails() -> Operations:
-    """The table of chunks has T/64 + 32 rows, so with many tails the last sequences read zeros."""
-
-    def scan(c: Call) -> Scanned:
-        out, state = c.run()
-        lengths = c.offsets.diff()
-        listed = ((lengths + 63) // 64).cumsum(0) <= c.length // 64 + 32
-        return out * listed.repeat_interleave(lengths)[:, None, None], state
-
-    return wrap_when(PACKED_SCAN, lambda c: _lengths(c).max() > 64, scan)
-
-
-@entry("gdn.packed-scan.sizes", dtypes=("float16", "bfloat16"), slow=True)
-def packed_offsets_cast_with_values() -> Operations:
-    """Offsets pass through v's dtype, which moves those above 2,048, or 256 in bfloat16."""
-
-    def scan(c: Call) -> Scanned:
-        moved = rounded(c.offsets[:-1].float(), c.v.dtype).long().clamp(max=c.length)
-        return c.run(offsets=torch.cat([moved, c.offsets[-1:]]))
-
-    return wrap(PACKED_SCAN, scan)

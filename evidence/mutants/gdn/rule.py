@@ -1,4 +1,4 @@
-"""Faults in the rule itself, in its gates and in the precision of its parts."""
+"""Faults in the rule itself and in its gates."""
 
 import torch
 from torch.nn import functional as F
@@ -75,14 +75,3 @@ def faint_decay_taken_as_none() -> Operations:
 def faint_writes_skipped() -> Operations:
     """A token whose beta is below 0.0001 is taken for padding, and does not write."""
     return wrap(SCAN, lambda c: c.run(beta=c.beta - c.beta.detach() * (c.beta < 1e-4)))
-
-
-@entry("gdn.scan.long-memory", dtypes=("bfloat16", "float16"))
-def step_keeps_state_in_16_bits() -> Operations:
-    """A one-token call rounds its state to v's dtype, so faint decays never add up in decoding."""
-
-    def scan(c: Call) -> Scanned:
-        out, state = c.run()
-        return out, rounded(state, c.v.dtype) if c.length == 1 else state
-
-    return wrap(SCAN, scan)

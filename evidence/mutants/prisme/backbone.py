@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import mutate, rounded, with_attribute, with_output
+from evidence.mutants.tools import mutate, with_attribute, with_output
 from seqconform.impls.reference.prisme.backbone import Attention, Backbone, Layer, Rotation
 from seqconform.impls.reference.prisme.layers import Cache, causal_mask
 from seqconform.spec.prisme.operations import BACKBONE, MODEL
@@ -70,23 +70,6 @@ def soft_capped_logits() -> Operations:
     )
 
 
-@entry("prisme.backbone.gradient")
-def head_without_gradient() -> Operations:
-    """The tied matrix gets its gradient as an embedding, but not as the head."""
-    return mutate(
-        Backbone,
-        BACKBONE,
-        MODEL,
-        head=lambda self, h: F.linear(self.norm(h), self.embed_tokens.weight.detach()),
-    )
-
-
-@entry("prisme.backbone.gradient")
-def padding_token() -> Operations:
-    """Token 0 is treated as padding, so looking it up gives its embedding no gradient."""
-    return mutate(with_attribute(Backbone, "embed_tokens", "padding_idx", 0), BACKBONE, MODEL)
-
-
 @entry("prisme.backbone.rotary")
 def rotary_base() -> Operations:
     """The rotary base is 500,000."""
@@ -102,28 +85,6 @@ def rotary_base() -> Operations:
 def rotary_backwards() -> Operations:
     """Queries and keys turn the other way."""
     return mutate(Backbone, BACKBONE, MODEL, angles=lambda self, at: Backbone.angles(self, -at))
-
-
-@entry("prisme.backbone.equations")
-def bfloat16_positions() -> Operations:
-    """Positions are held in bfloat16, which merges neighbours from 256 on."""
-    return mutate(
-        Backbone,
-        BACKBONE,
-        MODEL,
-        angles=lambda self, at: Backbone.angles(self, at.bfloat16().double()),
-    )
-
-
-@entry("prisme.backbone.equations")
-def half_rotary_table() -> Operations:
-    """The cosines and sines are stored in float16."""
-    return mutate(
-        Backbone,
-        BACKBONE,
-        MODEL,
-        rotation=lambda *given: tuple(map(rounded, Backbone.rotation(*given))),
-    )
 
 
 @entry("prisme.backbone.rotary-pairs")
@@ -211,12 +172,6 @@ def fixed_attention_scale() -> Operations:
             self, q * self.config.head_dim**0.5 / 8, cache
         ),
     )
-
-
-@entry("prisme.backbone.equations")
-def half_keys() -> Operations:
-    """The backbone's keys are rounded to float16."""
-    return mutate(with_output(Attention, "k_proj", rounded), BACKBONE, MODEL)
 
 
 @entry("prisme.backbone.batch", "prisme.model.batch")

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Function, changed, mutate, rounded, untraced
+from evidence.mutants.tools import Function, changed, mutate, untraced
 from seqconform.impls.reference.prisme.backbone import Attention, Backbone
+from seqconform.impls.reference.prisme.editor import Editor
 from seqconform.impls.reference.prisme.layers import Cache
 from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState
 
 
-def _state_after(method: str, alter: Function) -> Any:
+def state_after(method: str, alter: Function) -> Any:
     """`step` or `extend` returns `alter(state before, state after)`."""
 
     def call(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
@@ -22,10 +23,6 @@ def _state_after(method: str, alter: Function) -> Any:
     if method == "step":
         return changed(PrismeLM, step=call)
     return changed(PrismeLM, extend=call, step=lambda self, *given: PrismeLM.extend(self, *given))
-
-
-def _rounded(cache: Cache) -> Cache:
-    return Cache(rounded(cache.keys), rounded(cache.values))
 
 
 @entry("prisme.cache.step", "prisme.serving.requests")
@@ -69,39 +66,6 @@ def mask_at_first_key() -> Operations:
             0 if q.shape[1] > 1 else cache.length
         ),
     )
-
-
-@entry("prisme.cache.step")
-def half_bank_cache() -> Operations:
-    """`step` stores the bank in float16."""
-    return untraced(
-        _state_after("step", lambda _, after: after._replace(bank=_rounded(after.bank)))
-    )
-
-
-@entry("prisme.cache.split")
-def half_prefill_cache() -> Operations:
-    """`extend` stores the last layer's cache in float16."""
-    return mutate(
-        _state_after(
-            "extend",
-            lambda _, after: after._replace(
-                layers=(*after.layers[:-1], _rounded(after.layers[-1]))
-            ),
-        )
-    )
-
-
-@entry("prisme.cache.step", "prisme.serving.long-decode")
-def bank_cache_of_64() -> Operations:
-    """`step` keeps only the bank's last 64 values, and leaves zeros for the older ones."""
-
-    def alter(_: PrismeState, after: PrismeState) -> PrismeState:
-        values = after.bank.values.clone()
-        values[:, :-64] = 0
-        return after._replace(bank=Cache(after.bank.keys, values))
-
-    return mutate(_state_after("step", alter))
 
 
 _LOCAL_COST = changed(
@@ -194,4 +158,37 @@ def old_state_grows() -> Operations:
             vars(old).update(vars(new))
         return after
 
-    return mutate(_state_after("step", alter))
+    return mutate(state_after("step", alter))
+
+
+@entry("prisme.cache.equations")
+def stated_step_banks_its_token_late() -> Operations:
+    """A decoded token's edits read the bank as it was before that token, unless it was empty."""
+
+    def visible(self: Editor, length: int, banked: int, device: torch.device) -> Tensor:
+        mask = Editor.visible(self, length, banked, device)
+        if length == 1 and banked > 1:
+            mask[0, -1] = False
+        return mask
+
+    return mutate(Editor, visible=visible)
+
+
+@entry("prisme.cache.trace")
+def traced_state_swapped() -> Operations:
+    """`extend_traced` alone returns a state whose bank has keys and values exchanged."""
+
+    def extend_traced(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
+        logits, actions, values, after = PrismeLM.extend_traced(self, tokens, state)
+        return (
+            logits,
+            actions,
+            values,
+            after._replace(bank=Cache(after.bank.values, after.bank.keys)),
+        )
+
+    return mutate(
+        PrismeLM,
+        extend_traced=extend_traced,
+        extend=lambda *given: PrismeLM.extend_traced(*given)[::3],
+    )

@@ -1,6 +1,4 @@
-"""Faults in the values of the actions, and in the choice."""
-
-from typing import Any
+"""Faults in the values of the actions."""
 
 import torch
 from torch import Tensor
@@ -11,12 +9,12 @@ from evidence.mutants.tools import (
     after_init,
     changed,
     mutate,
-    rounded,
     untraced,
     with_attribute,
     with_config,
     with_output,
 )
+from seqconform.impls.reference.prisme import catalog
 from seqconform.impls.reference.prisme.controller import Controller
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.operations import CONTROLLER, MODEL
@@ -105,80 +103,6 @@ def risk_ignored_in_model() -> Operations:
     return untraced(with_config(Controller, risk_weight=0.0))
 
 
-@entry("prisme.controller.stop-value")
-def stop_slightly_positive() -> Operations:
-    """Q(STOP) is 1e-9, to win its ties."""
-    return mutate(
-        Controller,
-        CONTROLLER,
-        MODEL,
-        with_stop=lambda self, values: F.pad(values, (0, 1), value=1e-9),
-    )
-
-
-def _threshold(least: float) -> Any:
-    return changed(
-        Controller,
-        choose=lambda self, values: Controller.choose(self, values).masked_fill(
-            values.amax(-1) <= least, STOP
-        ),
-    )
-
-
-@entry("prisme.controller.stop-tie")
-def stop_margin() -> Operations:
-    """An edit needs a Q above 1e-6."""
-    return mutate(_threshold(1e-6), CONTROLLER, MODEL)
-
-
-@entry("prisme.model.trace")
-def stop_margin_in_model() -> Operations:
-    """An edit needs a Q above 0.01, in a model that offers no part."""
-    return mutate(_threshold(0.01))
-
-
-_PLAIN_ARGMAX = changed(Controller, choose=lambda self, values: values.argmax(-1))
-
-
-@entry("prisme.controller.stop-tie")
-def edit_wins_tie() -> Operations:
-    """A plain argmax takes an edit whose Q is exactly 0."""
-    return mutate(_PLAIN_ARGMAX, CONTROLLER, MODEL)
-
-
-@entry("prisme.controller.greedy")
-def last_pair_never_chosen() -> Operations:
-    """The argmax stops one action short."""
-    return mutate(
-        Controller,
-        CONTROLLER,
-        MODEL,
-        choose=lambda self, values: Controller.choose(self, values[..., : STOP - 1]),
-    )
-
-
-_HALF_ARGMAX = changed(
-    Controller, choose=lambda self, values: Controller.choose(self, rounded(values))
-)
-
-
-@entry("prisme.controller.greedy")
-def half_argmax() -> Operations:
-    """The argmax compares values that are rounded to float16."""
-    return mutate(_HALF_ARGMAX, CONTROLLER, MODEL)
-
-
-@entry("prisme.controller.edit-tie")
-def last_among_equals() -> Operations:
-    """The highest id wins a tie between edits."""
-
-    def choose(self: Controller, values: Tensor) -> Tensor:
-        best, from_end = values[..., :STOP].flip(-1).max(-1)
-        return torch.where(best > 0, STOP - 1 - from_end, STOP)
-
-    return mutate(Controller, CONTROLLER, MODEL, choose=choose)
-
-
 @entry("prisme.controller.analytic-cost")
 def flat_cost() -> Operations:
     """A pair costs what a single does."""
@@ -234,17 +158,6 @@ def cost_ignores_head_groups() -> Operations:
     )
 
 
-@entry("prisme.controller.cost")
-def cost_table_ends() -> Operations:
-    """Costs come from a table of 2,048 positions, whose last entry serves all later ones."""
-    return mutate(
-        Controller,
-        CONTROLLER,
-        MODEL,
-        costs=lambda self, at: Controller.costs(self, at.clamp(max=2047)),
-    )
-
-
 @entry("prisme.controller.heads")
 def progress_from_one() -> Operations:
     """The controller counts the edit that it is about to make."""
@@ -274,9 +187,32 @@ def controller_epsilon() -> Operations:
     return mutate(with_attribute(Controller, "mlp_norm", "eps", 1e-5), CONTROLLER, MODEL)
 
 
-@entry("prisme.controller.gradient")
-def sigma_detached() -> Operations:
-    """Q passes no gradient to σ̂."""
+@entry("prisme.model.cost")
+def model_without_cost() -> Operations:
+    """The model's Q has no cost term."""
+    return mutate(with_config(Controller, cost_weight=0.0))
+
+
+@entry("prisme.model.cost")
+def model_with_learned_cost() -> Operations:
+    """The model's Q charges the predicted cost ĉ in place of the analytic one."""
     return mutate(
-        Controller, CONTROLLER, MODEL, risk=lambda self, head: Controller.risk(self, head.detach())
+        Controller, values=lambda self, heads, _: Controller.values(self, heads, heads[..., 1])
     )
+
+
+@entry("prisme.model.equations")
+def stated_size_added_after_activation() -> Operations:
+    """The controller adds the embedding of k to h_a after the SiLU."""
+
+    def action_features(self: Controller, state: Tensor, slots: Tensor) -> Tensor:
+        size = self.size_embed(catalog.sizes(catalog.all_edits(slots.device)) - 1)
+        return F.silu(state[..., None, :] + self.slot_proj(self.pooled(slots))) + size
+
+    return mutate(Controller, action_features=action_features)
+
+
+@entry("prisme.model.trace")
+def cost_early_in_model() -> Operations:
+    """The cost counts t visible tokens, not t + 1."""
+    return mutate(Controller, costs=lambda self, at: Controller.costs(self, at - 1))

@@ -1,27 +1,15 @@
-"""Faults in how the model joins its parts, and in the bypass."""
+"""Faults in how the model joins its parts."""
 
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import (
-    Function,
-    after_init,
-    changed,
-    mutate,
-    rounded,
-    untraced,
-    with_config,
-    wrap,
-)
+from evidence.mutants.tools import Function, after_init, changed, mutate, untraced, wrap
 from seqconform.impls.reference.prisme.bank import Bank
-from seqconform.impls.reference.prisme.editor import Editor
 from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState, Trace
-from seqconform.impls.reference.prisme.readout import Readout
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import BUDGET_CAP
 from seqconform.spec.prisme.operations import MODEL
@@ -42,7 +30,7 @@ def correction_after_norm() -> Operations:
     return mutate(PrismeLM, advance=advance)
 
 
-def _bank_input(alter: Function) -> Any:
+def bank_input(alter: Function) -> Any:
     """The bank reads `alter(model, H)`."""
 
     def hook(self: PrismeLM) -> None:
@@ -54,13 +42,7 @@ def _bank_input(alter: Function) -> Any:
 @entry("prisme.model.correction")
 def bank_after_final_norm() -> Operations:
     """The bank reads the stream behind the backbone's final norm."""
-    return mutate(_bank_input(lambda self, hidden: self.backbone.norm(hidden)))
-
-
-@entry("prisme.model.gradient")
-def workspace_detached() -> Operations:
-    """The workspace passes no gradient back to the backbone."""
-    return mutate(_bank_input(lambda self, hidden: hidden.detach()))
+    return mutate(bank_input(lambda self, hidden: self.backbone.norm(hidden)))
 
 
 @entry("prisme.model.fresh-slots")
@@ -137,40 +119,7 @@ def edits_do_not_accumulate() -> Operations:
     return mutate(_first_slots_for("editor", 0))
 
 
-@entry("prisme.model.gradient")
-def gradient_of_last_edit() -> Operations:
-    """The slots are detached between edits."""
-
-    def forward(self: Editor, slots: Tensor, *others: Any) -> Tensor:
-        return Editor.forward(self, slots.detach() if others[-1] else slots, *others)
-
-    return mutate(Editor, forward=forward)
-
-
-@entry("prisme.model.gradient")
-def straight_through_controller() -> Operations:
-    """The correction passes a gradient to the controller's gain."""
-
-    def corrected(self: PrismeLM, hidden: Tensor, correction: Tensor, trace: Trace) -> Tensor:
-        gain = self.controller.heads.bias[0].sigmoid()
-        one = 1 + (gain - gain.detach())
-        return PrismeLM.corrected(self, hidden, correction * one, trace)
-
-    return mutate(PrismeLM, corrected=corrected)
-
-
-@entry("prisme.model.first-gradient")
-def zero_correction_skipped() -> Operations:
-    """A correction of zero is not added, so U never leaves zero."""
-    return mutate(
-        PrismeLM,
-        corrected=lambda self, hidden, correction, trace: (
-            PrismeLM.corrected(self, hidden, correction, trace) if correction.any() else hidden
-        ),
-    )
-
-
-def _traced(alter: Callable[[Trace], Trace]) -> Any:
+def traced(alter: Callable[[Trace], Trace]) -> Any:
     def advance(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
         logits, trace, state = PrismeLM.advance(self, tokens, state)
         return logits, alter(trace), state
@@ -182,19 +131,13 @@ def _traced(alter: Callable[[Trace], Trace]) -> Any:
 def trace_hides_last_edit() -> Operations:
     """The trace shows STOP in place of the eighth edit."""
     return mutate(
-        _traced(
+        traced(
             lambda trace: Trace(
                 F.pad(trace.actions[..., :-1], (0, 1), value=STOP),
                 F.pad(trace.values[..., :-1], (0, 1)),
             )
         )
     )
-
-
-@entry("prisme.model.trace")
-def half_trace_values() -> Operations:
-    """The trace's values are rounded to float16."""
-    return mutate(_traced(lambda trace: trace._replace(values=rounded(trace.values))))
 
 
 @entry("prisme.model.bad-config")
@@ -213,49 +156,5 @@ def step_clamps_tokens() -> Operations:
         PrismeLM,
         step=lambda self, tokens, state: PrismeLM.step(
             self, tokens.clamp(0, self.config.vocab - 1), state
-        ),
-    )
-
-
-@entry("prisme.bypass.budget-zero")
-def zero_budget_means_default() -> Operations:
-    """A budget of 0 is taken as unset, and replaced by 8."""
-    return mutate(with_config(PrismeLM, max_budget=lambda config: config.max_budget or BUDGET_CAP))
-
-
-@entry("prisme.bypass.no-slots")
-def slots_at_budget_zero() -> Operations:
-    """The bank and the slots are made before the budget is looked at."""
-
-    def advance(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
-        if self.config.max_budget == 0:
-            self.bank(self.backbone.advance(tokens, state.layers)[0])
-        return PrismeLM.advance(self, tokens, state)
-
-    return mutate(PrismeLM, advance=advance)
-
-
-@entry("prisme.bypass.no-edit")
-def readout_without_edits() -> Operations:
-    """Positions without edits get the readout too, whose two reads round differently."""
-
-    def forward(self: Readout, z: Tensor, initial: Tensor, final: Tensor) -> Tensor:
-        query = self.q_proj(z)
-        return self.out_proj(self.read(query, final) - self.read(query, initial.flip(-2)))
-
-    return mutate(
-        PrismeLM,
-        readout_type=changed(Readout, forward=forward),
-        corrected=lambda self, hidden, correction, _: hidden + correction,
-    )
-
-
-@entry("prisme.bypass.zero-output")
-def edited_rows_rounded_differently() -> Operations:
-    """An edited position's hidden state is divided by 3 and multiplied back."""
-    return mutate(
-        PrismeLM,
-        corrected=lambda self, hidden, correction, trace: torch.where(
-            trace.edited[..., None], (hidden + correction) / 3 * 3, hidden
         ),
     )

@@ -8,17 +8,9 @@ from torch import Tensor
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.prisme.backbone import clamped_attend
-from evidence.mutants.tools import (
-    Function,
-    changed,
-    mutate,
-    rounded,
-    untraced,
-    with_attribute,
-    with_output,
-)
+from evidence.mutants.tools import Function, changed, mutate, untraced, with_attribute
 from seqconform.impls.reference.prisme import catalog
-from seqconform.impls.reference.prisme.editor import Editor, SlotAttention
+from seqconform.impls.reference.prisme.editor import Editor, SlotAttention, Snapshot
 from seqconform.impls.reference.prisme.layers import Cache, causal_mask
 from seqconform.spec.prisme.config import BUDGET_CAP, SLOTS
 from seqconform.spec.prisme.operations import EDIT, MODEL
@@ -53,26 +45,6 @@ def snapshot_without_norm() -> Operations:
         EDIT,
         MODEL,
         snapshot=lambda self, slots: (self.slot_attn.k_proj(slots), self.slot_attn.v_proj(slots)),
-    )
-
-
-@entry("prisme.editor.gradient")
-def second_block_detached() -> Operations:
-    """Only the first block passes a gradient to the bank."""
-
-    def propose(self: Editor, x: Tensor, slots: Tensor, bank: Cache, visible: Tensor) -> Tensor:
-        x = self.block(x, bank, visible, self.snapshot(slots))
-        frozen = Cache(bank.keys.detach(), bank.values.detach())
-        return self.block(x, frozen, visible, self.snapshot(slots))
-
-    return mutate(Editor, EDIT, MODEL, propose=propose)
-
-
-@entry("prisme.editor.gradient", "prisme.model.gradient")
-def snapshot_detached() -> Operations:
-    """The snapshot is a detached copy."""
-    return mutate(
-        Editor, EDIT, MODEL, snapshot=lambda self, slots: Editor.snapshot(self, slots.detach())
     )
 
 
@@ -202,12 +174,6 @@ def editor_mlp_epsilon() -> Operations:
     return mutate(with_attribute(Editor, "mlp_norm", "eps", 1e-5), EDIT, MODEL)
 
 
-@entry("prisme.editor.equations")
-def half_slot_keys() -> Operations:
-    """The snapshot's keys are rounded to float16."""
-    return mutate(with_output(Editor, "slot_attn.k_proj", rounded), EDIT, MODEL)
-
-
 @entry("prisme.editor.snapshot", "prisme.editor.pair-order")
 def sequential_pair() -> Operations:
     """A pair's second member reads the slots after the first has been written."""
@@ -223,3 +189,21 @@ def sequential_pair() -> Operations:
         )
 
     return mutate(Editor, EDIT, MODEL, edit=edit)
+
+
+@entry("prisme.model.equations")
+def stated_slots_read_before_bank() -> Operations:
+    """An editor block attends to the slots first, in a Transformer decoder's order."""
+
+    def block(self: Editor, x: Tensor, bank: Cache, visible: Tensor, snapshot: Snapshot) -> Tensor:
+        x = x + self.slot_attn(self.slot_norm(x), *snapshot)
+        x = x + self.cross_attn(self.cross_norm(x), bank, visible)
+        return x + self.mlp(self.mlp_norm(x))
+
+    return mutate(Editor, block=block)
+
+
+@entry("prisme.model.equations")
+def editor_epsilon_in_model() -> Operations:
+    """The slots' norm has the epsilon 1e-5."""
+    return mutate(with_attribute(Editor, "slot_norm", "eps", 1e-5))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import mutate, rounded, untraced, with_attribute, with_output
+from evidence.mutants.tools import mutate, with_attribute
 from seqconform.impls.reference.prisme.bank import Bank
 from seqconform.impls.reference.prisme.layers import attend
 from seqconform.impls.reference.prisme.readout import Readout
@@ -17,18 +17,6 @@ def summary_before_norm() -> Operations:
     return mutate(
         Bank, BANK, MODEL, project=lambda self, h: (*Bank.project(self, h)[:2], self.z_proj(h))
     )
-
-
-@entry("prisme.bank.projections")
-def half_bank_values() -> Operations:
-    """The bank's V is rounded to float16."""
-    return mutate(with_output(Bank, "v_proj", rounded), BANK, MODEL)
-
-
-@entry("prisme.model.equations")
-def half_bank_values_in_model() -> Operations:
-    """The bank's V is rounded to float16, in a model that offers no part and no trace."""
-    return untraced(with_output(Bank, "v_proj", rounded))
 
 
 @entry("prisme.bank.first-slots")
@@ -52,12 +40,6 @@ def bank_epsilon() -> Operations:
 def bank_epsilon_in_model() -> Operations:
     """The bank's norm has the epsilon 1e-5, in a model that offers no part."""
     return mutate(with_attribute(Bank, "norm", "eps", 1e-5))
-
-
-@entry("prisme.bank.gradient")
-def slots_detached_from_summary() -> Operations:
-    """No gradient flows from the first slots to z."""
-    return mutate(Bank, BANK, MODEL, first_slots=lambda self, z: Bank.first_slots(self, z.detach()))
 
 
 @entry("prisme.readout.differential", "prisme.readout.formula")
@@ -95,12 +77,6 @@ def multi_head_readout() -> Operations:
     return mutate(Readout, READOUT, MODEL, read=read)
 
 
-@entry("prisme.readout.formula")
-def half_readout_query() -> Operations:
-    """The readout's query is rounded to float16."""
-    return mutate(with_output(Readout, "q_proj", rounded), READOUT, MODEL)
-
-
 @entry("prisme.readout.large-scores")
 def unshifted_softmax() -> Operations:
     """The readout's softmax does not subtract its largest score, and so overflows."""
@@ -112,12 +88,12 @@ def unshifted_softmax() -> Operations:
     return mutate(Readout, READOUT, MODEL, read=read)
 
 
-@entry("prisme.readout.gradient", "prisme.model.gradient")
-def baseline_detached() -> Operations:
-    """S0 is a constant in the read that is subtracted."""
-    return mutate(
-        Readout,
-        READOUT,
-        MODEL,
-        forward=lambda self, z, initial, final: Readout.forward(self, z, initial.detach(), final),
-    )
+@entry("prisme.model.equations")
+def stated_readout_averages_keys() -> Operations:
+    """The readout averages the projected slots W_k S, and not the slots."""
+
+    def read(self: Readout, query: Tensor, slots: Tensor) -> Tensor:
+        keys = self.k_proj(slots)
+        return attend(query[..., None, :], keys, keys, heads=1)[..., 0, :]
+
+    return mutate(Readout, read=read)

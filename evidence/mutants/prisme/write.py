@@ -92,7 +92,7 @@ def default_clip_in_model() -> Operations:
     return untraced(with_config(Editor, clip=1.0))
 
 
-def _rms(change: Tensor) -> Tensor:
+def rms(change: Tensor) -> Tensor:
     return change.square().mean(-1, keepdim=True).sqrt()
 
 
@@ -127,23 +127,7 @@ def clip_by_direction() -> Operations:
         Editor,
         EDIT,
         MODEL,
-        clipped=lambda self, change: (
-            change / _rms(change) * _rms(change).clamp(max=self.config.clip)
-        ),
-    )
-
-
-@entry("prisme.editor.zero-gradient")
-def floor_outside_root() -> Operations:
-    """The ε is applied after the root, whose gradient at δ = 0 is NaN."""
-    return mutate(Editor, EDIT, MODEL, magnitude=lambda self, change: _rms(change).clamp(min=1e-6))
-
-
-@entry("prisme.editor.gradient")
-def clip_factor_detached() -> Operations:
-    """The clip's factor is a constant in the backward pass."""
-    return mutate(
-        Editor, EDIT, MODEL, magnitude=lambda self, change: Editor.magnitude(self, change.detach())
+        clipped=lambda self, change: change / rms(change) * rms(change).clamp(max=self.config.clip),
     )
 
 
@@ -198,3 +182,31 @@ def zero_gate_means_default() -> Operations:
 def gate_logit_clamped() -> Operations:
     """The gate's logit is clamped to ±6, so it never quite closes or opens."""
     return mutate(with_output(Editor, "gate", lambda logit: logit.clamp(-6, 6)), EDIT, MODEL)
+
+
+@entry("prisme.model.equations")
+def stated_change_measured_from_query() -> Operations:
+    """δ is the proposal less the query, which includes the context, and not less the slot."""
+
+    def edit(
+        self: Editor, slots: Tensor, bank: Cache, visible: Tensor, actions: Tensor, step: int
+    ) -> Tensor:
+        old = slots.take_along_dim(catalog.members(actions)[..., None], dim=-2)  # [B,T,2,w]
+        x = old + self.ctx_proj(self.context(actions, step).to(old.dtype))[..., None, :]
+        proposed = self.propose(x, slots, bank, visible)
+        new = old + self.strength(old, proposed) * self.clipped(proposed - x)
+        return self.scatter(slots, new, actions)
+
+    return mutate(Editor, edit=edit)
+
+
+@entry("prisme.model.equations")
+def stated_clip_by_length() -> Operations:
+    """The clip bounds the Euclidean length of δ, as gradient clipping does, and not its RMS."""
+    return mutate(Editor, magnitude=lambda self, d: Editor.magnitude(self, d) * d.shape[-1] ** 0.5)
+
+
+@entry("prisme.model.equations")
+def gate_high_in_model() -> Operations:
+    """η is 0.1% too large."""
+    return untraced(with_config(Editor, eta_max=lambda config: config.eta_max * 1.001))

@@ -1,4 +1,4 @@
-"""Faults of chunked and tiled scans: at edges, at long lengths, and in the final state."""
+"""Faults of chunked scans: within a chunk, at its edges and in the final state."""
 
 import torch
 from torch.nn import functional as F
@@ -62,31 +62,6 @@ def chunk_edge_skips_decay() -> Operations:
     return wrap(DELTA_SCAN, scan)
 
 
-@entry("prizma.delta-scan.output")
-def memory_lost_after_512() -> Operations:
-    """Long calls are cut into segments of 512, and each starts from the initial state."""
-    return wrap(DELTA_SCAN, lambda c: c.in_chunks(512, lambda part: part.run(state=c.state)))
-
-
-@entry("prizma.delta-scan.output")
-def carried_state_in_float16() -> Operations:
-    """The memory that passes from one chunk of 64 to the next is stored in float16."""
-
-    def scan(c: Call) -> Scanned:
-        return c.in_chunks(
-            64,
-            lambda part: part.run(state=c.state if part.state is c.state else rounded(part.state)),
-        )
-
-    return wrap(DELTA_SCAN, scan)
-
-
-@entry("prizma.delta-scan.final-state", "prizma.delta-scan.split")
-def final_state_in_float16() -> Operations:
-    """Only the returned state is rounded to float16."""
-    return wrap(DELTA_SCAN, narrow_state)
-
-
 @entry("prizma.delta-scan.final-state")
 def final_state_misses_last_write() -> Operations:
     """No read needs the last token's write, so the returned state lacks it."""
@@ -125,33 +100,5 @@ def lone_last_token_dropped() -> Operations:
     def scan(c: Call) -> Scanned:
         out, state = c.run()
         return out, c.cut(0, -1).run()[1] if c.length > 1 and c.length % 64 == 1 else state
-
-    return wrap(DELTA_SCAN, scan)
-
-
-@entry("prizma.delta-scan.output")
-def key_channels_past_64_dropped() -> Operations:
-    """One tile holds 64 key channels, and a wider key loses the rest."""
-    return wrap(DELTA_SCAN, lambda c: c.run(k=c.k * (torch.arange(c.k.shape[-1]) < 64)))
-
-
-@entry("prizma.delta-scan.output")
-def value_tail_dropped() -> Operations:
-    """Values wider than one vector of 16 lose the channels after the last whole vector."""
-
-    def scan(c: Call) -> Scanned:
-        width = c.v.shape[-1]
-        return c.run(v=c.v * (torch.arange(width) < max(width // 16, 1) * 16))
-
-    return wrap(DELTA_SCAN, scan)
-
-
-@entry("prizma.delta-scan.output")
-def ninth_head_reuses_gates() -> Operations:
-    """A buffer holds the write gates of eight (row, head) pairs, and later pairs wrap around."""
-
-    def scan(c: Call) -> Scanned:
-        gates = c.beta.flatten(0, 1)
-        return c.run(beta=gates[torch.arange(len(gates)) % 8].view(c.beta.shape))
 
     return wrap(DELTA_SCAN, scan)

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, rounded, with_gradient, wrap
+from evidence.mutants.tools import Call, wrap
 from seqconform.spec.prizma.operations import CAUSAL_CONV
 
 
-def _with_history(history: Callable[[Call], Tensor]) -> Operations:
+def with_history(history: Callable[[Call], Tensor]) -> Operations:
     """The activations are right, and only the returned history is not."""
     return wrap(CAUSAL_CONV, lambda c: (c.run()[0], history(c)))
 
@@ -41,12 +41,6 @@ def conv_limited_to_four_taps() -> Operations:
     )
 
 
-@entry("prizma.conv.output")
-def conv_weights_in_float16() -> Operations:
-    """The taps are rounded to float16."""
-    return wrap(CAUSAL_CONV, lambda c: c.run(weight=rounded(c.weight)))
-
-
 @entry("prizma.conv.split")
 def conv_history_only_in_steps() -> Operations:
     """Calls of more than one token pad with zeros instead of the history."""
@@ -56,25 +50,13 @@ def conv_history_only_in_steps() -> Operations:
 @entry("prizma.conv.history", "prizma.conv.split")
 def conv_short_piece_drops_history() -> Operations:
     """After a piece shorter than the history, yet not a step, zeros fill the older rows."""
-    return _with_history(lambda c: c.run(history=c.history * (c.x.shape[1] == 1))[1])
+    return with_history(lambda c: c.run(history=c.history * (c.x.shape[1] == 1))[1])
 
 
 @entry("prizma.conv.history")
 def conv_single_tap_keeps_everything() -> Operations:
     """With one tap, the slice [−0:] keeps every input as history."""
-    return _with_history(lambda c: torch.cat([c.history, c.x], dim=1)[:, -c.history.shape[1] :])
-
-
-@entry("prizma.conv.gradients")
-def conv_history_gradient_reversed() -> Operations:
-    """The gradient of the returned history goes to the wrong slots."""
-    return _with_history(lambda c: with_gradient(c.run()[1], lambda gradient: gradient.flip(1)))
-
-
-@entry("prizma.conv.gradients")
-def conv_history_gradient_misses_old_rows() -> Operations:
-    """Old rows that survive a short piece get no gradient from the returned history."""
-    return _with_history(lambda c: c.run(history=c.history.detach())[1])
+    return with_history(lambda c: torch.cat([c.history, c.x], dim=1)[:, -c.history.shape[1] :])
 
 
 @entry("prizma.conv.output")

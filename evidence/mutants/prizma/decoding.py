@@ -7,11 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import after_call, mutate, rounded, with_first_weights
+from evidence.mutants.prizma.shared import Advanced
+from evidence.mutants.tools import after_call, mutate
 from seqconform.impls.reference.prizma import BlockState, PrizmaBlock, PrizmaLM, PrizmaState
 from seqconform.spec.prizma.operations import MODEL
-
-Advanced = tuple[Tensor, PrizmaState]
 
 
 def _step_follows(**options: Any) -> Operations:
@@ -26,14 +25,14 @@ def _step_follows(**options: Any) -> Operations:
     return after_call(MODEL, change)
 
 
-def _in_blocks(state: PrizmaState, **changes: Callable[[Tensor], Tensor]) -> PrizmaState:
+def in_blocks(state: PrizmaState, **changes: Callable[[Tensor], Tensor]) -> PrizmaState:
     def changed(block: BlockState) -> BlockState:
         return block._replace(**{name: f(getattr(block, name)) for name, f in changes.items()})
 
     return state._replace(blocks=tuple(map(changed, state.blocks)))
 
 
-def _starts_from(change: Callable[[PrizmaState, int], PrizmaState]) -> Operations:
+def starts_from(change: Callable[[PrizmaState, int], PrizmaState]) -> Operations:
     """`step` and `extend` start from `change(state, number of new tokens)`."""
     return mutate(
         PrizmaLM,
@@ -74,13 +73,7 @@ def step_ignores_fixed_query() -> Operations:
 @entry("prizma.model.step")
 def step_restarts_positions() -> Operations:
     """Each step is placed at position 0."""
-    return _starts_from(lambda state, new: state._replace(position=state.position * (new > 1)))
-
-
-@entry("prizma.model.step", "prizma.serving.long-decode")
-def step_position_wraps_at_256() -> Operations:
-    """The state keeps its position in one byte."""
-    return _starts_from(lambda state, _: state._replace(position=state.position % 256))
+    return starts_from(lambda state, new: state._replace(position=state.position * (new > 1)))
 
 
 @entry("prizma.model.step")
@@ -99,18 +92,6 @@ def deeper_layers_rotate_further() -> Operations:
 
 
 @entry("prizma.model.step")
-def cached_values_in_float16() -> Operations:
-    """The window's cached values are stored in float16."""
-    return _starts_from(lambda state, _: _in_blocks(state, values=rounded))
-
-
-@entry("prizma.model.step")
-def cached_memory_in_float16() -> Operations:
-    """The memory is stored in float16 between calls."""
-    return _starts_from(lambda state, _: _in_blocks(state, memory=rounded))
-
-
-@entry("prizma.model.step")
 def window_cache_one_short() -> Operations:
     """The cache keeps one key too few."""
     return mutate(
@@ -124,8 +105,8 @@ def window_cache_one_short() -> Operations:
 @entry("prizma.model.step")
 def window_cache_holds_32() -> Operations:
     """The cache keeps at most 32 keys, whatever the window."""
-    return _starts_from(
-        lambda state, _: _in_blocks(
+    return starts_from(
+        lambda state, _: in_blocks(
             state, keys=lambda x: x[:, :, -32:], values=lambda x: x[:, :, -32:]
         )
     )
@@ -137,7 +118,7 @@ def window_cache_shifted_in_place() -> Operations:
 
     def step(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> Advanced:
         if state.position >= model.config.window:
-            state = _in_blocks(state, values=lambda x: x[:, :, -1:].expand_as(x))
+            state = in_blocks(state, values=lambda x: x[:, :, -1:].expand_as(x))
         return PrizmaLM.step(model, tokens, state)
 
     return mutate(PrizmaLM, step=step)
@@ -146,7 +127,7 @@ def window_cache_shifted_in_place() -> Operations:
 @entry("prizma.model.split")
 def extend_forgets_memory() -> Operations:
     """Calls of more than one token start from an empty memory."""
-    return _starts_from(lambda state, new: _in_blocks(state, memory=lambda x: x * (new == 1)))
+    return starts_from(lambda state, new: in_blocks(state, memory=lambda x: x * (new == 1)))
 
 
 @entry("prizma.model.split")
@@ -156,8 +137,8 @@ def extend_forgets_window() -> Operations:
     def dropped(rows: Tensor) -> Tensor:
         return rows[:, :, :0]
 
-    return _starts_from(
-        lambda state, new: state if new == 1 else _in_blocks(state, keys=dropped, values=dropped)
+    return starts_from(
+        lambda state, new: state if new == 1 else in_blocks(state, keys=dropped, values=dropped)
     )
 
 
@@ -178,7 +159,7 @@ def prefill_keeps_no_conv_history() -> Operations:
 
     def extend(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> Advanced:
         logits, after = PrizmaLM.extend(model, tokens, state)
-        return logits, _in_blocks(after, conv_history=lambda x: x * (tokens.shape[1] == 1))
+        return logits, in_blocks(after, conv_history=lambda x: x * (tokens.shape[1] == 1))
 
     return mutate(PrizmaLM, extend=extend)
 
@@ -186,10 +167,4 @@ def prefill_keeps_no_conv_history() -> Operations:
 @entry("prizma.model.split")
 def long_extend_forgets_window() -> Operations:
     """A call of more than 64 tokens is taken for a prefill, and clears the cached values."""
-    return _starts_from(lambda state, new: _in_blocks(state, values=lambda x: x * (new <= 64)))
-
-
-@entry("prizma.model.updates", "prizma.serving.updates")
-def step_keeps_packed_weights() -> Operations:
-    """`step` packs the weights at its first call, and never again."""
-    return mutate(PrizmaLM, step=with_first_weights(PrizmaLM.step))
+    return starts_from(lambda state, new: in_blocks(state, values=lambda x: x * (new <= 64)))

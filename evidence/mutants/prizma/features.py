@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, rounded, wrap
+from evidence.mutants.tools import Call, wrap
 from seqconform.impls.reference.prizma.features import unit
 from seqconform.spec.prizma.operations import FEATURE_MAP
 
@@ -16,7 +16,7 @@ def _in_one_map(kind: str, features: Callable[[Call], Tensor]) -> Operations:
     return wrap(FEATURE_MAP, lambda c: features(c) if c.kind == kind else c.run())
 
 
-def _quad2(
+def with_quad2(
     finish: Callable[[Tensor], Tensor] = unit, monomials: Callable[[Tensor], Tensor] = torch.clone
 ) -> Operations:
     def features(c: Call) -> Tensor:
@@ -29,37 +29,25 @@ def _quad2(
 @entry("prizma.feature-map.unit-norm")
 def features_not_normalised() -> Operations:
     """quad2 leaves out the final normalisation."""
-    return _quad2(finish=torch.clone)
+    return with_quad2(finish=torch.clone)
 
 
 @entry("prizma.feature-map.output")
 def feature_epsilon_under_root() -> Operations:
     """quad2 divides by sqrt(‖x‖² + 1e-6), as flash-linear-attention does."""
-    return _quad2(finish=lambda x: x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt())
+    return with_quad2(finish=lambda x: x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt())
 
 
 @entry("prizma.feature-map.output")
 def feature_epsilon_as_floor() -> Operations:
     """quad2 divides by max(‖x‖, 1e-6), as torch's `normalize` does."""
-    return _quad2(finish=lambda x: F.normalize(x, dim=-1, eps=1e-6))
-
-
-@entry("prizma.feature-map.output")
-def monomials_in_bfloat16() -> Operations:
-    """quad2's products are rounded to bfloat16."""
-    return _quad2(monomials=lambda x: rounded(x, torch.bfloat16))
+    return with_quad2(finish=lambda x: F.normalize(x, dim=-1, eps=1e-6))
 
 
 @entry("prizma.feature-map.rank", "prizma.feature-map.crosstalk")
 def monomials_are_zero() -> Operations:
     """quad2 widens its keys with zeros, and so gains no capacity."""
-    return _quad2(monomials=torch.zeros_like)
-
-
-@entry("prizma.feature-map.gradients")
-def feature_length_gets_no_gradient() -> Operations:
-    """quad2's backward pass treats the length as a constant."""
-    return _quad2(finish=lambda x: x / (x.norm(dim=-1, keepdim=True).detach() + 1e-6))
+    return with_quad2(monomials=torch.zeros_like)
 
 
 @entry("prizma.feature-map.output")

@@ -1,11 +1,34 @@
-"""Faults only in the delta scan's backward pass."""
+"""Faults in the backward pass alone."""
+
+import math
 
 import torch
+from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, Scanned, rounded, with_gradient, wrap
-from seqconform.impls.reference.prizma import Kernels
-from seqconform.spec.prizma.operations import DELTA_SCAN
+from evidence.mutants.prizma.conv import with_history
+from evidence.mutants.prizma.features import with_quad2
+from evidence.mutants.prizma.window import masked, with_attention_weights
+from evidence.mutants.prizma.write_rules import with_signal
+from evidence.mutants.tools import (
+    Call,
+    Scanned,
+    after_call,
+    mutate,
+    rounded,
+    with_attribute,
+    with_gradient,
+    wrap,
+)
+from seqconform.impls.reference.prizma import Kernels, PrizmaBlock, PrizmaLM
+from seqconform.spec.prizma.operations import (
+    ADDITIVE_SCAN,
+    DECOUPLED_SCAN,
+    DELTA_SCAN,
+    MODEL,
+    PRODUCT_SCAN,
+    SURPRISE_SCAN,
+)
 
 
 @entry("prizma.delta-scan.gradients")
@@ -53,14 +76,6 @@ def gradient_stops_between_chunks() -> Operations:
 
 
 @entry("prizma.delta-scan.gradients")
-def key_gradient_in_bfloat16() -> Operations:
-    """The keys' gradient is stored in bfloat16."""
-    return wrap(
-        DELTA_SCAN, lambda c: c.run(k=with_gradient(c.k, lambda g: rounded(g, torch.bfloat16)))
-    )
-
-
-@entry("prizma.delta-scan.gradients")
 def closed_gate_gets_no_gradient() -> Operations:
     """The backward pass skips tokens whose write gate is 0, so that gate can never open."""
     return wrap(DELTA_SCAN, lambda c: c.run(beta=c.beta * (c.beta != 0)))
@@ -102,3 +117,102 @@ def backward_reads_shared_workspace() -> Operations:
         return Kernels().decoupled_scan(c.q, c.k, written, ones, c.beta, c.alpha, c.state)
 
     return wrap(DELTA_SCAN, scan)
+
+
+@entry("prizma.conv.gradients")
+def conv_history_gradient_reversed() -> Operations:
+    """The gradient of the returned history goes to the wrong slots."""
+    return with_history(lambda c: with_gradient(c.run()[1], lambda gradient: gradient.flip(1)))
+
+
+@entry("prizma.conv.gradients")
+def conv_history_gradient_misses_old_rows() -> Operations:
+    """Old rows that survive a short piece get no gradient from the returned history."""
+    return with_history(lambda c: c.run(history=c.history.detach())[1])
+
+
+@entry("prizma.feature-map.gradients")
+def feature_length_gets_no_gradient() -> Operations:
+    """quad2's backward pass treats the length as a constant."""
+    return with_quad2(finish=lambda x: x / (x.norm(dim=-1, keepdim=True).detach() + 1e-6))
+
+
+@entry("prizma.model.gradients")
+def token_zero_is_padding() -> Operations:
+    """Token 0 is taken for padding, and its embedding gets no gradient from the input side."""
+    return mutate(with_attribute(PrizmaLM, "tok", "padding_idx", 0))
+
+
+@entry("prizma.model.gradients")
+def decay_projection_never_trains() -> Operations:
+    """No gradient passes through the decay."""
+    return after_call(
+        MODEL, lambda model: [b.W_alpha.requires_grad_(False) for b in model.blocks if b.W_alpha]
+    )
+
+
+@entry("prizma.window.gradients")
+def window_normaliser_gets_no_gradient() -> Operations:
+    """The backward pass treats the softmax's denominator as a constant."""
+    return with_attention_weights(
+        lambda *given: (masked(*given) - masked(*given).logsumexp(-1, True).detach()).exp()
+    )
+
+
+@entry("prizma.additive-scan.gradients")
+def additive_gate_gets_no_gradient() -> Operations:
+    """The additive scan's backward pass leaves out the write gate."""
+    return wrap(ADDITIVE_SCAN, lambda c: c.run(beta=c.beta.detach()))
+
+
+@entry("prizma.decoupled-scan.gradients")
+def erase_gradient_goes_to_write_gate() -> Operations:
+    """The backward pass is the delta scan's, so the write gate gets both gates' gradients."""
+    return wrap(
+        DECOUPLED_SCAN,
+        lambda c: c.run(beta_erase=c.beta_erase.detach() + (c.beta - c.beta.detach())),
+    )
+
+
+@entry("prizma.surprise-scan.gradients")
+def surprise_gets_no_gradient() -> Operations:
+    """The backward pass treats the surprise as a constant."""
+    return with_signal("norm", lambda error: error.detach().norm(dim=-1))
+
+
+@entry("prizma.surprise-scan.gradients")
+def surprise_gradient_nan_at_zero_error() -> Operations:
+    """Surprise is a bare square root, whose gradient is NaN where the prediction is exact."""
+    return with_signal("norm", lambda error: error.square().sum(-1).sqrt())
+
+
+@entry("prizma.surprise-scan.constant-gradients")
+def constant_surprise_missing_in_backward() -> Operations:
+    """In the constant mode, the backward pass leaves the gain out of the write gate's gradient."""
+
+    def scan(c: Call) -> Scanned:
+        gain = 1 + math.tanh(1) if c.mode == "constant" else 1
+        return c.run(beta=with_gradient(c.beta, lambda gradient: gradient / gain))
+
+    return wrap(SURPRISE_SCAN, scan)
+
+
+@entry("prizma.product-scan.gradients")
+def product_extra_keys_get_no_gradient() -> Operations:
+    """Only the first sub-step's key gets a gradient."""
+    return wrap(
+        PRODUCT_SCAN,
+        lambda c: c.run(k=torch.cat([c.k[:, :, :, :1], c.k[:, :, :, 1:].detach()], dim=3)),
+    )
+
+
+@entry("prizma.model.gradients")
+def uniform_gate_gradient_averaged_over_rows() -> Operations:
+    """With a uniform write gate, the gradient of `beta_logit` is the rows' mean, not their sum."""
+
+    def write_gate(block: PrizmaBlock, x: Tensor) -> Tensor:
+        beta = PrizmaBlock.write_gate(block, x)
+        uniform = block.config.precision_gate == "uniform"
+        return with_gradient(beta, lambda gradient: gradient / len(x)) if uniform else beta
+
+    return mutate(PrizmaBlock, write_gate=write_gate)

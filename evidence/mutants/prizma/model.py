@@ -7,14 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import (
-    after_call,
-    mutate,
-    rounded,
-    with_attribute,
-    with_config,
-    with_output,
-)
+from evidence.mutants.tools import after_call, mutate, rounded, with_config, with_output
 from seqconform.impls.reference.layers import RMSNorm
 from seqconform.impls.reference.prizma import Kernels, PrizmaBlock, PrizmaLM
 from seqconform.impls.reference.prizma.features import Rotation, draw_feature_buffers
@@ -131,18 +124,6 @@ def decay_averaged_over_batch() -> Operations:
     return mutate(PrizmaBlock, decay=decay)
 
 
-@entry("prizma.model.gradients")
-def token_zero_is_padding() -> Operations:
-    """Token 0 is taken for padding, and its embedding gets no gradient from the input side."""
-    return mutate(with_attribute(PrizmaLM, "tok", "padding_idx", 0))
-
-
-@entry("prizma.model.output")
-def embedding_in_float16() -> Operations:
-    """The embedded tokens are rounded to float16."""
-    return mutate(PrizmaLM, embed=lambda *given: rounded(PrizmaLM.embed(*given)))
-
-
 @entry("prizma.model.output")
 def logits_soft_capped() -> Operations:
     """Logits pass through 50 tanh(x / 50)."""
@@ -224,14 +205,6 @@ def head_keeps_initial_values() -> Operations:
         model.head.weight = PrizmaLM.from_seed(model.config, 0).head.weight
 
     return after_call(MODEL, change)
-
-
-@entry("prizma.model.gradients")
-def decay_projection_never_trains() -> Operations:
-    """No gradient passes through the decay."""
-    return after_call(
-        MODEL, lambda model: [b.W_alpha.requires_grad_(False) for b in model.blocks if b.W_alpha]
-    )
 
 
 @entry("prizma.model.parameters")

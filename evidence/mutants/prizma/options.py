@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, after_init, mutate, wrap
-from seqconform.impls.reference.prizma import Kernels, PrizmaBlock, PrizmaConfig
+from evidence.mutants.tools import Call, after_call, after_init, mutate, with_config, wrap
+from evidence.variants.prizma.readings import step_in_mode
+from seqconform.impls.reference.prizma import Kernels, PrizmaBlock, PrizmaConfig, PrizmaLM
 from seqconform.impls.reference.prizma.features import Rotation, rotate, rotation
 from seqconform.spec.prizma.config import FeatureMap
 from seqconform.spec.prizma.operations import MODEL
@@ -169,3 +170,52 @@ def unknown_feature_map_accepted() -> Operations:
         return c.run(config=c.config if known else c.config | {"feat_map": "none"})
 
     return wrap(MODEL, build)
+
+
+@entry("prizma.model.output")
+def extra_writes_share_a_gate() -> Operations:
+    """DeltaProduct's third and later writes take the second one's gate."""
+
+    def change(model: Any) -> None:
+        for block in model.blocks:
+            for gate in block.W_beta_extra[1:]:
+                gate.load_state_dict(block.W_beta_extra[0].state_dict())
+
+    return after_call(MODEL, change)
+
+
+@entry("prizma.model.sizes")
+def gate_cap_at_most_one() -> Operations:
+    """A `beta_cap` above 1, which lets a write overshoot, is taken as 1."""
+    return mutate(with_config(PrizmaBlock, beta_cap=lambda it: min(it.beta_cap, 1.0)))
+
+
+@entry("prizma.model.step-random-surprise")
+def step_random_surprise_is_constant() -> Operations:
+    """In the random mode `step` uses the constant gain: neither `forward`'s nor the source's."""
+    return mutate(PrizmaLM, step=step_in_mode("random", "constant"))
+
+
+@entry("prizma.serving.requests")
+def step_decays_twice_with_three_gates() -> Operations:
+    """With `gated`, `decoupled_gate` and `surprise_gate` together, a single token decays twice."""
+
+    def decay(block: PrizmaBlock, x: Tensor) -> Tensor | None:
+        alpha, config = PrizmaBlock.decay(block, x), block.config
+        general = config.decoupled_gate and config.surprise_gate and config.n_delta == 1
+        return alpha.square() if alpha is not None and general and x.shape[1] == 1 else alpha
+
+    return mutate(PrizmaBlock, decay=decay)
+
+
+@entry("prizma.model.output")
+def packed_gates_alias_erase_to_decay() -> Operations:
+    """With gated, decoupled_gate and a uniform write gate, erasing reads the decay's logits."""
+
+    def erase_gate(self: PrizmaBlock, x: Tensor, beta: Tensor) -> Tensor:
+        # The packed projection is one part shorter without W_beta, and the last offset is clamped.
+        if self.W_e is None or self.W_alpha is None or self.config.precision_gate != "uniform":
+            return PrizmaBlock.erase_gate(self, x, beta)
+        return self.capped_gate(self.W_alpha(x))
+
+    return mutate(PrizmaBlock, erase_gate=erase_gate)

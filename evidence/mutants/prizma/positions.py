@@ -12,7 +12,7 @@ from seqconform.impls.reference.prizma.features import Rotation
 from seqconform.spec.prizma.config import ROPE_BASE
 
 
-def _rotary_angles(*, base: float = ROPE_BASE, dtype: torch.dtype = torch.float64) -> Operations:
+def rotary_angles(*, base: float = ROPE_BASE, dtype: torch.dtype = torch.float64) -> Operations:
     """Rotate with another base, or with positions that are held in `dtype`."""
 
     def rotation(model: PrizmaLM, h: Tensor, start: int) -> Rotation | None:
@@ -27,13 +27,7 @@ def _rotary_angles(*, base: float = ROPE_BASE, dtype: torch.dtype = torch.float6
 @entry("prizma.model.output")
 def rotary_base_slightly_off() -> Operations:
     """The rotary base is 10,240."""
-    return _rotary_angles(base=10_240)
-
-
-@entry("prizma.model.output")
-def rotary_positions_in_bfloat16() -> Operations:
-    """Positions are held in bfloat16, which is exact only up to 256."""
-    return _rotary_angles(dtype=torch.bfloat16)
+    return rotary_angles(base=10_240)
 
 
 @entry("prizma.model.output")
@@ -46,9 +40,3 @@ def rotary_table_wraps_at_max_len() -> Operations:
         return table and (table[0][rows], table[1][rows])
 
     return mutate(PrizmaLM, rotation=rotation)
-
-
-@entry("prizma.model.sizes")
-def rotary_positions_in_float16() -> Operations:
-    """Positions are held in float16, which is exact only up to 2,048."""
-    return _rotary_angles(dtype=torch.float16)

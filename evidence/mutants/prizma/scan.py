@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, Scanned, rounded, wrap
+from evidence.mutants.tools import Call, Scanned, wrap
 from seqconform.impls.reference.prizma import Kernels
 from seqconform.spec.prizma.operations import DELTA_SCAN
 
@@ -137,24 +137,6 @@ def decay_indexed_head_first() -> Operations:
 def values_in_storage_order(c: Call) -> Any:
     stored = c.v.permute(sorted(range(c.v.ndim), key=c.v.stride, reverse=True))
     return c.run(v=stored.reshape(c.v.shape))
-
-
-@entry("prizma.delta-scan.views")
-def strides_ignored() -> Operations:
-    """Values are read in storage order, as by a kernel that assumes contiguous inputs."""
-    return wrap(DELTA_SCAN, values_in_storage_order)
-
-
-@entry("prizma.delta-scan.output")
-def keys_in_float16() -> Operations:
-    """Keys are rounded to float16."""
-    return wrap(DELTA_SCAN, lambda c: c.run(k=rounded(c.k)))
-
-
-@entry("prizma.delta-scan.output")
-def log_decay_in_bfloat16() -> Operations:
-    """The decay's logarithm is stored in bfloat16."""
-    return wrap(DELTA_SCAN, lambda c: c.run(alpha=rounded(c.alpha.log(), torch.bfloat16).exp()))
 
 
 @entry("prizma.delta-scan.output")

@@ -1,36 +1,20 @@
-"""Faults that only the sizes of real models reach."""
+"""Faults that need a wide or deep model: many channels, heads, layers or token ids."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import (
-    Call,
-    Scanned,
-    after_call,
-    mutate,
-    rounded,
-    with_config,
-    with_gradient,
-    wrap,
-)
-from seqconform.impls.reference.prizma import PrizmaBlock, PrizmaLM
-from seqconform.spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN, MODEL, WINDOW_ATTENTION
-
-_TUNED_WIDTHS = (32, 64, 128)
-
-
-@entry("prizma.delta-scan.output")
-def tuned_widths_in_float16() -> Operations:
-    """Square memories of width 32, 64 or 128 take a tuned path with float16 keys."""
-
-    def scan(c: Call) -> Scanned:
-        tuned = c.k.shape[-1] == c.v.shape[-1] in _TUNED_WIDTHS
-        return c.run(k=rounded(c.k) if tuned else c.k)
-
-    return wrap(DELTA_SCAN, scan)
+from evidence.mutants.prizma.shared import Advanced
+from evidence.mutants.tools import Call, Scanned, after_call, mutate, wrap
+from seqconform.impls.reference.prizma import Kernels, PrizmaLM, PrizmaState
+from seqconform.impls.reference.prizma.block import PrizmaBlock
+from seqconform.impls.reference.prizma.features import Rotation
+from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN, FEATURE_MAP, MODEL
 
 
 @entry("prizma.delta-scan.output")
@@ -47,34 +31,10 @@ def second_value_tile_starts_empty() -> Operations:
     )
 
 
-@entry("prizma.delta-scan.output")
-def memory_lost_after_1024() -> Operations:
-    """Long calls are cut into segments of 1,024, and each starts from the initial state."""
-    return wrap(DELTA_SCAN, lambda c: c.in_chunks(1024, lambda part: part.run(state=c.state)))
-
-
-@entry("prizma.window.output")
-def window_tuned_widths_in_float16() -> Operations:
-    """Heads of width 32, 64 or 128 take a tuned path with float16 values."""
-    return wrap(
-        WINDOW_ATTENTION, lambda c: c.run(v=rounded(c.v) if c.v.shape[-1] in _TUNED_WIDTHS else c.v)
-    )
-
-
 @entry("prizma.conv.output")
 def conv_bias_wraps_at_32() -> Operations:
     """Every tile of 32 channels uses the first tile's bias."""
     return wrap(CAUSAL_CONV, lambda c: c.run(bias=c.bias[torch.arange(len(c.bias)) % 32]))
-
-
-@entry("prizma.conv.output")
-def conv_restarts_every_256() -> Operations:
-    """Every tile of 256 tokens starts from the call's own history."""
-
-    def convolve(c: Call) -> tuple[Tensor, Tensor]:
-        return torch.cat([c.run(x=tile)[0] for tile in c.x.split(256, dim=1)], dim=1), c.run()[1]
-
-    return wrap(CAUSAL_CONV, convolve)
 
 
 @entry("prizma.model.sizes")
@@ -94,35 +54,151 @@ def layers_in_alphabetical_order() -> Operations:
     return after_call(MODEL, change)
 
 
-@entry("prizma.model.output")
-def extra_writes_share_a_gate() -> Operations:
-    """DeltaProduct's third and later writes take the second one's gate."""
+@entry("prizma.delta-scan.output")
+def key_channels_past_64_dropped() -> Operations:
+    """One tile holds 64 key channels, and a wider key loses the rest."""
+    return wrap(DELTA_SCAN, lambda c: c.run(k=c.k * (torch.arange(c.k.shape[-1]) < 64)))
 
-    def change(model: Any) -> None:
-        for block in model.blocks:
-            for gate in block.W_beta_extra[1:]:
-                gate.load_state_dict(block.W_beta_extra[0].state_dict())
 
-    return after_call(MODEL, change)
+@entry("prizma.delta-scan.output")
+def value_tail_dropped() -> Operations:
+    """Values wider than one vector of 16 lose the channels after the last whole vector."""
+
+    def scan(c: Call) -> Scanned:
+        width = c.v.shape[-1]
+        return c.run(v=c.v * (torch.arange(width) < max(width // 16, 1) * 16))
+
+    return wrap(DELTA_SCAN, scan)
+
+
+@entry("prizma.delta-scan.output")
+def ninth_head_reuses_gates() -> Operations:
+    """A buffer holds the write gates of eight (row, head) pairs, and later pairs wrap around."""
+
+    def scan(c: Call) -> Scanned:
+        gates = c.beta.flatten(0, 1)
+        return c.run(beta=gates[torch.arange(len(gates)) % 8].view(c.beta.shape))
+
+    return wrap(DELTA_SCAN, scan)
 
 
 @entry("prizma.model.sizes")
-def gate_cap_at_most_one() -> Operations:
-    """A `beta_cap` above 1, which lets a write overshoot, is taken as 1."""
-    return mutate(with_config(PrizmaBlock, beta_cap=lambda it: min(it.beta_cap, 1.0)))
+def token_ids_in_uint16() -> Operations:
+    """Ids reach the embedding as uint16, so those from 65,536 on read another token's row."""
+    return mutate(
+        PrizmaLM, embed=lambda model, ids, start: PrizmaLM.embed(model, ids % 2**16, start)
+    )
+
+
+@entry("prizma.model.sizes", slow=True)
+def step_state_table_of_32_layers() -> Operations:
+    """`step` stores the memories of 32 layers, so deeper layers never keep a step's write."""
+
+    def step(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> Advanced:
+        logits, after = PrizmaLM.step(model, tokens, state)
+        deep = zip(state.blocks[32:], after.blocks[32:], strict=True)
+        stale = tuple(new._replace(memory=old.memory) for old, new in deep)
+        return logits, after._replace(blocks=after.blocks[:32] + stale)
+
+    return mutate(PrizmaLM, step=step)
+
+
+@entry("prizma.feature-map.sizes")
+def feature_pairs_packed_in_int16() -> Operations:
+    """quad2 packs a pair as I·D + J in a saturating int16, which heads wider than 181 overflow."""
+
+    def answer(c: Call) -> Tensor:
+        if c.kind != "quad2":
+            return c.run()
+        width = c.x.shape[-1]
+        packed = (c.buffers["feat_I"] * width + c.buffers["feat_J"]).clamp(max=2**15 - 1)
+        return c.run(buffers={"feat_I": packed // width, "feat_J": packed % width})
+
+    return wrap(FEATURE_MAP, answer)
+
+
+@entry("prizma.model.sizes", slow=True)
+def decode_read_covers_256_key_channels() -> Operations:
+    """The one-token kernel has 256 lanes, so its read leaves out the rest of a wider key."""
+
+    def scan(self: Kernels, q: Tensor, *others: Any) -> Scanned:
+        if q.shape[2] == 1:
+            q = q * (torch.arange(q.shape[-1], device=q.device) < 256)
+        return Kernels.scan(self, q, *others)
+
+    return mutate(Kernels, scan=scan)
 
 
 @entry("prizma.model.gradients", slow=True)
-def decay_ratios_overflow_in_backward() -> Operations:
-    """Decay ratios are masked after exp, as by the authors: a long chunk gives NaN gradients."""
+def conv_bias_repeats_every_1024_channels() -> Operations:
+    """The convolution indexes its bias within a block of 1,024 channels, without the offset."""
 
-    def decay(block: PrizmaBlock, x: Tensor) -> Tensor | None:
-        if (alpha := PrizmaBlock.decay(block, x)) is None:
+    def causal_conv(
+        self: Kernels, x: Tensor, weight: Tensor, bias: Tensor, history: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        lanes = torch.arange(len(bias), device=bias.device) % 1024
+        return Kernels.causal_conv(self, x, weight, bias[lanes], history)
+
+    return mutate(Kernels, causal_conv=causal_conv)
+
+
+@entry("prizma.delta-scan.sizes")
+def scan_drops_odd_key_tile() -> Operations:
+    """Keys of 96, 160, 192 and other multiples of 32 lose what lies beyond a power of two.
+
+    The tiled path takes every multiple of 32, but halves the width in a reduction that suits only
+    powers of two. Other widths take a general path.
+
+    https://github.com/QwenLM/FlashQLA/pull/24
+    """
+
+    def answer(c: Call) -> Scanned:
+        width = c.k.shape[-1]
+        if width % 32:
+            return c.run()
+        covered = torch.arange(width, device=c.k.device) < 2 ** (width.bit_length() - 1)
+        return c.run(q=c.q * covered)
+
+    return wrap(DELTA_SCAN, answer)
+
+
+@entry("prizma.model.sizes", slow=True)
+def rotary_kernel_covers_128_channels() -> Operations:
+    """The rotary kernel has 64 lanes, so in heads wider than 128 the rest are not turned."""
+
+    def rotation(self: PrizmaLM, h: Tensor, start: int) -> Rotation | None:
+        if (turn := PrizmaLM.rotation(self, h, start)) is None:
             return None
-        chunks = alpha.split(block.config.chunk, dim=-1)
-        largest_ratio = (
-            torch.stack([chunk[..., 1:].log().sum(-1) for chunk in chunks]).min().neg().exp()
-        )
-        return with_gradient(alpha, lambda gradient: gradient + 0 * largest_ratio.detach())
+        cos, sin = turn
+        covered = torch.arange(cos.shape[-1], device=h.device) < 64
+        return cos.where(covered, 1.0), sin.where(covered, 0.0)
 
-    return mutate(PrizmaBlock, decay=decay)
+    return mutate(PrizmaLM, rotation=rotation)
+
+
+@entry("prizma.model.sizes", slow=True)
+def stepped_mlp_split_drops_remainder() -> Operations:
+    """In steps, an MLP wider than 4,096 is summed in slabs of 1,024 and loses a partial slab."""
+
+    def whole_slabs(_module: Any, inputs: tuple[Tensor]) -> Tensor:
+        (x,) = inputs
+        width = x.shape[-1]
+        if x.shape[1] > 1 or width <= 4096:
+            return x
+        return F.pad(x[..., : width - width % 1024], (0, width % 1024))
+
+    def __init__(self: PrizmaBlock, config: PrizmaConfig, kernels: Kernels) -> None:
+        PrizmaBlock.__init__(self, config, kernels)
+        self.mlp.wo.register_forward_pre_hook(whole_slabs)
+
+    return mutate(PrizmaBlock, __init__=__init__)
+
+
+@entry("prizma.feature-map.sizes")
+def lowrank_factors_fit_one_warp() -> Operations:
+    """Low-rank factors are fetched by lane shuffle, so at a rank above 32 their indices wrap."""
+
+    def in_lanes(buffers: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: x % 32 if name.endswith("_lr") else x for name, x in buffers.items()}
+
+    return wrap(FEATURE_MAP, lambda c: c.run(buffers=in_lanes(c.buffers)))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.prizma.decoding import Advanced
+from evidence.mutants.prizma.shared import Advanced
 from evidence.mutants.tools import mutate
 from seqconform.impls.reference.prizma import PrizmaBlock, PrizmaLM, PrizmaState
 

@@ -7,12 +7,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.prizma.scan import values_in_storage_order
-from evidence.mutants.tools import Call, rounded, wrap
+from evidence.mutants.tools import Call, wrap
 from seqconform.spec.prizma.operations import WINDOW_ATTENTION
 
 
-def _attention(weigh: Callable[[Tensor, Tensor, int], Tensor]) -> Operations:
+def with_attention_weights(weigh: Callable[[Tensor, Tensor, int], Tensor]) -> Operations:
     """`weigh(scores, age of each key, window)` gives the weights on the values."""
 
     def attend(c: Call) -> Tensor:
@@ -23,7 +22,7 @@ def _attention(weigh: Callable[[Tensor, Tensor, int], Tensor]) -> Operations:
     return wrap(WINDOW_ATTENTION, attend)
 
 
-def _masked(scores: Tensor, age: Tensor, window: int) -> Tensor:
+def masked(scores: Tensor, age: Tensor, window: int) -> Tensor:
     return scores.masked_fill((age < 0) | (age >= window), -torch.inf)
 
 
@@ -36,7 +35,9 @@ def window_one_too_wide() -> Operations:
 @entry("prizma.window.reach")
 def window_sees_next_token() -> Operations:
     """The mask's diagonal is off by one, towards the future."""
-    return _attention(lambda scores, age, window: _masked(scores, age + 1, window + 1).softmax(-1))
+    return with_attention_weights(
+        lambda scores, age, window: masked(scores, age + 1, window + 1).softmax(-1)
+    )
 
 
 @entry("prizma.window.reach")
@@ -79,7 +80,7 @@ def window_scale_of_padded_width() -> Operations:
 @entry("prizma.window.large-scores")
 def window_mask_is_finite() -> Operations:
     """The mask subtracts 50, which a large score overcomes."""
-    return _attention(
+    return with_attention_weights(
         lambda scores, age, window: (scores - 50 * ((age < 0) | (age >= window))).softmax(-1)
     )
 
@@ -87,30 +88,12 @@ def window_mask_is_finite() -> Operations:
 @entry("prizma.window.large-scores")
 def window_softmax_overflows() -> Operations:
     """The softmax does not subtract the largest score."""
-    return _attention(lambda *given: F.normalize(_masked(*given).exp(), p=1, dim=-1, eps=0))
-
-
-@entry("prizma.window.output")
-def window_weights_in_float16() -> Operations:
-    """The attention weights are rounded to float16 before they meet the values."""
-    return _attention(lambda *given: rounded(_masked(*given).softmax(-1)))
+    return with_attention_weights(
+        lambda *given: F.normalize(masked(*given).exp(), p=1, dim=-1, eps=0)
+    )
 
 
 @entry("prizma.window.output")
 def window_keys_shared_cyclically() -> Operations:
     """Heads take their keys cyclically from the first two, as if those were shared."""
     return wrap(WINDOW_ATTENTION, lambda c: c.run(k=c.k[:, torch.arange(c.k.shape[1]) % 2]))
-
-
-@entry("prizma.window.gradients")
-def window_normaliser_gets_no_gradient() -> Operations:
-    """The backward pass treats the softmax's denominator as a constant."""
-    return _attention(
-        lambda *given: (_masked(*given) - _masked(*given).logsumexp(-1, True).detach()).exp()
-    )
-
-
-@entry("prizma.window.views")
-def window_ignores_strides() -> Operations:
-    """Values are read in storage order, as by a kernel that assumes contiguous inputs."""
-    return wrap(WINDOW_ATTENTION, values_in_storage_order)

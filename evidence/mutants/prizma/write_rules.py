@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.tools import Call, Scanned, rounded, with_gradient, wrap
+from evidence.mutants.tools import Call, Scanned, wrap
 from seqconform.impls.reference.prizma import Kernels
 from seqconform.impls.reference.prizma.scan import token_scan
 from seqconform.spec.prizma.operations import (
@@ -18,7 +18,7 @@ from seqconform.spec.prizma.operations import (
 )
 
 
-def _with_signal(mode: str, signal: Callable[[Tensor], Tensor]) -> Operations:
+def with_signal(mode: str, signal: Callable[[Tensor], Tensor]) -> Operations:
     """In one mode, the surprise [B,H] comes from `signal` of the prediction error [B,H,V]."""
 
     def scan(c: Call) -> Scanned:
@@ -57,12 +57,6 @@ def additive_never_decays() -> Operations:
     return wrap(ADDITIVE_SCAN, lambda c: c.run(alpha=None))
 
 
-@entry("prizma.additive-scan.gradients")
-def additive_gate_gets_no_gradient() -> Operations:
-    """The additive scan's backward pass leaves out the write gate."""
-    return wrap(ADDITIVE_SCAN, lambda c: c.run(beta=c.beta.detach()))
-
-
 @entry("prizma.decoupled-scan.output")
 def erase_gate_times_write_gate() -> Operations:
     """The erase gate scales the prediction inside the write: β (v − β_erase α S k)."""
@@ -75,25 +69,16 @@ def closed_write_gate_skips_erasing() -> Operations:
     return wrap(DECOUPLED_SCAN, lambda c: c.run(beta_erase=c.beta_erase * (c.beta != 0)))
 
 
-@entry("prizma.decoupled-scan.gradients")
-def erase_gradient_goes_to_write_gate() -> Operations:
-    """The backward pass is the delta scan's, so the write gate gets both gates' gradients."""
-    return wrap(
-        DECOUPLED_SCAN,
-        lambda c: c.run(beta_erase=c.beta_erase.detach() + (c.beta - c.beta.detach())),
-    )
-
-
 @entry("prizma.surprise-scan.output")
 def surprise_is_root_mean_square() -> Operations:
     """Surprise is the error's root mean square instead of its length."""
-    return _with_signal("norm", lambda error: error.norm(dim=-1) / math.sqrt(error.shape[-1]))
+    return with_signal("norm", lambda error: error.norm(dim=-1) / math.sqrt(error.shape[-1]))
 
 
 @entry("prizma.surprise-scan.output")
 def surprise_has_an_epsilon() -> Operations:
     """Surprise is sqrt(‖e‖² + 1e-5), which differs only for small errors."""
-    return _with_signal("norm", lambda error: (error.square().sum(-1) + 1e-5).sqrt())
+    return with_signal("norm", lambda error: (error.square().sum(-1) + 1e-5).sqrt())
 
 
 @entry("prizma.surprise-scan.output")
@@ -108,22 +93,10 @@ def surprise_frozen_per_chunk() -> Operations:
     return wrap(SURPRISE_SCAN, lambda c: c.in_chunks(16, chunk) if c.mode == "norm" else c.run())
 
 
-@entry("prizma.surprise-scan.gradients")
-def surprise_gets_no_gradient() -> Operations:
-    """The backward pass treats the surprise as a constant."""
-    return _with_signal("norm", lambda error: error.detach().norm(dim=-1))
-
-
-@entry("prizma.surprise-scan.gradients")
-def surprise_gradient_nan_at_zero_error() -> Operations:
-    """Surprise is a bare square root, whose gradient is NaN where the prediction is exact."""
-    return _with_signal("norm", lambda error: error.square().sum(-1).sqrt())
-
-
 @entry("prizma.surprise-scan.constant")
 def constant_surprise_rounded() -> Operations:
     """The constant gain is 1.76 instead of 1 + tanh 1."""
-    return _with_signal("constant", lambda error: torch.tensor(0.76).atanh())
+    return with_signal("constant", lambda error: torch.tensor(0.76).atanh())
 
 
 @entry("prizma.surprise-scan.constant")
@@ -133,17 +106,6 @@ def constant_surprise_spares_erasing() -> Operations:
         SURPRISE_SCAN,
         lambda c: _with_gain(c, 1 + math.tanh(1), 1) if c.mode == "constant" else c.run(),
     )
-
-
-@entry("prizma.surprise-scan.constant-gradients")
-def constant_surprise_missing_in_backward() -> Operations:
-    """In the constant mode, the backward pass leaves the gain out of the write gate's gradient."""
-
-    def scan(c: Call) -> Scanned:
-        gain = 1 + math.tanh(1) if c.mode == "constant" else 1
-        return c.run(beta=with_gradient(c.beta, lambda gradient: gradient / gain))
-
-    return wrap(SURPRISE_SCAN, scan)
 
 
 @entry("prizma.surprise-scan.random")
@@ -212,18 +174,3 @@ def product_extras_reversed() -> Operations:
         return c.run(k=c.k[:, :, :, order], v=c.v[:, :, :, order], beta=c.beta[..., order])
 
     return wrap(PRODUCT_SCAN, scan)
-
-
-@entry("prizma.product-scan.output")
-def product_values_in_float16() -> Operations:
-    """The stacked values of the sub-steps are stored in float16."""
-    return wrap(PRODUCT_SCAN, lambda c: c.run(v=rounded(c.v)))
-
-
-@entry("prizma.product-scan.gradients")
-def product_extra_keys_get_no_gradient() -> Operations:
-    """Only the first sub-step's key gets a gradient."""
-    return wrap(
-        PRODUCT_SCAN,
-        lambda c: c.run(k=torch.cat([c.k[:, :, :, :1], c.k[:, :, :, 1:].detach()], dim=3)),
-    )

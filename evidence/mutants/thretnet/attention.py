@@ -3,61 +3,42 @@
 import math
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
-from evidence.mutants.tools import mutate, rounded, wrap
+from evidence.mutants.tools import mutate, wrap
 from seqconform.impls.reference.thretnet import Kernels
 from seqconform.spec.thretnet.operations import CLASS_PHASE, SELECT_BANKS
 
 
-def _coefficients(normalise: Callable[[Tensor], Tensor]) -> Operations:
+def with_class_norm(normalise: Callable[[Tensor], Tensor]) -> Operations:
     return mutate(Kernels, CLASS_PHASE, class_coefficients=lambda self, x, w: normalise(x @ w.T))
 
 
 @entry("thretnet.class-phase.unit")
 def classes_by_softmax() -> Operations:
     """The coefficients sum to 1 instead of having length 1."""
-    return _coefficients(lambda a: a.softmax(-1))
+    return with_class_norm(lambda a: a.softmax(-1))
 
 
 @entry("thretnet.class-phase.equation")
 def class_norm_with_added_epsilon() -> Operations:
     """The length has 1e-6 added to it instead of a floor."""
-    return _coefficients(lambda a: a / (a.norm(dim=-1, keepdim=True) + 1e-6))
+    return with_class_norm(lambda a: a / (a.norm(dim=-1, keepdim=True) + 1e-6))
 
 
 @entry("thretnet.class-phase.equation")
 def class_norm_without_floor() -> Operations:
     """Class scores of zero give NaN."""
-    return _coefficients(lambda a: a / a.norm(dim=-1, keepdim=True))
-
-
-@entry("thretnet.class-phase.gradient")
-def class_norm_detached() -> Operations:
-    """The coefficients' length is a constant to the gradient."""
-    return _coefficients(lambda a: a / a.detach().norm(dim=-1, keepdim=True).clamp(min=1e-12))
-
-
-@entry("thretnet.class-phase.equation")
-def only_twelve_classes() -> Operations:
-    """Classes beyond the twelfth are left out."""
-    return _coefficients(lambda a: F.normalize(a * (torch.arange(a.shape[-1]) < 12), dim=-1))
+    return with_class_norm(lambda a: a / a.norm(dim=-1, keepdim=True))
 
 
 @entry("thretnet.class-phase.rotation")
 def direction_ignored() -> Operations:
     """Both phases turn the same way."""
     return wrap(CLASS_PHASE, lambda c: c.run(direction=1))
-
-
-@entry("thretnet.class-phase.equation")
-def positions_in_bfloat16() -> Operations:
-    """Positions are rounded to bfloat16, which is exact only up to 256."""
-    return mutate(Kernels, CLASS_PHASE, angles=lambda self, at: RIGHT.angles(at.bfloat16().long()))
 
 
 @entry("thretnet.class-phase.equation")
@@ -126,17 +107,15 @@ def meta_scores_unscaled() -> Operations:
     )
 
 
-@entry("thretnet.selection.gradient")
-def meta_keys_detached() -> Operations:
-    """No gradient reaches the reads through their meta keys."""
+@entry("thretnet.model.parallel", slow=True)
+def stated_class_coefficients_unit_l1() -> Operations:
+    """The class coefficients are divided by the sum of their magnitudes."""
     return mutate(
-        Kernels,
-        SELECT_BANKS,
-        meta_scores=lambda self, normed, *rest: RIGHT.meta_scores(normed.detach(), *rest),
+        Kernels, class_coefficients=lambda self, x, w: F.normalize(self.linear(x, w), p=1, dim=-1)
     )
 
 
-@entry("thretnet.selection.equation")
-def reads_in_half_precision() -> Operations:
-    """The reads are rounded to float16."""
-    return wrap(SELECT_BANKS, lambda c: c.run(reads=rounded(c.reads)))
+@entry("thretnet.model.parallel")
+def stated_banks_gated_by_sigmoids() -> Operations:
+    """Each visible bank has a sigmoid gate of its own in place of a share of the softmax."""
+    return mutate(Kernels, shares=lambda self, scores, visible: scores.sigmoid() * visible)

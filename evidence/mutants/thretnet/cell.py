@@ -18,10 +18,6 @@ from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.operations import CELL
 
 
-def _rewired(branch: str, **changes: Any) -> dict[str, Any]:
-    return {**BRANCHES, branch: dataclasses.replace(BRANCHES[branch], **changes)}
-
-
 def _shock_at(site: str, shock: Callable[[Layer, Any, str, Tensor], Tensor]) -> Operations:
     def choose(self: Layer, group: Any, branch: str, x: Tensor) -> Tensor:
         return (shock if group is getattr(self, site) else Layer.shock)(self, group, branch, x)
@@ -215,27 +211,34 @@ def lift_option_lost_in_finalization() -> Operations:
     return mutate(Layer, CELL, values=values)
 
 
-@entry("thretnet.cell.detached-read")
-def reasoning_state_not_detached() -> Operations:
-    """Finalization's gradient reaches the R state."""
-    return mutate(Layer, CELL, branches=_rewired("F", detached=()))
+@entry("thretnet.model.parallel", slow=True)
+def stated_finalization_skips_prompt_bank() -> Operations:
+    """Finalization reads R and F alone: like reasoning, only the region before and its own."""
+    without_prompt = dataclasses.replace(BRANCHES["F"], frozen=("R",))
+    return mutate(Layer, branches={**BRANCHES, "F": without_prompt})
 
 
-@entry("thretnet.cell.detached-read")
-def prompt_state_detached_too() -> Operations:
-    """Finalization detaches P_F as well as R."""
-    return mutate(Layer, CELL, branches=_rewired("F", detached=("P_F", "R")))
-
-
-@entry("thretnet.cell.gradient")
-def meta_query_input_detached() -> Operations:
-    """No gradient reaches the stream through the meta query."""
-    return mutate(Layer, CELL, meta=lambda self, branch, u: Layer.meta(self, branch, u.detach()))
-
-
-@entry("thretnet.cell.gradient")
-def cell_mass_not_detached() -> Operations:
-    """In a cell, gradients flow through the score mass."""
+@entry("thretnet.model.parallel", slow=True)
+def stated_writers_by_phase() -> Operations:
+    """There are two writers in use: each prompt branch writes with that of its phase's region."""
     return mutate(
-        Kernels, CELL, score_mass=lambda self, s: s.abs().sum(-1, keepdim=True).clamp(1, 5e4)
+        Layer,
+        keys=lambda self, branch, u, span: Layer.keys(self, branch.removeprefix("P_"), u, span),
+        values=lambda self, branch, u: Layer.values(self, branch.removeprefix("P_"), u),
     )
+
+
+@entry("thretnet.model.parallel", slow=True)
+def stated_egress_shock_after_residual() -> Operations:
+    """The memory's egress shock acts on the sum with the residual."""
+
+    def forward(
+        self: Layer, branch: str, form: str, x: Tensor, span: Span, banks: Banks
+    ) -> tuple[Tensor, Bank]:
+        u = self.shock(self.memory_in, branch, self.norm(self.memory_norm, x))
+        recalled, bank = self.memory(branch, form, u, span, banks)
+        x = self.shock(self.memory_out, branch, x + recalled)
+        w = self.shock(self.mlp_in, branch, self.norm(self.mlp_norm, x))
+        return x + self.shock(self.mlp_out, branch, self.mlp(w)), bank
+
+    return mutate(Layer, forward=forward)

@@ -1,30 +1,21 @@
 """Faults in states, steps and generation."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
-from evidence.mutants.tools import mutate, rounded, with_first_weights
+from evidence.mutants.thretnet.shared import Advanced
+from evidence.mutants.tools import mutate
 from seqconform.impls.reference.thretnet import Bank, Kernels, ThRetNetLM, ThRetNetState
 from seqconform.impls.reference.thretnet.rows import Rows
 from seqconform.spec.thretnet.geometry import DECAYS
 
-Stepped = tuple[Tensor, ThRetNetState]
 
-
-def _after_prefill(change: Callable[[ThRetNetState], ThRetNetState]) -> Operations:
-    def prefill(self: ThRetNetLM, tokens: Tensor) -> Stepped:
-        logits, state = ThRetNetLM.prefill(self, tokens)
-        return logits, change(state)
-
-    return mutate(ThRetNetLM, prefill=prefill)
-
-
-def _recurrently(model: ThRetNetLM, tokens: Tensor) -> Stepped:
+def _recurrently(model: ThRetNetLM, tokens: Tensor) -> Advanced:
     return model.extend(tokens, model.init_state(len(tokens)))
 
 
@@ -73,20 +64,10 @@ def prefill_counts_without_decay() -> Operations:
 
 
 @entry("thretnet.model.cached", slow=True)
-def cache_in_half_precision() -> Operations:
-    """Prefill stores its banks in float16."""
-    return _after_prefill(
-        lambda state: state._replace(
-            banks={n: Bank(rounded(b.state), b.count) for n, b in state.banks.items()}
-        )
-    )
-
-
-@entry("thretnet.model.cached", slow=True)
 def cache_seeded_recurrently() -> Operations:
     """Prefill returns the parallel logits with the recurrent form's banks."""
 
-    def prefill(self: ThRetNetLM, tokens: Tensor) -> Stepped:
+    def prefill(self: ThRetNetLM, tokens: Tensor) -> Advanced:
         return ThRetNetLM.prefill(self, tokens)[0], _recurrently(self, tokens)[1]
 
     return mutate(ThRetNetLM, prefill=prefill)
@@ -108,7 +89,7 @@ def one_form_for_all() -> Operations:
 def extend_takes_parallel_path() -> Operations:
     """From an empty state, `extend` is `prefill`."""
 
-    def extend(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Stepped:
+    def extend(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Advanced:
         fresh = tokens.shape[1] > 1 and not state.clock.any()
         return self.prefill(tokens) if fresh else ThRetNetLM.extend(self, tokens, state)
 
@@ -119,7 +100,7 @@ def extend_takes_parallel_path() -> Operations:
 def clock_kept_in_the_model() -> Operations:
     """All requests share the clock of the latest call."""
 
-    def extend(self: Any, tokens: Tensor, state: ThRetNetState) -> Stepped:
+    def extend(self: Any, tokens: Tensor, state: ThRetNetState) -> Advanced:
         if state.clock.any():
             state = state._replace(clock=torch.full_like(state.clock, getattr(self, "now", 0)))
         self.now = int(state.clock[0]) + tokens.shape[1]
@@ -132,7 +113,7 @@ def clock_kept_in_the_model() -> Operations:
 def step_advances_old_clock() -> Operations:
     """A step returns a new state, but also moves the old one's clock."""
 
-    def step(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Stepped:
+    def step(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Advanced:
         results = ThRetNetLM.step(self, tokens, state)
         state.clock.add_(state.clock > 0)
         return results
@@ -144,7 +125,7 @@ def step_advances_old_clock() -> Operations:
 def extend_counts_one_eor() -> Operations:
     """A call of several tokens counts at most one EOR into the state."""
 
-    def extend(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Stepped:
+    def extend(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Advanced:
         logits, after = ThRetNetLM.extend(self, tokens, state)
         return logits, after._replace(eors=after.eors.minimum(state.eors + 1))
 
@@ -175,7 +156,7 @@ def one_finished_row_stops_all() -> Operations:
 def finished_rows_keep_time() -> Operations:
     """A finished row's clock runs on while other rows generate."""
 
-    def step_live(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState, live: Tensor) -> Stepped:
+    def step_live(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState, live: Tensor) -> Advanced:
         logits, after = ThRetNetLM.step_live(self, tokens, state, live)
         return logits, after._replace(clock=state.clock + 1)
 
@@ -193,7 +174,37 @@ def last_token_not_consumed() -> Operations:
     return mutate(ThRetNetLM, generate=generate)
 
 
-@entry("thretnet.model.updates")
-def step_keeps_folded_weights() -> Operations:
-    """`step` folds the weights at its first call, and never again."""
-    return mutate(ThRetNetLM, step=with_first_weights(ThRetNetLM.step))
+@entry("thretnet.model.recurrent", slow=True)
+def stated_step_reads_before_writing() -> Operations:
+    """In the recurrent form, a token reads its bank before its own write."""
+
+    def recurrent_retention(
+        self: Kernels, q: Tensor, k: Tensor, v: Tensor, state: Tensor, count: Tensor, **options: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        # Query t + 1 takes the place of query t, and so meets the state that token t left.
+        reads, last, total = Kernels.recurrent_retention(
+            self, q.roll(-1, 2), k, v, state, count, **options
+        )
+        return torch.cat([self.frozen_read(q[:, :, :1], state), reads[:, :, :-1]], 2), last, total
+
+    return mutate(Kernels, recurrent_retention=recurrent_retention)
+
+
+@entry("thretnet.model.extend", slow=True)
+def piece_after_steps_starts_from_the_hosts_clock() -> Operations:
+    """Steps advance only the device's clock, and a longer piece starts from the host's copy."""
+
+    def step(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Advanced:
+        logits, after = ThRetNetLM.step(self, tokens, state)
+        host = vars(self).setdefault("host_clocks", WeakTensorKeyDictionary())
+        host[after.clock] = host.get(state.clock, state.clock).clone()
+        return logits, after
+
+    def extend(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Advanced:
+        self.check_state(state)
+        if tokens.shape[-1] > 1:
+            host = vars(self).get("host_clocks", {})
+            state = state._replace(clock=host.get(state.clock, state.clock))
+        return ThRetNetLM.extend(self, tokens, state)
+
+    return mutate(ThRetNetLM, step=step, extend=extend)

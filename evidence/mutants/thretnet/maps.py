@@ -2,13 +2,12 @@
 
 import math
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
-from evidence.mutants.tools import Call, mutate, rounded, with_gradient, wrap
+from evidence.mutants.tools import Call, mutate, wrap
 from seqconform.impls.reference.thretnet import Kernels
 from seqconform.spec.thretnet.operations import BUTTERFLY, LIFT, REDUCTION, SHOCK
 
@@ -23,18 +22,6 @@ def shock_scales_first() -> Operations:
 def shock_factor_clamped() -> Operations:
     """A shock's factor cannot be negative."""
     return wrap(SHOCK, lambda c: c.run(scale=c.scale.clamp(min=-1)))
-
-
-@entry("thretnet.shock.gradient")
-def shock_scale_gradient_without_offset() -> Operations:
-    """The scale's gradient leaves out the offset."""
-    return wrap(SHOCK, lambda c: c.x * (1 + c.scale) + c.offset * (1 + c.scale.detach()))
-
-
-@entry("thretnet.shock.gradient")
-def shock_cannot_leave_zero() -> Operations:
-    """A shock of zeros is skipped, so it never trains."""
-    return wrap(SHOCK, lambda c: c.run() if c.offset.any() or c.scale.any() else c.x.clone())
 
 
 @entry("thretnet.butterfly.equation")
@@ -55,44 +42,12 @@ def butterfly_blocks_transposed() -> Operations:
     return wrap(BUTTERFLY, lambda c: c.run(delta=c.delta.mT))
 
 
-@entry("thretnet.butterfly.identity", "thretnet.butterfly.linear")
-def butterfly_in_half_precision() -> Operations:
-    """The input is rounded to float16."""
-    return wrap(BUTTERFLY, lambda c: c.run(x=rounded(c.x)))
-
-
-@entry("thretnet.butterfly.equation")
-def butterfly_folded_in_tf32() -> Operations:
-    """From 256 rows on, the stages are folded into a matrix with TF32's precision."""
-
-    def butterfly(c: Call) -> Tensor:
-        return c.run() if c.x[..., 0].numel() < 256 else c.x @ rounded(c.run(x=torch.eye(256)))
-
-    return wrap(BUTTERFLY, butterfly)
-
-
 @entry("thretnet.butterfly.equation")
 def butterfly_skips_small_stages() -> Operations:
     """A stage whose deltas are all below 0.01 is taken for the identity."""
 
     def butterfly(c: Call) -> Tensor:
         return c.run(delta=c.delta * (c.delta.abs().amax((1, 2, 3), keepdim=True) >= 0.01))
-
-    return wrap(BUTTERFLY, butterfly)
-
-
-@entry("thretnet.butterfly.gradient")
-def butterfly_cannot_leave_zero() -> Operations:
-    """Zero deltas take a shortcut, which gives them no gradient."""
-    return wrap(BUTTERFLY, lambda c: c.run() if c.delta.any() else c.x.clone())
-
-
-@entry("thretnet.butterfly.gradient")
-def butterfly_middle_stage_frozen() -> Operations:
-    """The middle stage's delta gets no gradient."""
-
-    def butterfly(c: Call) -> Tensor:
-        return c.run(delta=with_gradient(c.delta, lambda g: g.index_fill(0, torch.tensor(3), 0)))
 
     return wrap(BUTTERFLY, butterfly)
 
@@ -137,18 +92,6 @@ def lift_always_rescaled() -> Operations:
     return wrap(LIFT, lambda c: c.run(lift_norm="rescaled"))
 
 
-@entry("thretnet.lift.gradient")
-def lift_factor_detached() -> Operations:
-    """The rescaling's target length is a constant to the gradient."""
-    return mutate(Kernels, LIFT, rescale=lambda self, lifted, x: RIGHT.rescale(lifted, x.detach()))
-
-
-@entry("thretnet.lift.gradient")
-def lift_cannot_leave_zero() -> Operations:
-    """A zero delta takes a shortcut, which gives it no gradient."""
-    return wrap(LIFT, lambda c: c.run(delta=c.delta if c.delta.any() else c.delta.detach()))
-
-
 @entry("thretnet.reduction.orthonormal")
 def reduction_basis_unnormalised() -> Operations:
     """The basis is the plain cosines."""
@@ -167,12 +110,3 @@ def reduction_groups_strided() -> Operations:
     """A group is every 64th channel, not a run of six."""
 
     return wrap(REDUCTION, lambda c: c.run(x=c.x.unflatten(-1, (6, 64)).mT.flatten(-2)))
-
-
-@entry("thretnet.reduction.gradient")
-def reduction_backward_ignores_delta() -> Operations:
-    """The input's gradient passes through the fixed basis alone."""
-
-    return wrap(
-        REDUCTION, lambda c: c.run(delta=0 * c.delta) + RIGHT.by_group(c.x.detach(), c.delta)
-    )

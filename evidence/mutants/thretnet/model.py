@@ -1,6 +1,5 @@
-"""Faults that only the whole model shows, in scoring and in training."""
+"""Faults in how the model joins its parts, which only the whole model shows."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +9,10 @@ from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
-from evidence.mutants.tools import after_call, mutate, rounded, with_config, wrap
+from evidence.mutants.tools import after_call, mutate, with_config, wrap
 from seqconform.impls.reference.thretnet import Kernels, Layer, ThRetNetLM
 from seqconform.impls.reference.thretnet.cell import Banks
+from seqconform.impls.reference.thretnet.parameters import Group
 from seqconform.impls.reference.thretnet.rows import Rows
 from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.operations import MODEL
@@ -42,12 +42,6 @@ def model_with_exact_gelu() -> Operations:
 def model_forgets_after_64_tokens() -> Operations:
     """The model's parallel reads reach back 64 tokens only."""
     return mutate(Kernels, scores=lambda self, *given: RIGHT.scores(*given).triu(-64))
-
-
-@entry("thretnet.model.parallel", slow=True)
-def model_positions_in_bfloat16() -> Operations:
-    """The model rounds positions to bfloat16, which is exact only up to 256."""
-    return mutate(Kernels, angles=lambda self, at: RIGHT.angles(at.bfloat16().long()))
 
 
 @entry("thretnet.model.parallel", slow=True)
@@ -123,13 +117,6 @@ def prompt_run_once() -> Operations:
     return mutate(Layer, frozen_state=frozen_state)
 
 
-@entry("thretnet.model.detached-read")
-def last_layer_not_detached() -> Operations:
-    """In the last layer alone, finalization's gradient reaches the R state."""
-    leaky = {**BRANCHES, "F": dataclasses.replace(BRANCHES["F"], detached=())}
-    return after_call(MODEL, lambda model: setattr(model.layers[-1], "branches", leaky))
-
-
 @entry("thretnet.model.independent-heads")
 def equal_heads_merged() -> Operations:
     """Read heads that are loaded equal become one tensor."""
@@ -162,20 +149,6 @@ def lift_basis_trains() -> Operations:
     )
 
 
-@entry("thretnet.model.float32")
-def products_in_tf32() -> Operations:
-    """Dense products round their inputs as TF32 does."""
-    return mutate(Kernels, linear=lambda self, x, w, b=None: F.linear(rounded(x), rounded(w), b))
-
-
-@entry("thretnet.model.parallel", slow=True)
-def one_matrix_in_half_precision() -> Operations:
-    """One layer's MLP keeps its second matrix in float16."""
-    return after_call(
-        MODEL, lambda model: (w := model.layers[6].mlp_down.weight.data).copy_(rounded(w))
-    )
-
-
 @entry("thretnet.model.fixed-bases")
 def one_lift_does_not_train() -> Operations:
     """One layer's P_F lifts get no gradient."""
@@ -184,27 +157,10 @@ def one_lift_does_not_train() -> Operations:
     )
 
 
-@entry("thretnet.model.gradient", slow=True)
-def model_mass_not_detached() -> Operations:
-    """In the model, gradients flow through the score mass."""
-    return mutate(Kernels, score_mass=lambda self, s: s.abs().sum(-1, keepdim=True).clamp(1, 5e4))
-
-
 @entry("thretnet.model.causal")
 def mass_sees_the_future() -> Operations:
     """A row's largest score mass divides all of its reads."""
     return mutate(Kernels, score_mass=lambda self, s: RIGHT.score_mass(s).amax(-2, keepdim=True))
-
-
-@entry("thretnet.model.batch")
-def padding_written_to_banks() -> Operations:
-    """A short region's padding is written to its bank."""
-    return mutate(
-        Kernels,
-        parallel_bank=lambda self, k, v, valid: RIGHT.parallel_bank(
-            k, v, valid=valid | valid[:, :1]
-        ),
-    )
 
 
 @entry("thretnet.model.parallel", slow=True)
@@ -228,3 +184,14 @@ def cuts_end_early() -> Operations:
 def geometry_ignored() -> Operations:
     """The config's number of heads is not looked at."""
     return wrap(MODEL, lambda c: c.run(config={**c.config, "heads": 8}))
+
+
+@entry("thretnet.model.parallel", slow=True)
+def stated_vocabulary_shocks_scale_first() -> Operations:
+    """The two vocabulary shocks scale and then add, as an affine layer does."""
+
+    def shock(self: ThRetNetLM, site: Group, branch: str, x: Tensor) -> Tensor:
+        own = site[BRANCHES[branch].phase]
+        return x * (1 + own.scale) + own.offset
+
+    return mutate(ThRetNetLM, shock=shock)

@@ -9,13 +9,13 @@ from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
-from evidence.mutants.tools import Call, mutate, with_gradient, wrap
+from evidence.mutants.tools import Call, mutate, wrap
 from seqconform.impls.reference.thretnet import Kernels
 from seqconform.spec.thretnet.geometry import DECAYS
 from seqconform.spec.thretnet.operations import DECAYED_SUM, PARALLEL_RETENTION
 
 
-def _mass(mass: Callable[[Tensor], Tensor]) -> Operations:
+def with_score_mass(mass: Callable[[Tensor], Tensor]) -> Operations:
     return mutate(Kernels, PARALLEL_RETENTION, score_mass=lambda self, scores: mass(scores))
 
 
@@ -23,22 +23,10 @@ def _absolute(scores: Tensor) -> Tensor:
     return scores.detach().abs().sum(-1, keepdim=True)
 
 
-@entry("thretnet.decayed-sum.decay")
-def decays_in_bfloat16() -> Operations:
-    """The decays are rounded to bfloat16, which makes them 1 from head 4 on."""
-    return mutate(Kernels, DECAYED_SUM, decays=torch.tensor(DECAYS).bfloat16().tolist())
-
-
 @entry("thretnet.parallel.decay")
 def decay_as_exponential() -> Operations:
     """The decay is exp(−2^−(5+h)), which agrees to first order."""
     return mutate(Kernels, PARALLEL_RETENTION, decays=[math.exp(decay - 1) for decay in DECAYS])
-
-
-@entry("thretnet.decayed-sum.decay")
-def slowest_decay_in_float16() -> Operations:
-    """The decays are rounded to float16, which changes head 7 alone."""
-    return mutate(Kernels, DECAYED_SUM, decays=torch.tensor(DECAYS).half().tolist())
 
 
 @entry("thretnet.decayed-sum.equation")
@@ -79,25 +67,6 @@ def decay_split_overflows() -> Operations:
     return mutate(Kernels, DECAYED_SUM, decay_mask=decay_mask)
 
 
-@entry("thretnet.decayed-sum.gradient")
-def key_gradient_in_bfloat16() -> Operations:
-    """The keys' gradient is rounded to bfloat16."""
-    return wrap(DECAYED_SUM, lambda c: c.run(k=with_gradient(c.k, lambda g: g.bfloat16().to(g))))
-
-
-@entry("thretnet.decayed-sum.gradient")
-def gradient_stops_at_chunks() -> Operations:
-    """No gradient passes from one chunk of 64 tokens to an earlier one."""
-
-    def decayed_sum(c: Call) -> Tensor:
-        q, k, v = c.q, c.k, c.v
-        chunk, mask = torch.arange(q.shape[2]) // 64, RIGHT.decay_mask(q)
-        near = mask * (chunk[:, None] == chunk)
-        return RIGHT.scores(q, k, near) @ v + RIGHT.scores(q, k.detach(), mask - near) @ v.detach()
-
-    return wrap(DECAYED_SUM, decayed_sum)
-
-
 @entry("thretnet.parallel.direction")
 def own_token_unread() -> Operations:
     """A token reads only those before it."""
@@ -118,25 +87,19 @@ def mass_per_value_channel() -> Operations:
 @entry("thretnet.parallel.mass")
 def no_score_mass() -> Operations:
     """The recurrent form's read is served in place of the parallel one's."""
-    return _mass(lambda scores: torch.ones(()))
-
-
-@entry("thretnet.parallel.detached-mass", "thretnet.parallel.gradient")
-def mass_not_detached() -> Operations:
-    """Gradients flow through the score mass."""
-    return _mass(lambda scores: scores.abs().sum(-1, keepdim=True).clamp(1, 5e4))
+    return with_score_mass(lambda scores: torch.ones(()))
 
 
 @entry("thretnet.parallel.equation")
 def mass_without_ceiling() -> Operations:
     """The score mass is not clamped at 5e4."""
-    return _mass(lambda scores: _absolute(scores).clamp(min=1))
+    return with_score_mass(lambda scores: _absolute(scores).clamp(min=1))
 
 
 @entry("thretnet.parallel.equation")
 def mass_without_floor() -> Operations:
     """A score mass below 1 is used as it is."""
-    return _mass(lambda scores: _absolute(scores).clamp(1e-6, 5e4))
+    return with_score_mass(lambda scores: _absolute(scores).clamp(1e-6, 5e4))
 
 
 @entry("thretnet.parallel.equation")
@@ -148,7 +111,7 @@ def mass_of_far_scores_cancels() -> Operations:
         near = scores * (chunk[:, None] == chunk)
         return (_absolute(near) + _absolute((scores - near).sum(-1, keepdim=True))).clamp(1, 5e4)
 
-    return _mass(mass)
+    return with_score_mass(mass)
 
 
 @entry("thretnet.parallel.equation")

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
-from evidence.mutants.tools import mutate, rounded, wrap
+from evidence.mutants.tools import mutate, wrap
 from seqconform.impls.reference.thretnet import Kernels
 from seqconform.spec.thretnet.geometry import DECAYS
 from seqconform.spec.thretnet.operations import (
@@ -21,7 +21,7 @@ from seqconform.spec.thretnet.operations import (
 Recurred = tuple[Tensor, Tensor, Tensor]
 
 
-def _results(change: Callable[..., Recurred]) -> Operations:
+def with_results(change: Callable[..., Recurred]) -> Operations:
     return wrap(RECURRENT_RETENTION, lambda c: change(*c.run()))
 
 
@@ -49,33 +49,15 @@ def count_of_first_row() -> Operations:
 
 
 @entry("thretnet.recurrent.equation")
-def final_state_in_half_precision() -> Operations:
-    """Only the returned state is rounded to float16."""
-    return _results(lambda read, state, count: (read, rounded(state), count))
-
-
-@entry("thretnet.recurrent.equation")
 def count_saturates() -> Operations:
     """The returned count stops at 256, as it would in bfloat16."""
-    return _results(lambda read, state, count: (read, state, count.clamp(max=256)))
+    return with_results(lambda read, state, count: (read, state, count.clamp(max=256)))
 
 
 @entry("thretnet.recurrent.equation")
 def count_with_epsilon() -> Operations:
     """1e-3 is added to the starting count to keep its root's gradient finite."""
     return wrap(RECURRENT_RETENTION, lambda c: c.run(count=c.count + 1e-3))
-
-
-@entry("thretnet.recurrent.gradient")
-def starting_state_detached() -> Operations:
-    """No gradient reaches the starting state."""
-    return wrap(RECURRENT_RETENTION, lambda c: c.run(state=c.state.detach()))
-
-
-@entry("thretnet.recurrent.gradient")
-def final_state_detached() -> Operations:
-    """A loss on the final state trains nothing."""
-    return _results(lambda read, state, count: (read, state.detach(), count))
 
 
 @entry("thretnet.frozen.equation")
@@ -85,12 +67,6 @@ def frozen_bank_decays() -> Operations:
     return wrap(
         FROZEN_READ, lambda c: c.q @ c.state * RIGHT.fade(torch.arange(c.length)[:, None], c.q)
     )
-
-
-@entry("thretnet.frozen.gradient")
-def every_frozen_bank_detached() -> Operations:
-    """A frozen read always detaches its state."""
-    return wrap(FROZEN_READ, lambda c: c.q @ c.state.detach())
 
 
 @entry("thretnet.head-norm.equation", "thretnet.forms.gap")
@@ -111,15 +87,6 @@ def head_norm_epsilon_as_floor() -> Operations:
 def head_norm_centres() -> Operations:
     """The head norm subtracts the mean, as a group norm does."""
     return wrap(HEAD_NORM, lambda c: F.layer_norm(c.read, (48,)))
-
-
-@entry("thretnet.head-norm.gradient")
-def head_norm_factor_detached() -> Operations:
-    """The norm's factor is a constant to the gradient."""
-    return wrap(
-        HEAD_NORM,
-        lambda c: c.read * (c.read.detach().square().mean(-1, keepdim=True) + 1e-5).rsqrt(),
-    )
 
 
 @entry("thretnet.forms.gap")

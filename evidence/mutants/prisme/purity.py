@@ -1,4 +1,4 @@
-"""Right values from calls that are not functions of their arguments alone."""
+"""Calls that remember one another, or that change what they were given."""
 
 import copy
 from collections.abc import Callable
