@@ -1,7 +1,6 @@
 """Ties a property to its clause."""
 
 import importlib
-import inspect
 import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 from hypothesis import strategies as st
 
 from seqconform.conformance.checkpoints.user_model import UserModel
+from seqconform.conformance.checks.fixtures import NO_FIXTURES, Fixtures
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.core.errors import suggestion
 from seqconform.spec.architecture import Spec, architectures
@@ -34,13 +34,15 @@ class Check:
     simplest: bool = True  # whether to run the simplest case too, which is the same for every seed
     float32_only: bool = False  # for a property that coarser rounding would itself break
     always: Always = tuple  # these follow the drawn cases, in order
-    own: Callable[[UserModel], Sequence[Cases]] | None = None  # all of its cases under --weights
+    user_cases: Callable[[UserModel], Sequence[Cases]] | None = None  # its cases under --weights
+    fixtures: Fixtures = NO_FIXTURES
     spare: bool = False  # whether the spec may lack its clause
 
     def run(self, trial: Trial, case: Case) -> None:
-        """Pass the entries that the property names. The others only describe the case."""
-        wanted = inspect.signature(self.holds).parameters
-        self.holds(trial, **{name: value for name, value in case.items() if name in wanted})
+        """Pass the entries and fixtures that the property names. Others only describe the case."""
+        arguments = self.fixtures.arguments(self.holds, {**case, "trial": trial})
+        arguments.pop("trial", None)  # it comes first, under any name
+        self.holds(trial, **arguments)
 
     def wrapped(self, holds: Callable[[Trial, Case], None]) -> "Check":
         """With another property, which gets each case whole. That changes no draw."""

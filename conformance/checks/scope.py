@@ -1,4 +1,4 @@
-"""What the strategies draw for: the run's profile, the supported sizes, and sizes wished for."""
+"""What the strategies draw for: the run's profile, the supported sizes, and pinned values."""
 
 import bisect
 import contextlib
@@ -17,7 +17,7 @@ class Scope:
     profile: Profile = "standard"
     supported: Supported = field(default_factory=dict)
     ties: Ties = field(default_factory=dict)
-    wished: Mapping[str, Any] = field(default_factory=dict)  # these replace the drawn values
+    pinned: Mapping[str, Any] = field(default_factory=dict)  # these replace the drawn values
 
 
 _scope: ContextVar[Scope] = ContextVar("scope", default=Scope())  # noqa: B039 (it is immutable)
@@ -33,13 +33,13 @@ def within(**changes: Any) -> Iterator[None]:
         _scope.reset(token)
 
 
-def wish(name: str, drawn: Any) -> Any:
-    return current().wished.get(name, drawn)
+def pinned_or(name: str, drawn: Any) -> Any:
+    return current().pinned.get(name, drawn)
 
 
 def fit(name: str, drawn: Any) -> Any:
-    """The value that a size takes: the one wished for or drawn, moved to a supported one."""
-    value, supported = wish(name, drawn), current().supported.get(name)
+    """The value that a size takes: the pinned or the drawn one, moved to a supported one."""
+    value, supported = pinned_or(name, drawn), current().supported.get(name)
     if supported is None or value in supported:
         return value
     if type(value) is not int or type(supported[-1]) is not int:

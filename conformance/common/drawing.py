@@ -33,8 +33,8 @@ def lengths(longest: int, shortest: int = 1) -> st.SearchStrategy[int]:
 def part_cases(fill: Callable[..., dict[str, Any]]) -> Callable[..., Cases]:
     """Turn `fill(pick, rng, ...)`, which returns a part's inputs, into a maker of strategies.
 
-    `pick(options)` draws from a sequence or a strategy; a pick that is given a name can be wished
-    for, and shows in the report under `regime`. A case has the `inputs` and a `seed` for the
+    `pick(options)` draws from a sequence or a strategy; a pick that is given a name can be
+    pinned, and shows in the report under `regime`. A case has the `inputs` and a `seed` for the
     check's own use. With `twice=True` it has `others` too, from the same picks with other values.
     """
 

@@ -20,7 +20,7 @@ Judge: TypeAlias = Callable[[Trial, str, Array], None]
 """`judge(trial, what, logits)` requires the equations' logits for some rows."""
 
 _MARKERS = 2
-_EARLY = 8  # a marker falls among a piece's first tokens, so that a long piece is one long region
+_EARLY = 8  # a marker falls among a call's first tokens, so that a long call is one long region
 
 
 @dataclass(frozen=True)
@@ -58,24 +58,31 @@ class ModelEquations:
     step_clause: Callable[[Config], str | None]  # the one that holds `step` to the equations
     two_forms: bool = False  # whether a prefilled token has other logits than a stepped one
 
-    def own_rows(self, length: int) -> Callable[[UserModel], list[Cases]]:
-        """For `Check.own`: each row of --tokens whole, or else two drawn rows of this length."""
-        return lambda own: [
-            _own_cases(self, own, rows, max(len(rows[0]), _EARLY) if own.rows else length)
-            for rows in [[row] for row in own.rows] or [2 * [np.zeros(0, int)]]
-        ]
+    def user_rows(self, length: int) -> Callable[[UserModel], list[Cases]]:
+        """For `Check.user_cases`: each full row of --tokens, or two drawn rows of this length."""
 
-    def own_batch(self, length: int) -> Callable[[UserModel], list[Cases]]:
-        """For `Check.own`: two rows of this length, which begin as the first of --tokens do."""
-        return lambda own: [_own_cases(self, own, [*own.rows, *2 * [np.zeros(0, int)]][:2], length)]
+        def cases(user: UserModel) -> list[Cases]:
+            given = [_user_cases(self, user, [row], max(len(row), _EARLY)) for row in user.rows]
+            return given or self.user_batch(length)(user)
+
+        return cases
+
+    def user_batch(self, length: int) -> Callable[[UserModel], list[Cases]]:
+        """For `Check.user_cases`: two rows of this length, which begin as those of --tokens do."""
+        empty = np.zeros(0, int)
+        return lambda user: [_user_cases(self, user, [*user.rows, empty, empty][:2], length)]
 
 
 @st.composite
-def _own_cases(
-    draw: st.DrawFn, equations: ModelEquations, own: UserModel, starts: Sequence[Array], length: int
+def _user_cases(
+    draw: st.DrawFn,
+    equations: ModelEquations,
+    user: UserModel,
+    starts: Sequence[Array],
+    length: int,
 ) -> Case:
     """It has every entry that a model's properties name. Some call the config `options`."""
-    rng, vocabulary = draw(generators), equations.vocabulary(own.config)
+    rng, vocabulary = draw(generators), equations.vocabulary(user.config)
     length = int(min(length, vocabulary.longest))
     rows = [start[:length].tolist() for start in starts]
     tokens = np.array([row + vocabulary.following(rng, row, length - len(row)) for row in rows])
@@ -83,8 +90,8 @@ def _own_cases(
     while (same := others == tokens).any() and vocabulary.size > _MARKERS:
         others[same] = vocabulary.words(rng, same.sum())
     return {
-        **dict.fromkeys(("config", "options"), own.config),
-        "weights": own.weights,
+        **dict.fromkeys(("config", "options"), user.config),
+        "weights": user.weights,
         "tokens": tokens,
         "others": others,
         "pieces": draw(splits(max(length, 2))),

@@ -260,12 +260,12 @@ def check_serving(
                 return toured(cases, name, Load())
             return walked(cases, name, tours[0][1], turns=4)
 
-        return lambda model: list(map(few, equations.own_batch(2)(model)))
+        return lambda model: list(map(few, equations.user_batch(2)(model)))
 
     return check_each(
         {clause: walked(walks, name, tours[0][1], turns) for clause, name in names.items()},
         examples=examples,
         simplest=False,
         always={clause: always(name) for clause, name in names.items()},
-        own={clause: own(name) for clause, name in names.items()},
+        user_cases={clause: own(name) for clause, name in names.items()},
     )

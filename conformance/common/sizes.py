@@ -57,13 +57,13 @@ def factored(wanted: Sequence[int], fields: Callable[..., dict[str, int]]) -> di
 
     The factors are those nearest to `wanted` that make every field a supported one.
     """
-    declared, ties, wished = scope.current().supported, scope.current().ties, fields(*wanted)
-    fitting = all(value in declared.get(name, [value]) for name, value in wished.items())
-    if fitting and _tied(wished, ties) == wished:
-        return wished
+    declared, ties, ideal = scope.current().supported, scope.current().ties, fields(*wanted)
+    fitting = all(value in declared.get(name, [value]) for name, value in ideal.items())
+    if fitting and _tied(ideal, ties) == ideal:
+        return ideal
     candidates = {
         name: frozenset([fit(name, value), *declared[name][:_LISTED]])
-        for name, value in wished.items()
+        for name, value in ideal.items()
         if name in declared
     }
     return _nearest(tuple(wanted), fields, tuple(candidates.items()), tuple(ties.items()))
@@ -89,9 +89,9 @@ def _nearest(
 
 
 @st.composite
-def wishing(draw: st.DrawFn, /, cases: Cases, **wished: Any) -> Case:
-    """`cases` with these sizes and regimes in place of drawn ones. An outer wish wins."""
-    with scope.within(wished={**wished, **scope.current().wished}):
+def pinned(draw: st.DrawFn, /, cases: Cases, **values: Any) -> Case:
+    """`cases` with these sizes and regimes in place of drawn ones. An outer pin wins."""
+    with scope.within(pinned={**values, **scope.current().pinned}):
         return draw(cases)
 
 
@@ -108,33 +108,33 @@ def each(beside: Sizes | None = None, /, **values: Iterable[Any]) -> list[Sizes]
     return [{**(beside or {}), name: value} for name in values for value in values[name]]
 
 
-def _affordable(wished: dict[str, Any], rung: Sizes) -> dict[str, Any]:
+def _affordable(wanted: dict[str, Any], rung: Sizes) -> dict[str, Any]:
     """A rung counts on its other sizes being small. Where SUPPORTS forbids that, it has fewer rows.
 
     The largest of the rung's own axes stays as it is.
     """
     growth = math.prod(
-        max(1, values[0] / (wished.get(name) or _SMALL))
+        max(1, values[0] / (wanted.get(name) or _SMALL))
         for name, values in scope.current().supported.items()
         if type(values[0]) is int
     )
     axes = sorted(
-        wished.keys() & {"B", "H", "T"}, key=lambda axis: (axis in rung, wished[axis], axis)
+        wanted.keys() & {"B", "H", "T"}, key=lambda axis: (axis in rung, wanted[axis], axis)
     )
     for axis in axes[:-1] if axes and axes[-1] in rung else axes:
-        excess = growth * math.prod(wished[each] for each in axes) / _MOST_ROWS
-        if excess > 1 and wished[axis] > 2:
-            wished[axis] = max(2, int(wished[axis] / excess))
-    return wished
+        excess = growth * math.prod(wanted[each] for each in axes) / _MOST_ROWS
+        if excess > 1 and wanted[axis] > 2:
+            wanted[axis] = max(2, int(wanted[axis] / excess))
+    return wanted
 
 
 @st.composite
 def _rung_cases(draw: st.DrawFn, cases: Cases, base: Sizes, rung: Sizes, only: Sizes) -> Case:
     supported = {**scope.current().supported, **{name: [only[name]] for name in only}}
     with scope.within(supported=supported):
-        wished = _affordable({**base, **rung}, rung)
-        shown = {name: wished[name] for name in rung}
-        return {"rung": {**shown, **only}, **draw(wishing(cases, **wished))}
+        wanted = _affordable({**base, **rung}, rung)
+        shown = {name: wanted[name] for name in rung}
+        return {"rung": {**shown, **only}, **draw(pinned(cases, **wanted))}
 
 
 @dataclass(frozen=True)

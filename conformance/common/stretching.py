@@ -7,7 +7,7 @@ from seqconform.conformance.checks.check import Always, Cases, Checks, check_eac
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.gradients import EVERY_LAYOUT, STRIDED
 from seqconform.conformance.common.part import Inputs, Part
-from seqconform.conformance.common.sizes import Ladder, Sizes, wishing
+from seqconform.conformance.common.sizes import Ladder, Sizes, pinned
 
 _REPEAT_SECONDS = 1.0
 _LAYOUTS = [{"layout": layout} for layout in STRIDED]
@@ -35,7 +35,7 @@ def gradient_rungs(stretches: Mapping[str, Stretch], clause: str) -> dict[str, A
 def _check_each(stretches: Mapping[str, Stretch], clause: str, ladder_of: Any) -> Any:
     named = {f"{name}.{clause}": each for name, each in stretches.items()}
     return check_each(
-        {name: wishing(each.cases, **each.results.base) for name, each in named.items()},
+        {name: pinned(each.cases, **each.results.base) for name, each in named.items()},
         examples=2,
         simplest=False,
         spare=True,

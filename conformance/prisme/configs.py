@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.sizes import factored
 from seqconform.spec.prisme.config import PrismeConfig
 
@@ -56,11 +56,11 @@ def configs(
         "risk_weight": draw(st.sampled_from((0.0, 0.3, 1.1))),
     }
     n_kv_heads, workspace_heads = (
-        wish("n_kv_heads", n_kv_heads),
-        wish("workspace_heads", workspace_heads),
+        pinned_or("n_kv_heads", n_kv_heads),
+        pinned_or("workspace_heads", workspace_heads),
     )
-    group, pairs = wish("n_heads", n_heads) // n_kv_heads, wish("head_dim", head_dim) // 2
-    size = wish("workspace_width", width) // workspace_heads
+    group, pairs = pinned_or("n_heads", n_heads) // n_kv_heads, pinned_or("head_dim", head_dim) // 2
+    size = pinned_or("workspace_width", width) // workspace_heads
     return PrismeConfig(
         **{name: fit(name, value) for name, value in drawn.items()},
         **factored((n_kv_heads, group, pairs), _attention),

@@ -4,7 +4,7 @@ from typing import Any
 
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
-from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
+from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, pinned
 from seqconform.conformance.common.stretching import Stretch, gradient_rungs
 from seqconform.conformance.prisme import part_cases
 from seqconform.conformance.prisme.model_cases import FALLING, model_cases
@@ -99,7 +99,7 @@ GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradient")
 
 _SETTINGS = each(eta_max=(4.0,), clip=(0.01,), cost_weight=(10.0,), risk_weight=(5.0,))
 # Outside float32 a large case would have thousands of near-ties to settle, so there it has none.
-_MODELS = wishing(model_cases(drifts=(FALLING,)), favouring=True)
+_MODELS = pinned(model_cases(drifts=(FALLING,)), favouring=True)
 model_rungs = Ladder(
     {**_SMALL, "T": 14},
     [
@@ -133,11 +133,11 @@ _SERVED |= {"n_heads": 2, "n_kv_heads": 1, "workspace_heads": 1}
 WALKED = model_cases(shapes=((2, 17),), budgets=(2, 8, 3))
 TOURED = [
     (
-        wishing(_MODELS, **_SERVED),
+        pinned(_MODELS, **_SERVED),
         Load(requests=130, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70),
     ),
     (
-        wishing(_MODELS, **_SMALL | {"max_budget": 0}),
+        pinned(_MODELS, **_SMALL | {"max_budget": 0}),
         Load(requests=40, steps=270, prefixes=(1, 140)),
     ),
 ]

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import generators, seeds, splits
 from seqconform.conformance.common.sizes import sizes
 from seqconform.conformance.common.weights import zeroed
@@ -72,7 +72,7 @@ def model_cases(
     weights = zeroed(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
     tokens = draw_tokens(rng, config.vocab, batch, length)
     # At a coarse precision most positions have a near-tie, which would excuse any difference.
-    if current().name != "float32" and wish(
+    if current().name != "float32" and pinned_or(
         "favouring", draw(st.sampled_from((True, False, False)))
     ):
         weights = favouring(weights, int(rng.integers(SLOTS)), scale)

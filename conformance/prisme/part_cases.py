@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import Pick, Rng, lengths, normal, part_cases
 from seqconform.conformance.common.part import Inputs
 from seqconform.conformance.common.sizes import fitted_length, sizes
@@ -101,7 +101,7 @@ def edit_cases(
     scale, sharp = _scale(pick, neutral, scales), pick(sharpness)
     weights = draw_weights(rng, config, "editor", scale=scale, sharpness=sharp, neutral=neutral)
     weights["editor.gate.bias"] += pick(gates)
-    bank_shape = (batch, max(length, fit("N", length + wish("past", pick(pasts)))), width)
+    bank_shape = (batch, max(length, fit("N", length + pinned_or("past", pick(pasts)))), width)
     inputs = {
         "weights": zeroed(weights, *silence),
         "slots": normal(rng, (batch, length, SLOTS, width), scale),

@@ -39,7 +39,7 @@ _FEW_STEPS = model_cases(shapes=((2, 4),), layers=(2,), budgets=(2,))
     rarely(5).flatmap(lambda rare: _OUTGROWS_A_CACHE if rare else _STEPPED),
     examples=5,
     needs=_EDITING,
-    own=EQUATIONS.own_batch(24),
+    user_cases=EQUATIONS.user_batch(24),
 )
 def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model, oracle = trial.model(config, weights), ModelOracle(config, weights, tokens)
@@ -62,7 +62,7 @@ def test_step(trial: Trial, config: Config, weights: Weights, tokens: Array) -> 
     ),
     examples=8,
     needs=_EDITING,
-    own=EQUATIONS.own_batch(40),
+    user_cases=EQUATIONS.user_batch(40),
 )
 def test_split(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
@@ -123,7 +123,7 @@ def test_trace(
     },
     examples=4,
     needs=_EDITING,
-    own={"prisme.cache.equations": EQUATIONS.own_batch(24)},
+    user_cases={"prisme.cache.equations": EQUATIONS.user_batch(24)},
 )
 def test_equations(
     trial: Trial, config: Config, weights: Weights, tokens: Array, pieces: list[int]
@@ -143,7 +143,7 @@ def test_equations(
     "prisme.cache.requests",
     _FEW_STEPS,
     examples=1,
-    own=EQUATIONS.own_batch(4),
+    user_cases=EQUATIONS.user_batch(4),
     needs=(FULL_BUDGET,),
 )
 def test_requests(
@@ -167,7 +167,7 @@ def test_requests(
     "prisme.cache.reuse",
     _FEW_STEPS,
     examples=1,
-    own=EQUATIONS.own_batch(4),
+    user_cases=EQUATIONS.user_batch(4),
     needs=(FULL_BUDGET,),
 )
 def test_reuse(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:

@@ -68,7 +68,7 @@ _STRAGGLERS = model_cases(shapes=((3, 40),), stopping=0.98, drifts=(RISING,), bu
     rarely(10).flatmap(lambda rare: _STRAGGLERS if rare else _USUAL),
     examples=10,
     needs=(*MIXED, EARLY_STOP),
-    own=EQUATIONS.own_rows(130),
+    user_cases=EQUATIONS.user_rows(130),
 )
 def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     _require_forward(trial, config, weights, tokens)
@@ -80,7 +80,7 @@ def test_equations(trial: Trial, config: Config, weights: Weights, tokens: Array
     examples=6,
     needs=(*MIXED, EARLY_STOP),
     always=traced_rungs,
-    own=EQUATIONS.own_batch(20),
+    user_cases=EQUATIONS.user_batch(20),
 )
 def test_trace(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     """Follow the model's own trace, and hold each of its actions to the best one's Q."""
@@ -255,7 +255,7 @@ def _require_model_gradients(
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET, _LAST_EDIT),
     always=model_gradient_rungs,
-    own=EQUATIONS.own_batch(4),
+    user_cases=EQUATIONS.user_batch(4),
 )
 def test_gradient(
     trial: Trial,

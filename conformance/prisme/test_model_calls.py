@@ -37,7 +37,7 @@ _TINY = model_cases(shapes=((2, 3),), layers=(1,), budgets=(2,))
     model_cases(shapes=((1, 2), (2, 9), (3, 17), (1, 70))),
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET),
-    own=EQUATIONS.own_batch(24),
+    user_cases=EQUATIONS.user_batch(24),
 )
 def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
     rng, model = np.random.default_rng(seed), trial.model(config, weights)
@@ -54,7 +54,7 @@ def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, s
     model_cases(shapes=((2, 3), (3, 6)), layers=(1,), budgets=(2, 4)),
     examples=2,
     needs=(NO_EDIT, FULL_BUDGET, _OUTLASTS),
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     model = trial.model(config, weights)

@@ -5,7 +5,7 @@ from typing import Any
 from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
-from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
+from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, pinned
 from seqconform.conformance.common.stretching import Stretch, gradient_rungs
 from seqconform.conformance.prizma import part_cases
 from seqconform.conformance.prizma.configs import HONOURED
@@ -140,14 +140,14 @@ _KINDS: tuple[dict[str, Any], ...] = (
         "banded_window": True,
     },
 )
-_MODELS = [wishing(model_cases(**HONOURED), **_SMALL | kind) for kind in _KINDS]
+_MODELS = [pinned(model_cases(**HONOURED), **_SMALL | kind) for kind in _KINDS]
 _CONTROLS: dict[str, Any] = {
     "write_mode": "additive",
     "feat_map": "rand_linear",
     "precision_gate": "uniform",
 }
 _CONTROLS |= {"route_readout": False, "gated": True, "regime": "long memory"}
-_ABLATED = wishing(model_cases(), **_SMALL | _CONTROLS)
+_ABLATED = pinned(model_cases(), **_SMALL | _CONTROLS)
 _LONG_ROW = {"B": 1, "n_heads": 1, "chunk": 64}
 
 
@@ -217,18 +217,18 @@ def model_gradient_rungs() -> list[Cases]:
 
 
 _SERVED = {"n_layers": 2, "max_len": 4 * 1_200}
-WALKED = wishing(model_cases(**HONOURED), max_len=300, window=4)
+WALKED = pinned(model_cases(**HONOURED), max_len=300, window=4)
 TOURED = [
     (
-        wishing(_MODELS[1], **_SERVED),
+        pinned(_MODELS[1], **_SERVED),
         Load(requests=260, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70, run=6),
     ),
     (
-        wishing(_MODELS[0], **_SERVED, window=16),
+        pinned(_MODELS[0], **_SERVED, window=16),
         Load(requests=40, steps=530, prefixes=(1, 530), run=18),
     ),
     *(
-        (wishing(kind, **_SERVED), Load(requests=25, steps=270, prefixes=(1, 140), run=6))
+        (pinned(kind, **_SERVED), Load(requests=25, steps=270, prefixes=(1, 140), run=6))
         for kind in _MODELS[2:]
     ),
 ]

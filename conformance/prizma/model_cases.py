@@ -5,7 +5,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from seqconform.conformance.checks.check import Always, Case
-from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import generators, lengths, other_tokens, seeds
 from seqconform.conformance.common.sizes import factored, sizes
 from seqconform.conformance.prizma.configs import (
@@ -26,8 +26,8 @@ def _width(heads: int, pairs: int) -> dict[str, int]:
 
 def _fitted(options: Options, fixed: Options) -> Options:
     """A switch that a check fixes is what it is about, and a random gate has no oracle."""
-    heads = wish("n_heads", options["n_heads"])
-    pairs = wish("d_h", options["d_model"] // options["n_heads"]) // 2
+    heads = pinned_or("n_heads", options["n_heads"])
+    pairs = pinned_or("d_h", options["d_model"] // options["n_heads"]) // 2
     fitted = {
         name: value
         for name, drawn in options.items()
@@ -63,7 +63,7 @@ def model_cases(
     shape = (batch, min(count, options["max_len"]) if options["learned_pos"] else count)
     config, regime, rng = (
         parse(options),
-        wish("regime", draw(st.sampled_from(regimes))),
+        pinned_or("regime", draw(st.sampled_from(regimes))),
         draw(generators),
     )
     tokens = rng.integers(0, config.vocab, shape)

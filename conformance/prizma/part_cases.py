@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 
 from seqconform.conformance.checks.check import Cases
-from seqconform.conformance.checks.scope import wish
+from seqconform.conformance.checks.scope import pinned_or
 from seqconform.conformance.common.drawing import (
     Pick,
     Rng,
@@ -123,7 +123,10 @@ def each_scan(
 def feature_cases(pick: Pick, rng: Rng, scales: tuple[float, ...] = (1.0, 0.3, 3e-6)) -> Inputs:
     """At a length near 1e-6 the epsilon of the norm counts."""
     width, kind = pick(sizes("D", (4, 6, 16, 32))), pick(sizes("kind", KINDS))
-    pairs, rank = wish("feat_n2", pick((1, 0, 7, 96, 224))), wish("feat_rank", pick((1, 3, 0)))
+    pairs, rank = (
+        pinned_or("feat_n2", pick((1, 0, 7, 96, 224))),
+        pinned_or("feat_rank", pick((1, 3, 0))),
+    )
     config = PrizmaConfig.model_construct(
         d_model=width, n_heads=1, feat_map=kind, feat_n2=pairs, feat_rank=rank
     )
@@ -145,7 +148,7 @@ def window_cases(pick: Pick, rng: Rng, longest: int = 1030, large: bool = False)
         q[..., 0] = rng.choice((-12.5, 12.5), shape[:3]) * shape[3] ** 0.5
     elif pick(("unit", "normal", "normal"), "queries and keys") == "unit":
         q, k = unit_rows(q), unit_rows(k)
-    v = normal(rng, shape, pick((1.0, 1e-4, 1e5))) + np.float32(wish("mean", 0))
+    v = normal(rng, shape, pick((1.0, 1e-4, 1e5))) + np.float32(pinned_or("mean", 0))
     return {"q": q, "k": k, "v": v, "window": window}
 
 

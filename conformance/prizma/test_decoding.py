@@ -57,7 +57,7 @@ test_step = check(
     step_cases(),
     examples=32,
     always=covered(3, lengths(9, 7), **HONOURED),
-    own=EQUATIONS.own_batch(40),
+    user_cases=EQUATIONS.user_batch(40),
 )(require_steps_match)
 test_step_ablations = check(
     "prizma.model.step-ablations",
@@ -78,7 +78,7 @@ def split_cases(draw: st.DrawFn) -> Case:
     return case | {"pieces": draw(splits(case["tokens"].shape[1]))}
 
 
-@check("prizma.model.split", split_cases(), examples=46, own=EQUATIONS.own_batch(140))
+@check("prizma.model.split", split_cases(), examples=46, user_cases=EQUATIONS.user_batch(140))
 def test_split(
     trial: Trial, options: Options, weights: Weights, tokens: Array, pieces: list[int]
 ) -> None:
@@ -92,7 +92,7 @@ def test_split(
     "prizma.model.requests",
     model_cases(lengths(9, 2)),
     examples=8,
-    own=EQUATIONS.own_batch(6),
+    user_cases=EQUATIONS.user_batch(6),
 )
 def test_requests(
     trial: Trial,
@@ -117,7 +117,7 @@ def test_requests(
     "prizma.model.state-reuse",
     model_cases(lengths(9, 4)),
     examples=8,
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_state_reuse(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array

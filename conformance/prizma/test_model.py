@@ -41,7 +41,7 @@ test_output = check(
     model_cases(lengths(33)) | model_cases(lengths(1030, 63)),
     examples=66,
     always=covered(2, lengths(33, 7)),
-    own=EQUATIONS.own_rows(300),
+    user_cases=EQUATIONS.user_rows(300),
 )(require_logits)
 
 
@@ -73,7 +73,7 @@ def test_feature_buffers(
     model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8)),
     examples=24,
     always=lambda: [*covered(2, lengths(9, 7), n_layers=(1, 2))(), *model_gradient_rungs()],
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_gradients(
     trial: Trial,
@@ -108,7 +108,7 @@ def test_gradients(
     "prizma.model.causal",
     model_cases(lengths(129, 2)),
     examples=20,
-    own=EQUATIONS.own_batch(70),
+    user_cases=EQUATIONS.user_batch(70),
 )
 def test_causal(
     trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array, seed: int
@@ -119,7 +119,12 @@ def test_causal(
     require_causal(build(trial, options, weights), tokens, altered, agree)
 
 
-@check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12, own=EQUATIONS.own_batch(20))
+@check(
+    "prizma.model.rows",
+    model_cases(batches=(2, 3)),
+    examples=12,
+    user_cases=EQUATIONS.user_batch(20),
+)
 def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     agree = agreement(trial, options, weights, tokens)
     require_independent_rows(build(trial, options, weights), tokens, agree)
@@ -129,7 +134,7 @@ def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -
     "prizma.model.inputs-unchanged",
     model_cases(lengths(9, 3)),
     examples=8,
-    own=EQUATIONS.own_batch(4),
+    user_cases=EQUATIONS.user_batch(4),
 )
 def test_inputs_unchanged(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     require_own_arrays(build(trial, options, weights), tokens)
@@ -239,7 +244,7 @@ def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -
     "prizma.model.parameters",
     model_cases(lengths(1)),
     examples=16,
-    own=EQUATIONS.own_batch(1),
+    user_cases=EQUATIONS.user_batch(1),
 )
 def test_parameters(trial: Trial, options: Options, weights: Weights) -> None:
     found = sum(each.size for each in build(trial, options, weights).call("trainable").values())

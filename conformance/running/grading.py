@@ -80,7 +80,7 @@ def not_graded(adapter: Adapter, clause: Clause) -> Result | None:
     if clause.basis == "reading" and clause.reading in implementation.readings:
         choice = implementation.readings[clause.reading or ""]
         return result_of(clause, "not_offered", f"it declares {clause.reading} as {choice!r}")
-    if plan.own and not checks_of(clause.spec)[clause.id].own:
+    if plan.own and not checks_of(clause.spec)[clause.id].user_cases:
         return result_of(clause, "not_offered", "it needs weights of its own", selected=False)
     if plan.dtype != "float32" and checks_of(clause.spec)[clause.id].float32_only:
         return result_of(clause, "not_offered", "graded in float32 only", selected=False)

@@ -175,8 +175,8 @@ def search(
     within_scope = scope.within(profile=plan.profile, supported=supported, ties=ties)
     with _declared(run.dtype, check.clause), within_scope:
         if plan.own:
-            assert check.own is not None
-            listed = list(enumerate(check.own(user_model.of(plan))))
+            assert check.user_cases is not None
+            listed = list(enumerate(check.user_cases(user_model.of(plan))))
         else:
             run.draw_until_enough()
             listed = list(enumerate(check.always()))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
-from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, wishing
+from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, pinned
 from seqconform.conformance.common.stretching import Stretch, gradient_rungs
 from seqconform.conformance.thretnet import part_cases as cases
 from seqconform.conformance.thretnet import parts
@@ -43,11 +43,11 @@ _CELLS = cases.cell_cases([("F", "parallel")]).map(
 _VOCABS = each(vocab=(50_257, 151_936))
 STRETCHES = {
     "thretnet.shock": _stretch(parts.SHOCK, cases.shock_cases()),
-    "thretnet.butterfly": _stretch(parts.BUTTERFLY, wishing(cases.butterfly_cases(), deltas=0.15)),
+    "thretnet.butterfly": _stretch(parts.BUTTERFLY, pinned(cases.butterfly_cases(), deltas=0.15)),
     "thretnet.lift": _stretch(
-        parts.LIFT, wishing(cases.lift_cases(), deltas=0.15, lift_norm="rescaled")
+        parts.LIFT, pinned(cases.lift_cases(), deltas=0.15, lift_norm="rescaled")
     ),
-    "thretnet.reduction": _stretch(parts.REDUCTION, wishing(cases.reduction_cases(), deltas=0.15)),
+    "thretnet.reduction": _stretch(parts.REDUCTION, pinned(cases.reduction_cases(), deltas=0.15)),
     "thretnet.class-phase": _stretch(
         parts.CLASS_PHASE, cases.class_phase_cases(few=True), *each(C=_CLASSES)
     ),
@@ -59,11 +59,11 @@ STRETCHES = {
         parts.PARALLEL, cases.sequence_cases(regimes=cases.ONE_SIGN), trained=2100
     ),
     "thretnet.recurrent": _stretch(
-        parts.RECURRENT, wishing(cases.continuation_cases(), scores="ordinary"), trained=2100
+        parts.RECURRENT, pinned(cases.continuation_cases(), scores="ordinary"), trained=2100
     ),
     "thretnet.frozen": _stretch(parts.FROZEN, cases.frozen_cases()),
     "thretnet.head-norm": _stretch(parts.HEAD_NORM, cases.head_norm_cases()),
-    "thretnet.selection": _stretch(parts.SELECTION, wishing(cases.selection_cases(), N=3)),
+    "thretnet.selection": _stretch(parts.SELECTION, pinned(cases.selection_cases(), N=3)),
     "thretnet.cell": Stretch(
         parts.CELL,
         _CELLS,

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.checks.scope import fit, wish
+from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, seeds
 from seqconform.conformance.common.part import Inputs
 from seqconform.conformance.common.sizes import sizes
@@ -79,7 +79,7 @@ def shock_cases(pick: Pick, rng: Rng, few: bool = False) -> Inputs:
 @part_cases
 def _with_delta(pick: Pick, rng: Rng, width: int, shape: list[int], few: bool = False) -> Inputs:
     x = normal(rng, (*pick(sizes("B T", _FEW if few else _SIZES)), width), pick(_MAGNITUDES))
-    return {"x": x, "delta": normal(rng, shape, wish("deltas", pick(_DELTAS)))}
+    return {"x": x, "delta": normal(rng, shape, pinned_or("deltas", pick(_DELTAS)))}
 
 
 butterfly_cases = partial(_with_delta, WIDTH, BUTTERFLY_SHAPE)
@@ -95,7 +95,7 @@ def lift_cases(pick: Pick, rng: Rng, few: bool = False, at_epsilon: bool = True)
         x.reshape(-1, *LIFT_SHAPE[::2])[:, ::5] = 0  # every fifth group of four
     return {
         "x": x,
-        "delta": normal(rng, LIFT_SHAPE, wish("deltas", pick(_DELTAS))),
+        "delta": normal(rng, LIFT_SHAPE, pinned_or("deltas", pick(_DELTAS))),
         "lift_norm": fit("lift_norm", lift_norm),
     }
 
@@ -149,7 +149,7 @@ def continuation_cases(pick: Pick, rng: Rng, among: Sequence[int] = LENGTHS) -> 
 @part_cases
 def frozen_cases(pick: Pick, rng: Rng) -> Inputs:
     q = normal(rng, (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT)), KEY_WIDTH))
-    return {"q": q, "state": normal(rng, (len(q), *_BANK), wish("reads", pick(_READ_SIZES)))}
+    return {"q": q, "state": normal(rng, (len(q), *_BANK), pinned_or("reads", pick(_READ_SIZES)))}
 
 
 def _reads(rng: Rng, shape: Sequence[int], magnitude: float) -> Array:
@@ -166,7 +166,7 @@ def head_norm_cases(pick: Pick, rng: Rng) -> Inputs:
         "read": _reads(
             rng,
             (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT))),
-            wish("reads", pick(_READ_SIZES)),
+            pinned_or("reads", pick(_READ_SIZES)),
         )
     }
 
@@ -176,7 +176,7 @@ def selection_cases(pick: Pick, rng: Rng, sharpness: Sequence[float] = (1.0, 0.1
     """`sharpness` is the size of the meta scores."""
     shape, magnitude = (
         (pick(sizes("B", _BATCHES)), pick(lengths(17)), pick(sizes("N", (3, 2, 1)))),
-        wish("reads", pick(_READ_SIZES)),
+        pinned_or("reads", pick(_READ_SIZES)),
     )
     always = rng.integers(shape[2], size=(*shape[:2], 1)) == np.arange(shape[2])
     reads = _reads(rng, (*shape, HEADS), magnitude)

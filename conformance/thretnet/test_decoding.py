@@ -109,7 +109,9 @@ def _require_unmoved(
         despite_chaos(model.trial, config, seed, tokens, compare, same_arithmetic=model)
 
 
-@check("thretnet.model.prefill", UNEVEN, examples=1, simplest=False, own=EQUATIONS.own_batch(8))
+@check(
+    "thretnet.model.prefill", UNEVEN, examples=1, simplest=False, user_cases=EQUATIONS.user_batch(8)
+)
 def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
 
@@ -126,7 +128,7 @@ def test_prefill(trial: Trial, config: Config, seed: int, tokens: Array) -> None
     examples=2,
     simplest=False,
     always=other_method_rungs,
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
@@ -148,7 +150,7 @@ def test_cuts(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model_cases(Batch(LAYOUTS[:3]), pieces=st.sampled_from(([3, 1, 2, 2], [1, 3, 4], [4, 2, 2]))),
     examples=2,
     simplest=False,
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: list[int]) -> None:
     model = _model(trial, config, seed)
@@ -165,7 +167,7 @@ def test_extend(trial: Trial, config: Config, seed: int, tokens: Array, pieces: 
     model_cases(Batch(("complete", "adjacent EORs", "no EOR"), 12)),
     examples=1,
     simplest=False,
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The rows are in different regions at the change, and gain or lose EORs after it."""
@@ -190,7 +192,7 @@ def test_causal(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model_cases(Batch(("complete", "adjacent EORs", "no EOR"))),
     examples=1,
     simplest=False,
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)
@@ -201,7 +203,9 @@ def test_batch(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
         _require_unmoved(model, config, seed, tokens, what, np.s_[row : row + 1])
 
 
-@check("thretnet.model.requests", BRIEF, examples=1, simplest=False, own=EQUATIONS.own_batch(4))
+@check(
+    "thretnet.model.requests", BRIEF, examples=1, simplest=False, user_cases=EQUATIONS.user_batch(4)
+)
 def test_requests(
     trial: Trial, config: Config, seed: int, tokens: Array, own_arrays: bool = False
 ) -> None:
@@ -218,7 +222,7 @@ def test_requests(
     BRIEF,
     examples=1,
     simplest=False,
-    own=EQUATIONS.own_batch(4),
+    user_cases=EQUATIONS.user_batch(4),
 )
 def test_state_reuse(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     others = words(np.random.default_rng(seed), config, *tokens.shape)
@@ -243,7 +247,7 @@ def test_updates(trial: Trial, config: Config, seed: int, tokens: Array) -> None
     BRIEF,
     examples=1,
     simplest=False,
-    own=EQUATIONS.own_batch(4),
+    user_cases=EQUATIONS.user_batch(4),
 )
 def test_inputs_unchanged(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     model = _model(trial, config, seed)

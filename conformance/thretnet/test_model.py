@@ -62,7 +62,7 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
     ),
     examples=4,
     simplest=False,
-    own=EQUATIONS.own_rows(40),
+    user_cases=EQUATIONS.user_rows(40),
 )
 def test_parallel(
     trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
@@ -84,7 +84,7 @@ def test_parallel(
     model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(LAYOUTS[:2], 90)),
     examples=3,
     simplest=False,
-    own=EQUATIONS.own_rows(40),
+    user_cases=EQUATIONS.user_rows(40),
 )
 def test_recurrent(
     trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
@@ -100,7 +100,7 @@ def test_recurrent(
     model_cases(Batch(LAYOUTS[:4], 7), Batch(length=100), options=OPTIONS[:2]),
     examples=2,
     simplest=False,
-    own=EQUATIONS.own_rows(20),
+    user_cases=EQUATIONS.user_rows(20),
 )
 def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The short rows are in different regions when the prefill ends, and move on after it."""
@@ -117,7 +117,7 @@ def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     examples=2,  # one direction all but misses about one of the 612 tensors in a hundred
     simplest=False,
     always=model_gradient_rungs,
-    own=EQUATIONS.own_batch(8),
+    user_cases=EQUATIONS.user_batch(8),
 )
 def test_gradient(
     trial: Trial,

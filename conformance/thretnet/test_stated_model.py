@@ -14,7 +14,7 @@ from seqconform.conformance.checks.check import check
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.drawing import Rng, normal
 from seqconform.conformance.common.language_model import AXES
-from seqconform.conformance.common.sizes import wishing
+from seqconform.conformance.common.sizes import pinned
 from seqconform.conformance.common.weights import replaced, zeroed
 from seqconform.conformance.core.errors import Unsupported
 from seqconform.conformance.numerics.oracle import Oracle
@@ -136,7 +136,7 @@ def test_butterflies(trial: Trial, config: Config, seed: int, tokens: Array) -> 
 
 @check(
     "thretnet.model.dct",
-    wishing(model_cases(depth=st.integers(0, LAYERS - 1)), vocab=70),
+    pinned(model_cases(depth=st.integers(0, LAYERS - 1)), vocab=70),
     examples=2,
     simplest=False,
     float32_only=True,
