@@ -1,0 +1,1 @@
+"""What every causal language model owes to its own uncached forward pass."""
