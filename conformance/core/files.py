@@ -1,11 +1,13 @@
 """Reads the small files that users write, and writes files whole or not at all."""
 
+import contextlib
 import json
-import os
 import tomllib
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from pydantic import BaseModel, ValidationError
 
@@ -74,13 +76,21 @@ def refusal(file: Path, error: ValidationError, model: type[BaseModel], noun: st
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}")
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, str | bytes]) -> None:
+    """None takes its place until all have been written, so a full disk changes nothing."""
+    drafts = {path: path.with_name(f".seqconform-{uuid4().hex}") for path in files}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            unfinished.write_bytes(content.encode() if isinstance(content, str) else content)
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drafts[path].write_bytes(content.encode() if isinstance(content, str) else content)
+        for path, draft in drafts.items():
+            draft.replace(path)
     except OSError as error:
         raise CannotGrade(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()

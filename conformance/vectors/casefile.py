@@ -12,13 +12,13 @@ from safetensors import SafetensorError, safe_open
 
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.core.ownership import CASE_KEY
 from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.vectors.manifest import Call
 from seqconform.conformance.worker import wire
 from seqconform.spec.clause import Frozen
 from seqconform.spec.tensor import Array
 
-_METADATA_KEY = "seqconform.case"
 _SHOWN_VALUES = 12
 _SHOWN_ARRAYS = 8
 _SHOWN_ITEMS = 24
@@ -50,14 +50,14 @@ def encode(
         return {"$array": len(tensors) - 1}
 
     header = CaseFile(clause=clause, dtype=dtype, case=wire.to_json(case, refer), call=call)
-    metadata = {_METADATA_KEY: header.model_dump_json()}
+    metadata = {CASE_KEY: header.model_dump_json()}
     return safetensors.numpy.save(tensors | dict(named or {}), metadata=metadata)
 
 
 def load(path: Path) -> tuple[CaseFile, Case]:
     try:
         with safe_open(path, framework="numpy") as file:
-            header = CaseFile.model_validate_json((file.metadata() or {})[_METADATA_KEY])
+            header = CaseFile.model_validate_json((file.metadata() or {})[CASE_KEY])
             case = wire.from_json(header.case, lambda each: file.get_tensor(str(each["$array"])))
     except (OSError, SafetensorError) as error:
         raise CannotGrade(f"cannot read the case {path}: {error}") from None
