@@ -73,6 +73,7 @@ _CACHED = (
         (STATE,),
         STATE,
     ),
+    _optional("reload_state", "Save a state to a file, and load it again.", (STATE,), STATE),
     _optional(
         "merge_states",
         "Join two batches: the rows of `state`, then those of `other`. Neither is used again.",
@@ -82,7 +83,7 @@ _CACHED = (
     _optional(
         "begin_draft",
         f"Announce that the next tokens may be rolled back, if the model must know. {_IN_PLACE}",
-        (STATE,),
+        (STATE, plain("count", "The length of the draft.")),
         STATE,
     ),
     _optional(
@@ -130,6 +131,13 @@ _FOR_THE_GRADER = (
             "(the most tokens in a row), avoid (ids with a meaning of their own, such as an "
             "image's), window (the longest window or chunk, which rows should exceed).",
         ),
+    ),
+    _optional(
+        "use_variant",
+        "Become one of several models, such as with another attention kernel. This comes before "
+        "any other call.",
+        (plain("number", "Each clause's scenarios count from 0. Take it modulo the variants."),),
+        plain("name", "A few words on that variant, for the report."),
     ),
     _optional(
         "forward_nudged",
