@@ -41,8 +41,8 @@ def test_a_stored_case_still_tells_right_from_wrong(user, file):
 
 def test_stored_vectors_still_judge_stored_outputs(user):
     vectors = STORED / "vectors-1"
-    assert user.call("check", vectors, STORED / "vectors-1-outputs").status == 0
-    assert user.call("check", vectors, vectors).status == 1
+    assert user.call("check", vectors, STORED / "vectors-1-outputs", "--same-outputs").status == 0
+    assert user.call("check", vectors, vectors, "--same-outputs").status == 1
 
 
 def test_released_names_still_exist():

@@ -16,6 +16,7 @@ Supported: TypeAlias = Mapping[str, Sequence[Any]]
 Ties: TypeAlias = Mapping[str, str]
 """By the name of an axis: another, which it must equal."""
 
+_LONGEST_RANGE = 2**62
 _LARGEST_LISTED = 2**20  # each listed value is graded, so it has to fit in memory
 
 
@@ -77,7 +78,12 @@ def parse_ties(declared: Declared) -> dict[str, Ties]:
 
 
 def _values(where: str, given: Range | Sequence[Any], kind: Any) -> Sequence[Any]:
-    values = range(given.start, given.stop, given.step) if isinstance(given, Range) else given
+    if isinstance(given, Range):  # len() refuses a longer range, and no array is as long
+        values: Sequence[Any] = range(
+            given.start, min(given.stop, given.start + _LONGEST_RANGE), given.step
+        )
+    else:
+        values = given
     for value in values[:2] if isinstance(values, range) else values:
         try:
             TypeAdapter(kind).validate_python(value, strict=True)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import reprlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from seqconform.conformance.checkpoints.validation import Invalid, fit, read_config, validity
 from seqconform.conformance.core.errors import CannotGrade
-from seqconform.conformance.core.files import MIB, read_text
+from seqconform.conformance.core.files import MIB, read_text, reason
 from seqconform.conformance.core.plan import OwnFiles, Plan
 from seqconform.spec.architecture import architectures
 from seqconform.spec.tensor import Array
@@ -49,7 +50,7 @@ def _read(files: OwnFiles, directory: str) -> UserModel:
     for number, row in enumerate(rows, 1):
         outside = [token for token in row if not 0 <= token < fields["vocab"]]
         if problem := (
-            f"it holds {outside[0]}, but ids run from 0 to {fields['vocab'] - 1}"
+            f"it holds {reprlib.repr(outside[0])}, but ids run from 0 to {fields['vocab'] - 1}"
             if outside
             else architecture.scoring_problem(config, np.array(row))
         ):
@@ -82,8 +83,8 @@ def _read_rows(path: Path) -> list[list[int]]:
         else:
             lines = (re.findall(r"[^\s,]+", line) for line in read_text(path, MIB).splitlines())
             rows = [[int(word) for word in words] for words in lines if words]
-    except (OSError, ValueError, EOFError, RecursionError) as error:
-        raise CannotGrade(f"cannot read token ids from {path}: {error}") from None
+    except (OSError, ValueError, EOFError, OverflowError, RecursionError) as error:
+        raise CannotGrade(f"cannot read token ids from {path}: {reason(error)}") from None
     if not (isinstance(rows, list) and rows and isinstance(rows[0], list)):
         rows = [rows]
     if not all(isinstance(row, list) and {type(token) for token in row} == {int} for row in rows):

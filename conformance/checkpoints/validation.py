@@ -27,17 +27,26 @@ class Invalid(CannotGrade):
 def _parse(architecture: Spec, fields: str, source: str) -> BaseModel:
     if architecture.config is None:
         raise CannotGrade(f"the spec {architecture.name} has no config, and no checkpoints")
+    what = f"{source} is not a valid {architecture.title} config"
     try:
-        return architecture.config.model_validate_json(fields)
+        config = architecture.config.model_validate_json(fields)
     except ValidationError as error:
-        what = f"{source} is not a valid {architecture.title} config"
         raise Invalid(what, explain(error, architecture.config)) from None
+    if huge := [name for name, value in config if isinstance(value, int) and not _fits(value)]:
+        raise Invalid(what, [f"{name}: it does not fit a 64-bit integer" for name in huge])
+    return config
+
+
+def _fits(number: float) -> bool:
+    return abs(number) < 2**63
 
 
 def read_config(architecture: Spec, path: Path) -> BaseModel:
     # As in JSON Schema, 64.0 is an integer.
     table = {
-        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        name: int(value)
+        if isinstance(value, float) and value.is_integer() and _fits(value)
+        else value
         for name, value in read_table(path).items()
     }
     return _parse(architecture, json.dumps(table, default=str), str(path))

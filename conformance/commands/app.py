@@ -1,6 +1,8 @@
 """The `seqconform` command."""
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -8,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from seqconform.conformance.checks import plugins
+from seqconform.conformance.commands import streams
 from seqconform.conformance.commands.check import check
 from seqconform.conformance.commands.clauses import clauses
 from seqconform.conformance.commands.compare import compare
@@ -20,7 +23,21 @@ from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.unknown import broken_specs
 from seqconform.conformance.report.terminal import say
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Program(typer.Typer):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        streams.make_unfailing()
+        try:
+            return super().__call__(*arguments, **options)
+        except Exception:  # Python would exit with 1, which is a verdict
+            say(traceback.format_exc(), error=True)
+            say(
+                "seqconform: this error was not expected, so there is no verdict", "red", error=True
+            )
+            sys.exit(2)
+
+
+app = _Program(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -41,14 +58,18 @@ def _main(
 def _with_short_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        plugins.load_installed()
-        for problem in broken_specs.values():
-            say(f"warning: {problem}", "yellow", error=True)
         try:
+            plugins.load_installed()
+            for problem in broken_specs.values():
+                say(f"warning: {problem}", "yellow", error=True)
             command(**arguments)
         except CannotGrade as error:
             say(f"seqconform: {error}", "red", error=True)
             raise typer.Exit(2) from None
+        except (
+            SystemExit
+        ) as error:  # the commands raise typer.Exit, so this is from the user's code
+            raise RuntimeError(f"something called sys.exit({error.code!r})") from error
 
     return run
 

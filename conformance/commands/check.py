@@ -12,9 +12,10 @@ from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Implementation, Report
 from seqconform.conformance.core.unknown import why_unknown
 from seqconform.conformance.report import terminal
-from seqconform.conformance.report.store import write_report
+from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running import planning
 from seqconform.conformance.running.run import Stopwatch
+from seqconform.conformance.vectors.freshness import judged_once
 from seqconform.conformance.vectors.judging import results_of
 from seqconform.conformance.vectors.manifest import Manifest, read_manifest
 from seqconform.spec.architecture import all_clauses, all_operations
@@ -29,6 +30,9 @@ def check(
         typer.Option(metavar="DIR", help="The report's folder.", show_default="reports/OUTPUTS"),
     ] = None,
     spec: options.Folders = None,
+    same_outputs: Annotated[
+        bool, typer.Option("--same-outputs", help="Judge files that have been checked before.")
+    ] = False,
 ) -> None:
     """Judge your results for a set of vectors, and write the report.
 
@@ -36,6 +40,15 @@ def check(
     """
     plugins.find_all(spec)
     planning.require_clauses(clause or ())
+    with ReportFolder(out or options.default_out(str(outputs.resolve()))) as folder:
+        report = folder.write(_judged(vectors, outputs, clause or [], same_outputs))
+    terminal.show(report)
+    terminal.say(f"Report: {folder.location / 'report.html'} (also .json and .md)")
+    planning.require_a_verdict(report)
+    raise typer.Exit(report.exit_status)
+
+
+def _judged(vectors: Path, outputs: Path, clauses: list[str], same_outputs: bool) -> Report:
     stopwatch, manifest = Stopwatch(), read_manifest(vectors)
     operations = _operations(manifest, vectors)
     if not outputs.is_dir():
@@ -43,12 +56,13 @@ def check(
     plan = Plan(
         target=str(outputs),
         specs=tuple({name.partition(".")[0] for name in operations}),
-        clauses=tuple(clause or ()),
+        clauses=tuple(clauses),
         dtype=manifest.cases[0].precision,
         device="vectors",
         seed=manifest.seed,
     )
-    results, unreadable = results_of(plan, manifest, vectors, outputs)
+    with judged_once(outputs, () if same_outputs else _chosen_files(plan, manifest)):
+        results, unreadable = results_of(plan, manifest, vectors, outputs)
     implementation = Implementation(
         name=plan.target,
         framework="files",
@@ -58,19 +72,21 @@ def check(
         versions={},
         **manifest.model_dump(include={"supports", "readings"}),
     )
-    report = Report(
+    return Report(
         implementation=implementation,
         run=stopwatch.run(plan),
         complete=True,
         problems=tuple(unreadable),
         results=tuple(results),
     )
-    out = out or options.default_out(str(outputs.resolve()))
-    write_report(report, out)
-    terminal.show(report)
-    terminal.say(f"Report: {out / 'report.html'} (also .json and .md)")
-    planning.require_a_verdict(report)
-    raise typer.Exit(report.exit_status)
+
+
+def _chosen_files(plan: Plan, manifest: Manifest) -> list[str]:
+    return [
+        case.file
+        for case in manifest.cases
+        if any(plan.selects(all_clauses()[x.clause or case.clause]) for x in case.limits.values())
+    ]
 
 
 def _operations(manifest: Manifest, vectors: Path) -> tuple[str, ...]:

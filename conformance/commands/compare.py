@@ -8,9 +8,10 @@ from tabulate import tabulate
 
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.files import write_atomically
+from seqconform.conformance.core.ownership import stamped
 from seqconform.conformance.core.results import Report, Result
 from seqconform.conformance.report import pages, wording
-from seqconform.conformance.report.store import read_report
+from seqconform.conformance.report.store import is_superseded, read_report, require_free_for_a_page
 from seqconform.conformance.report.terminal import say
 
 
@@ -30,6 +31,8 @@ def compare(
     """
     if len(reports) < 2:
         raise CannotGrade("compare needs at least two reports")
+    if html:
+        require_free_for_a_page(html)
     names = [str(path.parent if path.name == "report.json" else path) for path in reports]
     if len(set(names)) < len(names):
         names = [f"{place}: {name}" for place, name in enumerate(names, 1)]
@@ -56,11 +59,16 @@ def compare(
         for name, report in loaded.items()
         if (flaw := _flaw(report))
     ]
+    flaws += [
+        f"\n{name} is out of date: a later run into its folder has not finished, or graded nothing."
+        for name, path in zip(names[1:], reports[1:], strict=True)
+        if is_superseded(path)
+    ]
     failed = bool(regressed or flaws)
     summary = f"\nClauses that differ: {len(rows)}. Regressed: {regressed}."
     say(summary + "".join(flaws), "red" if failed else None)
     if html:
-        write_atomically(html, pages.render_html(loaded))
+        write_atomically(html, stamped(html.name, pages.render_html(loaded)))
     raise typer.Exit(1 if failed else 0)
 
 

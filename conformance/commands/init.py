@@ -1,5 +1,6 @@
 """seqconform init"""
 
+import os
 import shlex
 from importlib import resources
 from pathlib import Path
@@ -11,6 +12,8 @@ import typer
 from seqconform.conformance.checks import plugins
 from seqconform.conformance.commands import c_functions, options
 from seqconform.conformance.core.errors import CannotGrade, suggestion
+from seqconform.conformance.core.files import write_together
+from seqconform.conformance.core.ownership import text_of
 from seqconform.conformance.core.unknown import why_unknown
 from seqconform.conformance.report.terminal import say
 from seqconform.spec.architecture import all_operations
@@ -57,7 +60,7 @@ def init(
     if language == "python":
         out = out or Path("adapter.py")
         template = templates.get_template("adapter.py.jinja")
-        _create(out, template.render(operations=chosen, framework=framework or "torch") + "\n")
+        _create({out: template.render(operations=chosen, framework=framework or "torch") + "\n"})
         grade = shlex.join(["seqconform", "grade", str(out), *specs])
         say(f"Wrote {out}. Fill it in, then run: {grade}")
         return
@@ -65,37 +68,30 @@ def init(
     if out.suffix != ".c":
         raise CannotGrade(f"cc needs a name that ends in .c, not {out}; choose another with --out")
     template = templates.get_template("adapter.c.jinja")
-    _create_with_header(out, template.render(functions=list(c_functions.functions(chosen))) + "\n")
+    source = template.render(functions=list(c_functions.functions(chosen))) + "\n"
+    _create({out: source, **_header_beside(out)})
     program = str(out.with_suffix("")) if out.is_absolute() else f"./{out.with_suffix('')}"
     say(f"Wrote {out}, with {HEADER} beside it. Fill it in, then run:")
     say("  " + shlex.join(["cc", "-O2", str(out), "-lm", "-o", program]))
     say("  " + shlex.join(["seqconform", "grade", "--command", shlex.quote(program), *specs]))
 
 
-def _create(path: Path, text: str) -> None:
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
+def _create(files: dict[Path, str]) -> None:
+    """All of them or none. An adapter is the user's from the start, so none is ever replaced."""
+    for path in filter(os.path.lexists, files):
+        raise CannotGrade(f"cannot create {path}: File exists; choose another with --out")
+    write_together(files)
+
+
+def _header_beside(adapter: Path) -> dict[Path, str]:
+    """Nothing, if this version's is there already."""
+    ours = (resources.files(__package__) / "templates" / HEADER).read_text("utf-8")
+    header = adapter.with_name(HEADER)
+    if text_of(header) == ours:
+        return {}
+    if os.path.lexists(header):
         raise CannotGrade(
-            f"cannot create {path}: {error.strerror}; choose another with --out"
-        ) from None
-
-
-def _create_with_header(path: Path, text: str) -> None:
-    """Write both files or neither. A header that is already ours stays."""
-    ours = (resources.files("seqconform.conformance.commands") / "templates" / HEADER).read_text(
-        "utf-8"
-    )
-    header = path.with_name(HEADER)
-    _create(path, text)
-    try:
-        if not header.exists():
-            header.write_text(ours, "utf-8")
-        if header.read_text("utf-8", errors="replace") == ours:
-            return
-        problem = "it is there, and differs from this version's; move it away"
-    except OSError as error:
-        problem = str(error.strerror)
-    path.unlink()
-    raise CannotGrade(f"cannot create {header}: {problem}, or choose another folder with --out")
+            f"cannot create {header}: it is there, and differs from this version's; move it away, "
+            "or choose another folder with --out"
+        )
+    return {header: ours}

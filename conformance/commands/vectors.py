@@ -1,5 +1,7 @@
 """seqconform vectors"""
 
+import math
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +14,8 @@ from seqconform.conformance.adapters.protocol import SupportedSizes
 from seqconform.conformance.checks import plugins
 from seqconform.conformance.commands import options
 from seqconform.conformance.core.errors import CannotGrade, suggestion
+from seqconform.conformance.core.files import MOST_DIGITS
+from seqconform.conformance.core.ownership import locked
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.core.unknown import why_unknown
@@ -45,12 +49,16 @@ def vectors(
     if operation not in all_operations():
         hint = suggestion(operation, all_operations()) + why_unknown(operation)
         raise CannotGrade(f"there is no operation {operation!r}{hint}")
-    earlier_files(out)  # so that a folder in use is refused before the work
+    if math.isnan(max_size) or abs(seed) >= 10**MOST_DIGITS:
+        raise CannotGrade(
+            f"--max-size must be a number, and --seed have at most {MOST_DIGITS} digits"
+        )
     plan = Plan(target=operation, specs=(operation.partition(".")[0],), dtype=dtype, seed=seed)
-    manifest, files = make_vectors(
-        plan, _declared(operation, supports, reading), int(max_size * 1e6)
-    )
-    write_vectors(out, manifest, files)
+    declared = _declared(operation, supports, reading)
+    with locked(out):
+        earlier_files(out)  # so that a folder in use is refused before the work
+        manifest, files = make_vectors(plan, declared, int(max_size * 1e6))
+        write_vectors(out, manifest, files)
     clauses = {x.clause or case.clause for case in manifest.cases for x in case.limits.values()}
     megabytes = sum(file.stat().st_size for file in out.iterdir()) / 1e6
     amount = f"{counted(len(files), 'case')} of {counted(len(clauses), 'clause')}"
@@ -68,6 +76,8 @@ def _declared(operation: str, supports: str, readings: list[str] | None) -> dict
             '--supports is not JSON like {"K": [64, 128], "V": "K", '
             '"T": {"start": 1, "stop": 4097, "step": 1}}'
         ) from None
+    if re.search(rf"\d{{{MOST_DIGITS + 1}}}", supports):
+        raise CannotGrade(f"--supports holds a number of more than {MOST_DIGITS} digits")
     choices = dict(each.partition("=")[::2] for each in readings or ())
     if UNLISTED in choices.values():
         raise CannotGrade(f"there are no equations for the choice {UNLISTED!r}, and so no vectors")

@@ -2,9 +2,10 @@
 
 import contextlib
 import json
+import re
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -14,6 +15,13 @@ from pydantic import BaseModel, ValidationError
 from seqconform.conformance.core.errors import CannotGrade, suggestion
 
 MIB = 2**20
+MOST_DIGITS = 40
+_DEEPEST = 32
+_TOML_STRING_OR_COMMENT = re.compile(
+    r"""\"{3}(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|'{3}.*?(?:'{3,5}|\Z)"""
+    r"""|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#[^\n]*""",
+    re.DOTALL,
+)
 
 
 def read_text(path: Path, limit: int = MIB) -> str:
@@ -38,13 +46,43 @@ def read_table(path: Path, limit: int = MIB) -> dict[str, Any]:
     text = read_text(path, limit)
     if all(line.lstrip()[:1] in ("", "#") for line in text.split("\n")):
         raise CannotGrade(f"{path} is empty" + ", apart from comments" * ("#" in text))
+    too_deep = CannotGrade(f"{path} is nested deeper than the limit of {_DEEPEST} levels")
+    if kind == "toml" and _most_dots_in_a_key(text) > _DEEPEST:  # which takes quadratic time
+        raise too_deep
     try:
         table = tomllib.loads(text) if kind == "toml" else json.loads(text, object_pairs_hook=_once)
-    except (ValueError, RecursionError) as error:
-        raise CannotGrade(f"{path} is not valid {kind.upper()}: {error}") from None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise CannotGrade(f"{path} is not valid {kind.upper()}: {reason(error)}") from None
     if not isinstance(table, dict):
         raise CannotGrade(f"{path} must hold an object with named fields")
+    for keys, value in _leaves(table):
+        if len(keys) > _DEEPEST:
+            raise too_deep
+        if isinstance(value, int) and abs(value) >= 10**MOST_DIGITS:
+            raise CannotGrade(f"{path}: {'.'.join(keys):.80} has more than {MOST_DIGITS} digits")
     return table
+
+
+def reason(error: Exception) -> str:
+    """Python's own words, but for its advice to programmers on a number that is too long."""
+    too_long = "set_int_max_str_digits" in str(error)
+    return "it holds a number with thousands of digits" if too_long else f"{error!s:.300}"
+
+
+def _most_dots_in_a_key(toml: str) -> int:
+    bare = _TOML_STRING_OR_COMMENT.sub("", toml)
+    return max(key_or_value.count(".") for key_or_value in re.split(r"[=,\n]", bare))
+
+
+def _leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """With the keys that lead to each. What lies past the deepest level counts as a leaf."""
+    if len(keys) > _DEEPEST or not isinstance(value, dict | list):
+        yield keys, value
+        return
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _leaves(inner, (*keys, str(key)))
 
 
 def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -61,10 +99,10 @@ def explain(error: ValidationError, model: type[BaseModel]) -> list[str]:
         field = ".".join(map(str, problem["loc"]))
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
-            message = f"unknown key{suggestion(field, model.model_fields)}"
+            message = f"unknown key{suggestion(field[:200], model.model_fields)}"
         elif field and problem["type"] != "missing":
             message += f" (it is {problem['input']!r:.60})"
-        lines.append(f"{field}: {message}" if field else message)
+        lines.append(f"{field:.200}: {message:.400}" if field else f"{message:.400}")
     return lines
 
 

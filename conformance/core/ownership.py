@@ -18,7 +18,7 @@ from seqconform.conformance.core.files import MIB, read_text
 
 CASE_KEY, VECTOR_KEY = "seqconform.case", "seqconform.vector"
 LARGEST_TEXT = 64 * MIB
-_COMMENTS = {".py": "# {}", ".sh": "# {}", ".c": "// {}"}
+_COMMENTS = {".py": "# {}", ".sh": "# {}", ".txt": "# {}", ".c": "// {}"}
 _MARKUP_COMMENT = "<!-- {} -->"
 
 IsOurs = Callable[[Path], bool]

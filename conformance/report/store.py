@@ -127,6 +127,18 @@ def read_report(path: Path) -> Report:
         raise refusal(file, error, Report, "report") from None
 
 
+def require_free_for_a_page(file: Path) -> None:
+    """Only an earlier page that stands on its own may be replaced by one."""
+    if file.name in (_JSON, *_RENDERERS) and _report_in(file.parent):
+        raise CannotGrade(f"{file} belongs to the report in its folder; choose another --html")
+
+    def is_a_page(file: Path) -> bool:
+        is_html = ownership.text_of(file).lstrip().startswith("<!doctype html>")
+        return is_html and (ownership.is_stamped(file) or has_our_form(file))
+
+    ownership.require_writable(file, is_a_page, "--html")
+
+
 def is_superseded(path: Path) -> bool:
     """Whether a later run into the folder of this report.json, or this folder, has not finished."""
     folder = path.parent if path.name == _JSON else path

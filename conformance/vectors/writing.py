@@ -1,7 +1,6 @@
 """Chooses the vectors that fit a size, and writes them with their manifest."""
 
 import contextlib
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,8 @@ from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.checks.model import Scored
 from seqconform.conformance.common.model_equations import ModelEquations
 from seqconform.conformance.core.errors import CannotGrade, OutOfRange
-from seqconform.conformance.core.files import write_atomically
+from seqconform.conformance.core.files import write_together
+from seqconform.conformance.core.ownership import VECTOR_KEY, has_metadata, require_writable
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.numerics import comparator, precision
@@ -30,8 +30,6 @@ from seqconform.conformance.vectors.manifest import MANIFEST, Limit, Manifest, V
 from seqconform.conformance.vectors.recording import Candidate, candidates, equations_as_adapter
 from seqconform.spec.architecture import all_clauses
 from seqconform.spec.tensor import Array
-
-_METADATA_KEY = "seqconform.vector"
 
 
 def _fairly(found: Iterable[Candidate]) -> list[Candidate]:
@@ -86,7 +84,7 @@ def _files(
             vector = Vector(file=file, clause=each.clause, **dict(example.call(limits)))
             tensors, entry = example.tensors(limits), vector.model_dump_json(indent=1)
             tensors = _in_float16(tensors) if value_bytes == 2 else tensors
-            content = safetensors.numpy.save(tensors, metadata={_METADATA_KEY: entry})
+            content = safetensors.numpy.save(tensors, metadata={VECTOR_KEY: entry})
             if (size := len(content) + 2 * len(entry)) <= room:  # the manifest indents it further
                 room -= size
                 numbers[each.clause] += 1
@@ -120,21 +118,24 @@ def make_vectors(
 
 def earlier_files(folder: Path) -> list[Path]:
     """Those of a set that is to be replaced. Nothing else may be in the folder."""
-    try:
-        present = sorted(folder.iterdir()) if folder.exists() else []
-    except OSError as error:
-        raise CannotGrade(f"cannot write into {folder}: {error.strerror}") from None
+    present = sorted(folder.glob("*"))
     ours = set()
-    if folder / MANIFEST in present:
+    if (folder / MANIFEST).is_file():
         ours = {MANIFEST, *(each.file for each in read_manifest(folder).cases)}
-    for file in itertools.filterfalse(lambda each: each.name in ours, present):
-        raise CannotGrade(f"{folder} holds {file.name}, which is no vector; choose another --out")
+    for file in present:
+        if file.name not in ours:
+            raise CannotGrade(
+                f"{folder} holds {file.name}, which is no vector; choose another --out"
+            )
+        require_writable(file, lambda each: each.name == MANIFEST or has_metadata(each, VECTOR_KEY))
     return present
 
 
 def write_vectors(folder: Path, manifest: Manifest, files: dict[str, bytes]) -> None:
-    for file in earlier_files(folder):
-        file.unlink()
-    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    """An earlier set stays until all of the new one is on the disk."""
+    earlier = earlier_files(folder)
+    contents = {**files, MANIFEST: f"{manifest.model_dump_json(indent=1)}\n".encode()}
+    write_together({folder / name: content for name, content in contents.items()})
+    for file in earlier:
+        if file.name not in contents:
+            file.unlink()

@@ -25,7 +25,7 @@ class PrismeConfig(Frozen):
 
     vocab: int = Field(default=32_768, ge=1, description="Number of token ids.")
     d_model: int = Field(default=768, ge=2, description="d, the width of the residual stream.")
-    n_layers: int = Field(default=12, ge=1, description="Number of backbone layers.")
+    n_layers: int = Field(default=12, ge=1, le=1024, description="Number of backbone layers.")
     n_heads: int = Field(default=12, ge=1, description="Query heads: d_model / head_dim.")
     n_kv_heads: int = Field(default=3, ge=1, description="Key and value heads; divides n_heads.")
     head_dim: int = Field(default=64, ge=2, multiple_of=2, description="Width of a backbone head.")

@@ -101,7 +101,7 @@ def test_a_spoilt_file_is_named_and_never_passes(check, user, message):
     assert (ran.status, result["status"] in ("fail", "error")) == (1, True)
     assert FIRST in result["message"]
     assert message in result["message"]
-    assert check(*only("gdn.scan.scale")).status == 0
+    assert check(*only("gdn.scan.scale"), "--same-outputs").status == 0
 
 
 def test_every_missing_file_is_named(check, user):
@@ -133,7 +133,7 @@ def test_a_manifest_that_windows_saved_is_the_same(user, ported):
     shutil.copytree(ported / "vectors", "vectors")
     text = (ported / "vectors/manifest.json").read_text()
     user.write("vectors/manifest.json", "\ufeff" + text.replace("\n", "\r\n"))
-    assert user.call("check", "vectors", ported / "outputs").status == 0
+    assert user.call("check", "vectors", ported / "outputs", "--same-outputs").status == 0
 
 
 def test_a_16_bit_set_keeps_to_the_declared_sizes_and_takes_bfloat16(user):
