@@ -16,9 +16,6 @@ class Fixtures:
 
     makers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
-    def replacing(self, **makers: Callable[..., Any]) -> "Fixtures":
-        return Fixtures({**self.makers, **makers})
-
     def arguments(self, function: Callable[..., Any], known: dict[str, Any]) -> dict[str, Any]:
         """The values that `function` names. Those that have to be made are added to `known`."""
         parameters = inspect.signature(function).parameters

@@ -7,24 +7,15 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from seqconform.conformance.checks.check import Case, Property
-from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.checks.check import Case
 from seqconform.conformance.common.drawing import Rng
-from seqconform.conformance.common.language_model import require_every_route
-from seqconform.conformance.common.model_equations import Config, ModelEquations
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.weights import zeroed
 from seqconform.conformance.search.diagnosis import Silence
 from seqconform.spec.architecture import architectures
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 
 _OTHER_VALUES = 2  # that are tried for each field
-
-
-def comparing(equations: ModelEquations) -> Property:
-    def compare(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-        require_every_route(trial, equations, config, weights, tokens, {})
-
-    return compare
 
 
 def zeroing(*patterns: str) -> Silence:

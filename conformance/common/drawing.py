@@ -82,9 +82,16 @@ def splits(draw: st.DrawFn, length: int) -> list[int]:
     return np.diff([0, *sorted(cuts), length]).tolist()
 
 
-def spans(pieces: Sequence[int]) -> list[slice]:
-    ends = np.cumsum(pieces).tolist()
-    return [slice(end - size, end) for size, end in zip(pieces, ends, strict=True)]
+@st.composite
+def with_splits(draw: st.DrawFn, cases: Cases, array: str, axis: int) -> Case:
+    """`cases` with `pieces`: the lengths of calls that add up to this axis of the named array."""
+    case = draw(cases)
+    return case | {"pieces": draw(splits(case.get("inputs", case)[array].shape[axis]))}
+
+
+def spans(counts: Sequence[int]) -> list[slice]:
+    ends = np.cumsum(counts).tolist()
+    return [slice(end - count, end) for count, end in zip(counts, ends, strict=True)]
 
 
 def normal(rng: Rng, shape: Sequence[int], scale: float = 1.0) -> Array:

@@ -1,13 +1,24 @@
-"""The checks that any kernel can have, which need only its equation and its cases."""
+"""The checks that every kernel of every spec has, which need only its equation and its cases."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from seqconform.conformance.checks.check import Cases, Checks, check
+from seqconform.conformance.checks.fixtures import NO_FIXTURES, Fixtures
 from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.gradients import EVERY_LAYOUT
+from seqconform.conformance.common.gradients import EVERY_LAYOUT, STRIDED
 from seqconform.conformance.common.part import Inputs, Part
-from seqconform.conformance.common.sizes import Ladder, Sizes
-from seqconform.conformance.common.stretching import Stretch, checks_of_stretches
+from seqconform.conformance.common.sizes import Ladder, Sizes, each, pinned
+
+_REPEAT_SECONDS = 1.0
+
+
+class Draws(NamedTuple):
+    """The cases that one clause draws. The fields are those of `Check`."""
+
+    cases: Cases
+    examples: int
+    simplest: bool = True
 
 
 def usual_checks(
@@ -16,36 +27,75 @@ def usual_checks(
     make_cases: Callable[..., Cases],
     ladder: Ladder,
     gradient_rungs: Sequence[Sizes] = (),
+    *,
+    gradients: Draws | None = None,
+    inputs_unchanged: Draws | None = None,
+    independent_calls: Draws | None = None,
+    gradient_clause: str = "gradients",
+    gradient_needs: Mapping[str, Callable[[Inputs], bool]] | None = None,
+    gradient_groups: Callable[[Inputs], Iterable[Sequence[str]] | None] = lambda inputs: None,
+    fixtures: Fixtures = NO_FIXTURES,
 ) -> Checks:
     """For those of these clauses that the spec has, each after `prefix` and a dot:
 
     `sizes`, `views`, `gradients`, `inputs-unchanged` and `independent-calls`.
-    `make_cases` comes from `part_cases`.
+
+    `make_cases` comes from `part_cases`. The last three clauses draw from it too, unless they are
+    given `Draws`. `gradient_needs` has a test of the inputs for each situation that must come up,
+    and `gradient_groups` gives the tensors that move together. `fixtures` supply whichever of
+    `inputs`, `others` and `seed` the cases lack.
     """
-    once, twice = make_cases(), make_cases(twice=True)
+    cases, needs = make_cases(), gradient_needs or {}
     results = [value.name for value in part.operation.outputs if value.kind == "float"]
     trained = [name for name in results if name not in part.untrained]
     losses = [trained, *([name] for name in trained)]
-    gradient_ladder = Ladder(ladder.base, [EVERY_LAYOUT, *gradient_rungs])
 
-    @check(f"{prefix}.gradients", twice, always=gradient_ladder.over(once), spare=True)
-    def gradients(
+    def clause(name: str, draws: Draws, size_cases: Ladder | None = None, **options: Any) -> Any:
+        always = size_cases.over(cases) if size_cases else tuple
+        options |= {"always": always, "spare": True, "fixtures": fixtures}
+        return check(f"{prefix}.{name}", **draws._asdict(), **options)
+
+    small = Draws(pinned(cases, **ladder.base), examples=2, simplest=False)
+
+    @clause("sizes", small, ladder)
+    def at_any_size(trial: Trial, inputs: Inputs, rung: Sizes | None = None) -> None:
+        oracle = part.oracle(inputs)
+        part.require_results(trial, part.call(trial, inputs), oracle, part.determined)
+        if rung and rung.get("repeated"):
+            repeat = trial.repeat(_REPEAT_SECONDS)
+            part.require_results(trial, repeat, oracle, part.determined, "on repeating the call, ")
+
+    @clause("views", small, Ladder(ladder.base, each(layout=STRIDED), each(layout=["far apart"])))
+    def on_views(trial: Trial, inputs: Inputs, rung: Sizes | None = None) -> None:
+        part.require_views(trial, inputs, (rung or {}).get("layout", "by token"))
+
+    @clause(
+        gradient_clause,
+        gradients or Draws(make_cases(twice=True), examples=24),
+        Ladder(ladder.base, [EVERY_LAYOUT, *gradient_rungs]),
+        needs=tuple(needs),
+    )
+    def differentiates(
         trial: Trial,
         inputs: Inputs,
         seed: int,
         others: Inputs | None = None,
+        loss_on: Sequence[str] = (),
         rung: Sizes | None = None,
     ) -> None:
-        loss_on = trained if rung else losses[seed % len(losses)]
-        part.require_gradients(trial, inputs, seed, loss_on, others, rung=rung)
+        """Cases with a second call take turns with the losses. Others have one on every result."""
+        loss_on = loss_on or (losses[seed % len(losses)] if others else trained)
+        part.require_gradients(trial, inputs, seed, loss_on, others, gradient_groups(inputs), rung)
+        for situation, came_up in needs.items():
+            trial.saw(situation, came_up(inputs))
 
-    @check(f"{prefix}.inputs-unchanged", once, spare=True)
-    def inputs_unchanged(trial: Trial, inputs: Inputs) -> None:
-        part.require_inputs_unchanged(trial, inputs)
+    @clause("inputs-unchanged", inputs_unchanged or Draws(cases, examples=24))
+    def leaves_inputs(trial: Trial, inputs: Inputs) -> None:
+        part.call(trial, inputs)
+        trial.require_inputs_unchanged()
 
-    @check(f"{prefix}.independent-calls", twice, examples=12, spare=True)
-    def independent_calls(trial: Trial, inputs: Inputs, others: Inputs) -> None:
+    @clause("independent-calls", independent_calls or Draws(make_cases(twice=True), examples=12))
+    def keeps_nothing(trial: Trial, inputs: Inputs, others: Inputs) -> None:
         part.require_independent_calls(trial, inputs, others)
 
-    sizes, views = checks_of_stretches({prefix: Stretch(part, once, ladder)})
-    return Checks([*sizes, *views, *gradients, *inputs_unchanged, *independent_calls])
+    return Checks([*at_any_size, *on_views, *differentiates, *leaves_inputs, *keeps_nothing])

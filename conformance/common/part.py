@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.drawing import spans
 from seqconform.conformance.common.effects import has_moved
 from seqconform.conformance.common.gradients import require_gradients
 from seqconform.conformance.common.sizes import Sizes
@@ -56,14 +57,11 @@ class Part:
         for index, value in enumerate(self.operation.outputs):
             if only and value.name not in only:
                 continue
+            what, axes = when + value.name, " ".join(value.shape)
             if value.kind == "float":
-                trial.close(
-                    when + value.name, results[index], several[index], " ".join(value.shape)
-                )
+                trial.close(what, results[index], several[index], axes)
             else:
-                trial.same(
-                    when + value.name, results[index], several[index].exact, " ".join(value.shape)
-                )
+                trial.same(what, results[index], several[index].exact, axes)
 
     def require_equation(self, trial: Trial, inputs: Inputs, only: Collection[str] = ()) -> None:
         self.require_results(trial, self.call(trial, inputs), self.oracle(inputs), only)
@@ -71,12 +69,8 @@ class Part:
     def require_views(self, trial: Trial, inputs: Inputs, layout: str) -> None:
         contiguous = self.call(trial, inputs)  # first, so that only a refusal of views is excused
         found = trial.call_on_views(self.operation, *self.arguments(inputs), layout=layout)
-        pairs = zip(as_tuple(found), as_tuple(contiguous), strict=True)
-        oracle = self.oracle(inputs).map(leaves)
-        for index, (value, pair) in enumerate(zip(self.operation.outputs, pairs, strict=True)):
-            if value.kind == "float":
-                what = f"against that of contiguous arrays, the {value.name} of views ({layout})"
-                trial.agree(what, pair[0], pair[1], oracle[index], " ".join(value.shape))
+        what = f"against that of contiguous arrays, the {{}} of views ({layout})"
+        self._require_alike(trial, inputs, what, as_tuple(found), as_tuple(contiguous))
 
     def require_gradients(
         self,
@@ -123,9 +117,42 @@ class Part:
         counted = [value.name in loss_on for value in self.operation.outputs]
         require_gradients(trial, backward, equation, at, seed, groups, counted, rung)
 
-    def require_inputs_unchanged(self, trial: Trial, inputs: Inputs) -> None:
-        self.call(trial, inputs)
-        trial.require_inputs_unchanged()
+    def in_calls(self, trial: Trial, inputs: Inputs, lengths: Sequence[int]) -> tuple[Array, ...]:
+        """The results from calls on so many tokens each, joined along T.
+
+        A result without that axis is passed to the next call, as the argument of its name.
+        """
+        outputs, carried, calls = self.operation.outputs, {}, []
+        for span in spans(lengths):
+            tokens = {
+                value.name: np.take(inputs[value.name], np.r_[span], value.shape.index("T"))
+                for value in self.operation.inputs
+                if "T" in value.shape
+            }
+            results = as_tuple(self.call(trial, inputs | tokens | carried))
+            calls.append(results)
+            carried = {
+                v.name: x for v, x in zip(outputs, results, strict=True) if "T" not in v.shape
+            }
+        return tuple(
+            np.concatenate(each, value.shape.index("T")) if "T" in value.shape else each[-1]
+            for value, *each in zip(outputs, *calls, strict=True)
+        )
+
+    def require_split(self, trial: Trial, inputs: Inputs, pieces: Sequence[int]) -> None:
+        """Calls on `pieces` tokens each give the results of one call on them all."""
+        expected, found = as_tuple(self.call(trial, inputs)), self.in_calls(trial, inputs, pieces)
+        self._require_alike(trial, inputs, "against one call, {}", found, expected)
+
+    def _require_alike(
+        self, trial: Trial, inputs: Inputs, what: str, found: Any, expected: Any
+    ) -> None:
+        """Two sets of results for the same `inputs`. `what` has a place for a result's name."""
+        oracle = self.oracle(inputs).map(leaves)
+        for index, value in enumerate(self.operation.outputs):
+            if value.kind == "float":
+                name, axes = what.format(value.name), " ".join(value.shape)
+                trial.agree(name, found[index], expected[index], oracle[index], axes)
 
     def require_independent_calls(self, trial: Trial, first: Inputs, second: Inputs) -> None:
         """`first` and `second` are different inputs of the same shapes.

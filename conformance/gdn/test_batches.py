@@ -63,14 +63,4 @@ def split_cases(draw: st.DrawFn) -> dict[str, Any]:
     return case | {"pieces": draw(splits(case["inputs"]["q"].shape[1]))}
 
 
-@check("gdn.scan.split", split_cases(), examples=24)
-def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
-    whole, last = SCAN.call(trial, inputs)
-    reads, state = [], inputs["state"]
-    for stop, size in zip(np.cumsum(pieces), pieces, strict=True):
-        piece = {name: inputs[name][:, stop - size : stop] for name in PER_TOKEN}
-        out, state = SCAN.call(trial, piece, state=state)
-        reads.append(out)
-    oracle = SCAN.oracle(inputs)
-    trial.agree("against one call, out", np.concatenate(reads, axis=1), whole, oracle[0], READS)
-    trial.agree("against one call, state", state, last, oracle[1], MEMORY)
+test_split = check("gdn.scan.split", split_cases(), examples=24)(SCAN.require_split)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.common.ablations import comparing, other_configs, refitted, zeroing
+from seqconform.conformance.common.ablations import other_configs, refitted, zeroing
 from seqconform.conformance.common.drawing import Rng
+from seqconform.conformance.common.model_checks import on_every_route
 from seqconform.conformance.common.weights import replaced
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.prisme.model import EQUATIONS
@@ -79,4 +80,4 @@ def _neighbours(case: Case) -> Neighbours:
         yield name, (_with_config(case, each) for each in configs)
 
 
-ABLATIONS = Ablations(comparing(EQUATIONS), _stages, _neighbours)
+ABLATIONS = Ablations(on_every_route(EQUATIONS), _stages, _neighbours)

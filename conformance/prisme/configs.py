@@ -1,15 +1,12 @@
 """Small configs whose sizes all differ. Each list starts with its simplest option."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
+from seqconform import factored
 from seqconform.conformance.checks.scope import fit, pinned_or
-from seqconform.conformance.common.sizes import factored
 from seqconform.spec.prisme.config import PrismeConfig
-
-Config: TypeAlias = dict[str, Any]
 
 # (head_dim, n_heads, n_kv_heads)
 UNGROUPED = ((4, 2, 1), (8, 3, 3), (6, 3, 1), (10, 1, 1), (64, 2, 1))

@@ -2,13 +2,11 @@
 
 from typing import Any
 
+from seqconform import Ladder
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
-from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, pinned
-from seqconform.conformance.common.stretching import Stretch, gradient_rungs
-from seqconform.conformance.prisme import part_cases
+from seqconform.conformance.common.sizes import LONG, LONGEST, Sizes, each, pinned
 from seqconform.conformance.prisme.model_cases import FALLING, model_cases
-from seqconform.conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
 from seqconform.spec.prisme.config import PRESETS
 
 
@@ -62,45 +60,27 @@ _FEW_WORKSPACES = [*_workspaces((258, 1), (132, 33), (520, 8)), {"workspace_ff":
 _LONG, _LONGEST = ({**_NARROW, "T": length} for length in (LONG, LONGEST))
 
 
-def _stretch(part: Any, cases: Any, rungs: list[Sizes], few: list[Sizes]) -> Stretch:
-    results = Ladder(_SMALL, [*_ROWS, _BUSY, *rungs], [*_PRESETS, _LONGEST])
-    return Stretch(part, cases, results, [_ROWS[-1], {**_BUSY, "B": 66}, *few])
+def _kernel(sizes: list[Sizes], gradients: list[Sizes]) -> tuple[Ladder, list[Sizes]]:
+    """A kernel's size cases, and the fewer ones in which its gradients are taken."""
+    ladder = Ladder(_SMALL, [*_ROWS, _BUSY, *sizes], [*_PRESETS, _LONGEST])
+    return ladder, [_ROWS[-1], {**_BUSY, "B": 66}, *gradients]
 
 
-_WIDE = [*_WORKSPACES[4:8], *_STREAMS, _LONG]
 _PAST = [{**_NARROW, "past": past} for past in (2040, LONG)]
-STRETCHES = {
-    "prisme.backbone": _stretch(
-        BACKBONE,
-        part_cases.backbone_cases(),
-        [*_BACKBONES, _LONG],
-        [*_FEW_BACKBONES, {**_NARROW, "T": 2100}],
-    ),
-    "prisme.bank": _stretch(
-        BANK, part_cases.bank_cases(), _WIDE, [_WORKSPACES[7], _STREAMS[3], _LONG]
-    ),
-    "prisme.editor": _stretch(
-        EDIT,
-        part_cases.edit_cases(pasts=(5,), gates=(0.0,)),
-        [*_WORKSPACES, *_PAST, {**_NARROW, "T": 2100}],
-        [*_FEW_WORKSPACES, _PAST[1], {**_NARROW, "T": 1100}],
-    ),
-    "prisme.controller": _stretch(
-        CONTROLLER,
-        part_cases.controller_cases(),
-        [*_WORKSPACES, *BILLIONS, _LONG],
-        [*_FEW_WORKSPACES, _LONG],
-    ),
-    "prisme.readout": _stretch(
-        READOUT, part_cases.readout_cases(), _WIDE, [_WORKSPACES[7], _STREAMS[3], _LONG]
-    ),
-}
-GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradient")
+BACKBONE = _kernel([*_BACKBONES, _LONG], [*_FEW_BACKBONES, {**_NARROW, "T": 2100}])
+BANK = READOUT = _kernel(
+    [*_WORKSPACES[4:8], *_STREAMS, _LONG], [_WORKSPACES[7], _STREAMS[3], _LONG]
+)
+EDITOR = _kernel(
+    [*_WORKSPACES, *_PAST, {**_NARROW, "T": 2100}],
+    [*_FEW_WORKSPACES, _PAST[1], {**_NARROW, "T": 1100}],
+)
+CONTROLLER = _kernel([*_WORKSPACES, *BILLIONS, _LONG], [*_FEW_WORKSPACES, _LONG])
 
 _SETTINGS = each(eta_max=(4.0,), clip=(0.01,), cost_weight=(10.0,), risk_weight=(5.0,))
 # Outside float32 a large case would have thousands of near-ties to settle, so there it has none.
 _MODELS = pinned(model_cases(drifts=(FALLING,)), favouring=True)
-model_rungs = Ladder(
+model_sizes = Ladder(
     {**_SMALL, "T": 14},
     [
         *(*_SETTINGS, *each(B=(9,)), *_ROWS, *_WORKSPACES, *_BACKBONES),
@@ -113,7 +93,7 @@ model_rungs = Ladder(
     ],
     [*_PRESETS, {**_LONGEST, "max_budget": 1}],
 ).over(_MODELS)
-model_gradient_rungs = Ladder(
+model_gradient_sizes = Ladder(
     {**_SMALL, "T": 5, "max_budget": 2},
     [
         EVERY_LAYOUT,
@@ -126,12 +106,12 @@ model_gradient_rungs = Ladder(
     ],
     [{**_NARROW, "T": 2100, "max_budget": 1}],
 ).over(_MODELS)
-traced_rungs = Ladder(_SMALL, [{"B": 65}, {**_NARROW, "T": 530}]).over(_MODELS)
+trace_sizes = Ladder(_SMALL, [{"B": 65}, {**_NARROW, "T": 530}]).over(_MODELS)
 
 _SERVED = {**_SMALL, "T": 17, "n_layers": 2, "max_budget": 2}
 _SERVED |= {"n_heads": 2, "n_kv_heads": 1, "workspace_heads": 1}
-WALKED = model_cases(shapes=((2, 17),), budgets=(2, 8, 3))
-TOURED = [
+WALKS = model_cases(shapes=((2, 17),), budgets=(2, 8, 3))
+SCENARIOS = [
     (
         pinned(_MODELS, **_SERVED),
         Load(requests=130, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70),

@@ -11,19 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from seqconform import Array, Oracle, Trial
 from seqconform.conformance.checks.model import Model
-from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common import language_model
 from seqconform.conformance.common.language_model import AXES, Agree
-from seqconform.conformance.common.model_equations import Judge, ModelEquations, Vocabulary
+from seqconform.conformance.common.model_equations import Config, Judge, ModelEquations, Vocabulary
 from seqconform.conformance.core.errors import Inexact
 from seqconform.conformance.numerics import comparator, precision, rounding
-from seqconform.conformance.numerics.oracle import Oracle, widened
-from seqconform.conformance.prisme.configs import Config
+from seqconform.conformance.numerics.oracle import widened
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import SLOTS, PrismeConfig
 from seqconform.spec.prisme.equations.model import GREEDY, Run, run
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 
 TRACE_AXES = "B T step"
 NO_EDIT, PAIR = "a position without edits", "an edit of a pair"
@@ -110,6 +109,10 @@ class ModelOracle:
             trial.agree(what, logits * clear, oracle.exact * clear, oracle, AXES)
             nearest, settled = self._nearest(logits)
             trial.agree(what, logits * settled, nearest * settled, oracle, AXES)
+
+    def require_forward(self, trial: Trial, model: Model) -> None:
+        self.require_logits(trial, "logits", model.forward(self.tokens))
+        self.record_depths(trial)
 
     def agreement(self, trial: Trial, stated: float | None = None) -> Agree:
         """Two of a model's own results may part at as many positions as have a near-tie."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from seqconform import sizes, splits
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.scope import fit, pinned_or
-from seqconform.conformance.common.drawing import generators, seeds, splits
-from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.common.drawing import generators, seeds
 from seqconform.conformance.common.weights import zeroed
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.numerics.precision import current, within_range

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from seqconform import Array, Inputs, Pick, lengths, normal, part_cases, sizes
 from seqconform.conformance.checks.scope import fit, pinned_or
-from seqconform.conformance.common.drawing import Pick, Rng, lengths, normal, part_cases
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.common.sizes import fitted_length, sizes
+from seqconform.conformance.common.drawing import Rng
+from seqconform.conformance.common.sizes import fitted_length
 from seqconform.conformance.common.weights import scaled, zeroed
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.numerics.precision import within_range
@@ -18,7 +18,6 @@ from seqconform.conformance.prisme.weights import NEUTRAL_SCALE, balance, draw_w
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import SLOTS
 from seqconform.spec.prisme.equations.workspace import propose
-from seqconform.spec.tensor import Array
 
 SCALES = (1.0, 1e-3, 300.0)
 SHAPES = ((1, 1), (2, 3), (3, 5), (1, 17), (2, 9), (5, 1), (1, 70))  # (B, T)

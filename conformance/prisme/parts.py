@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from seqconform.conformance.common.part import Part, by_operation
+from seqconform import Part
+from seqconform.conformance.common.part import by_operation
 from seqconform.spec.prisme import operations
 from seqconform.spec.prisme.config import PrismeConfig
 from seqconform.spec.prisme.equations import workspace

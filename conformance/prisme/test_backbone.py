@@ -5,11 +5,9 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import check, check_each
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import lengths, other_tokens
+from seqconform import Inputs, Trial, check, check_each, lengths
+from seqconform.conformance.common.drawing import other_tokens
 from seqconform.conformance.common.language_model import AXES
-from seqconform.conformance.common.part import Inputs
 from seqconform.conformance.common.weights import matching
 from seqconform.conformance.prisme.configs import GROUPED, STATED_HEADS, UNGROUPED
 from seqconform.conformance.prisme.part_cases import backbone_cases, with_bad_tokens

@@ -1,8 +1,6 @@
 """The source bank and the first slots."""
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.part import Inputs
+from seqconform import Inputs, Trial, check
 from seqconform.conformance.prisme.part_cases import bank_cases
 from seqconform.conformance.prisme.parts import BANK, SLOT_AXES
 

@@ -4,36 +4,35 @@ from collections import Counter
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
+from seqconform import Array, Trial
 from seqconform.conformance.checks.model import Model
-from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.language_model import AXES
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.sizes import unfitted
 from seqconform.conformance.common.weights import scaled
 from seqconform.conformance.numerics.precision import within_range
-from seqconform.conformance.prisme.configs import UNGROUPED, Config
+from seqconform.conformance.prisme.configs import UNGROUPED
+from seqconform.conformance.prisme.fixtures import model_check
 from seqconform.conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, by_every_route
 from seqconform.conformance.prisme.model_cases import model_cases
 from seqconform.conformance.prisme.weights import draw_weights
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import SLOTS, PrismeConfig
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 
 _SHAPES = ((1, 2), (3, 5), (2, 17), (1, 70))
 
 
-def _require_bypass(
-    trial: Trial, config: Config, weights: Weights, tokens: Array, where: Array
-) -> None:
+def _require_bypass(trial: Trial, model: Model, tokens: Array, where: Array) -> None:
     """The positions `where` [B,T] have the bits of budget 0."""
-    found = by_every_route(trial.model(config, weights), tokens)
-    bypass = by_every_route(trial.model(config | {"max_budget": 0}, weights), tokens)
+    found = by_every_route(model, tokens)
+    bypass = by_every_route(trial.model({**model.config, "max_budget": 0}, model.weights), tokens)
     for what, logits in found.items():
         held = np.where(where[:, : logits.shape[1], None], logits, bypass[what])
         trial.same(f"against budget 0, {what}", held, bypass[what], AXES)
 
 
-@check(
+@model_check(
     "prisme.bypass.budget-zero",
     unfitted(model_cases(neutral=True, shapes=_SHAPES[:3], budgets=(0,)), "max_budget"),
     examples=2,
@@ -53,7 +52,7 @@ def test_budget_zero(trial: Trial, config: Config, weights: Weights, tokens: Arr
         trial.same(f"with another workspace, {what}", found[what], logits, AXES)
 
 
-@check(
+@model_check(
     "prisme.bypass.no-slots",
     unfitted(
         model_cases(
@@ -96,25 +95,24 @@ def test_no_slots(trial: Trial, config: Config, weights: Weights, tokens: Array)
         trial.require(extra < slots / 4, message)
 
 
-@check(
+@model_check(
     "prisme.bypass.no-edit",
     model_cases(neutral=True, shapes=_SHAPES, layers=(1,), budgets=(1, 3)),
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET),
 )
-def test_no_edit(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    oracle = ModelOracle(config, weights, tokens)
+def test_no_edit(trial: Trial, model: Model, oracle: ModelOracle, tokens: Array) -> None:
     clear = ~oracle.rivals(oracle.greedy)[:, :, 0].any(axis=-1)
-    _require_bypass(trial, config, weights, tokens, clear & (oracle.greedy.depths == 0))
+    _require_bypass(trial, model, tokens, clear & (oracle.greedy.depths == 0))
     oracle.record_depths(trial)
 
 
-@check(
+@model_check(
     "prisme.bypass.zero-output",
     model_cases(shapes=_SHAPES, layers=(1,), budgets=(1, 3), silence=("readout.out_proj*",)),
     examples=4,
     needs=(FULL_BUDGET,),
 )
-def test_zero_output(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    _require_bypass(trial, config, weights, tokens, np.full(tokens.shape, True))
-    ModelOracle(config, weights, tokens).record_depths(trial)
+def test_zero_output(trial: Trial, model: Model, oracle: ModelOracle, tokens: Array) -> None:
+    _require_bypass(trial, model, tokens, np.full(tokens.shape, True))
+    oracle.record_depths(trial)

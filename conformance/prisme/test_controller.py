@@ -4,14 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import normal
-from seqconform.conformance.common.part import Inputs
+from seqconform import Inputs, Oracle, Trial, check, normal
 from seqconform.conformance.common.weights import scaled, zeroed
-from seqconform.conformance.numerics.oracle import Oracle
 from seqconform.conformance.numerics.precision import within_range
-from seqconform.conformance.prisme.ladders import STRETCHES
+from seqconform.conformance.prisme import ladders
 from seqconform.conformance.prisme.part_cases import controller_cases
 from seqconform.conformance.prisme.parts import CONTROLLER
 from seqconform.spec.prisme.actions import STOP
@@ -84,7 +80,7 @@ def test_stop_value(trial: Trial, inputs: Inputs) -> None:
     controller_cases(spreads=(1.0, 1e-3, 1.0)),
     examples=12,
     needs=(_STOPPED, _SINGLE, _PAIR),
-    always=STRETCHES["prisme.controller"].results.over(controller_cases()),
+    always=ladders.CONTROLLER[0].over(controller_cases()),
 )
 def test_greedy(trial: Trial, inputs: Inputs) -> None:
     _, _, values, actions = CONTROLLER.call(trial, inputs)

@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check, check_each
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import normal
-from seqconform.conformance.common.part import Inputs
+from seqconform import Inputs, Trial, check, check_each, normal
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.prisme.part_cases import edit_cases
 from seqconform.conformance.prisme.parts import EDIT, SLOT_AXES

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.part import Inputs
+from seqconform import Array, Inputs, Trial, check
 from seqconform.conformance.common.weights import scaled
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.numerics.precision import stored, within_range
@@ -15,7 +13,6 @@ from seqconform.conformance.prisme.weights import BRANCHES
 from seqconform.spec.prisme.actions import ACTION_NAMES, STOP
 from seqconform.spec.prisme.config import CLIP_EPSILON, PrismeConfig
 from seqconform.spec.prisme.equations.workspace import WRITES, propose
-from seqconform.spec.tensor import Array
 
 _EVERY_ACTION = ((1, 25), (5, 7), (13, 2))
 _NO_PROPOSAL = (*BRANCHES, "*ctx_proj*")

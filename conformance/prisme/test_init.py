@@ -2,12 +2,11 @@
 
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Ladder, Trial, check
 from seqconform.conformance.common.drawing import named, seeds
-from seqconform.conformance.common.sizes import Ladder
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.statistics import require_normal_weights
-from seqconform.conformance.prisme.configs import GROUPED, WIDE_WORKSPACES, Config, configs
+from seqconform.conformance.prisme.configs import GROUPED, WIDE_WORKSPACES, configs
 from seqconform.conformance.prisme.ladders import BILLIONS
 from seqconform.spec.prisme.config import INIT_STD, PRESETS, PrismeConfig
 from seqconform.spec.prisme.operations import INIT, PARAMETER_COUNT

@@ -5,67 +5,59 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Trial
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.common.drawing import other_tokens
 from seqconform.conformance.common.language_model import (
+    Agree,
     require_causal,
     require_independent_rows,
     require_own_arrays,
 )
+from seqconform.conformance.common.model_checks import Retry
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.weights import scaled
-from seqconform.conformance.prisme.configs import Config
-from seqconform.conformance.prisme.model import (
-    EQUATIONS,
-    FULL_BUDGET,
-    NO_EDIT,
-    ModelOracle,
-    despite_near_ties,
-)
+from seqconform.conformance.prisme.fixtures import model_check
+from seqconform.conformance.prisme.model import FULL_BUDGET, NO_EDIT, ModelOracle, despite_near_ties
 from seqconform.conformance.prisme.model_cases import model_cases
 from seqconform.conformance.prisme.part_cases import with_bad_tokens
 from seqconform.spec.prisme.config import PrismeConfig
 from seqconform.spec.prisme.weights import weight_layout
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 
 _OUTLASTS = "a row that goes on editing where the first has stopped"
 _TINY = model_cases(shapes=((2, 3),), layers=(1,), budgets=(2,))
 
 
-@check(
+@model_check(
     "prisme.model.causal",
     model_cases(shapes=((1, 2), (2, 9), (3, 17), (1, 70))),
     examples=4,
     needs=(NO_EDIT, FULL_BUDGET),
-    user_cases=EQUATIONS.user_batch(24),
+    user_batch=24,
 )
-def test_causal(trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int) -> None:
-    rng, model = np.random.default_rng(seed), trial.model(config, weights)
+def test_causal(
+    trial: Trial, model: Model, tokens: Array, seed: int, agree: Agree, retry: Retry
+) -> None:
+    rng = np.random.default_rng(seed)
     cut, altered = (tokens.shape[1] + rng.integers(2)) // 2, tokens.copy()
-    altered[:, cut:] = other_tokens(rng, tokens[:, cut:], config["vocab"])
-    oracle = ModelOracle(config, weights, tokens)
-    causal = partial(require_causal, model, agree=oracle.agreement(trial))
-    despite_near_ties(trial, causal, config["vocab"], tokens, altered)
-    oracle.record_depths(trial)
+    altered[:, cut:] = other_tokens(rng, tokens[:, cut:], model.config["vocab"])
+    retry(partial(require_causal, model, agree=agree), tokens, altered)
 
 
-@check(
+@model_check(
     "prisme.model.batch",
     model_cases(shapes=((2, 3), (3, 6)), layers=(1,), budgets=(2, 4)),
     examples=2,
     needs=(NO_EDIT, FULL_BUDGET, _OUTLASTS),
-    user_cases=EQUATIONS.user_batch(8),
+    user_batch=8,
 )
-def test_batch(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
-    model = trial.model(config, weights)
-    oracle = ModelOracle(config, weights, tokens)
-    independent = partial(require_independent_rows, model, agree=oracle.agreement(trial), steps=2)
-    despite_near_ties(trial, independent, config["vocab"], tokens)
-    oracle.record_depths(trial)
+def test_batch(trial: Trial, model: Model, oracle: ModelOracle, agree: Agree, retry: Retry) -> None:
+    retry(partial(require_independent_rows, model, agree=agree, steps=2), oracle.tokens)
     trial.saw(_OUTLASTS, (oracle.greedy.depths[1:] > oracle.greedy.depths[0]).any())
 
 
-@check(
+@model_check(
     "prisme.model.fresh-slots",
     model_cases(
         neutral=True,
@@ -92,39 +84,30 @@ def test_fresh_slots(trial: Trial, config: Config, weights: Weights, tokens: Arr
     oracle.record_depths(trial)
 
 
-@check("prisme.model.independent-calls", _TINY, examples=1)
+@model_check("prisme.model.independent-calls", _TINY, examples=1)
 def test_independent_calls(
-    trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int
+    trial: Trial, model: Model, tokens: Array, others: Array, agree: Agree, retry: Retry
 ) -> None:
-    model, rng = trial.model(config, weights), np.random.default_rng(seed)
-    agree = ModelOracle(config, weights, tokens).agreement(trial)
-
     def independent(first: Array, second: Array) -> None:
         before = model.forward(first)
         after = model.call("forward", second, reuse_buffers=True)
-        fresh = trial.model(config, weights).forward(second)
+        fresh = trial.model(model.config, model.weights).forward(second)
         agree("against a new model's, a second call's logit", after, fresh)
         trial.require((after != before).any(), "different tokens got the same logits")
 
-    others = other_tokens(rng, tokens, config["vocab"])
-    despite_near_ties(trial, independent, config["vocab"], tokens, others)
+    retry(independent, tokens, others)
     if trial.loads_weights:
         before = model.forward(tokens)
-        other = trial.model(config, scaled(weights, 0.5, "*")).forward(tokens)
+        other = trial.model(model.config, scaled(model.weights, 0.5, "*")).forward(tokens)
         trial.require((other != before).any(), "a model with other weights has the same logits")
-        what = "after another model was built, a logit"
-        agree(what, model.forward(tokens), before)
+        agree("after another model was built, a logit", model.forward(tokens), before)
     require_own_arrays(model, tokens)
 
 
-@check("prisme.model.bad-token", _TINY, examples=1)
-def test_bad_token(
-    trial: Trial, config: Config, weights: Weights, tokens: Array, seed: int
-) -> None:
-    model = trial.model(config, weights)
-    for method in filter(
-        model.has, ("forward", "forward_traced", "step", "extend", "extend_traced")
-    ):
+@model_check("prisme.model.bad-token", _TINY, examples=1)
+def test_bad_token(trial: Trial, model: Model, config: Config, tokens: Array, seed: int) -> None:
+    methods = ("forward", "forward_traced", "step", "extend", "extend_traced")
+    for method in filter(model.has, methods):
         given = tokens[:, :1] if method == "step" else tokens
         for bad, spoiled in with_bad_tokens(given, config["vocab"], seed):
             state = () if method.startswith("forward") else (model.init_state(len(tokens)),)
@@ -151,7 +134,7 @@ _BAD = (
 )
 
 
-@check(
+@model_check(
     "prisme.model.bad-config",
     st.sampled_from([{"field": field, "value": value} for field, value in _BAD]),
     examples=len(_BAD),

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.part import Inputs
+from seqconform import Inputs, Trial, check
 from seqconform.conformance.prisme.part_cases import readout_cases
 from seqconform.conformance.prisme.parts import READOUT
 

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from seqconform.conformance.common.drawing import normal, unit_rows
+from seqconform import Array, normal, unit_rows
 from seqconform.conformance.common.weights import matching, scaled, zeroed
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import BUDGET_CAP, SLOTS, PrismeConfig
 from seqconform.spec.prisme.equations.workspace import GAIN, controller
 from seqconform.spec.prisme.weights import weight_layout
-from seqconform.spec.tensor import Array
 
 # With streams this large, a norm's epsilon of 1e-5 or less is below float32's rounding.
 NEUTRAL_SCALE = 64.0

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.common.ablations import comparing, other_configs, refitted, zeroing
+from seqconform.conformance.common.ablations import other_configs, refitted, zeroing
+from seqconform.conformance.common.model_checks import on_every_route
 from seqconform.conformance.common.weights import matching, replaced, zeroed
 from seqconform.conformance.prizma.configs import OPTIONS, WIDTHS
 from seqconform.conformance.prizma.model import EQUATIONS
@@ -62,4 +63,4 @@ def _neighbours(case: Case) -> Neighbours:
         yield name, (refitted(case, "options", config, draw_weights) for config in configs)
 
 
-ABLATIONS = Ablations(comparing(EQUATIONS), _stages, _neighbours)
+ABLATIONS = Ablations(on_every_route(EQUATIONS), _stages, _neighbours)

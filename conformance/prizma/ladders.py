@@ -2,23 +2,22 @@
 
 from typing import Any
 
+from seqconform import Ladder
 from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
-from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, pinned
-from seqconform.conformance.common.stretching import Stretch, gradient_rungs
+from seqconform.conformance.common.sizes import LONG, LONGEST, Sizes, each, pinned
 from seqconform.conformance.prizma import part_cases
 from seqconform.conformance.prizma.configs import HONOURED
 from seqconform.conformance.prizma.model_cases import model_cases
-from seqconform.conformance.prizma.parts import CONV, FEATURES, SCANS, WINDOW
 from seqconform.spec.prizma.config import PrizmaConfig
-from seqconform.spec.prizma.operations import PRODUCT_SCAN
 
 _HEAD_SIZES = (48, 64, 80, 96, 128, 160, 192, 256)
 _BUSY: Sizes = {"repeated": True, "B": 16, "H": 8, "T": 256}
 _SCAN: dict[str, Any] = {"B": 2, "H": 3, "T": 70, "K": 8, "V": 6, "N": 2}
 _SCAN |= {"keys": "random", "beta": "inside", "alpha": "slow", "state": "filled"}
 _ONE_HEAD: Sizes = {"B": 1, "H": 1}
+_LONG_HEAD: Sizes = {**_ONE_HEAD, "T": LONG}
 _SQUARES = [{"K": n, "V": n, "B": 1, "H": 2, "T": 130} for n in (64, 96, 128, 192, 256)]
 # Over these lengths a decay of a half passes float32's range, at each usual size of chunk.
 _STEEP = each({"alpha": "fastest"}, T=(130, 300, 520))
@@ -34,14 +33,14 @@ _SCAN_RESULTS = [
     {"B": 33, "H": 130, "T": 2},
     {**_BUSY, "T": 130},
     {**_ONE_HEAD, "T": 2048, "alpha": "none", "keys": "near-parallel"},
-    {**_ONE_HEAD, "T": LONG, "alpha": "barely", "beta": "nearly shut"},
+    {**_LONG_HEAD, "alpha": "barely", "beta": "nearly shut"},
 ]
 _SCAN_GRADIENTS = [
     *each(K=(96, 520), V=(96, 520), B=(257,), H=(129,)),
     *_SQUARES[::2],
     {**_BUSY, "T": 70},
     *_STEEP,
-    {**_ONE_HEAD, "T": LONG, "alpha": "barely", "beta": "nearly shut"},
+    {**_LONG_HEAD, "alpha": "barely", "beta": "nearly shut"},
 ]
 # A launch grid's axis ends at 65,535. Code that pads each head to a chunk needs gigabytes for this.
 _GRID = {"B": 260, "H": 253, "T": 2, "K": 2, "V": 3, "D": 2}
@@ -59,66 +58,43 @@ def _each_map(**sizes: Any) -> list[Any]:
     return [{"kind": kind, **rung} for rung in each(**sizes) for kind in part_cases.KINDS[1:]]
 
 
-STRETCHES = {
-    **{
-        operation.name.replace("_", "-"): Stretch(
-            part,
-            part_cases.scan_cases(operation),
-            Ladder(
-                _SCAN, [*each(N=(5, 9) * (operation is PRODUCT_SCAN)), *_SCAN_RESULTS], _DEEP_SCAN
-            ),
-            [*each(N=(9,) * (operation is PRODUCT_SCAN)), *_SCAN_GRADIENTS],
-        )
-        for operation, part in SCANS.items()
-    },
-    "prizma.window": Stretch(
-        WINDOW,
-        part_cases.window_cases(),
-        Ladder(
-            _WINDOW,
-            [
-                *each(D=(*_HEAD_SIZES, 257, 520), B=(16, 65, 257), H=(16, 32, 65, 129)),
-                *(_LOADED, *_WIDE_WINDOWS, _BUSY, {"B": 260, "H": 17, "T": 2}),
-                *({**_ONE_HEAD, "T": LONG}, {**_ONE_HEAD, "window": 4201, "T": 4400}),
-            ],
-            [_GRID, {**_ONE_HEAD, "T": LONGEST}],
-        ),
-        [
-            *each(D=(96, 128, 520), B=(257,), H=(129,)),
-            *_WIDE_WINDOWS[::3],
-            {**_BUSY, "T": 70},
-            {**_ONE_HEAD, "T": LONG},
-        ],
-    ),
-    "prizma.conv": Stretch(
-        CONV,
-        part_cases.conv_cases(),
-        Ladder(
-            _CONV,
-            [
-                *each(D=(768, 1101, 2048, 4201, 8300), W=(8, 9, 17, 33), B=(16, 65, 257)),
-                *({"repeated": True, "B": 16, "T": 256, "D": 256}, {"T": 2048}, {"T": LONG}),
-            ],
-            each(T=(LONGEST, 2 * LONGEST)),
-        ),
-        [*each(D=(1024, 8300), W=(33,), B=(257,), T=(LONG,)), {**_BUSY, "D": 64}],
-    ),
-    "prizma.feature-map": Stretch(
-        FEATURES,
-        part_cases.feature_cases(),
-        Ladder(
-            _FEATURES,
-            [
-                *_each_map(D=(64, 96, 128, 256, 258, 520), feat_n2=(257, 1101, 4201)),
-                *_each_map(feat_rank=(17, 33, 65), B=(257,), H=(129,), T=(LONG,)),
-                {**_BUSY, "kind": "quad2"},
-            ],
-            _each_map(T=(LONGEST,)),
-        ),
-        _each_map(D=(128, 520), feat_n2=(4201,), feat_rank=(65,), B=(257,), H=(129,), T=(LONG,)),
-    ),
-}
-GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradients")
+# Each kernel's size cases, and the fewer ones in which its gradients are taken.
+SCAN = Ladder(_SCAN, _SCAN_RESULTS, _DEEP_SCAN), _SCAN_GRADIENTS
+PRODUCT_SCAN = (
+    Ladder(_SCAN, [*each(N=(5, 9)), *_SCAN_RESULTS], _DEEP_SCAN),
+    [{"N": 9}, *_SCAN_GRADIENTS],
+)
+_WINDOW_RESULTS = [
+    *each(D=(*_HEAD_SIZES, 257, 520), B=(16, 65, 257), H=(16, 32, 65, 129)),
+    *(_LOADED, *_WIDE_WINDOWS, _BUSY, {"B": 260, "H": 17, "T": 2}),
+    *(_LONG_HEAD, {**_ONE_HEAD, "window": 4201, "T": 4400}),
+]
+WINDOW = (
+    Ladder(_WINDOW, _WINDOW_RESULTS, [_GRID, {**_ONE_HEAD, "T": LONGEST}]),
+    [
+        *each(D=(96, 128, 520), B=(257,), H=(129,)),
+        *_WIDE_WINDOWS[::3],
+        {**_BUSY, "T": 70},
+        _LONG_HEAD,
+    ],
+)
+_CONV_RESULTS = [
+    *each(D=(768, 1101, 2048, 4201, 8300), W=(8, 9, 17, 33), B=(16, 65, 257)),
+    *({"repeated": True, "B": 16, "T": 256, "D": 256}, {"T": 2048}, {"T": LONG}),
+]
+CONV = (
+    Ladder(_CONV, _CONV_RESULTS, each(T=(LONGEST, 2 * LONGEST))),
+    [*each(D=(1024, 8300), W=(33,), B=(257,), T=(LONG,)), {**_BUSY, "D": 64}],
+)
+_FEATURE_RESULTS = [
+    *_each_map(D=(64, 96, 128, 256, 258, 520), feat_n2=(257, 1101, 4201)),
+    *_each_map(feat_rank=(17, 33, 65), B=(257,), H=(129,), T=(LONG,)),
+    {**_BUSY, "kind": "quad2"},
+]
+FEATURES = (
+    Ladder(_FEATURES, _FEATURE_RESULTS, _each_map(T=(LONGEST,))),
+    _each_map(D=(128, 520), feat_n2=(4201,), feat_rank=(65,), B=(257,), H=(129,), T=(LONG,)),
+)
 
 _SMALL = PrizmaConfig().model_dump(exclude={"d_model", "max_len"}) | {"B": 2, "T": 20, "d_h": 8}
 _SMALL |= {"vocab": 19, "n_layers": 1, "d_ff": 20, "window": 4, "chunk": 5, "feat_n2": 11}
@@ -201,13 +177,13 @@ _STEEP_MODELS = Ladder(
 )
 
 
-def model_rungs() -> list[Cases]:
+def model_sizes() -> list[Cases]:
     # The source's `step` ignores the additive write, which is a clause of its own.
     ablated = Ladder({}, [{**rung, "route": "forward"} for rung in _LARGEST]).over(_ABLATED)
     return [*_ONE_KIND.over(_MODELS[1])(), *ablated(), *_EACH_KIND.over(*_MODELS)()]
 
 
-def model_gradient_rungs() -> list[Cases]:
+def model_gradient_sizes() -> list[Cases]:
     return [
         *_STEEP_MODELS.over(_MODELS[0], _MODELS[2])(),
         *_GRADIENTS.over(_MODELS[0], _MODELS[1])(),
@@ -217,8 +193,8 @@ def model_gradient_rungs() -> list[Cases]:
 
 
 _SERVED = {"n_layers": 2, "max_len": 4 * 1_200}
-WALKED = pinned(model_cases(**HONOURED), max_len=300, window=4)
-TOURED = [
+WALKS = pinned(model_cases(**HONOURED), max_len=300, window=4)
+SCENARIOS = [
     (
         pinned(_MODELS[1], **_SERVED),
         Load(requests=260, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70, run=6),

@@ -1,33 +1,27 @@
 """The whole model, and its oracle."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from seqconform import Array, Oracle, Trial
 from seqconform.conformance.checks.model import Model
-from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common import language_model
 from seqconform.conformance.common.model_equations import Config, Judge, ModelEquations, Vocabulary
-from seqconform.conformance.numerics.oracle import Oracle
 from seqconform.conformance.prizma.configs import HONOURED, Options, parse
 from seqconform.spec.prizma import equations
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 
 
 def build(trial: Trial, options: Options, weights: Weights, **changes: Any) -> Model:
     return trial.model(parse(options | changes).model_dump(), weights)
 
 
-def logits(options: Options, weights: Weights, tokens: Array) -> Oracle:
+def logits(options: Mapping[str, Any], weights: Weights, tokens: Array) -> Oracle:
     return Oracle(partial(equations.logits, parse(options)), weights, tokens)
-
-
-def agreement(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, stated: float | None = None
-) -> language_model.Agree:
-    return language_model.agreement(trial, logits(options, weights, tokens), stated)
 
 
 def _vocabulary(config: Config) -> Vocabulary:

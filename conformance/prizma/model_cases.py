@@ -4,10 +4,10 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from seqconform import factored, lengths, sizes
 from seqconform.conformance.checks.check import Always, Case
 from seqconform.conformance.checks.scope import fit, pinned_or
-from seqconform.conformance.common.drawing import generators, lengths, other_tokens, seeds
-from seqconform.conformance.common.sizes import factored, sizes
+from seqconform.conformance.common.drawing import generators, other_tokens, seeds
 from seqconform.conformance.prizma.configs import (
     HONOURED,
     OPTIONS,

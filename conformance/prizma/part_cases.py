@@ -5,27 +5,18 @@ from typing import Any, get_args
 
 import numpy as np
 
+from seqconform import Array, Inputs, Operation, Pick, lengths, normal, part_cases, sizes, unit_rows
 from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.checks.scope import pinned_or
-from seqconform.conformance.common.drawing import (
-    Pick,
-    Rng,
-    lengths,
-    normal,
-    part_cases,
-    rarely,
-    unit_rows,
-)
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.common.sizes import fitted_length, sizes
+from seqconform.conformance.common.drawing import Rng, rarely
+from seqconform.conformance.common.sizes import fitted_length
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.prizma.parts import SCANS
 from seqconform.conformance.prizma.weights import draw_buffers
-from seqconform.spec.operation import Operation
 from seqconform.spec.prizma import operations
 from seqconform.spec.prizma.config import FeatureMap, PrizmaConfig
-from seqconform.spec.tensor import Array
 
+SHORTER_THAN_HISTORY = "fewer tokens than the history holds"
 KINDS = get_args(FeatureMap)
 WINDOWS = (1, 2, 3, 5, 8, 16, 17, 64, 100)
 # (B, H) and (K, V). Most differ from one another, which exposes a swapped axis as a wrong shape.
@@ -150,6 +141,10 @@ def window_cases(pick: Pick, rng: Rng, longest: int = 1030, large: bool = False)
         q, k = unit_rows(q), unit_rows(k)
     v = normal(rng, shape, pick((1.0, 1e-4, 1e5))) + np.float32(pinned_or("mean", 0))
     return {"q": q, "k": k, "v": v, "window": window}
+
+
+def is_shorter_than_history(inputs: Inputs) -> bool:
+    return bool(inputs["x"].shape[1] < inputs["history"].shape[1])
 
 
 @part_cases

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from seqconform.conformance.common.part import Part, by_operation
-from seqconform.conformance.numerics.rounding import also_as
-from seqconform.spec.operation import Operation
+from seqconform import Operation, Part, also_as
+from seqconform.conformance.common.part import by_operation
 from seqconform.spec.prizma import equations, operations
 from seqconform.spec.prizma.rearranged import in_chunks
 
@@ -34,4 +33,3 @@ SCANS = by_operation(
 FEATURES = Part(operations.FEATURE_MAP, equations.feature_map, untrained=("buffers",))
 WINDOW = Part(operations.WINDOW_ATTENTION, equations.window_attention)
 CONV = Part(operations.CAUSAL_CONV, equations.causal_conv)
-PARTS = SCANS | by_operation(FEATURES, WINDOW, CONV)

@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check
+from seqconform import Array, Oracle, Trial, check, normal, unit_rows
+from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.scope import fit
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import generators, normal, unit_rows
-from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.common.drawing import generators
 from seqconform.conformance.prizma.configs import Options, parse
 from seqconform.conformance.prizma.model import build, logits
 from seqconform.conformance.prizma.parts import SCANS
 from seqconform.conformance.prizma.weights import draw_weights
 from seqconform.spec.prizma.operations import SURPRISE_SCAN
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 
 _SMALL = {"vocab": 19, "d_model": 8, "n_heads": 1, "n_layers": 1, "short_conv": 0}
 _DRAWS = 1024

@@ -1,22 +1,13 @@
 """The short causal convolution."""
 
-import numpy as np
-from hypothesis import strategies as st
-
-from seqconform.conformance.checks.check import Case, check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import spans, splits
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.common.sizes import Sizes
-from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
-from seqconform.conformance.prizma.part_cases import conv_cases
+from seqconform import Inputs, Trial, check
+from seqconform.conformance.common.drawing import with_splits
+from seqconform.conformance.prizma.part_cases import (
+    SHORTER_THAN_HISTORY,
+    conv_cases,
+    is_shorter_than_history,
+)
 from seqconform.conformance.prizma.parts import CONV
-
-_SHORT = "fewer tokens than the history holds"
-
-
-def _note_length(trial: Trial, inputs: Inputs) -> None:
-    trial.saw(_SHORT, inputs["x"].shape[1] < inputs["history"].shape[1])
 
 
 @check("prizma.conv.output", conv_cases(), examples=52)
@@ -24,30 +15,11 @@ def test_output(trial: Trial, inputs: Inputs) -> None:
     CONV.require_equation(trial, inputs, ["out"])
 
 
-@check("prizma.conv.history", conv_cases(), examples=24, needs=[_SHORT])
+@check("prizma.conv.history", conv_cases(), examples=24, needs=[SHORTER_THAN_HISTORY])
 def test_history(trial: Trial, inputs: Inputs) -> None:
     CONV.require_equation(trial, inputs, ["history"])
-    _note_length(trial, inputs)
+    trial.saw(SHORTER_THAN_HISTORY, is_shorter_than_history(inputs))
 
 
-@check("prizma.conv.gradients", conv_cases(), examples=24, needs=[_SHORT], always=GRADIENT_RUNGS)
-def test_gradients(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
-    CONV.require_gradients(trial, inputs, seed, rung=rung)
-    _note_length(trial, inputs)
-
-
-@st.composite
-def split_cases(draw: st.DrawFn) -> Case:
-    case = draw(conv_cases(shortest=2))
-    return case | {"pieces": draw(splits(case["inputs"]["x"].shape[1]))}
-
-
-@check("prizma.conv.split", split_cases(), examples=24)
-def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
-    (whole, last), oracle = CONV.call(trial, inputs), CONV.oracle(inputs)
-    outs, history = [], inputs["history"]
-    for span in spans(pieces):
-        out, history = CONV.call(trial, inputs, x=inputs["x"][:, span], history=history)
-        outs.append(out)
-    trial.agree("against one call, out", np.concatenate(outs, axis=1), whole, oracle[0], "B T D")
-    trial.agree("against one call, history", history, last, oracle[1], "B P D")
+_SPLIT = with_splits(conv_cases(shortest=2), "x", axis=1)
+test_split = check("prizma.conv.split", _SPLIT, examples=24)(CONV.require_split)

@@ -3,17 +3,24 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, Cases, check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Trial, lengths
+from seqconform.conformance.checks.check import Case, Cases
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.common import language_model
-from seqconform.conformance.common.drawing import lengths, rarely, splits
+from seqconform.conformance.common.drawing import rarely, with_splits
+from seqconform.conformance.common.language_model import Agree, agreement
+from seqconform.conformance.common.model_checks import (
+    split_matches_forward,
+    state_is_reusable,
+    steps_match_forward,
+)
 from seqconform.conformance.common.sizes import unfitted
 from seqconform.conformance.prizma.configs import HONOURED, Options, covering, parse
-from seqconform.conformance.prizma.model import EQUATIONS, agreement, build
+from seqconform.conformance.prizma.fixtures import model_check
+from seqconform.conformance.prizma.model import build, logits
 from seqconform.conformance.prizma.model_cases import covered, model_cases
 from seqconform.conformance.prizma.weights import draw_weights
 from seqconform.spec.prizma.weights import weight_layout
-from seqconform.spec.tensor import Array, Weights
 
 _ABLATIONS: tuple[Options, ...] = (
     {"write_mode": "additive"},
@@ -28,12 +35,7 @@ _CONSTANT_SURPRISE: Options = {
 }
 _STATED_BOUND = 1e-4
 _SPARE_BYTES = 256  # what counters and the like may add to a state
-
-
-def require_steps_match(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    model = build(trial, options, weights)
-    whole, agree = model.forward(tokens), agreement(trial, options, weights, tokens, _STATED_BOUND)
-    agree("against `forward`, a stepped logit", model.steps(tokens)[0], whole)
+_as_stated = model_check.using(agree=lambda trial, oracle: agreement(trial, oracle, _STATED_BOUND))
 
 
 @st.composite
@@ -52,81 +54,47 @@ def _ablated() -> list[Cases]:
     ]
 
 
-test_step = check(
+test_step = _as_stated(
     "prizma.model.step",
     step_cases(),
     examples=32,
     always=covered(3, lengths(9, 7), **HONOURED),
-    user_cases=EQUATIONS.user_batch(40),
-)(require_steps_match)
-test_step_ablations = check(
+    user_batch=40,
+)(steps_match_forward)
+test_step_ablations = _as_stated(
     "prizma.model.step-ablations",
     st.one_of([model_cases(lengths(17, 3), surprise_mode="norm", **each) for each in _ABLATIONS]),
     examples=24,
     always=_ablated,
-)(require_steps_match)
-test_step_constant_surprise = check(
+)(steps_match_forward)
+test_step_constant_surprise = _as_stated(
     "prizma.model.step-constant-surprise",
     model_cases(lengths(17, 3), **_CONSTANT_SURPRISE),
     examples=8,
-)(require_steps_match)
-
-
-@st.composite
-def split_cases(draw: st.DrawFn) -> Case:
-    case = draw(model_cases(lengths(300, 2), surprise_mode="norm"))
-    return case | {"pieces": draw(splits(case["tokens"].shape[1]))}
-
-
-@check("prizma.model.split", split_cases(), examples=46, user_cases=EQUATIONS.user_batch(140))
-def test_split(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, pieces: list[int]
-) -> None:
-    model = build(trial, options, weights)
-    joined = language_model.in_pieces(model, tokens, pieces)
-    agree = agreement(trial, options, weights, tokens, _STATED_BOUND)
-    agree("against `forward`, a logit", joined, model.forward(tokens))
-
-
-@check(
-    "prizma.model.requests",
-    model_cases(lengths(9, 2)),
-    examples=8,
-    user_cases=EQUATIONS.user_batch(6),
+)(steps_match_forward)
+_SPLIT = with_splits(model_cases(lengths(300, 2), surprise_mode="norm"), "tokens", axis=1)
+test_split = _as_stated("prizma.model.split", _SPLIT, examples=46, user_batch=140)(
+    split_matches_forward
 )
+test_state_reuse = model_check(
+    "prizma.model.state-reuse", model_cases(lengths(9, 4)), examples=8, user_batch=8
+)(state_is_reusable)
+
+
+@model_check("prizma.model.requests", model_cases(lengths(9, 2)), examples=8, user_batch=6)
 def test_requests(
-    trial: Trial,
-    options: Options,
-    weights: Weights,
-    tokens: Array,
-    others: Array,
-    own_arrays: bool = False,
+    trial: Trial, model: Model, tokens: Array, others: Array, agree: Agree, own_arrays: bool = False
 ) -> None:
-    model, agree = build(trial, options, weights), agreement(trial, options, weights, tokens)
     language_model.require_independent_requests(model, tokens, others, agree, own_arrays)
     if trial.loads_weights:
         before = model.forward(tokens)
-        twin = build(trial, options, {**weights, "nf.w": -weights["nf.w"]})
+        twin = trial.model(model.config, {**model.weights, "nf.w": -model.weights["nf.w"]})
         what = "in a second model whose last gain is negated, minus a logit"
         agree(what, -twin.forward(tokens), before)
-        what = "once a second model exists, a logit of the first"
-        agree(what, model.forward(tokens), before)
+        agree("once a second model exists, a logit of the first", model.forward(tokens), before)
 
 
-@check(
-    "prizma.model.state-reuse",
-    model_cases(lengths(9, 4)),
-    examples=8,
-    user_cases=EQUATIONS.user_batch(8),
-)
-def test_state_reuse(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array
-) -> None:
-    model, agree = build(trial, options, weights), agreement(trial, options, weights, tokens)
-    language_model.require_reusable_state(model, tokens, others, agree)
-
-
-@check(
+@model_check(
     "prizma.model.state-bounded",
     # Without positions, since a table of them that grows with use is no part of the state.
     unfitted(
@@ -138,8 +106,7 @@ def test_state_reuse(
     ),
     examples=4,
 )
-def test_state_bounded(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    model = build(trial, options, weights)
+def test_state_bounded(trial: Trial, model: Model, tokens: Array) -> None:
     state, sizes = model.init_state(len(tokens)), []
     for start in range(0, 128, 4):
         _, state = model.steps(tokens[:, start : start + 4], state)
@@ -158,16 +125,13 @@ def test_state_bounded(trial: Trial, options: Options, weights: Weights, tokens:
         )
 
 
-@check("prizma.model.updates", model_cases(lengths(4, 2)), examples=6)
-def test_updates(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, seed: int
-) -> None:
+@model_check("prizma.model.updates", model_cases(lengths(4, 2)), examples=6)
+def test_updates(trial: Trial, model: Model, options: Options, tokens: Array, seed: int) -> None:
     config = parse(options)
     fresh = draw_weights(config, np.random.default_rng(seed))
     updated = {
-        name: fresh[name] if tensor.role == "parameter" else weights[name]
+        name: fresh[name] if tensor.role == "parameter" else model.weights[name]
         for name, tensor in weight_layout(config).items()
     }
-    model, twin = build(trial, options, weights), build(trial, options, updated)
-    agree = agreement(trial, options, updated, tokens)
+    twin, agree = build(trial, options, updated), agreement(trial, logits(options, updated, tokens))
     language_model.require_follows_updates(model, twin, updated, tokens, agree)

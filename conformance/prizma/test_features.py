@@ -3,17 +3,14 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import generators, normal, unit_rows
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
+from seqconform import Array, Inputs, Trial, check, normal, unit_rows
+from seqconform.conformance.checks.check import Case
+from seqconform.conformance.common.drawing import generators
 from seqconform.conformance.prizma.part_cases import KINDS, feature_cases
 from seqconform.conformance.prizma.parts import FEATURES
 from seqconform.conformance.prizma.weights import draw_buffers
 from seqconform.spec.prizma.config import PrizmaConfig
 from seqconform.spec.prizma.operations import FEATURE_MAP
-from seqconform.spec.tensor import Array
 
 CROSSTALK = {"none": 0.142, "quad2": 0.117, "quad2_lowrank": 0.127}
 _CROSSTALK_SPREAD = 0.006  # the figures are for one draw of the buffers; these are other draws
@@ -24,11 +21,6 @@ def test_output(trial: Trial, inputs: Inputs) -> None:
     x = inputs["x"].copy()
     x[:, :, 2::5] = 0  # a silent key has silent features, not NaNs
     FEATURES.require_equation(trial, inputs | {"x": x})
-
-
-@check("prizma.feature-map.gradients", feature_cases(), examples=24, always=GRADIENT_RUNGS)
-def test_gradients(trial: Trial, inputs: Inputs, seed: int) -> None:
-    FEATURES.require_gradients(trial, inputs, seed)
 
 
 @check("prizma.feature-map.unit-norm", feature_cases(scales=(1.0,)), examples=16)

@@ -3,8 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Trial, check
+from seqconform.conformance.checks.check import Case
 from seqconform.conformance.common.drawing import seeds
 from seqconform.conformance.common.statistics import require_moments, require_normal_weights
 from seqconform.conformance.prizma.configs import Options, parse
@@ -12,7 +12,7 @@ from seqconform.spec.maths import under
 from seqconform.spec.prizma.config import INIT_STD
 from seqconform.spec.prizma.operations import INIT
 from seqconform.spec.prizma.weights import feature_buffers, weight_layout
-from seqconform.spec.tensor import Array, layout_problems, parameters
+from seqconform.spec.tensor import layout_problems, parameters
 
 _MAPS = ("quad2", "quad2_lowrank", "rand_linear")
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import lengths
+from seqconform import Array, Oracle, Trial, lengths
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.common.gradients import require_gradients
 from seqconform.conformance.common.language_model import (
     AXES,
+    Agree,
     require_causal,
     require_independent_rows,
     require_own_arrays,
@@ -20,13 +20,14 @@ from seqconform.conformance.common.sizes import Sizes, unfitted
 from seqconform.conformance.core.errors import NotOffered
 from seqconform.conformance.numerics import comparator
 from seqconform.conformance.prizma.configs import Options, parse
-from seqconform.conformance.prizma.ladders import model_gradient_rungs
-from seqconform.conformance.prizma.model import EQUATIONS, agreement, build, logits
+from seqconform.conformance.prizma.fixtures import model_check
+from seqconform.conformance.prizma.ladders import model_gradient_sizes
+from seqconform.conformance.prizma.model import build, logits
 from seqconform.conformance.prizma.model_cases import covered, model_cases
 from seqconform.conformance.prizma.weights import draw_buffers
 from seqconform.spec.prizma import equations
 from seqconform.spec.prizma.weights import parameter_count, weight_layout
-from seqconform.spec.tensor import Array, Weights, parameters
+from seqconform.spec.tensor import Weights, parameters
 
 _GRADIENT_GROUPS = 8
 
@@ -36,16 +37,16 @@ def require_logits(trial: Trial, options: Options, weights: Weights, tokens: Arr
     trial.close("a logit", found, logits(options, weights, tokens), AXES)
 
 
-test_output = check(
+test_output = model_check(
     "prizma.model.output",
     model_cases(lengths(33)) | model_cases(lengths(1030, 63)),
     examples=66,
     always=covered(2, lengths(33, 7)),
-    user_cases=EQUATIONS.user_rows(300),
+    user_rows=300,
 )(require_logits)
 
 
-@check(
+@model_check(
     "prizma.model.feature-buffers",
     model_cases(
         lengths(9, 3),
@@ -68,23 +69,23 @@ def test_feature_buffers(
     require_logits(trial, options, {**weights, **others}, tokens)
 
 
-@check(
+@model_check(
     "prizma.model.gradients",
     model_cases(lengths(17, 3), n_layers=(1, 1, 2), chunk=(64, 2, 3, 8)),
     examples=24,
-    always=lambda: [*covered(2, lengths(9, 7), n_layers=(1, 2))(), *model_gradient_rungs()],
-    user_cases=EQUATIONS.user_batch(8),
+    always=lambda: [*covered(2, lengths(9, 7), n_layers=(1, 2))(), *model_gradient_sizes()],
+    user_batch=8,
 )
 def test_gradients(
     trial: Trial,
+    model: Model,
     options: Options,
-    weights: Weights,
     tokens: Array,
+    oracle: Oracle,
     seed: int,
     rung: Sizes | None = None,
 ) -> None:
-    config, model = parse(options), build(trial, options, weights)
-    oracle = logits(options, weights, tokens)
+    config, weights = parse(options), model.weights
 
     def backward(cotangents: list[Array | None], layout: str) -> Mapping[str, Array]:
         found = model.gradients("forward", tokens, cotangents=cotangents, layout=layout)
@@ -104,71 +105,53 @@ def test_gradients(
     require_gradients(trial, backward, equation, at, seed, groups, rung=rung)
 
 
-@check(
-    "prizma.model.causal",
-    model_cases(lengths(129, 2)),
-    examples=20,
-    user_cases=EQUATIONS.user_batch(70),
-)
+@model_check("prizma.model.causal", model_cases(lengths(129, 2)), examples=20, user_batch=70)
 def test_causal(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array, seed: int
+    trial: Trial, model: Model, tokens: Array, others: Array, seed: int, agree: Agree
 ) -> None:
     shared = 1 + seed % (tokens.shape[1] - 1)
     altered = np.concatenate([tokens[:, :shared], others[:, shared:]], axis=1)
-    agree = agreement(trial, options, weights, tokens)
-    require_causal(build(trial, options, weights), tokens, altered, agree)
+    require_causal(model, tokens, altered, agree)
 
 
-@check(
-    "prizma.model.rows",
-    model_cases(batches=(2, 3)),
-    examples=12,
-    user_cases=EQUATIONS.user_batch(20),
-)
-def test_rows(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    agree = agreement(trial, options, weights, tokens)
-    require_independent_rows(build(trial, options, weights), tokens, agree)
+@model_check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12, user_batch=20)
+def test_rows(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
+    require_independent_rows(model, tokens, agree)
 
 
-@check(
-    "prizma.model.inputs-unchanged",
-    model_cases(lengths(9, 3)),
-    examples=8,
-    user_cases=EQUATIONS.user_batch(4),
-)
-def test_inputs_unchanged(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    require_own_arrays(build(trial, options, weights), tokens)
+@model_check("prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8, user_batch=4)
+def test_inputs_unchanged(trial: Trial, model: Model, tokens: Array) -> None:
+    require_own_arrays(model, tokens)
 
 
-def _require_no_effect(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, **changes: Any
-) -> None:
-    kept = {name: weights[name] for name in weight_layout(parse(options | changes))}
-    before = build(trial, options, weights).forward(tokens)
-    after = build(trial, options, kept, **changes).forward(tokens)
+def _require_no_effect(model: Model, tokens: Array, agree: Agree, **changes: Any) -> None:
+    config = parse({**model.config, **changes})
+    kept = {name: model.weights[name] for name in weight_layout(config)}
+    before = model.forward(tokens)
+    after = model.trial.model(config.model_dump(), kept).forward(tokens)
     what = f"with {', '.join(f'{name}={value}' for name, value in changes.items())}, a logit"
-    agreement(trial, options, weights, tokens)(what, after, before)
+    agree(what, after, before)
 
 
-@check(
+@model_check(
     "prizma.model.chunk",
     model_cases(lengths(129, 2), chunk=(1, 2, 5, 16, 32, 128), use_workspace=True),
     examples=18,
 )
-def test_chunk(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    _require_no_effect(trial, options, weights, tokens, chunk=64)
+def test_chunk(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
+    _require_no_effect(model, tokens, agree, chunk=64)
 
 
-@check(
+@model_check(
     "prizma.model.banded",
     model_cases(lengths(129, 2), banded_window=False, use_window=True),
     examples=18,
 )
-def test_banded(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
-    _require_no_effect(trial, options, weights, tokens, banded_window=True)
+def test_banded(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
+    _require_no_effect(model, tokens, agree, banded_window=True)
 
 
-@check(
+@model_check(
     "prizma.model.product-overrides",
     unfitted(
         model_cases(
@@ -183,13 +166,13 @@ def test_banded(trial: Trial, options: Options, weights: Weights, tokens: Array)
     ),
     examples=6,
 )
-def test_product_overrides(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
+def test_product_overrides(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
     _require_no_effect(
-        trial, options, weights, tokens, feat_map="none", decoupled_gate=False, surprise_gate=False
+        model, tokens, agree, feat_map="none", decoupled_gate=False, surprise_gate=False
     )
 
 
-@check(
+@model_check(
     "prizma.model.window-reach",
     unfitted(
         model_cases(
@@ -203,24 +186,24 @@ def test_product_overrides(trial: Trial, options: Options, weights: Weights, tok
     examples=12,
 )
 def test_window_reach(
-    trial: Trial, options: Options, weights: Weights, tokens: Array, others: Array, seed: int
+    trial: Trial, model: Model, tokens: Array, others: Array, seed: int, agree: Agree
 ) -> None:
-    window, model = parse(options).window, build(trial, options, weights)
+    window = model.config["window"]
     source = seed % (tokens.shape[1] - window)
     altered = np.where(np.arange(tokens.shape[1]) == source, others, tokens)
     before, after = model.forward(tokens), model.forward(altered)
     last = source + window - 1
     beyond = np.arange(tokens.shape[1])[:, None] > last
     what = f"with token {source} changed, a logit from position {last + 1} on"
-    agreement(trial, options, weights, tokens)(what, np.where(beyond, after, before), before)
-    old, new = (logits(options, weights, each)[:, last] for each in (tokens, altered))
+    agree(what, np.where(beyond, after, before), before)
+    old, new = (logits(model.config, model.weights, each)[:, last] for each in (tokens, altered))
     # The change may be so faint that rounding hides it.
     if (after[:, last] == before[:, last]).all():
         faint = np.abs(new.exact - old.exact).max() < comparator.limit(old)
         trial.require(faint, f"with window={window}, token {last} does not see token {source}")
 
 
-@check("prizma.model.tied", model_cases(lengths(9)), examples=4)
+@model_check("prizma.model.tied", model_cases(lengths(9)), examples=4)
 def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -> None:
     tokens = np.maximum(tokens, 1)  # id 0 is never an input, so its row acts only in the head
     table = weights["tok.weight"].copy()
@@ -234,19 +217,13 @@ def test_tied(trial: Trial, options: Options, weights: Weights, tokens: Array) -
         listed = {"tok.weight", "head.weight"} & set(model.call("trainable"))
         trial.require(len(listed) == 1, "trainable() must list the embedding and the head as one")
         with contextlib.suppress(NotOffered):  # the rest of the clause needs no backward pass
-            table = model.gradients("forward", tokens, cotangents=[np.ones_like(found)])[
-                listed.pop()
-            ]
-            trial.require(table[0].any(), "the embedding gets no gradient from its use as the head")
+            gradients = model.gradients("forward", tokens, cotangents=[np.ones_like(found)])
+            trained = gradients[listed.pop()][0].any()
+            trial.require(trained, "the embedding gets no gradient from its use as the head")
 
 
-@check(
-    "prizma.model.parameters",
-    model_cases(lengths(1)),
-    examples=16,
-    user_cases=EQUATIONS.user_batch(1),
-)
-def test_parameters(trial: Trial, options: Options, weights: Weights) -> None:
-    found = sum(each.size for each in build(trial, options, weights).call("trainable").values())
+@model_check("prizma.model.parameters", model_cases(lengths(1)), examples=16, user_batch=1)
+def test_parameters(trial: Trial, model: Model, options: Options) -> None:
+    found = sum(each.size for each in model.call("trainable").values())
     expected = parameter_count(parse(options))
     trial.require(found == expected, f"the model trains {found:,} parameters, not {expected:,}")

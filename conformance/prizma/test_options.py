@@ -5,13 +5,13 @@ import functools
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check_each
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Trial, check_each
+from seqconform.conformance.checks.check import Case
 from seqconform.conformance.common.drawing import generators
 from seqconform.conformance.prizma.configs import Options, parse
 from seqconform.conformance.prizma.model import build
 from seqconform.conformance.prizma.weights import draw_weights
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 
 _SMALL = {"vocab": 19, "d_model": 12, "n_heads": 2, "n_layers": 1, "short_conv": 0}
 

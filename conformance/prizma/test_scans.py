@@ -1,23 +1,15 @@
 """What all five scans have in common."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check, check_each
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import spans, splits
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.common.sizes import Sizes
-from seqconform.conformance.numerics.oracle import Oracle
+from seqconform import Array, Inputs, Operation, Oracle, Trial, check, check_each
+from seqconform.conformance.checks.check import Case, Cases
+from seqconform.conformance.common.drawing import with_splits
 from seqconform.conformance.numerics.precision import within_range
-from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
 from seqconform.conformance.prizma.part_cases import each_scan, scan_cases
 from seqconform.conformance.prizma.parts import SCANS
-from seqconform.spec.operation import Operation
 from seqconform.spec.prizma.operations import SURPRISE_SCAN
-from seqconform.spec.tensor import Array
 
 READS, MEMORY = "B H T V", "B H V K"
 
@@ -28,11 +20,6 @@ def run(trial: Trial, inputs: Inputs) -> tuple[Array, Array]:
 
 def oracle_of(trial: Trial, inputs: Inputs) -> Oracle:
     return SCANS[trial.operation].oracle(inputs)
-
-
-def of_tokens(inputs: Inputs, span: slice) -> Inputs:
-    per_token = set(inputs) - {"state", "mode"}
-    return inputs | {name: inputs[name][:, :, span] for name in per_token}
 
 
 @check_each(each_scan("output"), examples=52)
@@ -48,32 +35,6 @@ def test_final_state(trial: Trial, inputs: Inputs) -> None:
 @check("prizma.surprise-scan.constant", scan_cases(SURPRISE_SCAN, mode="constant"), examples=26)
 def test_constant_surprise(trial: Trial, inputs: Inputs) -> None:
     SCANS[trial.operation].require_equation(trial, inputs)
-
-
-@st.composite
-def gradient_cases(draw: st.DrawFn, operation: Operation, mode: str = "norm") -> Case:
-    case = draw(scan_cases(operation, longest=300, mode=mode, twice=True))
-    if not case["inputs"]["state"].any():
-        case["inputs"]["v"][:, :, 0] = 0  # no error at all, where a square root has no slope
-    return case | {"loss_on": draw(st.sampled_from((["out", "state"], ["out"], ["state"])))}
-
-
-@check_each(
-    each_scan("gradients", gradient_cases)
-    | {"prizma.surprise-scan.constant-gradients": gradient_cases(SURPRISE_SCAN, "constant")},
-    examples=24,
-    always=GRADIENT_RUNGS,
-)
-def test_gradients(
-    trial: Trial,
-    inputs: Inputs,
-    seed: int,
-    others: Inputs | None = None,
-    loss_on: Sequence[str] = (),
-    rung: Sizes | None = None,
-) -> None:
-    part = SCANS[trial.operation]
-    part.require_gradients(trial, inputs, seed, loss_on, others, rung=rung)
 
 
 @st.composite
@@ -133,19 +94,10 @@ def test_rows(trial: Trial, inputs: Inputs) -> None:
             trial.agree(what, together[index][one], result, oracle[index], axes)
 
 
-@st.composite
-def split_cases(draw: st.DrawFn, operation: Operation) -> Case:
-    case = draw(scan_cases(operation, longest=300, shortest=2))
-    return case | {"pieces": draw(splits(case["inputs"]["q"].shape[2]))}
+def split_cases(operation: Operation) -> Cases:
+    return with_splits(scan_cases(operation, longest=300, shortest=2), "q", axis=2)
 
 
 @check_each(each_scan("split", split_cases), examples=16)
 def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
-    whole, last = run(trial, inputs)
-    reads, state = [], inputs["state"]
-    for span in spans(pieces):
-        out, state = run(trial, of_tokens(inputs, span) | {"state": state})
-        reads.append(out)
-    joined, oracle = np.concatenate(reads, axis=2), oracle_of(trial, inputs)
-    trial.agree("against one call, out", joined, whole, oracle[0], READS)
-    trial.agree("against one call, state", state, last, oracle[1], MEMORY)
+    SCANS[trial.operation].require_split(trial, inputs, pieces)

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check
+from seqconform import Inputs, Trial, check, lengths, normal, sizes, unit_rows
+from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.scope import fit
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import generators, lengths, normal, unit_rows
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.common.sizes import Sizes, fitted_length, sizes
-from seqconform.conformance.prizma.ladders import GRADIENT_RUNGS
+from seqconform.conformance.common.drawing import generators
+from seqconform.conformance.common.sizes import fitted_length
 from seqconform.conformance.prizma.part_cases import WINDOWS, window_cases
 from seqconform.conformance.prizma.parts import WINDOW
 from seqconform.spec.prizma.operations import WINDOW_ATTENTION
@@ -25,11 +23,6 @@ def test_output(trial: Trial, inputs: Inputs) -> None:
 @check("prizma.window.large-scores", window_cases(longest=129, large=True), examples=18)
 def test_large_scores(trial: Trial, inputs: Inputs) -> None:
     WINDOW.require_equation(trial, inputs)
-
-
-@check("prizma.window.gradients", window_cases(longest=129), examples=18, always=GRADIENT_RUNGS)
-def test_gradients(trial: Trial, inputs: Inputs, seed: int, rung: Sizes | None = None) -> None:
-    WINDOW.require_gradients(trial, inputs, seed, rung=rung)
 
 
 @st.composite

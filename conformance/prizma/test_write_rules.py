@@ -3,18 +3,16 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check
+from seqconform import Array, Oracle, Trial, check, lengths, normal, sizes
+from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.scope import fit
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import generators, lengths, normal
-from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.common.drawing import generators
 from seqconform.conformance.numerics.comparator import rms
-from seqconform.conformance.numerics.oracle import Oracle, widened
+from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.prizma.part_cases import scan_cases
 from seqconform.conformance.prizma.parts import SCANS
 from seqconform.spec.prizma.equations import free_energy
 from seqconform.spec.prizma.operations import DELTA_SCAN
-from seqconform.spec.tensor import Array
 
 
 @check("prizma.delta-scan.free-energy", scan_cases(DELTA_SCAN, longest=1), examples=12)

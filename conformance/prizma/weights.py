@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from seqconform.conformance.common.drawing import normal
+from seqconform import Array, normal
 from seqconform.conformance.common.weights import matching, scaled
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.spec.prizma.config import FEATURE_SEED, PrizmaConfig
 from seqconform.spec.prizma.weights import feature_buffers, weight_layout
-from seqconform.spec.tensor import Array
 
 # Each faint regime shrinks what one norm sees until its epsilon counts.
 _FAINT = ("faint stream", "faint keys", "faint values")

@@ -6,7 +6,8 @@ from typing import get_args
 import numpy as np
 
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.common.ablations import comparing, other_configs, zeroing
+from seqconform.conformance.common.ablations import other_configs, zeroing
+from seqconform.conformance.common.model_checks import on_every_route
 from seqconform.conformance.search.diagnosis import Ablations, Config, Neighbours, Stage
 from seqconform.conformance.thretnet.model import EQUATIONS
 from seqconform.conformance.thretnet.weights import model_weights, silenced
@@ -66,4 +67,4 @@ def _usual_weights(case: Case) -> Weights:
     return model_weights(case["config"], case["seed"], faint=case.get("faint", False))
 
 
-ABLATIONS = Ablations(comparing(EQUATIONS), _stages, _neighbours, _usual_weights)
+ABLATIONS = Ablations(on_every_route(EQUATIONS), _stages, _neighbours, _usual_weights)

@@ -1,14 +1,12 @@
 """The few fields of a config that may vary."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
 from seqconform.conformance.checks.scope import fit
+from seqconform.conformance.common.model_equations import Config
 from seqconform.spec.thretnet.config import ThRetNetConfig
-
-Config: TypeAlias = dict[str, Any]
 
 # Values of second_eor and lift_norm.
 OPTIONS = (

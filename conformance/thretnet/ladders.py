@@ -4,83 +4,47 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from seqconform import Ladder
 from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
-from seqconform.conformance.common.sizes import LONG, LONGEST, Ladder, Sizes, each, pinned
-from seqconform.conformance.common.stretching import Stretch, gradient_rungs
-from seqconform.conformance.thretnet import part_cases as cases
-from seqconform.conformance.thretnet import parts
+from seqconform.conformance.common.sizes import LONG, LONGEST, Sizes, each
 from seqconform.conformance.thretnet.configs import OPTIONS
 from seqconform.conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
+from seqconform.conformance.thretnet.part_cases import FORMS
 from seqconform.spec.thretnet.geometry import LAYERS
 
-_SMALL = {"B": 2, "T": 5, "reads": 1.0}
+_SMALL: dict[str, Any] = {"B": 2, "T": 5, "reads": 1.0}
 _ROWS = each({"T": 3}, B=(16, 65, 257))
 _BUSY = {"repeated": True, "B": 16, "T": 128}
 _LONG = each({"B": 1}, T=(2048, LONG))
-_CLASSES = (64, 65, 257, 1101, 4201)
 
 
-def _stretch(part: Any, drawn: Cases, *rungs: Sizes, trained: int = LONG) -> Stretch:
-    """`trained` is the longest row whose gradients are taken."""
-    results = Ladder(_SMALL, [*_ROWS, *rungs, _BUSY, *_LONG], [{"B": 1, "T": LONGEST}])
-    return Stretch(
-        part,
-        drawn,
-        results,
-        [*rungs[-1:], _ROWS[-1], {**_BUSY, "B": 33, "T": 33}, {"B": 1, "T": trained}],
-    )
+def _kernel(*sizes: Sizes, trained: int = LONG, **base: Any) -> tuple[Ladder, list[Sizes]]:
+    """A kernel's size cases, and those for its gradients: at most `trained` tokens a row."""
+    ladder = Ladder(_SMALL | base, [*_ROWS, *sizes, _BUSY, *_LONG], [{"B": 1, "T": LONGEST}])
+    return ladder, [*sizes[-1:], _ROWS[-1], {**_BUSY, "B": 33, "T": 33}, {"B": 1, "T": trained}]
 
 
-def _each_form(*rungs: Sizes) -> list[Sizes]:
-    return [{**rung, "form": form} for rung in rungs for form in cases.FORMS]
+def _each_form(*sizes: Sizes) -> list[Sizes]:
+    return [{**case, "form": form} for case in sizes for form in FORMS]
 
 
-_CELLS = cases.cell_cases([("F", "parallel")]).map(
-    lambda case: case | {"inputs": cases.cell_inputs(case["call"])}
+PLAIN = _kernel()
+BUTTERFLY = REDUCTION = _kernel(deltas=0.15)
+LIFT = _kernel(deltas=0.15, lift_norm="rescaled")
+CLASS_PHASE = _kernel(*each(C=(64, 65, 257, 1101, 4201)))
+RETENTION = _kernel(trained=2100)
+RECURRENT = _kernel(trained=2100, scores="ordinary")
+SELECTION = _kernel(N=3)
+_CELLS = _each_form(*_ROWS[::2], {**_BUSY, "T": 32}, {"B": 1, "T": 2100})
+CELL = (
+    Ladder(_SMALL, _CELLS, _each_form({"B": 1, "T": LONG})),
+    _each_form({"B": 65, "T": 3}, {"B": 1, "T": 530}),
 )
-_VOCABS = each(vocab=(50_257, 151_936))
-STRETCHES = {
-    "thretnet.shock": _stretch(parts.SHOCK, cases.shock_cases()),
-    "thretnet.butterfly": _stretch(parts.BUTTERFLY, pinned(cases.butterfly_cases(), deltas=0.15)),
-    "thretnet.lift": _stretch(
-        parts.LIFT, pinned(cases.lift_cases(), deltas=0.15, lift_norm="rescaled")
-    ),
-    "thretnet.reduction": _stretch(parts.REDUCTION, pinned(cases.reduction_cases(), deltas=0.15)),
-    "thretnet.class-phase": _stretch(
-        parts.CLASS_PHASE, cases.class_phase_cases(few=True), *each(C=_CLASSES)
-    ),
-    "thretnet.decayed-sum": _stretch(
-        parts.DECAYED_SUM, cases.sequence_cases(regimes=["ordinary"]), trained=2100
-    ),
-    # Scores of one sign have the same mass under either published definition.
-    "thretnet.parallel": _stretch(
-        parts.PARALLEL, cases.sequence_cases(regimes=cases.ONE_SIGN), trained=2100
-    ),
-    "thretnet.recurrent": _stretch(
-        parts.RECURRENT, pinned(cases.continuation_cases(), scores="ordinary"), trained=2100
-    ),
-    "thretnet.frozen": _stretch(parts.FROZEN, cases.frozen_cases()),
-    "thretnet.head-norm": _stretch(parts.HEAD_NORM, cases.head_norm_cases()),
-    "thretnet.selection": _stretch(parts.SELECTION, pinned(cases.selection_cases(), N=3)),
-    "thretnet.cell": Stretch(
-        parts.CELL,
-        _CELLS,
-        Ladder(
-            _SMALL,
-            [*_each_form(*_ROWS[::2], {**_BUSY, "T": 32}, {"B": 1, "T": 2100})],
-            _each_form({"B": 1, "T": LONG}),
-        ),
-        _each_form({"B": 65, "T": 3}, {"B": 1, "T": 530}),
-    ),
-    "thretnet.regions": Stretch(
-        parts.REGIONS,
-        cases.region_cases(),
-        Ladder({"B": 6, "T": 9}, [*each(B=(257,), T=(LONG, LONGEST, 2 * LONGEST)), *_VOCABS]),
-    ),
-}
-GRADIENT_RUNGS = gradient_rungs(STRETCHES, "gradient")
+REGIONS = Ladder(
+    {"B": 6, "T": 9}, each(B=(257,), T=(LONG, LONGEST, 2 * LONGEST), vocab=(50_257, 151_936))
+)
 
 
 def _with_active(*layers: int, batch: Batch, **options: Any) -> Cases:
@@ -110,11 +74,11 @@ _TALL = Ladder(
 )
 
 
-def model_rungs() -> list[Cases]:
+def model_sizes() -> list[Cases]:
     return [*_WIDE.over(_ENDS)(), *_TALL.over(_ONE_LAYER)()]
 
 
-def model_gradient_rungs() -> list[Cases]:
+def model_gradient_sizes() -> list[Cases]:
     rungs = [
         EVERY_LAYOUT,
         {"classes": 4201, "vocab": 66_000},
@@ -126,10 +90,10 @@ def model_gradient_rungs() -> list[Cases]:
     return [*options, *Ladder({"B": 1}, rungs).over(_ONE_LAYER)()]
 
 
-other_method_rungs = Ladder({"B": 1}, [{"B": 17, "T": 5}, {"T": 270}]).over(_ONE_LAYER)
-generation_rungs = Ladder({"T": 5}, [{"B": 17, "limit": 3}, {"B": 2, "limit": 70}]).over(_ONE_LAYER)
+schedule_sizes = Ladder({"B": 1}, [{"B": 17, "T": 5}, {"T": 270}]).over(_ONE_LAYER)
+generation_sizes = Ladder({"T": 5}, [{"B": 17, "limit": 3}, {"B": 2, "limit": 70}]).over(_ONE_LAYER)
 
-WALKED = model_cases()
-TOURED = [
+WALKS = model_cases()
+SCENARIOS = [
     (_ONE_LAYER, Load(requests=70, steps=530, prefixes=(1, 17, 530), rows=18, run=2, prefill=True))
 ]

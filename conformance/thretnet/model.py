@@ -5,16 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Oracle
 from seqconform.conformance.common.language_model import judged_by
-from seqconform.conformance.common.model_equations import ModelEquations
+from seqconform.conformance.common.model_equations import Config, ModelEquations
 from seqconform.conformance.common.weights import matching, scaled
-from seqconform.conformance.numerics.oracle import Oracle
-from seqconform.conformance.thretnet.configs import Config
 from seqconform.conformance.thretnet.model_cases import vocabulary
 from seqconform.conformance.thretnet.weights import in_layer, model_weights, silenced
 from seqconform.spec.maths import under
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.equations.model import observe
 from seqconform.spec.thretnet.geometry import LAYERS
@@ -23,11 +21,9 @@ _THINNER = 1 / 4  # so few layers are not chaotic, and may each be half of the s
 
 
 def weights_of(
-    trial: Trial, config: Config, seed: int, active: Sequence[int] = (), *, faint: bool = False
+    config: Config, seed: int, active: Sequence[int] = (), faint: bool = False
 ) -> dict[str, Array]:
-    """The user's own, or those of `seed`. If some layers are `active`, the others add nothing."""
-    if trial.own_weights:
-        return dict(trial.own_weights)
+    """Those of `seed`. If some layers are `active`, the others add nothing."""
     weights = model_weights(config, seed, faint=faint)
     if not active:
         return weights

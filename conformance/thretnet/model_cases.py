@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
+from seqconform import Array
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.drawing import seeds
 from seqconform.conformance.common.model_equations import Vocabulary
 from seqconform.conformance.common.sizes import fitted_length
 from seqconform.conformance.thretnet.configs import OPTIONS, configs
-from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.equations.model import regions
 from seqconform.spec.thretnet.regions import Region

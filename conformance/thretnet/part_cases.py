@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from seqconform import Array, Inputs, Pick, check, lengths, normal, part_cases, sizes
 from seqconform.conformance.checks.check import Case
+from seqconform.conformance.checks.fixtures import Fixtures
 from seqconform.conformance.checks.scope import fit, pinned_or
-from seqconform.conformance.common.drawing import Pick, Rng, lengths, normal, part_cases, seeds
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.common.drawing import Rng, seeds
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.thretnet.configs import configs
 from seqconform.conformance.thretnet.model_cases import LAYOUTS, rows
 from seqconform.conformance.thretnet.weights import REGIMES, layer_weights, scales_of
-from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet.banks import BANKS
 from seqconform.spec.thretnet.equations.memory import GAMMA, head_norm
 from seqconform.spec.thretnet.geometry import (
@@ -239,3 +238,14 @@ def cell_inputs(call: dict[str, Any]) -> Inputs:
         "positions": _positions(rng, batch, length, call["start"]),
         "banks": {name: normal(rng, (batch, *_BANK), written) for name in others},
     }
+
+
+# A cell's case stores only its `call`, since the weights would make a large file.
+CELL_FIXTURES = Fixtures(
+    {
+        "inputs": cell_inputs,
+        "others": lambda call: cell_inputs(call | {"seed": call["seed"] + 1}),
+        "seed": lambda call: call["seed"],
+    }
+)
+cell_check = partial(check, examples=4, simplest=False, fixtures=CELL_FIXTURES)

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from seqconform.conformance.common.part import Part, by_operation
-from seqconform.conformance.numerics.rounding import also_as
-from seqconform.conformance.thretnet.configs import Config
-from seqconform.spec.tensor import Array
+from seqconform import Array, Part, also_as
+from seqconform.conformance.common.model_equations import Config
+from seqconform.conformance.common.part import by_operation
 from seqconform.spec.thretnet import operations
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.equations import maps, memory

@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import normal
+from seqconform import Array, Inputs, Trial, normal
 from seqconform.conformance.common.effects import require_gradient, require_moved
-from seqconform.conformance.common.part import Inputs
 from seqconform.conformance.common.weights import shuffled
 from seqconform.conformance.numerics.precision import within_range
-from seqconform.conformance.thretnet.part_cases import FORMS, ONE_FORM_EACH, cell_cases, cell_inputs
+from seqconform.conformance.thretnet.part_cases import FORMS, ONE_FORM_EACH, cell_cases, cell_check
 from seqconform.conformance.thretnet.parts import CELL
-from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.geometry import HEADS
 
@@ -41,34 +37,36 @@ def _require_use_of(
         require_moved(trial, after, before, f"branch {branch} ignores {name}")
 
 
-@check("thretnet.cell.visibility", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
-def test_visibility(trial: Trial, call: dict[str, Any]) -> None:
-    inputs, frozen = cell_inputs(call), BRANCHES[call["branch"]].frozen
+@cell_check("thretnet.cell.visibility", cell_cases(ONE_FORM_EACH))
+def test_visibility(trial: Trial, inputs: Inputs) -> None:
+    frozen = BRANCHES[inputs["branch"]].frozen
     _require_use_of(trial, inputs, "banks", inputs["banks"], frozen.__contains__)
 
 
-@check("thretnet.cell.read-heads", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
-def test_read_heads(trial: Trial, call: dict[str, Any]) -> None:
+@cell_check("thretnet.cell.read-heads", cell_cases(ONE_FORM_EACH))
+def test_read_heads(trial: Trial, inputs: Inputs) -> None:
     """A bank of zeros reads as zero, so the head that reads it is the one that stops mattering."""
-    inputs, branch = cell_inputs(call), BRANCHES[call["branch"]]
+    branch = BRANCHES[inputs["branch"]]
     heads = [name for name in inputs["weights"] if name.startswith("read.")]
     for blank in branch.frozen or (None,):
         banks = {name: bank * (name != blank) for name, bank in inputs["banks"].items()}
-        used = {f"read.{branch.phase}.{b}" for b in (call["branch"], *branch.frozen) if b != blank}
+        used = {
+            f"read.{branch.phase}.{b}" for b in (inputs["branch"], *branch.frozen) if b != blank
+        }
         _require_use_of(trial, inputs | {"banks": banks}, "weights", heads, used.__contains__)
 
 
-@check("thretnet.cell.writers", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
-def test_writers(trial: Trial, call: dict[str, Any]) -> None:
-    inputs, own = cell_inputs(call), f"write.{call['branch']}."
+@cell_check("thretnet.cell.writers", cell_cases(ONE_FORM_EACH))
+def test_writers(trial: Trial, inputs: Inputs) -> None:
+    own = f"write.{inputs['branch']}."
     writers = [name for name in inputs["weights"] if name.startswith("write.")]
     writers.remove(f"{own}value")  # "the same" butterfly may be one tensor
     _require_use_of(trial, inputs, "weights", writers, lambda name: name.startswith(own))
 
 
-@check("thretnet.cell.phase-weights", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
-def test_phase_weights(trial: Trial, call: dict[str, Any]) -> None:
-    inputs, branch = cell_inputs(call), BRANCHES[call["branch"]]
+@cell_check("thretnet.cell.phase-weights", cell_cases(ONE_FORM_EACH))
+def test_phase_weights(trial: Trial, inputs: Inputs) -> None:
+    branch = BRANCHES[inputs["branch"]]
     # With one bank to select from, the meta query has no say.
     names = [
         name
@@ -78,10 +76,10 @@ def test_phase_weights(trial: Trial, call: dict[str, Any]) -> None:
     _require_use_of(trial, inputs, "weights", names, lambda name: branch.phase in name)
 
 
-@check("thretnet.cell.own-norm", READERS, examples=4, simplest=False)
-def test_own_norm(trial: Trial, call: dict[str, Any]) -> None:
+@cell_check("thretnet.cell.own-norm", READERS)
+def test_own_norm(trial: Trial, inputs: Inputs, seed: int) -> None:
     """These frozen reads are so large that the head norm's epsilon has no part in them."""
-    inputs, rng = cell_inputs(call), np.random.default_rng(call["seed"])
+    rng = np.random.default_rng(seed)
     loud = {name: bank * within_range(2**7) ** 2 for name, bank in inputs["banks"].items()}
     uneven = {
         name: bank * 2.0 ** rng.integers(5, size=(len(bank), HEADS, 1, 1))
@@ -92,12 +90,12 @@ def test_own_norm(trial: Trial, call: dict[str, Any]) -> None:
     trial.agree(what, after, before, CELL.oracle(inputs, banks=loud)[0], AXES)
 
 
-@check("thretnet.cell.detached-read", READERS, examples=4, simplest=False)
-def test_detached_read(trial: Trial, call: dict[str, Any]) -> None:
-    inputs, branch = cell_inputs(call), BRANCHES[call["branch"]]
-    cotangent = normal(np.random.default_rng(call["seed"]), inputs["x"].shape)
+@cell_check("thretnet.cell.detached-read", READERS)
+def test_detached_read(trial: Trial, inputs: Inputs, seed: int) -> None:
+    branch = BRANCHES[inputs["branch"]]
+    cotangent = normal(np.random.default_rng(seed), inputs["x"].shape)
     found = trial.gradients(CELL.operation, *CELL.arguments(inputs), cotangents=[cotangent, None])
-    loss = f"branch {call['branch']}"
+    loss = f"branch {inputs['branch']}"
     for bank in branch.frozen:
         require_gradient(trial, found, f"read.{branch.phase}.{bank}", loss)
         if bank in branch.detached:

@@ -2,16 +2,12 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check, check_each
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import named, normal, seeds
+from seqconform import Array, Inputs, Oracle, Trial, check, check_each, normal
+from seqconform.conformance.common.drawing import named, seeds
 from seqconform.conformance.common.effects import has_moved
-from seqconform.conformance.common.part import Inputs
 from seqconform.conformance.numerics.comparator import rms
-from seqconform.conformance.numerics.oracle import Oracle
 from seqconform.conformance.thretnet.part_cases import butterfly_cases, lift_cases, reduction_cases
 from seqconform.conformance.thretnet.parts import BUTTERFLY, LIFT, PARTS
-from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet.geometry import GROUPS, LIFTED, RADIX, WIDTH
 from seqconform.spec.thretnet.weights import BUTTERFLY_SHAPE
 

@@ -1,85 +1,61 @@
 """One cell against its equations, and the order of its steps under any faithful reading."""
 
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 
-from seqconform.conformance.checks.check import Cases, check, check_each
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Inputs, Trial
+from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.common.drawing import rarely
 from seqconform.conformance.common.effects import require_moved
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.common.sizes import Sizes, unfitted
+from seqconform.conformance.common.sizes import unfitted
 from seqconform.conformance.common.weights import zeroed
 from seqconform.conformance.numerics.comparator import rms
-from seqconform.conformance.thretnet.ladders import GRADIENT_RUNGS
 from seqconform.conformance.thretnet.part_cases import (
     EARLY_STARTS,
     FORMS,
     LATE_STARTS,
     ONE_FORM_EACH,
     cell_cases,
-    cell_inputs,
+    cell_check,
 )
 from seqconform.conformance.thretnet.parts import CELL
 from seqconform.conformance.thretnet.weights import REGIMES, silenced
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 from seqconform.spec.thretnet.banks import BANKS, BRANCHES
 from seqconform.spec.thretnet.equations.cell import mlp_half, normed, shocked
 from seqconform.spec.thretnet.equations.maps import butterfly
 from seqconform.spec.thretnet.geometry import HEADS, LIFTED, RADIX
 
 AXES = "B T width"
-# Against a stream of this size, no usual layer norm epsilon matters.
+# Against a stream of this size, no common layer norm epsilon matters.
 STRONG = 4
 # Late positions widen the limit, so every regime has an early one.
 EXTREME = (*zip(REGIMES, cycle(EARLY_STARTS)), *(("above epsilon", each) for each in LATE_STARTS))
 MANY = ((1, 1), (2, 3), (3, 9), (1, 17), (2, 33), (1, 70), (1, 140))  # batch and length
+READERS = cell_cases([(branch, form) for branch in ("R", "F") for form in FORMS])
 
 
 def _equation_cases(form: str) -> Cases:
     runs = [(branch, form) for branch in BANKS]
-    usual = cell_cases(runs, EXTREME, MANY)
+    short = cell_cases(runs, EXTREME, MANY)
     long = cell_cases(runs, [("at epsilon", 0)], [(1, 200)])  # where the score mass shows
-    return rarely(15).flatmap(lambda rare: long if rare else usual)
+    return rarely(15).flatmap(lambda rare: long if rare else short)
 
 
-@check_each(
-    {f"thretnet.cell.{form}": _equation_cases(form) for form in FORMS}, examples=15, simplest=False
+test_parallel, test_recurrent = (
+    cell_check(f"thretnet.cell.{form}", _equation_cases(form), examples=15)(CELL.require_equation)
+    for form in FORMS
 )
-def test_equations(trial: Trial, call: dict[str, Any]) -> None:
-    CELL.require_equation(trial, cell_inputs(call))
 
 
-@check(
-    "thretnet.cell.unwritten-bank",
-    cell_cases([(branch, form) for branch in ("R", "F") for form in FORMS]),
-    examples=4,
-    simplest=False,
-)
-def test_unwritten_bank(trial: Trial, call: dict[str, Any]) -> None:
-    inputs = cell_inputs(call)
-    for kept in ((), ("R",), ("P_F",)) if call["branch"] == "F" else ((),):
+@cell_check("thretnet.cell.unwritten-bank", READERS)
+def test_unwritten_bank(trial: Trial, inputs: Inputs) -> None:
+    for kept in ((), ("R",), ("P_F",)) if inputs["branch"] == "F" else ((),):
         banks = {name: inputs["banks"][name] for name in kept}
         CELL.require_equation(trial, inputs | {"banks": banks})
     silent = {name: np.zeros_like(state) for name, state in inputs["banks"].items()}
     CELL.require_equation(trial, inputs | {"banks": silent})  # written, so they keep their shares
-
-
-@check(
-    "thretnet.cell.gradient",
-    cell_cases((*ONE_FORM_EACH, ("F", "parallel"))),
-    examples=5,
-    simplest=False,
-    always=GRADIENT_RUNGS,
-)
-def test_gradient(trial: Trial, call: dict[str, Any], rung: Sizes | None = None) -> None:
-    inputs = cell_inputs(call)
-    kinds = (("read", "meta"), ("write", "reduction", "output"), ("memory",), ("mlp",))
-    groups = [[name for name in inputs["weights"] if name.startswith(kind)] for kind in kinds]
-    groups += [list(inputs["banks"]), ["x"]]
-    CELL.require_gradients(trial, inputs, call["seed"], groups=groups, rung=rung)
 
 
 def _memory_update(trial: Trial, inputs: Inputs, weights: Weights) -> Array:
@@ -88,9 +64,9 @@ def _memory_update(trial: Trial, inputs: Inputs, weights: Weights) -> Array:
     return out.astype(np.float64) - inputs["x"]
 
 
-@check("thretnet.cell.memory-steps", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
-def test_memory_steps(trial: Trial, call: dict[str, Any]) -> None:
-    inputs, phase = cell_inputs(call), BRANCHES[call["branch"]].phase
+@cell_check("thretnet.cell.memory-steps", cell_cases(ONE_FORM_EACH))
+def test_memory_steps(trial: Trial, inputs: Inputs) -> None:
+    phase = BRANCHES[inputs["branch"]].phase
     inputs["x"] *= STRONG
     w, oracle = inputs["weights"], CELL.oracle(inputs)[0]
     update = _memory_update(trial, inputs, w)
@@ -112,44 +88,34 @@ def test_memory_steps(trial: Trial, call: dict[str, Any]) -> None:
     require_moved(trial, bare + inputs["x"], inputs["x"], "the memory adds nothing")
 
 
-@check("thretnet.cell.mlp-steps", cell_cases(ONE_FORM_EACH), examples=4, simplest=False)
-def test_mlp_steps(trial: Trial, call: dict[str, Any]) -> None:
-    inputs = cell_inputs(call)
+@cell_check("thretnet.cell.mlp-steps", cell_cases(ONE_FORM_EACH))
+def test_mlp_steps(trial: Trial, inputs: Inputs) -> None:
     # The document names no bias. A large update keeps the MLP's errors above the stream's rounding.
     w = zeroed(inputs["weights"], "*mlp_up.bias*", "*mlp_down.bias*")
     w["mlp_down.weight"] = 4 * STRONG * w["mlp_down.weight"]
     inputs |= {"weights": w, "x": STRONG * inputs["x"]}
     halfway = inputs["x"] + _memory_update(trial, inputs, w)
     out, _ = CELL.call(trial, inputs)
-    expected = mlp_half(w, BRANCHES[call["branch"]].phase, halfway)
+    expected = mlp_half(w, BRANCHES[inputs["branch"]].phase, halfway)
     trial.agree("given its own result of step 4, out", out, expected, CELL.oracle(inputs)[0], AXES)
 
 
-@check(
-    "thretnet.cell.output-butterfly",
-    cell_cases([(branch, form) for branch in ("R", "F") for form in FORMS]),
-    examples=4,
-    simplest=False,
-)
-def test_output_butterfly(trial: Trial, call: dict[str, Any]) -> None:
-    inputs = cell_inputs(call)
+@cell_check("thretnet.cell.output-butterfly", READERS)
+def test_output_butterfly(trial: Trial, inputs: Inputs) -> None:
     # A value writer may share this butterfly, so its own bank is not read: frozen ones are.
-    w = zeroed(inputs["weights"], "*memory_out*", f"read.*.{call['branch']}")
+    w = zeroed(inputs["weights"], "*memory_out*", f"read.*.{inputs['branch']}")
     reduced = _memory_update(trial, inputs, zeroed(w, "*output*"))
     update, expected = _memory_update(trial, inputs, w), butterfly(reduced, w["output"])
     what = "against the butterfly of what the reductions give, the update"
     trial.agree(what, update, expected, CELL.oracle(inputs)[0], AXES)
 
 
-@check(
-    "thretnet.cell.written-pair",
-    unfitted(cell_cases(ONE_FORM_EACH, shapes=((2, 1),)), "T"),
-    examples=4,
-    simplest=False,
+@cell_check(
+    "thretnet.cell.written-pair", unfitted(cell_cases(ONE_FORM_EACH, shapes=((2, 1),)), "T")
 )
-def test_written_pair(trial: Trial, call: dict[str, Any]) -> None:
+def test_written_pair(trial: Trial, inputs: Inputs) -> None:
     """One token at clock 0 leaves k vᵀ, in which an untrained lift has kept each four's norm."""
-    inputs, branch = cell_inputs(call), call["branch"]
+    branch = inputs["branch"]
     w, x = zeroed(inputs["weights"], "*lift*"), STRONG * inputs["x"]
     w[f"write.{branch}.value"] = w["output"] = w[f"write.{branch}.key"]  # they may be one tensor
     inputs |= {"weights": w, "x": x, "positions": np.zeros_like(inputs["positions"])}

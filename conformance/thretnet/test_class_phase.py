@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Inputs, Trial, check
 from seqconform.conformance.common.effects import require_moved
-from seqconform.conformance.common.part import Inputs
 from seqconform.conformance.thretnet.part_cases import class_phase_cases
 from seqconform.conformance.thretnet.parts import CLASS_PHASE
 from seqconform.spec.maths import length

@@ -6,18 +6,19 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Trial
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.common.language_model import agreement
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.sizes import Sizes
 from seqconform.conformance.common.weights import replaced, scaled
 from seqconform.conformance.numerics.comparator import rms
-from seqconform.conformance.thretnet.configs import OPTIONS, Config
-from seqconform.conformance.thretnet.ladders import generation_rungs
-from seqconform.conformance.thretnet.model import logits, weights_of
+from seqconform.conformance.thretnet.configs import OPTIONS
+from seqconform.conformance.thretnet.fixtures import model_check
+from seqconform.conformance.thretnet.ladders import generation_sizes
+from seqconform.conformance.thretnet.model import logits
 from seqconform.conformance.thretnet.model_cases import Batch, model_cases, with_eors, words
-from seqconform.conformance.thretnet.weights import model_weights
-from seqconform.spec.tensor import Array
+from seqconform.spec.tensor import Weights
 from seqconform.spec.thretnet.banks import PHASES
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS
@@ -27,21 +28,21 @@ FINISHED_EARLY = "a row that finished while another went on"
 _STREAM = 16  # about the size of the last layer's stream
 
 
-def _towards_eor(
-    config: Config, weights: dict[str, Array], phases: Sequence[str]
-) -> dict[str, Array]:
+def _towards_eor(config: Config, weights: Weights, phases: Sequence[str]) -> dict[str, Array]:
     """Weights with which these phases always predict EOR, and the other logits still vary."""
     push = weights["embedding.weight"][config["eor"]] / rms(weights["embedding.weight"])
-    pushed = weights | {f"vocab_out.{phase}.offset": push for phase in phases}
+    pushed = dict(weights) | {f"vocab_out.{phase}.offset": push for phase in phases}
     # This changes none of our logits, and lets the push win where there is no final norm.
     louder = scaled(pushed, _STREAM, "final_norm.*", "vocab_out.*.offset")
     return replaced(louder, lambda scale: (1 + scale) / _STREAM - 1, "vocab_out.*.scale")
 
 
-@check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT), examples=1, simplest=False)
-def test_final_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+@model_check("thretnet.model.final-eor", model_cases(BY_EOR_COUNT))
+def test_final_eor(
+    trial: Trial, config: Config, weights: Weights, seed: int, tokens: Array
+) -> None:
     """A state shows what it has consumed in the logits of one more token."""
-    weights, eor = _towards_eor(config, model_weights(config, seed), PHASES), config["eor"]
+    weights, eor = _towards_eor(config, weights, PHASES), config["eor"]
     model = trial.model(config, weights)
     probe = words(np.random.default_rng(seed), config, 1, 1)
     for row in np.split(tokens, len(tokens)):
@@ -59,25 +60,24 @@ def test_final_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> No
         agreement(trial, oracle)(what, model.step(probe, state)[0], expected[:, -1:])
 
 
-@check(
+@model_check(
     "thretnet.model.generate",
     model_cases(BY_EOR_COUNT, options=OPTIONS[:2], pushed=st.sampled_from((PHASES[1:], PHASES))),
     examples=2,
-    simplest=False,
     needs=(FINISHED_EARLY,),
-    always=generation_rungs,
+    always=generation_sizes,
 )
 def test_generate(
     trial: Trial,
     config: Config,
     seed: int,
+    weights: Weights,
     tokens: Array,
     pushed: Sequence[str] = (),
-    active: Sequence[int] = (),
     rung: Sizes | None = None,
 ) -> None:
     """The oracle follows the tokens that were generated, so a near tie cannot part the two."""
-    weights = _towards_eor(config, weights_of(trial, config, seed, active), pushed)
+    weights = _towards_eor(config, weights, pushed)
     model, parsed = trial.model(config, weights), ThRetNetConfig(**config)
     limit = (rung or {}).get("limit", 2 if len(pushed) == len(PHASES) else 3)
     generated, state = model.call("generate", tokens, limit)
@@ -101,13 +101,12 @@ def test_generate(
         trial.saw(FINISHED_EARLY, len(new) < max(map(len, generated)))
 
 
-@check("thretnet.model.third-eor", model_cases(Batch(("no EOR",), 4)), examples=1, simplest=False)
-def test_third_eor(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+@model_check("thretnet.model.third-eor", model_cases(Batch(("no EOR",), 4)))
+def test_third_eor(trial: Trial, model: Model, config: Config, tokens: Array) -> None:
     """Only the second row has one, as its last token."""
-    model = trial.model(config, model_weights(config, seed))
     rows = with_eors(config, tokens, [[], [0, 1, 3]])
-    whole = ("forward", "prefill", "forward_by_cuts", "forward_by_regions")
-    for method in filter(model.has, whole):
+    of_full_rows = ("forward", "prefill", "forward_by_cuts", "forward_by_regions")
+    for method in filter(model.has, of_full_rows):
         trial.refuses(f"a third EOR in `{method}`", partial(model.call, method, rows), "EOR")
     if model.has("generate"):
         trial.refuses("a third EOR in `generate`", partial(model.call, "generate", rows, 1), "EOR")

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Trial, check
 from seqconform.conformance.common.drawing import named, seeds
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.statistics import require_normal_weights
-from seqconform.conformance.thretnet.configs import Config, configs
+from seqconform.conformance.thretnet.configs import configs
 from seqconform.spec.tensor import layout_problems
 from seqconform.spec.thretnet.banks import READ_GROUPINGS
 from seqconform.spec.thretnet.config import ThRetNetConfig

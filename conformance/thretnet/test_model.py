@@ -1,44 +1,34 @@
 """The model's three observations and its gradients against the equations."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
+from seqconform import Array, Oracle, Trial
 from seqconform.conformance.checks.model import Model
-from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.effects import require_moved
 from seqconform.conformance.common.gradients import require_gradients
 from seqconform.conformance.common.language_model import AXES, agreement
+from seqconform.conformance.common.model_checks import backward_of
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.sizes import Sizes
 from seqconform.conformance.common.weights import matching, replaced, scaled, zeroed
 from seqconform.conformance.numerics.precision import within_range
-from seqconform.conformance.thretnet.configs import OPTIONS, Config
-from seqconform.conformance.thretnet.ladders import model_gradient_rungs
-from seqconform.conformance.thretnet.model import (
-    EQUATIONS,
-    at_work,
-    logits,
-    observed,
-    weights_of,
-)
+from seqconform.conformance.thretnet.configs import OPTIONS
+from seqconform.conformance.thretnet.fixtures import model_check
+from seqconform.conformance.thretnet.ladders import model_gradient_sizes
+from seqconform.conformance.thretnet.model import at_work, logits, observed
 from seqconform.conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
-from seqconform.conformance.thretnet.weights import model_weights
 from seqconform.conformance.worker.wire import Handle
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 from seqconform.spec.thretnet.geometry import WIDTH
 
 LONG = 270  # past the integers that bfloat16 holds, with regions of more than 64 tokens
 _SHORT, _LOUD = 8, 32
-_KINDS = (
-    *(
-        ["embedding*", "final_norm*", "vocab_out*"],
-        ["class*", "vocab_in*"],
-        ["*.read.*"],
-        ["*.meta_*"],
-    ),
-    *(["*.write.*"], ["*.reduction", "*.output"], ["*.memory_*"], ["*.mlp_*"]),
+_KINDS = (  # of tensors, each as globs of their names
+    *("embedding* final_norm* vocab_out*", "class* vocab_in*", "*.read.*", "*.meta_*"),
+    *("*.write.*", "*.reduction *.output", "*.memory_*", "*.mlp_*"),
 )
 STEPS = 7  # the most single steps that a row is given
 
@@ -52,7 +42,7 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
     return np.concatenate([head, model.steps(tokens[:, bulk:], state)[0]], axis=1)
 
 
-@check(
+@model_check(
     "thretnet.model.parallel",
     model_cases(
         Batch(LAYOUTS),
@@ -61,66 +51,55 @@ def _continued(model: Model, tokens: Array, state: Handle) -> Array:
         Batch(length=LONG),
     ),
     examples=4,
-    simplest=False,
-    user_cases=EQUATIONS.user_rows(40),
+    user_rows=40,
 )
 def test_parallel(
-    trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
+    trial: Trial, model: Model, config: Config, tokens: Array, oracle: Oracle
 ) -> None:
     """Short rows run again with MLPs that make up the stream, so a small fault in one shows."""
-    usual = weights_of(trial, config, seed, faint=faint)
-    loud = (
-        [scaled(usual, _LOUD, "*mlp_down*")]
-        if tokens.shape[1] <= _SHORT and not trial.own_weights
-        else []
-    )
-    for weights in (usual, *loud):
-        found = trial.model(config, weights).forward(tokens)
-        trial.close("a logit", found, logits(config, weights, tokens), AXES)
+    trial.close("a logit", model.forward(tokens), oracle, AXES)
+    if tokens.shape[1] <= _SHORT and not trial.own_weights:
+        loud = scaled(model.weights, _LOUD, "*mlp_down*")
+        found = trial.model(config, loud).forward(tokens)
+        trial.close("a logit", found, logits(config, loud, tokens), AXES)
 
 
-@check(
+@model_check(
     "thretnet.model.recurrent",
     model_cases(Batch(LAYOUTS[:3], 7), Batch(length=6, faint=True), Batch(LAYOUTS[:2], 90)),
     examples=3,
-    simplest=False,
-    user_cases=EQUATIONS.user_rows(40),
+    user_rows=40,
 )
-def test_recurrent(
-    trial: Trial, config: Config, seed: int, tokens: Array, faint: bool = False
-) -> None:
-    weights = weights_of(trial, config, seed, faint=faint)
-    model = trial.model(config, weights)
+def test_recurrent(trial: Trial, model: Model, config: Config, tokens: Array) -> None:
     found = _continued(model, tokens, model.init_state(len(tokens)))
-    trial.close("a logit", found, logits(config, weights, tokens, 0), AXES)
+    trial.close("a logit", found, logits(config, model.weights, tokens, 0), AXES)
 
 
-@check(
+@model_check(
     "thretnet.model.cached",
     model_cases(Batch(LAYOUTS[:4], 7), Batch(length=100), options=OPTIONS[:2]),
     examples=2,
-    simplest=False,
-    user_cases=EQUATIONS.user_rows(20),
+    user_rows=20,
 )
-def test_cached(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+def test_cached(trial: Trial, model: Model, config: Config, tokens: Array) -> None:
     """The short rows are in different regions when the prefill ends, and move on after it."""
-    weights, prefix = weights_of(trial, config, seed), tokens.shape[1] - 4
-    model = trial.model(config, weights)
+    prefix = tokens.shape[1] - 4
     head, state = model.call("prefill", tokens[:, :prefix])
     found = np.concatenate([head, model.steps(tokens[:, prefix:], state)[0]], axis=1)
-    trial.close("a logit", found, logits(config, weights, tokens, prefix), AXES)
+    trial.close("a logit", found, logits(config, model.weights, tokens, prefix), AXES)
 
 
-@check(
+@model_check(
     "thretnet.model.gradient",
     model_cases(Batch(LAYOUTS[:2]), options=OPTIONS[:2]),
     examples=2,  # one direction all but misses about one of the 612 tensors in a hundred
     simplest=False,
-    always=model_gradient_rungs,
-    user_cases=EQUATIONS.user_batch(8),
+    always=model_gradient_sizes,
+    user_batch=8,
 )
 def test_gradient(
     trial: Trial,
+    model: Model,
     config: Config,
     seed: int,
     tokens: Array,
@@ -128,20 +107,15 @@ def test_gradient(
     rung: Sizes | None = None,
 ) -> None:
     """With few layers at work, each kind of tensor can move on its own."""
-    weights = weights_of(trial, config, seed, active)
-    model, names = trial.model(config, weights), at_work(weights)
-
-    def backward(cotangents: list[Array | None], layout: str) -> Mapping[str, Array]:
-        return model.gradients("forward", tokens, cotangents=cotangents, layout=layout)
+    names = at_work(model.weights)
 
     def equation(point: Weights) -> Array:
-        return observed(
-            config, {names[name]: point[name] for name in point}, tokens, tokens.shape[1]
-        )
+        renamed = {names[name]: point[name] for name in point}
+        return observed(config, renamed, tokens, tokens.shape[1])
 
-    at = {name: weights[name] for name in names}
-    groups = [matching(at, *kind) for kind in (_KINDS if active else [["*"]])]
-    require_gradients(trial, backward, equation, at, seed, groups, rung=rung)
+    at = {name: model.weights[name] for name in names}
+    groups = [matching(at, *kind.split()) for kind in (_KINDS if active else ["*"])]
+    require_gradients(trial, backward_of(model, tokens), equation, at, seed, groups, rung=rung)
 
 
 def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
@@ -155,12 +129,10 @@ def _far_above_epsilon(weights: Weights) -> dict[str, Array]:
     return zeroed(loud, "*.key*", "*meta_query*")
 
 
-@check(
-    "thretnet.model.distinct-forms", model_cases(), examples=1, simplest=False, float32_only=True
-)
-def test_distinct_forms(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+@model_check("thretnet.model.distinct-forms", model_cases(), float32_only=True)
+def test_distinct_forms(trial: Trial, config: Config, weights: Weights, tokens: Array) -> None:
     """At a coarser precision, rounding alone would set the forms apart."""
-    weights, prefix = model_weights(config, seed), tokens.shape[1] - 2
+    prefix = tokens.shape[1] - 2
     for epsilon_matters in (True, False):
         weights = weights if epsilon_matters else _far_above_epsilon(weights)
         model, oracle = trial.model(config, weights), logits(config, weights, tokens)

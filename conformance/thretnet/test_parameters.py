@@ -5,18 +5,17 @@ import itertools
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import check
+from seqconform import Array, Oracle, Trial, normal
 from seqconform.conformance.checks.model import Model
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import normal
 from seqconform.conformance.common.effects import has_moved, require_gradient, require_moved
 from seqconform.conformance.common.language_model import agreement
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.weights import matching
-from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.fixtures import model_check
 from seqconform.conformance.thretnet.model import logits
 from seqconform.conformance.thretnet.model_cases import model_cases, region_masks
 from seqconform.conformance.thretnet.weights import model_weights
-from seqconform.spec.tensor import Array, layout_problems, parameters
+from seqconform.spec.tensor import Weights, layout_problems, parameters
 from seqconform.spec.thretnet.banks import READ_GROUPINGS
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import LAYERS, MIN_CLASSES
@@ -50,9 +49,10 @@ def _gradients(
     return model.gradients("forward", tokens, cotangents=[LOSS_SCALE * cotangent * where])
 
 
-@check("thretnet.model.detached-read", ROW, examples=1, simplest=False)
-def test_detached_read(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
-    model = trial.model(config, model_weights(config, seed))
+@model_check("thretnet.model.detached-read", ROW)
+def test_detached_read(
+    trial: Trial, model: Model, config: Config, seed: int, tokens: Array
+) -> None:
     final = region_masks(config, tokens)[Region.FINALIZATION]
     found = _gradients(model, tokens, seed, final[..., None])
     for name, gradient in found.items():
@@ -62,7 +62,7 @@ def test_detached_read(trial: Trial, config: Config, seed: int, tokens: Array) -
         require_gradient(trial, found, f"layers.{layer}.{name}", "finalization")
 
 
-@check("thretnet.model.independent-heads", ROW, examples=1, simplest=False)
+@model_check("thretnet.model.independent-heads", ROW)
 def test_independent_heads(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights = model_weights(config, seed)
     by_layer = [
@@ -78,7 +78,7 @@ def test_independent_heads(trial: Trial, config: Config, seed: int, tokens: Arra
             require_moved(trial, found[one], found[other], f"{one} has the gradient of {other}")
 
 
-@check("thretnet.model.tied", ROW, examples=1, simplest=False)
+@model_check("thretnet.model.tied", ROW)
 def test_tied(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights = model_weights(config, seed)
     used, absent = int(tokens[0, -1]), int(np.setdiff1d(range(config["vocab"]), tokens)[0])
@@ -96,9 +96,8 @@ def test_tied(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     trial.require(found["embedding.weight"][used].any(), "the lookup does not train it")
 
 
-@check("thretnet.model.fixed-bases", ROW, examples=1, simplest=False)
-def test_fixed_bases(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
-    model = trial.model(config, model_weights(config, seed))
+@model_check("thretnet.model.fixed-bases", ROW)
+def test_fixed_bases(trial: Trial, model: Model, config: Config, seed: int, tokens: Array) -> None:
     shapes = {name: tensor.shape for name, tensor in model.call("trainable").items()}
     layout = parameters(weight_layout(ThRetNetConfig(**config)))
     optional = set(matching(layout, *_OPTIONAL))
@@ -110,25 +109,25 @@ def test_fixed_bases(trial: Trial, config: Config, seed: int, tokens: Array) -> 
         require_gradient(trial, found, name, "every region")
 
 
-@check("thretnet.model.float32", ROW, examples=1, float32_only=True, simplest=False)
-def test_float32(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
+@model_check("thretnet.model.float32", ROW, float32_only=True)
+def test_float32(
+    trial: Trial, config: Config, weights: Weights, tokens: Array, oracle: Oracle
+) -> None:
     """Over so small a change the logits lie on a line; coarser rounding anywhere makes a stair."""
-    weights = model_weights(config, seed)
     observed = []
     for factor in (1 - NUDGE, 1, 1 + NUDGE):
         model = trial.model(config, {name: array * factor for name, array in weights.items()})
         observed.append(np.concatenate([model.forward(tokens), model.steps(tokens[:, :1])[0]], 1))
     below, middle, above = observed
     what = "against the mean of those for slightly smaller and larger weights, a logit"
-    agreement(trial, logits(config, weights, tokens))(what, middle, (below + above) / 2)
+    agreement(trial, oracle)(what, middle, (below + above) / 2)
     trial.require(has_moved(above, below, NUDGE / 2), "the logits ignore a small change of weights")
 
 
-@check(
+@model_check(
     "thretnet.model.geometry",
     model_cases(field=st.sampled_from(tuple(OTHER_GEOMETRY))),
     examples=len(OTHER_GEOMETRY),
-    simplest=False,
 )
 def test_geometry(trial: Trial, config: Config, seed: int, field: str) -> None:
     changed = config | {field: OTHER_GEOMETRY[field]}

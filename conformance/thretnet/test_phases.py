@@ -8,17 +8,16 @@ import itertools
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import check, check_each
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Array, Trial, check_each
 from seqconform.conformance.common.effects import require_moved
 from seqconform.conformance.common.language_model import agreement
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.weights import shuffled, zeroed
-from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.fixtures import model_check
 from seqconform.conformance.thretnet.model import logits
 from seqconform.conformance.thretnet.model_cases import Batch, model_cases, region_masks, with_eors
 from seqconform.conformance.thretnet.weights import in_layer, model_weights, silenced
 from seqconform.spec.maths import under
-from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet.geometry import LAYERS
 from seqconform.spec.thretnet.regions import Region
 from seqconform.spec.thretnet.weights import owner
@@ -53,7 +52,7 @@ def test_ownership(
         require_moved(trial, after[mine], before[mine], f"{phase} ignores its own weights")
 
 
-@check("thretnet.model.clock", WORDS, examples=1, simplest=False)
+@model_check("thretnet.model.clock", WORDS)
 def test_clock(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights, length = model_weights(config, seed), tokens.shape[1]
     # Without memory, a logit depends on its token, its phase and the clock alone.
@@ -74,7 +73,7 @@ def test_clock(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
         require_moved(trial, found[1, 5], found[0, 4], stopped)
 
 
-@check("thretnet.model.phase-directions", WORDS, examples=1, simplest=False)
+@model_check("thretnet.model.phase-directions", WORDS)
 def test_phase_directions(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     weights = silenced(model_weights(config, seed), "memory_out")
     alike = {n: weights.get(n.replace("finalization", "reasoning"), w) for n, w in weights.items()}
@@ -82,11 +81,8 @@ def test_phase_directions(trial: Trial, config: Config, seed: int, tokens: Array
     require_moved(trial, found[1, 2:], found[0, 2:], "with equal weights the phases are alike")
 
 
-@check(
-    "thretnet.model.class-phase-once",
-    model_cases(depth=st.sampled_from(range(LAYERS - 1, 0, -1))),
-    examples=1,
-    simplest=False,
+@model_check(
+    "thretnet.model.class-phase-once", model_cases(depth=st.sampled_from(range(LAYERS - 1, 0, -1)))
 )
 def test_class_phase_once(
     trial: Trial, config: Config, seed: int, tokens: Array, depth: int

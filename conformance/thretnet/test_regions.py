@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
+from seqconform import Inputs, Trial, check
 from seqconform.conformance.common.drawing import named
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.thretnet.configs import Config, configs
+from seqconform.conformance.common.model_equations import Config
+from seqconform.conformance.thretnet.configs import configs
 from seqconform.conformance.thretnet.model_cases import region_masks
 from seqconform.conformance.thretnet.part_cases import region_cases
 from seqconform.conformance.thretnet.parts import REGIONS

@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import Case, check, check_each
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import named, seeds, spans, splits
-from seqconform.conformance.common.part import Inputs
-from seqconform.conformance.numerics.oracle import Oracle
+from seqconform import Array, Inputs, Oracle, Trial, check, check_each
+from seqconform.conformance.common.drawing import named, seeds, with_splits
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.thretnet.part_cases import (
     ONE_SIGN,
@@ -20,7 +17,6 @@ from seqconform.conformance.thretnet.part_cases import (
 from seqconform.conformance.thretnet.parts import HEAD_NORM, PARALLEL, PARTS, RECURRENT
 from seqconform.conformance.worker.wire import leaves
 from seqconform.spec.maths import in_float64
-from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet.equations import memory
 from seqconform.spec.thretnet.equations.cell import empty_bank
 from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, RMS_EPSILON, VALUE_WIDTH
@@ -79,20 +75,9 @@ def test_direction(trial: Trial, inputs: Inputs) -> None:
     trial.close("a read's direction", found, PARALLEL.oracle(inputs).map(direction), AXES)
 
 
-@st.composite
-def _split_cases(draw: st.DrawFn) -> Case:
-    case = draw(continuation_cases(SEVERAL))
-    return case | {"pieces": draw(splits(case["inputs"]["q"].shape[2]))}
-
-
-@check("thretnet.recurrent.split", _split_cases(), examples=12)
+@check("thretnet.recurrent.split", with_splits(continuation_cases(SEVERAL), "q", 2), examples=12)
 def test_split(trial: Trial, inputs: Inputs, pieces: list[int]) -> None:
-    q, k, v, *bank = inputs.values()
-    reads = []
-    for span in spans(pieces):
-        read, *bank = trial.call(RECURRENT.operation, *(x[:, :, span] for x in (q, k, v)), *bank)
-        reads.append(read)
-    results = (np.concatenate(reads, axis=2), *bank)
+    results = RECURRENT.in_calls(trial, inputs, pieces)
     RECURRENT.require_results(trial, results, RECURRENT.oracle(inputs))
 
 

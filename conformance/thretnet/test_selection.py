@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import normal
-from seqconform.conformance.common.part import Inputs
+from seqconform import Inputs, Trial, check, normal
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.thretnet.part_cases import selection_cases

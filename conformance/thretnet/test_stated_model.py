@@ -10,22 +10,20 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.check import check
-from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.common.drawing import Rng, normal
+from seqconform import Array, Oracle, Trial, also_as, normal
+from seqconform.conformance.common.drawing import Rng
 from seqconform.conformance.common.language_model import AXES
+from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.sizes import pinned
 from seqconform.conformance.common.weights import replaced, zeroed
 from seqconform.conformance.core.errors import Unsupported
-from seqconform.conformance.numerics.oracle import Oracle
-from seqconform.conformance.numerics.rounding import also_as
-from seqconform.conformance.thretnet.configs import Config
+from seqconform.conformance.thretnet.fixtures import model_check
 from seqconform.conformance.thretnet.model import at_work, observed
 from seqconform.conformance.thretnet.model_cases import Batch, model_cases
 from seqconform.conformance.thretnet.test_butterflies import require_dct_vectors
 from seqconform.conformance.thretnet.weights import model_weights, silenced
 from seqconform.spec import departure
-from seqconform.spec.tensor import Array, Weights
+from seqconform.spec.tensor import Weights
 from seqconform.spec.thretnet.equations import maps
 from seqconform.spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LAYERS, LIFTED, RADIX, WIDTH
 
@@ -80,7 +78,7 @@ def _require_directions(
         trial.close(what, directions(found.astype(float)), oracle, AXES)
 
 
-@check("thretnet.model.mlp", model_cases(), examples=1, simplest=False)
+@model_check("thretnet.model.mlp", model_cases())
 def test_mlp(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """The prompt and the EORs are left out: whose phase they have is a reading."""
     rng = np.random.default_rng(seed)
@@ -96,7 +94,7 @@ def _with_a_faster_clock(*arguments: object) -> Array:
         return observed(*arguments)  # type: ignore[arg-type]
 
 
-@check("thretnet.model.retention", model_cases(), examples=1, simplest=False, float32_only=True)
+@model_check("thretnet.model.retention", model_cases(), float32_only=True)
 def test_retention(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """Each score is a product of one positive channel, which the clock all but leaves alone.
 
@@ -113,13 +111,7 @@ def test_retention(trial: Trial, config: Config, seed: int, tokens: Array) -> No
     _require_directions(trial, config, weights, tokens, tokens != config["eor"], either_clock)
 
 
-@check(
-    "thretnet.model.butterflies",
-    model_cases(Batch(4 * ("no EOR",))),
-    examples=1,
-    simplest=False,
-    float32_only=True,
-)
+@model_check("thretnet.model.butterflies", model_cases(Batch(4 * ("no EOR",))), float32_only=True)
 def test_butterflies(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     """A first token reads its own value, at clock 0. A layer's butterflies are all alike.
 
@@ -134,11 +126,10 @@ def test_butterflies(trial: Trial, config: Config, seed: int, tokens: Array) -> 
     _require_directions(trial, config, weights, tokens[:, :1], np.full((len(tokens), 1), True))
 
 
-@check(
+@model_check(
     "thretnet.model.dct",
     pinned(model_cases(depth=st.integers(0, LAYERS - 1)), vocab=70),
     examples=2,
-    simplest=False,
     float32_only=True,
 )
 def test_dct(trial: Trial, config: Config, seed: int, tokens: Array, depth: int) -> None:

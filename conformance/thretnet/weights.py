@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqconform import Array, TensorSpec
 from seqconform.conformance.common.weights import replaced
 from seqconform.conformance.numerics.precision import within_range
-from seqconform.spec.tensor import Array, TensorSpec, Weights
+from seqconform.spec.tensor import Weights
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import LAYERS, MLP_WIDTH, READ_WIDTH, WIDTH
 from seqconform.spec.thretnet.weights import layer_layout, weight_layout
