@@ -93,7 +93,9 @@ def main(
 
     wanted = tuple(runtimes.PACKAGES) if device is Device.CPU else ()
     installed = tuple(filter(runtimes.is_installed, wanted))
-    absent = (*[AUTHORS] * (not authors), *(name for name in wanted if name not in installed))
+    absent = tuple(name for name in wanted if name not in installed)
+    if not authors:
+        absent = (AUTHORS, *absent)
     setup = Setup(torch.device(device.value), authors is not None, smoke, installed)
     most = torch.get_num_threads()
     threads = (most,) if setup.on_gpu else tuple(sorted({1, max(most // 2, 1), most}))

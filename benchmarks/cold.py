@@ -14,7 +14,7 @@ from benchmarks import models, prizma, thretnet
 from benchmarks.case import SUBJECT, Setup
 from benchmarks.results import Claim
 from benchmarks.timing import Stopwatch
-from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.models import PrismeConfig
 
 MOST_SECONDS = 60
 FIRST_LENGTH, NEW_LENGTHS, STEPS = 24, (1, 2, 7, 65, 130), 3

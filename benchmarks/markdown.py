@@ -64,12 +64,16 @@ def _section(heading: str, rows: Sequence[dict[str, str]]) -> list[str]:
 def render(report: Report) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in report.versions.items())
     details = [_detail(case, timing) for case in report.cases for timing in case.timings]
-    blocks = [
-        *["**A smoke run: its sizes are too small to say anything about speed.**"] * report.smoke,
+    blocks = []
+    if report.smoke:
+        blocks.append("**A smoke run: its sizes are too small to say anything about speed.**")
+    blocks.append(
         f"{report.hardware}; {versions}; float32 where a case names no dtype. "
-        f"Medians of {report.rounds} rounds, with the "
-        "range in brackets. Decoding is per token.",
-        *[f"**Absent peers: {', '.join(report.absent)}.**"] * bool(report.absent),
+        f"Medians of {report.rounds} rounds, with the range in brackets. Decoding is per token."
+    )
+    if report.absent:
+        blocks.append(f"**Absent peers: {', '.join(report.absent)}.**")
+    blocks += [
         *_section("Speed", [_summary(case) for case in report.cases]),
         *(f"**{problem}**" for case in report.cases for problem in case.disagreements),
         *_section("Floors, scaling and compilation", [_claim(claim) for claim in report.claims]),

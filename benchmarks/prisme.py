@@ -12,8 +12,9 @@ from benchmarks.case import REFERENCE, Case, Contender, Outputs, Setup, Target
 from benchmarks.floors import Product, products_floor
 from benchmarks.scans import TRANSFORMERS
 from seqconform.impls.reference.prisme import catalog
+from seqconform.models import PRESETS
 from seqconform.spec.prisme.actions import STOP
-from seqconform.spec.prisme.config import BUDGET_CAP, EDITOR_BLOCKS, PRESETS
+from seqconform.spec.prisme.config import BUDGET_CAP, EDITOR_BLOCKS
 
 LENGTH, STEPS, MEAN_EDITS, TRAINING_BATCH = 256, 16, 2, 4
 TIRING = 3  # spreads the positions over every depth from 0 to 8

@@ -9,7 +9,7 @@ from benchmarks import models
 from benchmarks.case import REFERENCE, Case, Setup, Target
 from benchmarks.scans import AUTHORS
 from seqconform.impls.third_party import prizma_authors
-from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.models import PrizmaConfig
 
 CONFIG = PrizmaConfig(vocab=256, d_model=256, n_layers=4, n_heads=4, gated=True).model_dump()
 TITLE = "Prizma, d256, 4 layers, 4 heads, gated"

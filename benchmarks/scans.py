@@ -212,7 +212,8 @@ def delta(
         target = Target(3, tuple(runtimes.PACKAGES)) if is_wide else Target(5, (AUTHORS,))
         contenders += [runtime_contender(name, inputs) for name in setup.runtimes]
     products, is_narrow = _products(size), dtype != torch.float32
-    title = f"Gated delta scan{', forward and backward' * trains}, {size}"
+    passes = ", forward and backward" if trains else ""
+    title = f"Gated delta scan{passes}, {size}"
     return Case(
         f"{title}, {str(dtype).removeprefix('torch.')}" if is_narrow else title,
         [*contenders, library_contender(library, rules, inputs, cotangents)],

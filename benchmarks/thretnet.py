@@ -6,7 +6,7 @@ from torch import Tensor
 
 from benchmarks import models
 from benchmarks.case import REFERENCE, Case, Setup, Target
-from seqconform.spec.thretnet.config import ThRetNetConfig
+from seqconform.models import ThRetNetConfig
 
 CONFIG = ThRetNetConfig(vocab=256).model_dump()
 LENGTH, PROMPT, STEPS = 512, 4, 16

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from seqconform.impls import cohorts
 from seqconform.impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
 from seqconform.impls.sampling import Sampler, last_real, sample
+from seqconform.impls.torch_internals import assert_in_graph
 from seqconform.spec.tensor import TensorSpec
 
 __all__ = ["LanguageModel", "check_count", "check_token_layout", "check_tokens", "sample"]
@@ -46,7 +47,7 @@ def check_tokens(tokens: Tensor, vocab: int, *, batch: int | None = None) -> Non
         raise ValueError(f"tokens has {len(tokens)} rows, but the state has {batch}")
     if torch.compiler.is_compiling():  # a trace has no values yet, so its graph checks them
         known = (tokens >= 0) & (tokens < vocab)
-        return torch._assert_async(known.all(), "tokens holds an id outside the vocabulary")
+        return assert_in_graph(known.all(), "tokens holds an id outside the vocabulary")
     for extreme in map(int, torch.aminmax(tokens)):
         if not 0 <= extreme < vocab:
             raise ValueError(f"tokens holds {extreme}, but ids run from 0 to {vocab - 1}")

@@ -6,9 +6,9 @@ needs. Kernels are built when they are first called.
 
 from seqconform.impls.checkpoint import CheckpointError
 from seqconform.impls.cohorts import UnevenState
-from seqconform.impls.compiled.prisme import CompiledPrismeLM
-from seqconform.impls.compiled.prizma import CompiledPrizmaLM
-from seqconform.impls.compiled.thretnet import CompiledThRetNetLM
+from seqconform.impls.compiled.prisme.model import CompiledPrismeLM
+from seqconform.impls.compiled.prizma.model import CompiledPrizmaLM
+from seqconform.impls.compiled.thretnet.model import CompiledThRetNetLM
 from seqconform.impls.compiled.toolchain import BuildError
 from seqconform.impls.reference.prisme import PrismeLM, PrismeState
 from seqconform.impls.reference.prizma import PrizmaLM, PrizmaState

@@ -11,8 +11,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from seqconform.impls.checkpoint import CheckpointError
-from seqconform.impls.reference.prizma import PrizmaLM
+from seqconform.models import CheckpointError, PrizmaLM
 
 CONFIG = {"vocab": 5, "d_model": 4, "n_layers": 1, "feat_map": "quad2", "feat_n2": 3}
 TOKENS = torch.tensor([[1, 4, 0, 2, 3, 3]])

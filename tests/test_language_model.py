@@ -6,9 +6,8 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from seqconform.impls.checkpoint import CheckpointError
 from seqconform.impls.language_model import sample
-from seqconform.impls.reference.prizma import PrizmaLM
+from seqconform.models import CheckpointError, PrizmaLM
 
 CONFIG = {"vocab": 7, "d_model": 8, "n_layers": 1, "window": 3}
 PROMPTS = torch.tensor([[1, 2, 3], [6, 0, 4]])

@@ -6,14 +6,17 @@ import functools
 import pytest
 import torch
 
-from seqconform.impls.cohorts import UnevenState
-from seqconform.impls.compiled.prisme import CompiledPrismeLM
-from seqconform.impls.compiled.prizma import CompiledPrizmaLM
-from seqconform.impls.compiled.thretnet import CompiledThRetNetLM
 from seqconform.impls.language_model import LanguageModel
-from seqconform.impls.reference.prisme import PrismeLM
-from seqconform.impls.reference.prizma import PrizmaLM, PrizmaState
-from seqconform.impls.reference.thretnet import ThRetNetLM
+from seqconform.models import (
+    CompiledPrismeLM,
+    CompiledPrizmaLM,
+    CompiledThRetNetLM,
+    PrismeLM,
+    PrizmaLM,
+    PrizmaState,
+    ThRetNetLM,
+    UnevenState,
+)
 
 PRIZMA = {"vocab": 11, "d_model": 12, "n_heads": 3, "n_layers": 2, "window": 4, "gated": True}
 PRIZMA |= {"rope": True, "learned_pos": True}

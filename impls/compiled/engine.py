@@ -1,42 +1,28 @@
 """The torch.compile engine. docs/engine.md says what it compiles. It has not run on a GPU."""
 
 import functools
-import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from seqconform.impls.compiled import static_state
 from seqconform.impls.compiled.checks import ENGINE_RUNS
 from seqconform.impls.compiled.tf32 import without_tf32
 from seqconform.impls.compiled.weight_table import WeightTable
+from seqconform.impls.torch_internals import clone_tensors, compile_for_all_sizes, in_func_transform
 
 EngineName = Literal["auto", "kernels", "torch.compile"]
 
 
-@functools.cache
-def compiled(function: Callable[..., Any], mode: str) -> Callable[..., Any]:
-    """`function` compiled for every size of its tensors, apart from 0 and 1."""
-    shapes = importlib.import_module("torch.fx.experimental._config")  # which takes seconds
-    graph = torch.compile(function, dynamic=True, mode=mode)
-    # All models share a function's variants, so torch's limit of 8 would soon leave some eager.
-    constants = {"specialize_int": True, "specialize_float": True, "recompile_limit": 256}
-
-    def call(*arguments: Any) -> Any:
-        # Sizes that happen to be equal at the first call must not be taken for one size.
-        with torch._dynamo.config.patch(constants), shapes.patch(use_duck_shape=False):
-            return graph(*arguments)
-
-    return call
+compiled = functools.cache(compile_for_all_sizes)
 
 
 def replayed(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` as a CUDA graph, whose next replay overwrites its results."""
-    return tree_map_only(Tensor, Tensor.clone, compiled(function, "reduce-overhead")(*arguments))
+    return clone_tensors(compiled(function, "reduce-overhead")(*arguments))
 
 
 def _forward(block: nn.Module, *arguments: Any) -> Any:
@@ -72,7 +58,7 @@ class Engine(nn.Module):
     def compiles(self, tokens: Tensor) -> bool:
         if not (tokens.is_cuda if self._engine == "auto" else self._engine == "torch.compile"):
             return False
-        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        if torch.compiler.is_compiling() or in_func_transform():
             return False
         return _table(self.weight_layout, self.config, self.known_types).as_built(self) is not None
 

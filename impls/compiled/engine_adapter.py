@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from seqconform.impls.compiled.prisme import CompiledPrismeLM, PrismeConfig
-from seqconform.impls.compiled.prizma import CompiledPrizmaLM, PrizmaConfig
-from seqconform.impls.compiled.thretnet import CompiledThRetNetLM
+from seqconform.impls.compiled.prisme.model import CompiledPrismeLM
+from seqconform.impls.compiled.prizma.model import CompiledPrizmaLM
+from seqconform.impls.compiled.thretnet.model import CompiledThRetNetLM
+from seqconform.spec.prisme.config import PrismeConfig
+from seqconform.spec.prizma.config import PrizmaConfig
 
 _MODELS = {"prisme": CompiledPrismeLM, "prizma": CompiledPrizmaLM, "thretnet": CompiledThRetNetLM}
 _PRIZMA = PrizmaConfig(rope=True, gated=True, out_gate=True, feat_map="quad2", feat_n2=8, d_ff=96)

@@ -22,9 +22,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from seqconform.impls.compiled.toolchain import build
+from seqconform.impls.torch_internals import in_forward_mode
 
 Argument = Tensor | int | float | bytes | None
 
@@ -63,7 +63,8 @@ class Library:
         """
         if _SHAPES_ONLY.get():
             return
-        if forward_ad._current_level >= 0 or torch._C._is_tracing():  # both would miss the kernel
+        # Both would miss the kernel.
+        if in_forward_mode() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             raise NotImplementedError(
                 "native kernels support neither forward-mode derivatives nor torch.jit.trace; "
                 "the reference implementation does"

@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+
+from seqconform.impls.torch_internals import clone_tensors, copy_all, mark_static, zero_all
 
 SMALLEST_CAPACITY = 256
 MOST_SPARE = 8  # sets of buffers that a model keeps
@@ -47,10 +48,10 @@ def step(
     if owned is None or owned.key != key:
         # One thread gets a spare set, and any other makes its own.
         owned = _SPARE.setdefault(model, {}).pop(key, None)
-        owned = owned or _Owned(key, list(map(_static, map(Tensor.new_empty, state, room))))
+        owned = owned or _Owned(key, list(map(mark_static, map(Tensor.new_empty, state, room))))
         # A masked row still meets a weight of 0, so it must be finite.
-        torch._foreach_zero_(owned.buffers)
-        torch._foreach_copy_(_corners(owned.buffers, filled), list(state))
+        zero_all(owned.buffers)
+        copy_all(_corners(owned.buffers, filled), list(state))
     result, after = run(owned.buffers), _corners(owned.buffers, shapes(length + 1))
     if lent is None:
         after = [tensor.clone() for tensor in after]
@@ -73,7 +74,7 @@ def lending(generate: Callable[..., Any]) -> Any:
         token = _LENT.set(None if overridden else lent)
         try:
             result = generate(self, *arguments, **options)
-            return tree_map_only(Tensor, Tensor.clone, result) if lent else result
+            return clone_tensors(result) if lent else result
         finally:
             _LENT.reset(token)
             for owned in lent.values():
@@ -88,12 +89,7 @@ def discard(model: nn.Module) -> None:
 
 def parts(buffer: Tensor) -> list[Tensor]:
     """Its slices along the first axis, each as a buffer of its own."""
-    return [_static(part.detach()) for part in buffer]
-
-
-def _static(buffer: Tensor) -> Tensor:
-    torch._dynamo.mark_static_address(buffer, guard=False)  # a CUDA graph may write to no other
-    return buffer
+    return [mark_static(part.detach()) for part in buffer]
 
 
 def _corners(buffers: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:

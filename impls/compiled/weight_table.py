@@ -1,15 +1,14 @@
 """Finds where a model's weights lie, for a kernel that runs many of its modules in one call."""
 
 import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C._dynamo.guards import TensorGuards
-from torch.nn.modules import module as torch_modules
 
+from seqconform.impls.torch_internals import has_global_forward_hooks, same_form_as
 from seqconform.spec.tensor import TensorSpec
 
 _BACKWARD_HOOKS = itemgetter("_backward_hooks", "_backward_pre_hooks")
@@ -31,7 +30,7 @@ class WeightTable:
         self._types = frozenset(types)
         # These are never called, so neither are their hooks.
         self._containers = {each for each in types if each.forward is nn.Module.forward}
-        self._passed: TensorGuards | None = None
+        self._same_form: Callable[..., bool] | None = None
         self._children: list[tuple[int, str]] = []  # the parent's place, and the name in it
         self._tensors: list[tuple[int, str, str]] = []
         for name, entry in entries:
@@ -62,7 +61,7 @@ class WeightTable:
 
         Such are a hook, and a replaced, pruned or parametrised layer.
         """
-        if torch_modules._global_forward_hooks or torch_modules._global_forward_pre_hooks:
+        if has_global_forward_hooks():
             return None
         fields, containers, types = [vars(model)], self._containers, self._types
         try:
@@ -98,14 +97,14 @@ class WeightTable:
             return None
         if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
             return None
-        # Dynamo's guard compares dtype, device, layout, shape and strides with those that last
-        # passed the test below, in a quarter of its time.
-        if self._passed is not None and self._passed.check(*tensors):
+        # This compares the tensors with those that last passed the test below, in a quarter of
+        # its time.
+        if self._same_form is not None and self._same_form(*tensors):
             return tensors
         if list(map(_FORM, tensors)) not in self._forms.values():
             return None
         tensors = list(map(Tensor.contiguous, tensors))
-        self._passed = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._same_form = same_form_as(tensors)
         return tensors
 
 

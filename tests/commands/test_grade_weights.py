@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from seqconform.impls.reference.prisme import PrismeLM
-from seqconform.impls.reference.prizma import PrizmaLM
-from seqconform.impls.reference.thretnet import ThRetNetLM
+from seqconform.models import PrismeLM, PrizmaLM, ThRetNetLM
 from tests.user import only
 
 CONFIG = {"vocab": 11, "d_model": 44, "n_layers": 1, "learned_pos": True, "max_len": 50}

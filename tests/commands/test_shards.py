@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from seqconform.conformance.checkpoints import opening, user_model
 from seqconform.conformance.checkpoints.validation import stored_fields
 from seqconform.conformance.core.plan import OwnFiles, Plan
-from seqconform.impls.reference.prizma import PrizmaLM
+from seqconform.models import PrizmaLM
 
 CONFIG = {"vocab": 11, "d_model": 8, "n_layers": 2}
 INDEX = Path("hub/model.safetensors.index.json")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from seqconform.impls.reference.prizma import PrizmaLM
+from seqconform.models import PrizmaLM
 
 CONFIG = {"vocab": 11, "d_model": 8, "n_layers": 1, "feat_map": "quad2", "feat_n2": 3}
 

@@ -3,12 +3,17 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
-from seqconform.impls.compiled.prisme import CompiledPrismeLM, PrismeConfig
-from seqconform.impls.compiled.prizma import CompiledPrizmaLM, PrizmaConfig
-from seqconform.impls.compiled.thretnet import CompiledThRetNetLM, ThRetNetConfig
-from seqconform.impls.reference.prisme import PrismeLM
-from seqconform.impls.reference.prizma import PrizmaLM
-from seqconform.impls.reference.thretnet import ThRetNetLM
+from seqconform.models import (
+    CompiledPrismeLM,
+    CompiledPrizmaLM,
+    CompiledThRetNetLM,
+    PrismeConfig,
+    PrismeLM,
+    PrizmaConfig,
+    PrizmaLM,
+    ThRetNetConfig,
+    ThRetNetLM,
+)
 from tests.prisme.samples import SIZES
 
 TOKENS = torch.tensor([[3, 1, 0, 5, 2, 7], [9, 0, 4, 0, 8, 6], [2, 2, 6, 1, 4, 3]])

@@ -84,3 +84,5 @@ def test_a_call_refuses_what_the_kernel_would_get_wrong(source):
         library.call("fill", torch.zeros(1), 1)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         library.call("fill", torch.zeros(1), 0)
+    with pytest.raises(NotImplementedError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(lambda x: library.call("fill", x, 0), torch.zeros(1))

@@ -5,12 +5,14 @@ import torch
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
+from seqconform.impls import torch_internals
 from seqconform.impls.compiled.weight_table import WeightTable, addresses
 from seqconform.spec.tensor import TensorSpec
 
 
-@pytest.fixture
-def accepted():
+@pytest.fixture(params=["tested torch", "newer torch"])
+def accepted(request, monkeypatch):
+    monkeypatch.setattr(torch_internals, "IS_TESTED", request.param == "tested torch")
     model = nn.Sequential(nn.ModuleList([nn.Linear(3, 3, bias=False)])).requires_grad_(False)
     table = WeightTable([("0.0.weight", TensorSpec(shape=(3, 3)))], (nn.Linear, nn.ModuleList))
     for _ in range(2):

@@ -192,6 +192,21 @@ def test_steps_write_the_same_buffers_and_generate_copies_its_state_in_once(
         assert not set(WRITTEN) & {x.data_ptr() for x in tree_leaves(state.blocks)}
 
 
+@pytest.mark.parametrize("architecture", MODELS)
+def test_each_model_generates_in_the_buffers_but_a_subclass_does_not(architecture, monkeypatch):
+    """Our classes are known by their module's name, and a miss would only be slow."""
+    monkeypatch.setattr(engine, "compiled", lambda function, mode: function)
+    copies, copy_all = [], static_state.copy_all
+    monkeypatch.setattr(static_state, "copy_all", lambda *a: copies.append(1) or copy_all(*a))
+    ours, prompt = pair(architecture, "cpu")[0], draw("cpu", 1, 2)
+    ours.generate(prompt, 4)
+    assert len(copies) == 1
+    copies.clear()
+    ours.__class__ = type("Subclass", (type(ours),), {"__module__": __name__})
+    ours.generate(prompt, 4)
+    assert len(copies) >= 3  # one for each step
+
+
 def test_an_override_may_keep_the_states_that_generate_passes_it(prizma):
     ours, _, tokens = prizma
     seen, step = [], ours.step

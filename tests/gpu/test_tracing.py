@@ -11,8 +11,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from seqconform.impls.compiled.prizma.model import CompiledPrizmaLM
-from seqconform.spec.prizma.config import PrizmaConfig
+from seqconform.models import CompiledPrizmaLM, PrizmaConfig
 from tests.compiled.models import pair
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("fla"), reason="needs the extra `gpu`")

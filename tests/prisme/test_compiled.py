@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 
 from seqconform.impls.compiled import layers, native
-from seqconform.impls.compiled.prisme import CompiledPrismeLM, adapter, kernels
-from seqconform.impls.reference.prisme import PrismeLM
+from seqconform.impls.compiled.prisme import adapter, kernels
 from seqconform.impls.reference.prisme.adapter import OPERATIONS as REFERENCE
+from seqconform.models import CompiledPrismeLM, PrismeLM
 from seqconform.spec.prisme.actions import MEMBERS, STOP
 from tests.prisme.samples import (
     depths,

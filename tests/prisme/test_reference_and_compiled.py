@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqconform.impls.checkpoint import CheckpointError
+from seqconform.models import CheckpointError
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import PRESETS, PrismeConfig
 from seqconform.spec.prisme.weights import backbone_count, weight_layout, workspace_count

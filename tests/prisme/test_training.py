@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from seqconform.impls.compiled.prisme import CompiledPrismeLM, PrismeConfig, cross_attention
-from seqconform.impls.reference.prisme import PrismeLM
+from seqconform.impls.compiled.prisme import cross_attention
+from seqconform.models import CompiledPrismeLM, PrismeConfig, PrismeLM
 from seqconform.spec.prisme.actions import STOP
 from tests.compiled.models import TOKENS, pair
 from tests.prisme.samples import SIZES

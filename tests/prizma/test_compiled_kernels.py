@@ -7,7 +7,8 @@ import torch
 from torch.nn import functional as F
 
 from seqconform.impls.compiled import layers, toolchain
-from seqconform.impls.compiled.prizma import CompiledKernels, conv, features, scan, window
+from seqconform.impls.compiled.prizma import conv, features, scan, window
+from seqconform.impls.compiled.prizma.kernels import CompiledKernels
 from seqconform.impls.compiled.prizma.library import OPERATIONS_LIBRARY
 from seqconform.impls.reference.prizma import Kernels
 

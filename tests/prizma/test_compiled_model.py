@@ -15,9 +15,9 @@ from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
 from seqconform.impls.compiled import toolchain
-from seqconform.impls.compiled.prizma import CompiledPrizmaLM, fused
+from seqconform.impls.compiled.prizma import fused
 from seqconform.impls.compiled.prizma.library import MODEL_LIBRARY, OPERATIONS_LIBRARY
-from seqconform.impls.reference.prizma import PrizmaLM
+from seqconform.models import CompiledPrizmaLM, PrizmaLM
 
 pytestmark = pytest.mark.filterwarnings("ignore::spec.prizma.config.IneffectiveOptionWarning")
 

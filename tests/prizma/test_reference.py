@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from seqconform.impls.reference.prizma import Kernels, PrizmaConfig, PrizmaLM
+from seqconform.impls.reference.prizma import Kernels
+from seqconform.models import PrizmaConfig, PrizmaLM
 
 VECTORS = sorted((Path(__file__).parent / "vectors").glob("*.npz"))
 SMALL = {"vocab": 11, "d_model": 16, "n_layers": 2, "chunk": 4, "window": 3}

@@ -5,9 +5,9 @@ import os
 import pytest
 import torch
 
-from seqconform.impls.reference.prizma import PrizmaConfig, PrizmaLM
 from seqconform.impls.third_party import prizma_authors
 from seqconform.impls.third_party.prizma_authors import CheckoutError, import_authors
+from seqconform.models import PrizmaConfig, PrizmaLM
 
 needs_checkout = pytest.mark.skipif(
     not os.environ.get("PRIZMA_CHECKOUT"), reason="PRIZMA_CHECKOUT is not set"

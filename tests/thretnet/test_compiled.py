@@ -9,8 +9,9 @@ import torch
 from torch.profiler import profile
 
 from seqconform.impls.compiled import native, toolchain
-from seqconform.impls.compiled.thretnet import CompiledThRetNetLM, ThRetNetConfig, cells, kernels
+from seqconform.impls.compiled.thretnet import cells, kernels
 from seqconform.impls.reference import thretnet as eager
+from seqconform.models import CompiledThRetNetLM, ThRetNetConfig
 
 CONFIG = ThRetNetConfig(vocab=11, classes=13)
 

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from seqconform.impls.reference.thretnet import Kernels, ThRetNetConfig, ThRetNetLM
+from seqconform.impls.reference.thretnet import Kernels
 from seqconform.impls.reference.thretnet.adapter import OPERATIONS
+from seqconform.models import ThRetNetConfig, ThRetNetLM
 from seqconform.spec.thretnet.weights import parameter_count, weight_layout
 
 CONFIG = ThRetNetConfig(vocab=9)

@@ -9,9 +9,9 @@ from torch import Tensor
 from evidence.catalog import Operations, entry
 from evidence.mutants.tools import Call, after_call, after_init, mutate, with_config, wrap
 from evidence.variants.prizma.readings import step_in_mode
-from seqconform.impls.reference.prizma import Kernels, PrizmaBlock, PrizmaConfig, PrizmaLM
+from seqconform.impls.reference.prizma import Kernels, PrizmaBlock, PrizmaLM
 from seqconform.impls.reference.prizma.features import Rotation, rotate, rotation
-from seqconform.spec.prizma.config import FeatureMap
+from seqconform.spec.prizma.config import FeatureMap, PrizmaConfig
 from seqconform.spec.prizma.operations import MODEL
 
 

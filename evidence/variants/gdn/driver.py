@@ -1,5 +1,6 @@
 """Makes both operations from a function that takes the memory through one chunk of tokens."""
 
+import functools
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -36,9 +37,10 @@ def in_chunks(chunk: Chunk, size: int, *, stores: bool = False) -> Operations:
     def scan(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> Scanned:
         q, k = (x.repeat_interleave(v.shape[2] // x.shape[2], 2) for x in (q, k))
         tokens = (x.float().transpose(1, 2) for x in (q, k, v, g[..., None], beta[..., None]))
+        scan_chunk = functools.partial(chunk, v.dtype) if stores else chunk
         reads = []
         for inputs in zip(*(x.split(size, 2) for x in tokens), strict=True):
-            read, state = chunk(*[v.dtype] * stores, *inputs, state)
+            read, state = scan_chunk(*inputs, state)
             reads.append(read.transpose(1, 2))
         return torch.cat(reads, 1).to(v.dtype), state
 

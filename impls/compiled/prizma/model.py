@@ -10,7 +10,8 @@ from seqconform.impls.compiled.prizma.block import CompiledBlock
 from seqconform.impls.compiled.prizma.engine import PrizmaEngine
 from seqconform.impls.compiled.prizma.fused import draws_noise, fused_model
 from seqconform.impls.compiled.prizma.kernels import CompiledKernels
-from seqconform.impls.reference.prizma import PrizmaConfig, PrizmaState
+from seqconform.impls.reference.prizma import PrizmaState
+from seqconform.spec.prizma.config import PrizmaConfig
 
 
 class CompiledPrizmaLM(PrizmaEngine):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from seqconform.impls.torch_internals import assert_in_graph
 from seqconform.spec.operation import Operation, Value, bind_sizes
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import PrismeConfig
@@ -49,7 +50,7 @@ def checked_plan(actions: Tensor, tokens: Tensor, budget: int) -> Tensor:
 
 def _forbid(faults: Tensor, message: str, number: int) -> None:
     if torch.compiler.is_compiling():  # a trace has no values yet, so its graph checks them
-        torch._assert_async(~faults.any(), message.format(number))
+        assert_in_graph(~faults.any(), message.format(number))
     elif faults.any():
         raise ValueError(message.format(number))
 

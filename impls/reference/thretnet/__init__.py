@@ -4,6 +4,5 @@ from seqconform.impls.reference.thretnet.cell import Layer, Span
 from seqconform.impls.reference.thretnet.kernels import Kernels
 from seqconform.impls.reference.thretnet.model import ThRetNetLM, ThRetNetState
 from seqconform.impls.reference.thretnet.retention import Bank
-from seqconform.spec.thretnet.config import ThRetNetConfig
 
-__all__ = ["Bank", "Kernels", "Layer", "Span", "ThRetNetConfig", "ThRetNetLM", "ThRetNetState"]
+__all__ = ["Bank", "Kernels", "Layer", "Span", "ThRetNetLM", "ThRetNetState"]

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from seqconform.impls.torch_internals import assert_in_graph
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import LAYERS
 from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region, cuts
@@ -20,7 +21,7 @@ class Rows:
 
     def check(self, eors: Tensor) -> None:
         if torch.compiler.is_compiling():
-            torch._assert_async(eors.max() <= MAX_CONSUMED_EORS, "tokens holds a row's third EOR")
+            assert_in_graph(eors.max() <= MAX_CONSUMED_EORS, "tokens holds a row's third EOR")
         elif int(eors.max()) > MAX_CONSUMED_EORS:
             row, column = (eors > MAX_CONSUMED_EORS).nonzero()[0].tolist()
             raise ValueError(

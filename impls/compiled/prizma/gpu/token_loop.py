@@ -7,7 +7,8 @@ owns a tile [HEADS, ROWS, KEYS] of S: whole rows, which only g ties to one anoth
 matrix product, so TF32 cannot arise.
 
 The interpreter spends a millisecond on each call of a jit function, and `tl.sum` is one. So the
-loops call no helper, and reduce with the combiner that `tl.sum` itself passes on.
+loops call no helper, and reduce with the combiner that `tl.sum` itself passes on. That
+combiner is private: pyproject.toml has the range of Triton that it is tested in.
 """
 
 # Triton reads a kernel's annotations itself, and its arguments have no Python types.
