@@ -296,46 +296,61 @@ def generate(session: nox.Session) -> None:
 
 @nox.session
 def package(session: nox.Session) -> None:
-    """Install a wheel, then this repository's git URL, and use each from outside the checkout."""
+    """Install HEAD as a wheel, an sdist, a git URL and in editable mode, and use each outside."""
     prepare(session)
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")  # a build leaves files in the tree that it runs in
         session.run("git", "clone", "--quiet", ROOT, clone)
         run(session, "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, clone)
-        (wheel,) = Path(scratch).glob("*.whl")
-        for requirement in (str(wheel), f"git+{ROOT.as_uri()}"):
-            _use_installed(session, requirement, Path(tempfile.mkdtemp(dir=scratch)))
+        with session.chdir(clone):
+            script = f"from setuptools.build_meta import build_sdist; build_sdist({scratch!r})"
+            session.run(ENVIRONMENT / "bin/python", "-c", script, silent=True)
+        (wheel,), (sdist,) = Path(scratch).glob("*.whl"), Path(scratch).glob("*.tar.gz")
+
+        copies = {"wheel": str(wheel), "sdist": str(sdist), "git": f"git+{ROOT.as_uri()}"}
+        for way, requirement in copies.items():
+            _check_files(session, _install(session, Path(scratch, way), requirement))
+        # The three hold the same files, so one is enough to use.
+        _use_installed(session, Path(scratch, "wheel"))
+        _install(session, Path(scratch, "editable"), f"--editable={clone}")
+        _use_installed(session, Path(scratch, "editable"))
 
 
-def _use_installed(session: nox.Session, requirement: str, folder: Path) -> None:
+def _install(session: nox.Session, folder: Path, requirement: str) -> Path:
+    """Install into a new environment, `folder`/env. Return its site-packages."""
     session.run(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+    install = ("install", "--quiet", "--no-deps", "--no-compile", requirement)
+    run(session, "pip", "--python", folder / "env/bin/python", *install)
+    return borrow_dependencies(folder / "env")  # the checkout is not on that path
+
+
+def _check_files(session: nox.Session, packages: Path) -> None:
+    """Exactly the committed files of the package are installed, and nothing beside it."""
+    linked = ("spec", "conformance", "impls")
+    listing = ("git", "ls-tree", "-r", "--name-only", "HEAD", "seqconform", *linked)
+    tracked = (session.run(*listing, silent=True) or "").split()
+    names = {name.removeprefix("seqconform/") for name in tracked} - set(linked)
+    wanted = {Path("seqconform", name) for name in names} | {Path("borrowed.pth")}
+    files = (path.relative_to(packages) for path in packages.rglob("*") if path.is_file())
+    found = {path for path in files if not path.parts[0].endswith(".dist-info")}
+    if missing := wanted - found:
+        session.error(f"{packages} lacks {', '.join(sorted(map(str, missing)))}")
+    if extra := found - wanted:
+        session.error(f"{packages} should not hold {', '.join(sorted(map(str, extra)))}")
+
+
+def _use_installed(session: nox.Session, folder: Path) -> None:
+    """Use it in a project that has packages of its own under our folders' names."""
     python, command = folder / "env/bin/python", folder / "env/bin/seqconform"
-    run(session, "pip", "--python", python, "install", "--quiet", "--no-deps", requirement)
-    packages = borrow_dependencies(folder / "env")  # the checkout is not on that path
-    tracked = session.run(
-        "git",
-        "ls-tree",
-        "-r",
-        "--name-only",
-        "HEAD",
-        "spec",
-        "conformance",
-        "impls",
-        silent=True,
-    )
-    ours = packages / "seqconform"
-    if missing := [name for name in (tracked or "").split() if not (ours / name).exists()]:
-        session.error(f"{requirement} lacks {', '.join(missing)}")
-    if others := [
-        each.parent.name for each in packages.glob("*/__init__.py") if each.parent != ours
-    ]:
-        session.error(f"{requirement} installs other packages too: {others}")
     with session.chdir(folder):
-        for name in ("spec", "conformance", "impls"):  # a project may have such packages of its own
+        for name in ("spec", "conformance", "impls"):
             Path(name).mkdir()
-            Path(name, "__init__.py").touch()
-        session.run(python, "-m", "seqconform", "init", "prizma.model")
-        session.run(command, "init", "gdn.scan", "--language=c")
-        session.run(python, "-c", "import seqconform.models; seqconform.grade")
-        session.run(command, "grade", "reference", "--profile=quick", "--clause=*.model.causal")
-        session.run(command, "grade", "compiled", "--clause=prizma.delta-scan.output")
+            Path(name, "__init__.py").write_text(f"raise ImportError('{name} is the project')")
+        for arguments in (
+            (python, "-c", "import seqconform.models; seqconform.grade"),
+            (python, "-m", "seqconform", "init", "prizma.model"),
+            (command, "init", "gdn.scan", "--language=c"),
+            (command, "grade", "reference", "--profile=quick", "--clause=prizma.model.causal"),
+            (command, "grade", "compiled", "--clause=prizma.delta-scan.output"),
+        ):
+            session.run(*arguments, env={"PYTHONPATH": "."})
