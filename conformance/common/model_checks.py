@@ -17,7 +17,7 @@ from seqconform.conformance.common import language_model
 from seqconform.conformance.common.gradients import Backward
 from seqconform.conformance.common.language_model import Agree
 from seqconform.conformance.common.model_equations import Config, ModelEquations
-from seqconform.conformance.common.server import Server, check_serving
+from seqconform.conformance.common.serving_checks import ServerWithEquations, check_serving
 from seqconform.conformance.common.sessions import Load, Session
 from seqconform.conformance.common.sizes import Sizes
 from seqconform.spec.tensor import Array, Weights
@@ -68,7 +68,7 @@ class ModelChecks:
         def serves(
             trial: Trial, config: Config, weights: Weights, seed: int, session: Session
         ) -> None:
-            Server(trial, self.equations, config, weights, seed).play(session)
+            ServerWithEquations(trial, self.equations, config, weights, seed).play(session)
 
         return Checks(replace(each, fixtures=self.fixtures) for each in serves)
 

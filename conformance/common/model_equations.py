@@ -37,6 +37,12 @@ class Vocabulary:
             return rng.integers(self.size, size=shape)
         return (self.marker + rng.integers(1, self.size, shape)) % self.size
 
+    def pads(self, rng: Rng, *shape: int) -> Array:
+        """Any ids. Half of them are the one that does most harm if it is counted."""
+        tokens = rng.integers(self.size, size=shape)
+        tokens[rng.random(shape) < 0.5] = self.marker or 0
+        return tokens
+
     def following(self, rng: Rng, row: Sequence[int], count: int) -> list[int]:
         """Tokens to continue `row` with."""
         tokens = self.words(rng, count).tolist()

@@ -21,6 +21,7 @@ Session: TypeAlias = list[list[Any]]
 
 STEP, PIECE = ("steps", 1), ("extend", 2)
 PROMPTS = (1, 2, 3, 5, 17)
+PLAIN_RULES = ("start", "use", "use", "use", "close")  # every random walk has these
 _DEEPER = 4  # the deep profile's load, in standard ones
 
 
@@ -101,6 +102,33 @@ class Machine:
         """A state is of no use once the weights have changed."""
         self.close(*self.open)
         self.calls.append(["update", 0, share])
+
+    def take_turn(self, rule: str, load: Load) -> None:
+        """Apply a rule to any open request."""
+        candidates = list(self.open) or [self.use(self.start(3), self.any_of(load.prompts))]
+        self.apply(rule, self.any_of(candidates), load)
+
+    def apply(self, rule: str, request: int, load: Load) -> None:
+        pick, rows = self.any_of, self.open[request]
+        match rule:
+            case "start":
+                self.use(self.start(pick((1, 2, 3))), pick(load.prompts))
+            case "use":
+                self.use(request, pick(load.uses))
+            case "close":
+                self.close(request)
+            case "fork":
+                self.use(self.fork(request), pick(load.uses))
+            case "resend":
+                again = self.start(rows, like=request, changed=pick((-1, 0, 2)))
+                self.use(again, pick(load.prompts))
+            case "select":
+                chosen = self.rng.integers(rows, size=pick((1, 2, 3, 4))).tolist()
+                self.use(self.select(request, chosen), pick(load.uses))
+            case "pad":
+                self.pad(request, pick(("left", "right", "both")), pick((2, 5, 9)))
+            case "update":
+                self.update(pick((1, 0.5)))
 
 
 def many_requests(machine: Machine, load: Load) -> None:
@@ -244,31 +272,8 @@ def toured(draw: st.DrawFn, cases: Cases, name: str, load: Load) -> Case:
 def walked(draw: st.DrawFn, cases: Cases, name: str, load: Load, turns: int) -> Case:
     """A case of `cases`, with a `session` in which each turn takes any rule on any open request."""
     case, machine = draw(cases), Machine(draw(generators))
-    pick, rules = machine.any_of, ("start", "use", "use", "use", "close", *TOURS[name][1])
-
-    def prompted(request: int) -> int:
-        return machine.use(request, pick(load.prompts))
-
+    rules = (*PLAIN_RULES, *TOURS[name][1])
     # The clause's own rules come first, so that even the shortest walk has them.
     for rule in (*TOURS[name][1], *(draw(st.sampled_from(rules)) for _ in range(turns))):
-        request = pick(list(machine.open) or [prompted(machine.start(3))])
-        rows = machine.open[request]
-        match rule:
-            case "start":
-                prompted(machine.start(pick((1, 2, 3))))
-            case "use":
-                machine.use(request, pick(load.uses))
-            case "close":
-                machine.close(request)
-            case "fork":
-                machine.use(machine.fork(request), pick(load.uses))
-            case "resend":
-                prompted(machine.start(rows, like=request, changed=pick((-1, 0, 2))))
-            case "select":
-                chosen = machine.rng.integers(rows, size=pick((1, 2, 3, 4))).tolist()
-                machine.use(machine.select(request, chosen), pick(load.uses))
-            case "pad":
-                machine.pad(request, pick(("left", "right", "both")), pick((2, 5, 9)))
-            case "update":
-                machine.update(pick((1, 0.5)))
+        machine.take_turn(rule, load)
     return case | {"session": _kept(draw, machine.calls)}
