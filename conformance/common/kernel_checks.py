@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from seqconform.conformance.checks.check import Cases, Checks, check
+from seqconform.conformance.checks.check import Cases, Checks, Property, check
 from seqconform.conformance.checks.fixtures import NO_FIXTURES, Fixtures
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.gradients import EVERY_LAYOUT, STRIDED
@@ -50,7 +50,9 @@ def usual_checks(
     trained = [name for name in results if name not in part.untrained]
     losses = [trained, *([name] for name in trained)]
 
-    def clause(name: str, draws: Draws, size_cases: Ladder | None = None, **options: Any) -> Any:
+    def clause(
+        name: str, draws: Draws, size_cases: Ladder | None = None, **options: Any
+    ) -> Callable[[Property], Checks]:
         always = size_cases.over(cases) if size_cases else tuple
         options |= {"always": always, "spare": True, "fixtures": fixtures}
         return check(f"{prefix}.{name}", **draws._asdict(), **options)

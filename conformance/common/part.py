@@ -122,7 +122,8 @@ class Part:
 
         A result without that axis is passed to the next call, as the argument of its name.
         """
-        outputs, carried, calls = self.operation.outputs, {}, []
+        outputs, calls = self.operation.outputs, []
+        carried: Inputs = {}
         for span in spans(lengths):
             tokens = {
                 value.name: np.take(inputs[value.name], np.r_[span], value.shape.index("T"))

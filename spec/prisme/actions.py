@@ -19,7 +19,7 @@ ACTION_NAMES = tuple(
 def action_cost(config: PrismeConfig, size: Any, position: Any) -> Any:
     """c(a): the multiply-adds of editing `size` slots over those of the backbone, for one token.
 
-    `position` counts from 0. It and `size` may be numbers, or arrays of any framework.
+    `position` counts from 0. It and `size` may be numbers or arrays.
     """
     d, w, visible = config.d_model, config.workspace_width, position + 1
     layer = 2 * d * (d + config.n_kv_heads * config.head_dim) + 3 * d * config.d_ff

@@ -8,7 +8,7 @@ import numpy as np
 from seqconform.spec.departure import Departure, Replacements, other_choice, replaced
 from seqconform.spec.maths import rms_norm, with_halves_paired
 from seqconform.spec.tensor import Array, Weights
-from seqconform.spec.thretnet import geometry, readings
+from seqconform.spec.thretnet import bases, readings
 from seqconform.spec.thretnet.banks import BANKS
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.equations import maps, memory, model
@@ -23,11 +23,11 @@ from seqconform.spec.thretnet.equations.cell import (
 from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, META_WIDTH, RADIX
 
 Ours = Callable[..., Any]
-_DCT = geometry.dct_vectors()
+_DCT = bases.dct_vectors()
 
 
 def _with_bases(lift: Array, reduction: Array) -> Replacements:
-    up, down = lift - geometry.lift_basis(), reduction - geometry.reduction_basis()
+    up, down = lift - bases.lift_basis(), reduction - bases.reduction_basis()
     return {
         maps.lift: lambda ours, x, delta, lift_norm: ours(x, delta + up, lift_norm),
         maps.reduction: lambda ours, x, delta: ours(x, delta + down),

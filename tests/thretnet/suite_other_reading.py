@@ -6,14 +6,14 @@ It alters the equations' modules, so it must be loaded only in a worker process.
 import numpy as np
 
 from seqconform.spec.maths import in_float64, softmax
-from seqconform.spec.thretnet import banks, geometry
+from seqconform.spec.thretnet import banks, bases, geometry
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.equations import cell, maps, memory, model
 
 FRAMEWORK = "numpy"
 
 POINTS = np.arange(6)[:, None] + 0.5
-geometry.lift_basis = lambda: np.cos(np.pi * POINTS * (np.arange(2, 6) + 0.5) / 6) / np.sqrt(3)
+bases.lift_basis = lambda: np.cos(np.pi * POINTS * (np.arange(2, 6) + 0.5) / 6) / np.sqrt(3)
 geometry.LAYER_NORM_EPSILON = 1e-6
 geometry.LIFT_EPSILON = 1e-20
 banks.PHASE_DIRECTIONS["finalization"] = 2

@@ -9,11 +9,12 @@ import pytest
 from pydantic import ValidationError
 
 from seqconform.spec.tensor import count_parameters
-from seqconform.spec.thretnet import geometry
+from seqconform.spec.thretnet import bases
 from seqconform.spec.thretnet.banks import BANKS, BRANCHES, READ_GROUPINGS
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.contract import ARCHITECTURE
 from seqconform.spec.thretnet.equations.maps import stage_groups
+from seqconform.spec.thretnet.equations.memory import GAMMA
 from seqconform.spec.thretnet.regions import Region, cuts
 from seqconform.spec.thretnet.weights import parameter_count, weight_layout
 
@@ -42,7 +43,7 @@ def test_the_five_read_heads_are_those_that_the_branches_need():
 
 
 def test_the_decays_are_exact_in_float32():
-    assert [1 / (1 - float(np.float32(decay))) for decay in geometry.DECAYS] == [
+    assert [1 / (1 - float(np.float32(decay))) for decay in GAMMA] == [
         *(32, 64, 128, 256, 512, 1024, 2048, 4096)
     ]
 
@@ -51,8 +52,8 @@ def test_the_lift_basis_is_the_dct_that_the_fft_gives():
     # The DCT-II of x is the FFT of x followed by its mirror image, shifted by half a sample.
     mirrored = np.hstack([np.eye(6), np.eye(6)[:, ::-1]])
     dct = (np.fft.fft(mirrored)[:, :4] * np.exp(-1j * np.pi * np.arange(4) / 12)).real
-    np.testing.assert_allclose(geometry.lift_basis(), dct / np.linalg.norm(dct, axis=0), atol=1e-14)
-    product = geometry.reduction_basis() @ geometry.lift_basis()
+    np.testing.assert_allclose(bases.lift_basis(), dct / np.linalg.norm(dct, axis=0), atol=1e-14)
+    product = bases.reduction_basis() @ bases.lift_basis()
     np.testing.assert_allclose(product, np.eye(4), atol=1e-14)
 
 

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 from evidence.catalog import Operations, entry
 from evidence.mutants.prisme.shared import stopping
 from evidence.mutants.tools import changed, mutate, untraced
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.controller import Controller, Decision
 from seqconform.impls.reference.prisme.model import PrismeLM
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.operations import CONTROLLER, MODEL
 
 

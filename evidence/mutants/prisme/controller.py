@@ -15,8 +15,8 @@ from evidence.mutants.tools import (
     with_output,
 )
 from seqconform.impls.reference.prisme import catalog
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.controller import Controller
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.operations import CONTROLLER, MODEL
 
 

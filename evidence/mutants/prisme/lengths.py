@@ -12,11 +12,11 @@ from evidence.mutants.prisme.shared import stopping
 from evidence.mutants.tools import changed, mutate, untraced
 from seqconform.impls.reference.layers import widened
 from seqconform.impls.reference.prisme.backbone import Attention, Backbone
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.controller import Controller, Decision
 from seqconform.impls.reference.prisme.editor import Editor
 from seqconform.impls.reference.prisme.layers import Cache, attend
 from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState, Trace
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.operations import BACKBONE, CONTROLLER, MODEL
 
 

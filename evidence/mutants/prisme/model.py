@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from evidence.catalog import Operations, entry
 from evidence.mutants.tools import Function, after_init, changed, mutate, untraced, wrap
 from seqconform.impls.reference.prisme.bank import Bank
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState, Trace
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import BUDGET_CAP
 from seqconform.spec.prisme.operations import MODEL
 

@@ -6,9 +6,9 @@ from torch import Tensor
 from evidence.catalog import Operations, entry
 from evidence.mutants.tools import mutate, untraced, with_config, with_output
 from seqconform.impls.reference.prisme import catalog
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.editor import Editor
 from seqconform.impls.reference.prisme.layers import Cache
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import SLOTS
 from seqconform.spec.prisme.operations import EDIT, MODEL
 

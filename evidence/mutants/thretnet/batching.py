@@ -9,7 +9,7 @@ from evidence.mutants.thretnet import RIGHT
 from evidence.mutants.thretnet.shared import Advanced
 from evidence.mutants.tools import mutate
 from seqconform.impls.reference.thretnet import Kernels, ThRetNetLM, ThRetNetState
-from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS
+from seqconform.impls.reference.thretnet.banks import MAX_CONSUMED_EORS
 
 
 @entry("thretnet.model.batch")

@@ -13,8 +13,8 @@ from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
 from evidence.mutants.tools import mutate
 from seqconform.impls.reference.thretnet import Bank, Kernels, Layer, Span
+from seqconform.impls.reference.thretnet.banks import BRANCHES
 from seqconform.impls.reference.thretnet.cell import Banks, by_head
-from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.operations import CELL
 
 

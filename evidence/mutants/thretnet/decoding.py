@@ -11,8 +11,8 @@ from evidence.mutants.thretnet import RIGHT
 from evidence.mutants.thretnet.shared import Advanced
 from evidence.mutants.tools import mutate
 from seqconform.impls.reference.thretnet import Bank, Kernels, ThRetNetLM, ThRetNetState
+from seqconform.impls.reference.thretnet.retention import DECAYS
 from seqconform.impls.reference.thretnet.rows import Rows
-from seqconform.spec.thretnet.geometry import DECAYS
 
 
 def _recurrently(model: ThRetNetLM, tokens: Tensor) -> Advanced:

@@ -13,8 +13,8 @@ from evidence.mutants.thretnet.parallel import with_score_mass
 from evidence.mutants.thretnet.recurrent import with_results
 from evidence.mutants.tools import Call, after_call, mutate, with_gradient, wrap
 from seqconform.impls.reference.thretnet import Kernels, Layer, Span
+from seqconform.impls.reference.thretnet.banks import BRANCHES
 from seqconform.impls.reference.thretnet.cell import by_head
-from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.operations import (
     BUTTERFLY,
     CELL,

@@ -11,12 +11,11 @@ from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
 from evidence.mutants.tools import after_call, mutate, with_config, wrap
 from seqconform.impls.reference.thretnet import Kernels, Layer, ThRetNetLM
+from seqconform.impls.reference.thretnet.banks import BRANCHES
 from seqconform.impls.reference.thretnet.cell import Banks
 from seqconform.impls.reference.thretnet.parameters import Group
 from seqconform.impls.reference.thretnet.rows import Rows
-from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.operations import MODEL
-from seqconform.spec.thretnet.regions import cuts
 
 
 def _shock_with(choose: Callable[[ThRetNetLM, Any, str], tuple[Any, str]]) -> Operations:
@@ -177,7 +176,7 @@ def visibility_of_any_row() -> Operations:
 @entry("thretnet.model.cuts")
 def cuts_end_early() -> Operations:
     """Running by cuts stops after 14 of them."""
-    return mutate(Rows, cuts=lambda self: cuts()[:-1])
+    return mutate(Rows, cuts=lambda self: Rows.cuts(self)[:-1])
 
 
 @entry("thretnet.model.geometry")

@@ -11,7 +11,7 @@ from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
 from evidence.mutants.tools import Call, mutate, wrap
 from seqconform.impls.reference.thretnet import Kernels
-from seqconform.spec.thretnet.geometry import DECAYS
+from seqconform.impls.reference.thretnet.retention import DECAYS
 from seqconform.spec.thretnet.operations import DECAYED_SUM, PARALLEL_RETENTION
 
 

@@ -12,8 +12,8 @@ from evidence.mutants.thretnet.recurrent import with_results
 from evidence.mutants.thretnet.shared import Advanced
 from evidence.mutants.tools import Call, after_call, mutate, rounded, with_gradient, wrap
 from seqconform.impls.reference.thretnet import Bank, Kernels, ThRetNetLM, ThRetNetState
+from seqconform.impls.reference.thretnet.retention import DECAYS
 from seqconform.impls.reference.thretnet.rows import Rows
-from seqconform.spec.thretnet.geometry import DECAYS
 from seqconform.spec.thretnet.operations import (
     BUTTERFLY,
     CLASS_PHASE,

@@ -9,8 +9,8 @@ from torch import Tensor
 from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
 from evidence.mutants.tools import Call, buffers, spoiling, wrap
+from seqconform.impls.reference.thretnet.retention import DECAYS
 from seqconform.spec.operation import Operation
-from seqconform.spec.thretnet.geometry import DECAYS
 from seqconform.spec.thretnet.operations import (
     BUTTERFLY,
     CELL,

@@ -10,7 +10,7 @@ from evidence.catalog import Operations, entry
 from evidence.mutants.thretnet import RIGHT
 from evidence.mutants.tools import mutate, wrap
 from seqconform.impls.reference.thretnet import Kernels
-from seqconform.spec.thretnet.geometry import DECAYS
+from seqconform.impls.reference.thretnet.retention import DECAYS
 from seqconform.spec.thretnet.operations import (
     FROZEN_READ,
     HEAD_NORM,

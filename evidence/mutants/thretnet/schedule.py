@@ -7,9 +7,9 @@ from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.tools import mutate, wrap
+from seqconform.impls.reference.thretnet.banks import Region
 from seqconform.impls.reference.thretnet.rows import Rows
 from seqconform.spec.thretnet.operations import CUTS, REGIONS
-from seqconform.spec.thretnet.regions import Region, cuts
 
 
 def _regions(relabel: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Operations:
@@ -72,7 +72,7 @@ def trailing_third_eor_accepted() -> Operations:
 @entry("thretnet.cuts.schedule", "thretnet.cuts.dependencies")
 def last_cut_missing() -> Operations:
     """There are 14 cuts, so finalization misses its last layer."""
-    return mutate(Rows, CUTS, cuts=lambda self: cuts()[:-1])
+    return mutate(Rows, CUTS, cuts=lambda self: Rows.cuts(self)[:-1])
 
 
 @entry("thretnet.cuts.schedule", "thretnet.cuts.dependencies")

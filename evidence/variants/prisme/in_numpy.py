@@ -7,7 +7,7 @@ import numpy as np
 
 from evidence.catalog import Operations, entry
 from evidence.variants.numpy_floats import NUMPY_DTYPES, cast
-from seqconform.spec.prisme.actions import MEMBERS, STOP, action_cost
+from seqconform.impls.reference.prisme.catalog import STOP, cost
 from seqconform.spec.prisme.config import (
     BUDGET_CAP,
     CLIP_EPSILON,
@@ -18,8 +18,9 @@ from seqconform.spec.prisme.config import (
 )
 from seqconform.spec.tensor import Array, Weights
 
-_SIZES = np.array([len(slots) for slots in MEMBERS])
-_WRITES = np.array([[slot in slots for slot in range(16)] for slots in MEMBERS])
+_MEMBERS = [*((slot,) for slot in range(16)), *((slot, slot + 1) for slot in range(0, 16, 2)), ()]
+_SIZES = np.array([len(slots) for slots in _MEMBERS])
+_WRITES = np.array([[slot in slots for slot in range(16)] for slots in _MEMBERS])
 
 
 def _sigmoid(x: Array) -> Array:
@@ -129,7 +130,7 @@ class _Model:
             + self.weights["controller.size_embed.weight"][_SIZES[:STOP] - 1]
         )
         heads = self._dense("controller.heads", features * _sigmoid(features))
-        costs = action_cost(self.config, _SIZES[:STOP], positions[:, None]).astype(z.dtype)
+        costs = cost(self.config, _SIZES[:STOP], positions[:, None]).astype(z.dtype)
         values = heads[..., 0] - self.config.cost_weight * costs
         if self.config.risk_weight:
             values -= self.config.risk_weight * np.exp(heads[..., 2])

@@ -16,13 +16,13 @@ from seqconform.impls.reference.prisme import catalog
 from seqconform.impls.reference.prisme.adapter import OPERATIONS as REFERENCE
 from seqconform.impls.reference.prisme.backbone import Attention, Backbone, Rotation
 from seqconform.impls.reference.prisme.bank import Bank
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.controller import Controller
 from seqconform.impls.reference.prisme.editor import Editor
 from seqconform.impls.reference.prisme.layers import Cache, Dense, Norm
 from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState
 from seqconform.spec.clause import UNLISTED
 from seqconform.spec.prisme import readings
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
 from seqconform.spec.prisme.operations import (
     BACKBONE,

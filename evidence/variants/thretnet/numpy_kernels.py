@@ -4,10 +4,12 @@ import numpy as np
 
 from evidence.catalog import Operations, entry
 from evidence.variants.numpy_floats import NUMPY_DTYPES, in_float32
+from seqconform.impls.reference.thretnet.maps import LIFT_BASIS, REDUCTION_BASIS
+from seqconform.impls.reference.thretnet.retention import DECAYS
 from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet import geometry
 
-_DECAY = np.array(geometry.DECAYS, np.float32)[:, None, None]
+_DECAY = np.array(DECAYS, np.float32)[:, None, None]
 
 
 def _butterfly(x: Array, delta: Array) -> Array:
@@ -25,7 +27,7 @@ def _by_group(x: Array, basis: Array, delta: Array) -> Array:
 
 
 def _lift(x: Array, delta: Array, lift_norm: str) -> Array:
-    sixes = _by_group(x, geometry.lift_basis(), delta)
+    sixes = _by_group(x, LIFT_BASIS, delta)
     if lift_norm == "rescaled":
         wanted, found = (
             np.sqrt(np.square(each).sum(-1, keepdims=True) + geometry.LIFT_EPSILON)
@@ -36,7 +38,7 @@ def _lift(x: Array, delta: Array, lift_norm: str) -> Array:
 
 
 def _reduction(x: Array, delta: Array) -> Array:
-    return _by_group(x, geometry.reduction_basis(), delta).reshape(*x.shape[:2], -1)
+    return _by_group(x, REDUCTION_BASIS, delta).reshape(*x.shape[:2], -1)
 
 
 def _scan(q: Array, k: Array, v: Array, total: Array, count: Array) -> tuple[Array, ...]:

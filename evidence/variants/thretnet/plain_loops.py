@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
+from seqconform.impls.reference.thretnet.retention import DECAYS
 from seqconform.spec.thretnet import geometry
 
-_DECAY = torch.tensor(geometry.DECAYS, dtype=torch.float64)[:, None, None]
+_DECAY = torch.tensor(DECAYS, dtype=torch.float64)[:, None, None]
 
 
 def _tables(q: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,15 +19,14 @@ from seqconform.impls.reference.thretnet import (
     ThRetNetLM,
     ThRetNetState,
 )
+from seqconform.impls.reference.thretnet.banks import BRANCHES, MAX_CONSUMED_EORS, Cell, Region
 from seqconform.impls.reference.thretnet.cell import Banks, by_head
 from seqconform.impls.reference.thretnet.rows import Rows
 from seqconform.spec.clause import UNLISTED
 from seqconform.spec.tensor import Array
 from seqconform.spec.thretnet import operations as op
 from seqconform.spec.thretnet import readings
-from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.geometry import HEADS, LIFTED, META_WIDTH, STAGE_DIGITS
-from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region
 
 _MODEL = (op.MODEL,)
 _CELL = (op.CELL, op.MODEL)

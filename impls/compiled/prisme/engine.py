@@ -13,9 +13,9 @@ from torch import Tensor
 from seqconform.impls.compiled import static_state
 from seqconform.impls.compiled.engine import Block, Engine, replayed
 from seqconform.impls.reference.prisme import backbone
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.layers import Cache
 from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState, Trace
-from seqconform.spec.prisme.actions import STOP
 
 
 class Layer(Block, backbone.Layer):

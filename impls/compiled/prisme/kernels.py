@@ -14,7 +14,7 @@ from seqconform.impls.compiled.checks import is_native
 from seqconform.impls.compiled.native import Library
 from seqconform.impls.compiled.prisme.layers import BUILDING_BLOCKS
 from seqconform.impls.compiled.weight_table import WeightTable, addresses
-from seqconform.spec.prisme.actions import action_cost
+from seqconform.impls.reference.prisme import catalog
 from seqconform.spec.prisme.config import CLIP_EPSILON, RMS_EPSILON, PrismeConfig
 from seqconform.spec.prisme.weights import weight_layout
 
@@ -30,7 +30,7 @@ _SETTINGS = ("eta_max", "clip", "cost_weight", "risk_weight")
 
 def costs(config: PrismeConfig, positions: range, dtype: torch.dtype) -> Tensor:
     """[T,2]: c(a) of a single and of a pair."""
-    table = action_cost(config, np.array([1.0, 2.0]), np.asarray(positions, np.float64)[:, None])
+    table = catalog.cost(config, np.array([1.0, 2.0]), np.asarray(positions, np.float64)[:, None])
     return torch.from_numpy(table).to(dtype)
 
 

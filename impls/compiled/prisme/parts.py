@@ -7,8 +7,8 @@ from seqconform.impls.compiled.checks import check_indices, is_native, require_s
 from seqconform.impls.compiled.prisme.cross_attention import CrossAttention
 from seqconform.impls.compiled.prisme.layers import NativeLayers
 from seqconform.impls.reference.prisme import bank, controller, editor, readout
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.layers import Cache
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import SLOTS, PrismeConfig
 
 

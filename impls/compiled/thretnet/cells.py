@@ -11,9 +11,9 @@ from seqconform.impls.compiled.checks import require_shape
 from seqconform.impls.compiled.native import Library
 from seqconform.impls.compiled.weight_table import WeightTable, addresses
 from seqconform.impls.reference.thretnet import Bank
+from seqconform.impls.reference.thretnet.banks import BRANCHES, PHASE_DIRECTIONS
 from seqconform.impls.reference.thretnet.cell import Banks
 from seqconform.impls.reference.thretnet.parameters import Group
-from seqconform.spec.thretnet.banks import BRANCHES, PHASE_DIRECTIONS
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH, WIDTH
 from seqconform.spec.thretnet.weights import (

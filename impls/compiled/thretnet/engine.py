@@ -9,10 +9,9 @@ from torch import Tensor
 from seqconform.impls.compiled import static_state
 from seqconform.impls.compiled.engine import Engine, replayed
 from seqconform.impls.reference.thretnet import Bank, Layer, Span, ThRetNetLM, ThRetNetState
+from seqconform.impls.reference.thretnet.banks import BANKS, BRANCHES, Cell
 from seqconform.impls.reference.thretnet.cell import Banks
-from seqconform.spec.thretnet.banks import BANKS, BRANCHES
 from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH
-from seqconform.spec.thretnet.regions import Cell
 
 
 def _named(tensors: Sequence[Tensor]) -> dict[str, Bank]:

@@ -15,13 +15,12 @@ from seqconform.impls.compiled.thretnet.kernels import Kernels
 from seqconform.impls.language_model import check_tokens
 from seqconform.impls.reference import thretnet as eager
 from seqconform.impls.reference.thretnet import Bank, Span, ThRetNetState
+from seqconform.impls.reference.thretnet.banks import BRANCHES, Cell, Region
 from seqconform.impls.reference.thretnet.cell import Banks
 from seqconform.impls.reference.thretnet.parameters import Group
 from seqconform.impls.reference.thretnet.retention import LONGEST_WHOLE
 from seqconform.impls.reference.thretnet.rows import NO_REGION, Rows
-from seqconform.spec.thretnet.banks import BRANCHES
 from seqconform.spec.thretnet.config import ThRetNetConfig
-from seqconform.spec.thretnet.regions import Cell, Region
 
 _ENDS = ("embed", "class_vector", "shock", "decode")  # what a whole model's call adds to its layers
 _REGIONS = frozenset(Region)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.torch_internals import assert_in_graph
 from seqconform.spec.operation import Operation, Value, bind_sizes
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import PrismeConfig
 from seqconform.spec.prisme.operations import EDIT
 

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from seqconform.impls.reference.layers import in_wide_range
 from seqconform.impls.reference.prisme import catalog
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.layers import Dense, Mlp, Norm, Table, vector
-from seqconform.spec.prisme.actions import STOP, action_cost
 from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
 
 
@@ -59,7 +59,7 @@ class Controller(nn.Module):
 
     def costs(self, positions: Tensor) -> Tensor:
         sizes = catalog.sizes(catalog.all_edits(positions.device))
-        return action_cost(self.config, sizes, positions[:, None].double())
+        return catalog.cost(self.config, sizes, positions[:, None].double())
 
     def values(self, heads: Tensor, costs: Tensor) -> Tensor:
         gain, _, log_sigma, _ = heads.unbind(-1)

@@ -11,11 +11,11 @@ from seqconform.impls.language_model import LanguageModel, check_count
 from seqconform.impls.reference.prisme.arguments import checked_plan
 from seqconform.impls.reference.prisme.backbone import Backbone
 from seqconform.impls.reference.prisme.bank import Bank
+from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.controller import Controller, Decision
 from seqconform.impls.reference.prisme.editor import Editor
 from seqconform.impls.reference.prisme.layers import Cache
 from seqconform.impls.reference.prisme.readout import Readout
-from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
 from seqconform.spec.prisme.weights import weight_layout
 

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from seqconform.impls.checkpoint import fit_weights
 from seqconform.impls.language_model import check_tokens
+from seqconform.impls.reference.thretnet.banks import BANKS
 from seqconform.impls.reference.thretnet.cell import Span
 from seqconform.impls.reference.thretnet.model import ThRetNetLM
 from seqconform.impls.reference.thretnet.retention import Bank
-from seqconform.spec.thretnet.banks import BANKS
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.weights import layer_layout
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from seqconform.impls.reference.thretnet import parameters
+from seqconform.impls.reference.thretnet.banks import BANKS, BRANCHES
 from seqconform.impls.reference.thretnet.kernels import Kernels
 from seqconform.impls.reference.thretnet.parameters import Group, zeros
 from seqconform.impls.reference.thretnet.retention import Bank
-from seqconform.spec.thretnet.banks import BANKS, BRANCHES
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import (
     HEADS,

@@ -1,20 +1,26 @@
 """The maps that act on each position alone."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from seqconform.impls.reference.layers import widened
 from seqconform.spec.thretnet import geometry
-from seqconform.spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, RADIX
+from seqconform.spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LIFTED, RADIX
+
+# [6,4]: the four lowest vectors of the six-point DCT-II, as unit columns.
+_COSINES = np.cos(np.outer(np.arange(1, 2 * LIFTED, 2), np.arange(RADIX)) * np.pi / (2 * LIFTED))
+LIFT_BASIS = _COSINES / np.linalg.norm(_COSINES, axis=0)
+REDUCTION_BASIS = LIFT_BASIS.T
 
 
 class Maps:
     """Shocks, butterflies, lifts, reductions and the rotation. Channels are the last axis."""
 
-    stage_digits: tuple[int, ...] = geometry.STAGE_DIGITS
-    lift_basis = geometry.lift_basis()
-    reduction_basis = geometry.reduction_basis()
+    stage_digits: tuple[int, ...] = (0, 1, 2, 3, 2, 1, 0)
+    lift_basis = LIFT_BASIS
+    reduction_basis = REDUCTION_BASIS
     lift_epsilon = geometry.LIFT_EPSILON
     rotary_base = geometry.ROTARY_BASE
 

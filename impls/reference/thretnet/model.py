@@ -15,16 +15,23 @@ from seqconform.impls.language_model import (
     check_tokens,
 )
 from seqconform.impls.reference.thretnet import parameters
+from seqconform.impls.reference.thretnet.banks import (
+    BANKS,
+    BRANCHES,
+    DECODED_BRANCH,
+    MAX_CONSUMED_EORS,
+    PHASE_DIRECTIONS,
+    Cell,
+    Region,
+)
 from seqconform.impls.reference.thretnet.cell import Banks, Layer, Span
 from seqconform.impls.reference.thretnet.kernels import Kernels
 from seqconform.impls.reference.thretnet.parameters import Group
 from seqconform.impls.reference.thretnet.retention import Bank
 from seqconform.impls.reference.thretnet.rows import NO_REGION, Rows
 from seqconform.impls.sampling import Sampler, last_real
-from seqconform.spec.thretnet.banks import BANKS, BRANCHES, DECODED_BRANCH, PHASE_DIRECTIONS
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import LAYERS, WIDTH
-from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region
 from seqconform.spec.thretnet.weights import weight_layout
 
 

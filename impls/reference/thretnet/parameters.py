@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from seqconform.spec.thretnet.banks import PHASES, READ_GROUPINGS
+from seqconform.impls.reference.thretnet.banks import PHASES, READ_GROUPINGS
 from seqconform.spec.thretnet.geometry import INIT_STD, WIDTH
 
 

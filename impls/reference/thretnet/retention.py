@@ -18,6 +18,7 @@ from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, VALUE_WIDTH
 P = ParamSpec("P")
 R = TypeVar("R")
 
+DECAYS = tuple(1 - 1 / (32 << head) for head in range(HEADS))  # γ = 1 − 2^−(5 + h)
 LONGEST_WHOLE, _BLOCK = 1024, 32  # all the scores of 32,768 tokens would take 34 GB
 
 
@@ -50,7 +51,7 @@ class Bank(NamedTuple):
 
 
 class Retention:
-    decays: tuple[float, ...] = geometry.DECAYS
+    decays: tuple[float, ...] = DECAYS
     mass_range = geometry.SCORE_MASS_RANGE
     rms_epsilon = geometry.RMS_EPSILON
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from seqconform.impls.reference.thretnet.banks import MAX_CONSUMED_EORS, Cell, Region
 from seqconform.impls.torch_internals import assert_in_graph
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import LAYERS
-from seqconform.spec.thretnet.regions import MAX_CONSUMED_EORS, Cell, Region, cuts
 
 NO_REGION = -1  # of a token that is not consumed
 
@@ -51,7 +51,12 @@ class Rows:
         return (first + offsets).clamp(max=inside.shape[1] - 1), offsets < lengths
 
     def cuts(self) -> list[list[Cell]]:
-        return cuts()
+        """Cut c holds whichever of P_c, R_(c-1) and F_(c-2) exist."""
+        cuts: list[list[Cell]] = [[] for _ in range(LAYERS + Region.FINALIZATION)]
+        for delay, region in enumerate(Region):
+            for layer in range(LAYERS):
+                cuts[layer + delay].append((region, layer))
+        return cuts
 
     def by_cuts(self) -> list[Cell]:
         return [cell for cut in self.cuts() for cell in cut]

@@ -5,7 +5,7 @@ import numpy as np
 from seqconform.spec.departure import replaceable
 from seqconform.spec.maths import length, rms_norm, rotary_angles, turned
 from seqconform.spec.tensor import Array
-from seqconform.spec.thretnet import geometry
+from seqconform.spec.thretnet import bases, geometry
 from seqconform.spec.thretnet.geometry import GROUPS, HEADS, KEY_WIDTH, LIFTED, RADIX
 
 
@@ -49,7 +49,7 @@ def butterfly(x: Array, delta: Array) -> Array:
 @replaceable
 def lift(x: Array, delta: Array, lift_norm: str) -> Array:
     fours = x.reshape(*x.shape[:-1], GROUPS, RADIX)
-    sixes = _by_group(geometry.lift_basis() + delta, fours)
+    sixes = _by_group(bases.lift_basis() + delta, fours)
     if lift_norm == "rescaled":
         before, after = ((y**2).sum(-1, keepdims=True) for y in (fours, sixes))
         sixes = sixes * np.sqrt((before + geometry.LIFT_EPSILON) / (after + geometry.LIFT_EPSILON))
@@ -59,7 +59,7 @@ def lift(x: Array, delta: Array, lift_norm: str) -> Array:
 @replaceable
 def reduction(x: Array, delta: Array) -> Array:
     sixes = x.reshape(*x.shape[:-1], GROUPS, LIFTED)
-    return _by_group(geometry.reduction_basis() + delta, sixes).reshape(*x.shape[:-1], -1)
+    return _by_group(bases.reduction_basis() + delta, sixes).reshape(*x.shape[:-1], -1)
 
 
 @replaceable

@@ -8,11 +8,11 @@ import numpy as np
 from seqconform.spec.departure import replaceable
 from seqconform.spec.maths import detached, rms_norm, softmax
 from seqconform.spec.tensor import Array
-from seqconform.spec.thretnet.geometry import DECAYS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
+from seqconform.spec.thretnet.geometry import HEADS, META_WIDTH, RMS_EPSILON, SCORE_MASS_RANGE
 
 Read: TypeAlias = Callable[[Array, Array, Array], Array]
 
-GAMMA = np.array(DECAYS)
+GAMMA = 1 - 2.0 ** -(5 + np.arange(HEADS))
 _QUERIES = 48
 
 
