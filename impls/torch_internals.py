@@ -1,7 +1,7 @@
 """The private parts of torch that the models use, where it has no public way or a slower one.
 
 tests/compiled/test_torch_internals.py holds them to what we assume, and tests/gpu/test_engine.py
-does for the two that compile. Run both on a new torch before raising `UNTESTED_FROM`. The first
+does for the two that compile. Run both on a new torch before adding it to `TESTED`. The first
 also covers three that stay beside their users: the dicts of `nn.Module` (weight_table.py),
 `Module._apply` (engine.py), and the flag that spares a gradient of zeros (operators.py).
 """
@@ -16,8 +16,8 @@ from torch.autograd import forward_ad
 from torch.nn.modules import module as torch_modules
 from torch.utils import _pytree
 
-UNTESTED_FROM = "2.14"
-IS_TESTED = torch.__version__ < UNTESTED_FROM  # torch's version compares as a version, not as text
+TESTED = ("2.13",)
+IS_TESTED = ".".join(torch.__version__.split(".")[:2]) in TESTED
 
 
 def same_form_as(tensors: Sequence[Tensor]) -> Callable[..., bool] | None:

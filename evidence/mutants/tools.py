@@ -3,8 +3,8 @@
 Inside one of its classes:  mutate(Kernels, LIFT, lift_epsilon=0.0)
 Around one operation:       wrap(DELTA_SCAN, lambda c: c.run(k=rounded(c.k)))
 
-LIFT and DELTA_SCAN come from `spec.<name>.operations`. They say what the mutant offers, which is
-all that the suite can see of it.
+LIFT and DELTA_SCAN come from `seqconform.spec.<name>.operations`. They say what the mutant offers,
+which is all that the suite can see of it.
 """
 
 import copy

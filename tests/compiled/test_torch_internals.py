@@ -16,9 +16,7 @@ HOME = Path(internals.__file__)
 
 
 def test_the_installed_torch_is_a_tested_one():
-    assert internals.IS_TESTED, (
-        "if tests/compiled and tests/gpu pass otherwise, raise UNTESTED_FROM"
-    )
+    assert internals.IS_TESTED, "if tests/compiled and tests/gpu pass otherwise, add it to TESTED"
 
 
 def test_no_other_module_names_a_private_part_of_torch():

@@ -10,7 +10,7 @@ from seqconform.impls.compiled.weight_table import WeightTable, addresses
 from seqconform.spec.tensor import TensorSpec
 
 
-@pytest.fixture(params=["tested torch", "newer torch"])
+@pytest.fixture(params=["tested torch", "untested torch"])
 def accepted(request, monkeypatch):
     monkeypatch.setattr(torch_internals, "IS_TESTED", request.param == "tested torch")
     model = nn.Sequential(nn.ModuleList([nn.Linear(3, 3, bias=False)])).requires_grad_(False)
