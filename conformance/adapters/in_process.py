@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.worker.host import Host, describe_error
+from seqconform.conformance.worker.host import Host
 from seqconform.conformance.worker.wire import map_leaves
 
 
@@ -20,10 +20,7 @@ class InProcess:
         request = map_leaves(
             lambda x: np.asarray(x, order="C") if isinstance(x, np.ndarray) else x, request
         )
-        try:
-            return self._host.answer(request)
-        except (Exception, SystemExit) as error:
-            return describe_error(error)
+        return self._host.answer(request, caught=(Exception, SystemExit))  # Ctrl-C is the user's
 
     def take_output(self) -> str:
         return ""  # it has already reached the terminal

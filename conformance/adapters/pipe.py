@@ -10,6 +10,7 @@ import psutil
 
 STALL_SECONDS = 2.0
 _IDLE_SHARE = 0.02  # of a core
+_LARGEST_READ = 2**30  # macOS refuses one of 2 GiB
 
 
 class Replies(io.RawIOBase):
@@ -39,7 +40,7 @@ class Replies(io.RawIOBase):
                 self.stalled = not running and after - before < _IDLE_SHARE * STALL_SECONDS
             if self.stalled:
                 return 0
-        count = os.readv(self._descriptor, [buffer])
+        count = os.readv(self._descriptor, [memoryview(buffer)[:_LARGEST_READ]])
         self.begun = True
         return count
 

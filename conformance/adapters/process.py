@@ -127,8 +127,10 @@ class WorkerProcess:
 
     def _watch(self) -> None:
         """Drain the output, so the worker never blocks on it, and enforce the limits."""
+        printing = select.poll()  # select() takes no descriptor past 1,023
+        printing.register(self._printed, select.POLLIN)
         while self.alive and self._process.poll() is None and not self._stopped_for:
-            if select.select([self._printed], [], [], _POLL_SECONDS)[0]:
+            if printing.poll(1000 * _POLL_SECONDS):
                 self._read_output()
             with contextlib.suppress(psutil.Error):
                 self._stopped_for = self._limit_exceeded()

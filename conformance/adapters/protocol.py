@@ -205,6 +205,9 @@ class Raised(Frozen):
 
     raised: str
     traceback: str = ""
+    fatal: bool = Field(
+        default=False, description="The process can do no more work, as after a CUDA fault."
+    )
 
 
 class Malformed(Frozen):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import re
 import reprlib
@@ -81,8 +82,8 @@ def _read_rows(path: Path) -> list[list[int]]:
         elif path.suffix.lower() == ".json":
             rows = json.loads(read_text(path, MIB))
         else:
-            lines = (re.findall(r"[^\s,]+", line) for line in read_text(path, MIB).splitlines())
-            rows = [[int(word) for word in words] for words in lines if words]
+            lines = enumerate(read_text(path, MIB).splitlines(), 1)
+            rows = [row for number, line in lines if (row := _ids_in(line, number))]
     except (OSError, ValueError, EOFError, OverflowError, RecursionError) as error:
         raise CannotGrade(f"cannot read token ids from {path}: {reason(error)}") from None
     if not (isinstance(rows, list) and rows and isinstance(rows[0], list)):
@@ -91,6 +92,18 @@ def _read_rows(path: Path) -> list[list[int]]:
         raise CannotGrade(f"{path} must hold one or more rows of whole numbers, and no empty row")
     _require_few(path, sum(map(len, rows)), len(rows))
     return rows
+
+
+def _ids_in(line: str, number: int) -> list[int]:
+    """Empty cells may end a line, as a spreadsheet pads a short row. Before an id, one is a gap."""
+    cells = line.rstrip(", \t").split(",") if line.strip(", \t").strip() else []
+    words = [word for cell in cells for word in cell.split() or [""]]
+    for word in itertools.filterfalse(re.compile(r"[+-]?\d+").fullmatch, words):
+        raise ValueError(
+            f"line {number} holds {reprlib.repr(word) if word else 'an empty cell'}; "
+            "write whole numbers, with spaces or commas between them"
+        )
+    return list(map(int, words))
 
 
 def _require_few(path: Path, tokens: int, rows: int = 1) -> None:

@@ -25,7 +25,9 @@ Python = Annotated[
     str | None,
     typer.Option(metavar="PATH", help="Run the adapter with this interpreter. It needs NumPy."),
 ]
-Device = Annotated[str, typer.Option(help="Where the adapter's tensors live: cpu, cuda or cuda:N.")]
+Device = Annotated[
+    str, typer.Option(help="Where it computes: cpu, cuda, cuda:N, or metal for MLX.")
+]
 Folders = Annotated[
     list[str] | None,
     typer.Option("--spec", metavar="FOLDER", help="Load a spec that is not installed. Repeatable."),

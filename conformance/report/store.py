@@ -13,6 +13,7 @@ from seqconform.conformance.core.files import read_text, refusal, write_atomical
 from seqconform.conformance.core.results import Report, Result
 from seqconform.conformance.report import junit, markdown, pages
 from seqconform.conformance.report.unstamped import has_our_form
+from seqconform.conformance.worker.wire import map_leaves
 
 UNFINISHED = "unfinished"
 _JSON, _JUNIT, _CASES, _NOTICE = "report.json", "junit.xml", "cases", "README.md"
@@ -152,9 +153,15 @@ def _is_finished(report: Report) -> bool:
 def write_report(report: Report, folder: Path) -> None:
     """The five files alone. A run goes through ReportFolder."""
     files = {name: ownership.stamped(name, render(report)) for name, render in _RENDERERS.items()}
-    files[_JSON] = report.model_dump_json(indent=1) + "\n"
+    encodable = Report.model_validate(map_leaves(_without_surrogates, report.model_dump()))
+    files[_JSON] = encodable.model_dump_json(indent=1) + "\n"
     _require_ours(folder)  # the user may have put something there since the run began
     write_together({folder / name: content for name, content in files.items()})
+
+
+def _without_surrogates(value: object) -> object:
+    """They stand for the bytes of a file's name that are not text in the user's locale."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def _report_in(folder: Path) -> Report | None:

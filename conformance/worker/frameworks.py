@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .devices import cuda_index, select_cuda
+
 
 class UnusableAdapter(Exception):
     """The adapter is not there, or does not follow the protocol."""
@@ -29,7 +31,7 @@ class NumPy:
     mutable = True
 
     def __init__(self, dtype: str, device: str) -> None:
-        if dtype == "bfloat16" or device != "cpu":
+        if dtype == "bfloat16" or device.startswith("cuda"):
             lacking = dtype if dtype == "bfloat16" else f"device {device}"
             raise UnusableAdapter(
                 f'NumPy has no {lacking}; this needs FRAMEWORK = "torch" or "jax"'
@@ -46,19 +48,23 @@ class NumPy:
     def forget_shapes(self) -> None:
         """Called between cases."""
 
+    def require_working_device(self, thoroughly: bool) -> None:
+        """Wait for the work that was launched. After an error, also see if new work gets done."""
+        torch = sys.modules.get("torch")  # an adapter may use a GPU by itself
+        if torch is not None and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
 
 class Torch(NumPy):
     has_autodiff = True
 
     def __init__(self, dtype: str, device: str) -> None:
         torch = self.library = importlib.import_module("torch")
-        self.versions, self._device = {"torch": str(torch.__version__)}, _checked(device)
-        if device == "cpu":
+        self.versions = {"torch": str(torch.__version__)}
+        self._device = device if device.startswith("cuda") else "cpu"
+        if self._device == "cpu":
             return
-        if not torch.cuda.is_available():
-            raise UnusableAdapter(
-                f"--device {device}: torch {torch.__version__} sees no CUDA device"
-            )
+        select_cuda(torch, device)
         # cuDNN rounds float32 convolutions to TF32 unless told not to; matrix products do not.
         torch.backends.cudnn.allow_tf32 = dtype == "tf32"
         if dtype == "tf32":
@@ -74,6 +80,13 @@ class Torch(NumPy):
     def inference(self) -> Any:
         return self.library.no_grad()
 
+    def require_working_device(self, thoroughly: bool) -> None:
+        if self._device == "cpu":
+            return super().require_working_device(thoroughly)
+        self.library.cuda.synchronize(self._device)
+        if thoroughly:
+            self.array(np.zeros(1, np.float32), "float32").item()
+
 
 class Jax(NumPy):
     features = ()  # its arrays have no strides, and cannot be written to
@@ -82,9 +95,8 @@ class Jax(NumPy):
 
     def __init__(self, dtype: str, device: str) -> None:
         jax = self.library = importlib.import_module("jax")
-        platform, _, index = _checked(device).partition(":")
         try:
-            self._device = jax.devices(platform)[int(index or 0)]
+            self._device = jax.devices(device.partition(":")[0])[cuda_index(device)]
         except (RuntimeError, IndexError):
             raise UnusableAdapter(f"--device {device}: jax {jax.__version__} sees none") from None
         jax.config.update("jax_default_device", self._device)
@@ -104,12 +116,10 @@ class Jax(NumPy):
             if sum(1 for _ in maps) > 20_000:
                 self.library.clear_caches()
 
-
-def _checked(device: str) -> str:
-    kind, colon, index = device.partition(":")
-    if device != "cpu" and (kind != "cuda" or (colon and not index.isdigit())):
-        raise UnusableAdapter(f"--device must be cpu, cuda or cuda:N, not {device!r}")
-    return device
+    def require_working_device(self, thoroughly: bool) -> None:
+        """Reading a result has waited for it, and raised the error of any kernel behind it."""
+        if thoroughly:
+            (self.array(np.zeros(1), "float32") + 1).block_until_ready()
 
 
 FRAMEWORKS = {"torch": Torch, "numpy": NumPy, "jax": Jax}

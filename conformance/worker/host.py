@@ -6,9 +6,7 @@ Each public method of `Host` is an action of docs/protocol.md, and returns the r
 from __future__ import annotations
 
 import functools
-import traceback
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,11 @@ import numpy as np
 from . import backward
 from .conversion import Converter, Malformed, type_of
 from .declining import is_deliberate
+from .devices import UnusableDevice, select_before_import
+from .failures import describe_error
 from .footprint import allocated, footprint
 from .frameworks import FRAMEWORKS, Jax, Torch, UnusableAdapter
-from .layouts import laid_out
+from .layouts import all_laid_out
 from .loading import backward_functions, describe, import_adapter
 from .repeating import furthest
 from .wire import Handle, leaves, map_leaves
@@ -38,7 +38,24 @@ class Host:
         self._framework: Any = None
         self._package = ""  # the adapter's own
 
-    def answer(self, request: dict[str, Any]) -> Reply:
+    def answer(self, request: dict[str, Any], caught: Any = BaseException) -> Reply:
+        """Errors of the `caught` types become replies: sys.exit() in an adapter is its failure.
+
+        A GPU reports a bad address some time after the launch, and then fails all further work.
+        So each request waits for the device, and takes the blame if that is broken.
+        """
+        try:
+            reply = self._perform(request)
+        except caught as error:
+            reply = describe_error(error)
+        try:
+            if self._framework:
+                self._framework.require_working_device(thoroughly="raised" in reply)
+        except Exception as fault:
+            return {**(reply if "raised" in reply else describe_error(fault)), "fatal": True}
+        return reply
+
+    def _perform(self, request: dict[str, Any]) -> Reply:
         """Errors that the adapter raises pass through."""
         fields = dict(request)
         try:
@@ -49,10 +66,11 @@ class Host:
             if not is_deliberate(error, self._package):
                 raise
             return {"declined": str(error) or "NotImplementedError"}
-        except (Malformed, UnusableAdapter) as error:
+        except (Malformed, UnusableAdapter, UnusableDevice) as error:
             return {"malformed": str(error)}
 
     def load(self, dtype: str, device: str) -> Reply:
+        select_before_import(device)
         adapter, self._package = import_adapter(self._target, self._directory)
         description = describe(adapter)
         framework = self._framework = FRAMEWORKS[description["framework"]](dtype, device)
@@ -94,10 +112,9 @@ class Host:
         layout: str = "contiguous",
     ) -> Reply:
         given = self._given(arguments, wide, reuse_buffers and self._framework.mutable)
-        given = [
-            laid_out(each, layout) if isinstance(sent, np.ndarray) else each
-            for sent, each in zip(arguments, given)
-        ]
+        arrays = [n for n, sent in enumerate(arguments) if isinstance(sent, np.ndarray)]
+        for position, view in zip(arrays, all_laid_out([given[n] for n in arrays], layout)):
+            given[position] = view
         before = [leaves(argument) for argument in given]
         self._again = functools.partial(self._invoke, owner, name, outputs, given)
         with self._framework.inference():
@@ -223,14 +240,3 @@ class Host:
                 return Handle(number)
         self._objects.append(value)
         return Handle(len(self._objects) - 1)
-
-
-def describe_error(error: BaseException) -> Reply:
-    """The reply for an exception, with only the adapter's own frames in its traceback."""
-    details = traceback.TracebackException.from_exception(error)
-    details.stack[:] = [
-        frame
-        for frame in details.stack
-        if Path(frame.filename).parent != Path(__file__).parent and "<frozen" not in frame.filename
-    ]
-    return {"raised": f"{type(error).__name__}: {error}", "traceback": "".join(details.format())}

@@ -1,6 +1,6 @@
 """The worker's parent, which sees to it that nothing an adapter starts outlives the run.
 
-Orphans pass to it, so even a daemon stays among its descendants. It runs none of the adapter's
+On Linux orphans pass to it, so even a daemon stays among its descendants. It runs no adapter's
 code, so it is still there after a crash, and after the grader has been killed.
 """
 
@@ -14,9 +14,11 @@ import select
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_POLL_SECONDS = 0.1
 
 
 def fork_worker() -> None:
@@ -56,7 +58,11 @@ def _send(process: int, number: int) -> bool:
 def _kill_once_the_grader_is_gone(worker: int) -> None:
     requests = select.poll()
     requests.register(sys.stdin, select.POLLHUP)
-    requests.poll()
+    # One long wait would not do: on macOS the first request uses it up, and it never ends.
+    while not any(events & select.POLLHUP for _, events in requests.poll(0)):
+        time.sleep(_POLL_SECONDS)
+    if sys.platform != "linux":  # orphans do not pass to us there, so end our whole group
+        _send(-os.getpid(), signal.SIGKILL)
     _send(worker, signal.SIGKILL)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import sys
 import tempfile
 from typing import Any
@@ -11,11 +13,19 @@ import numpy as np
 from .frameworks import is_tensor
 
 _FAR = 2**32 + 2**12  # elements: past what signed and unsigned 32-bit offsets reach
+_ALIGNMENT = 256  # bytes, as CUDA aligns an allocation
 
 
 def laid_out(given: Any, layout: str) -> Any:
     """The values of a contiguous ndarray or tensor, in the layout of that name."""
-    return given if layout == "contiguous" else _LAYOUTS[layout](given)
+    return all_laid_out([given], layout)[0]
+
+
+def all_laid_out(arrays: list[Any], layout: str) -> list[Any]:
+    """The arguments of one call."""
+    if layout == "far apart":
+        return _far_apart(arrays)
+    return arrays if layout == "contiguous" else list(map(_LAYOUTS[layout], arrays))
 
 
 def _swapped(given: Any, one: int, other: int) -> Any:
@@ -55,27 +65,49 @@ def _expanded(given: Any) -> Any:
     return np.broadcast_to(least.copy(), given.shape)
 
 
-def _far_apart(given: Any) -> Any:
-    """Rows so far apart that the last lies past 2^32 elements, as in a view of a large cache."""
-    if given.ndim < 3 or len(given) < 2 or 0 in given.shape:
-        return given
-    stride = -(-_FAR // (len(given) - 1) // 64) * 64
-    count = stride * (len(given) - 1) + int(np.prod(given.shape[1:]))
+def _far_apart(arrays: list[Any]) -> list[Any]:
+    """Rows so far apart that the last lies past 2^32 elements, as in a view of a large cache.
+
+    That spans 16 GiB of float32, so all the arrays lie in one buffer. It is cut into blocks that
+    hold a row of each, side by side, and each array's rows are a whole number of blocks apart.
+    """
+    spread = {n: x for n, x in enumerate(arrays) if x.ndim > 2 and len(x) > 1 and 0 not in x.shape}
+    if not spread:
+        return arrays
+    row_bytes = [
+        _rounded_up(math.prod(x.shape[1:]) * _itemsize(x), _ALIGNMENT) for x in spread.values()
+    ]
+    *starts, block = itertools.accumulate(row_bytes, initial=0)
+    strides = [_rounded_up(-(-_FAR * _itemsize(x) // (len(x) - 1)), block) for x in spread.values()]
+    size = block + max(stride * (len(x) - 1) for stride, x in zip(strides, spread.values()))
+    buffer, views = _bytes_beside(arrays[0], size), list(arrays)
+    for (position, given), start, stride in zip(spread.items(), starts, strides):
+        flat = buffer[start:].view(given.dtype)
+        if is_tensor(given):
+            view = flat.as_strided(given.shape, (stride // _itemsize(given), *given.stride()[1:]))
+        else:
+            view = np.lib.stride_tricks.as_strided(flat, given.shape, (stride, *given.strides[1:]))
+        view[...] = given
+        views[position] = view
+    return views
+
+
+def _bytes_beside(given: Any, size: int) -> Any:
+    """Of the same framework, and on the same device."""
     if is_tensor(given) and given.device.type != "cpu":
-        flat = given.new_empty(count)
-    else:
-        # A sparse file, since so large an allocation may be refused though little of it is touched.
-        size = given.element_size() if is_tensor(given) else given.itemsize
-        with tempfile.TemporaryFile() as file:
-            raw = np.asarray(np.memmap(file, np.uint8, "w+", shape=count * size))
-        flat = (sys.modules["torch"].from_numpy(raw) if is_tensor(given) else raw).view(given.dtype)
-    if is_tensor(given):
-        view = flat.as_strided(given.shape, (stride, *given.stride()[1:]))
-    else:
-        strides = (stride * given.itemsize, *given.strides[1:])
-        view = np.lib.stride_tricks.as_strided(flat, given.shape, strides)
-    view[...] = given
-    return view
+        return given.new_empty(size, dtype=sys.modules["torch"].uint8)
+    # A sparse file, since so large an allocation may be refused though little of it is touched.
+    with tempfile.TemporaryFile() as file:
+        raw = np.asarray(np.memmap(file, np.uint8, "w+", shape=size))
+    return sys.modules["torch"].from_numpy(raw) if is_tensor(given) else raw
+
+
+def _itemsize(given: Any) -> int:
+    return given.element_size() if is_tensor(given) else given.itemsize
+
+
+def _rounded_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
 
 
 _LAYOUTS = {
@@ -84,5 +116,4 @@ _LAYOUTS = {
     "transposed": _transposed,
     "sliced": _sliced,
     "expanded": _expanded,
-    "far apart": _far_apart,
 }

@@ -8,7 +8,7 @@ import signal
 import sys
 
 from . import wire
-from .host import Host, describe_error
+from .host import Host
 
 
 def serve(target: str, directory: str | None = None) -> None:
@@ -27,8 +27,4 @@ def serve(target: str, directory: str | None = None) -> None:
             request = wire.receive(requests)
         except EOFError:
             return
-        try:
-            reply = host.answer(request)
-        except BaseException as error:  # sys.exit() in an adapter is its failure, not ours
-            reply = describe_error(error)
-        wire.send(replies, reply)
+        wire.send(replies, host.answer(request))
