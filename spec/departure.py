@@ -1,4 +1,4 @@
-"""Known ways to depart from our equations: the other readings, and the usual slips.
+"""Known ways to depart from our equations: the other readings, and common mistakes.
 
 The equations stay as literal as they can be. A departure stands in for some of their functions.
 """
@@ -44,7 +44,7 @@ def replaced(*replacements: Replacements) -> Iterator[None]:
 class Departure:
     says: str
     replacements: Replacements
-    reading: str | None = None  # a slip has none: no reading of the document allows it
+    reading: str | None = None  # a mistake has none: no reading of the document allows it
     choice: str | None = None
     unused: tuple[str, ...] = ()  # globs of the checkpoint's tensors that then have no effect
 

@@ -99,7 +99,7 @@ class Section:
         """One model object in a server's hands. `fixed` is as for `sizes`."""
         plain = {
             "requests": "Each of many overlapping requests gets the equations' logits, whatever "
-            "its prompt and its order of steps and pieces.",
+            "its prompt and its order of `step` and `extend` calls.",
             "long-decode": "A request still gets the equations' logits after hundreds of steps.",
         }
         ours = {

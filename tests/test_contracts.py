@@ -11,6 +11,7 @@ from seqconform.conformance.adapters.readings import departures_of
 from seqconform.conformance.checks.check import checks_of
 from seqconform.spec.architecture import all_clauses, all_operations, architectures
 from seqconform.spec.clause import DOCUMENTS_OWN
+from seqconform.spec.operation import ARRAY_KINDS
 from tests.user import ROOT
 from tools.generate import generated_files
 
@@ -34,11 +35,28 @@ def test_clauses_and_checks_match_one_to_one(architecture):
     assert sorted(checks_of(architecture.name)) == sorted(each.id for each in architecture.clauses)
 
 
+@each_architecture
+def test_every_kernel_has_the_usual_checks(architecture):
+    """So that a way of use that is added there reaches them all."""
+    checks = checks_of(architecture.name)
+    shared = {
+        clause.operations[0]
+        for clause in architecture.clauses
+        if checks[clause.id].holds.__qualname__.startswith("usual_checks.")
+    }
+    with_arrays = {
+        operation.name
+        for operation in architecture.operations
+        if any(value.kind in ARRAY_KINDS for value in operation.inputs)
+    }
+    assert shared == with_arrays - {f"{architecture.name}.model"}
+
+
 @each_model
 def test_every_architecture_has_the_same_files(architecture):
     names = {file.stem for file in (ROOT / "conformance" / architecture.name).glob("*.py")}
     helpers = {"__init__", "configs", "weights", "parts", "part_cases", "model", "model_cases"}
-    helpers |= {"ladders", "ablations"}
+    helpers |= {"ladders", "ablations", "fixtures"}
     assert {name for name in names if not name.startswith("test_")} == helpers
     assert {"test_parts", "test_model", "test_decoding", "test_init", "test_sizes"} <= names
 

@@ -1,4 +1,4 @@
-"""What the architectures share of taking a failing model apart."""
+"""Helpers for finding which part of a failing model is wrong, and which config fields matter."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ from seqconform.conformance.search.diagnosis import Silence
 from seqconform.spec.architecture import architectures
 from seqconform.spec.tensor import Weights
 
-_OTHER_VALUES = 2  # that are tried for each field
+_OTHER_VALUES = 2  # how many other values of each field are tried
 
 
 def zeroing(*patterns: str) -> Silence:

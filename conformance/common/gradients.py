@@ -24,13 +24,13 @@ from seqconform.spec.tensor import Array, Weights
 Backward: TypeAlias = Callable[[list[Array | None], str], Mapping[str, Array]]
 
 STRIDED = ("by token", "sliced", "batch second", "transposed")
-EVERY_LAYOUT: Sizes = {"layouts": "all"}  # a rung. Any other case has cotangents of one layout
+EVERY_LAYOUT: Sizes = {"layouts": "all"}  # a size case. All others try one layout of cotangents
 
 _LAYOUTS = ("contiguous", *STRIDED)
 _REPEAT_SECONDS = 1.0
 _STEP = 2.0**-30  # h
 _DEVIATIONS = 3  # the error of one sum is one normal draw, so it can be this many times its RMS
-_ZERO_ROW = 0.1  # the most that a row of zeros moves, since it has no size of its own
+_ZERO_ROW = 0.1  # a row moves in proportion to its RMS; a row of zeros moves at most this much
 
 
 def _row_sizes(array: Array) -> Array:
@@ -66,9 +66,9 @@ def require_gradients(
 ) -> Mapping[str, Array]:
     """Compare `backward(cotangents, layout)` with the derivative of Σ equation(at) · cotangent.
 
-    Each tensor of `at` moves along a random direction of its own. Where that is too dear, the
+    Each tensor of `at` moves along a random direction of its own. Where that is too costly, the
     tensors of each of `groups` move together. Per result, `counted` says which values the loss has.
-    On a ladder's `rung`, and in the user's own model, all tensors move together.
+    In a size case, whose sizes are `rung`, and under --weights, all tensors move together.
     """
     groups = [list(at)] if rung or trial.own_weights else groups
     rng, sizes = np.random.default_rng(seed), {name: _row_sizes(x) for name, x in at.items()}
@@ -145,8 +145,9 @@ def _require_derivative(
         trial.require(name in found, f"there is no gradient of {name}")
         shape = found[name].shape
         trial.require(shape == moves.shape, f"the gradient of {name} has shape {list(shape)}")
-    # Values with the RMS of the sum of the terms, and with the most error that it may have. The
-    # loss's own terms count too: a backward pass rounds them where they have no slope.
+    # The derivative is one sum, too few values to take a limit from. So scale its terms up to the
+    # size of the sum, and their errors to the most that it may have. The loss's terms count too:
+    # a backward pass rounds them even where they have no slope.
     both = terms.map(lambda values: values.view(float))
     exact, root = both.exact, math.sqrt(both.exact.size * alike)
     like_the_sum = both.map(lambda values: root * (exact + _DEVIATIONS * (values - exact)))

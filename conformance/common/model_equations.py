@@ -20,7 +20,7 @@ Judge: TypeAlias = Callable[[Trial, str, Array], None]
 """`judge(trial, what, logits)` requires the equations' logits for some rows."""
 
 _MARKERS = 2
-_EARLY = 8  # a marker falls among a call's first tokens, so that a long call is one long region
+_EARLY = 8  # a marker falls among this many first tokens, so a long call is mostly one region
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from seqconform.spec.tensor import Array, Weights
 Inputs: TypeAlias = dict[str, Any]
 """An operation's arguments, by name."""
 
-_CLEARLY = 0.1  # what moves the equations' result by this share must move any result
+_CLEARLY = 0.1  # inputs that move the equation's result by this share of it must move any result
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:

@@ -18,18 +18,19 @@ Sizes: TypeAlias = Mapping[str, Any]
 
 LONG = 8_200  # past a table of 8,192 positions
 LONGEST = 32_800  # and past one of 32,768, which is also where int16 ends
-_SMALL = 16  # about what a size is when a rung does not name it
-_MOST_ROWS = 2**18  # B·H·T, at small sizes
+_SMALL = 16  # about what a size is in a size case that does not name it
+_MOST_ROWS = 2**18  # the largest B·H·T of a case whose other sizes are small
 _QUICK_TOKENS = 1_100
-_LISTED = 16  # up to this many declared values, or combinations of them, each get a case
+_LISTED = 16  # if SUPPORTS lists at most this many values or combinations, each gets a size case
 
 
 def _tied(free: dict[str, Any], ties: Ties) -> dict[str, Any]:
+    """Give each size that SUPPORTS ties to another the value of that other."""
     return {name: free.get(ties.get(name, name), value) for name, value in free.items()}
 
 
 def sizes(names: str, options: Iterable[Any]) -> st.SearchStrategy[Any]:
-    """One of `options`, fitted. With several `names`, as in "K V", each option is a tuple.
+    """One of `options`, moved to a supported size. For `names` like "K V", options are tuples.
 
     A size does not fall to 1 unless 1 is an option, since most properties then say nothing.
     """
@@ -97,21 +98,21 @@ def pinned(draw: st.DrawFn, /, cases: Cases, **values: Any) -> Case:
 
 @st.composite
 def unfitted(draw: st.DrawFn, cases: Cases, *names: str) -> Case:
-    """For a property that holds only at the drawn values of `names`, supported or not."""
+    """`cases` in which `names` keep their drawn values, for a property that holds only at those."""
     supported = {n: each for n, each in scope.current().supported.items() if n not in names}
     with scope.within(supported=supported):
         return draw(cases)
 
 
 def each(beside: Sizes | None = None, /, **values: Iterable[Any]) -> list[Sizes]:
-    """A rung for each value of each size, with the sizes `beside` it."""
+    """A size case for each value of each name. All of them have the sizes `beside` too."""
     return [{**(beside or {}), name: value} for name in values for value in values[name]]
 
 
-def _affordable(wanted: dict[str, Any], rung: Sizes) -> dict[str, Any]:
-    """A rung counts on its other sizes being small. Where SUPPORTS forbids that, it has fewer rows.
+def _affordable(wanted: dict[str, Any], large: Sizes) -> dict[str, Any]:
+    """Shrink B, H and T where SUPPORTS makes sizes large that a size case takes to be small.
 
-    The largest of the rung's own axes stays as it is.
+    The longest of the axes that it names in `large` stays as it is.
     """
     growth = math.prod(
         max(1, values[0] / (wanted.get(name) or _SMALL))
@@ -119,9 +120,9 @@ def _affordable(wanted: dict[str, Any], rung: Sizes) -> dict[str, Any]:
         if type(values[0]) is int
     )
     axes = sorted(
-        wanted.keys() & {"B", "H", "T"}, key=lambda axis: (axis in rung, wanted[axis], axis)
+        wanted.keys() & {"B", "H", "T"}, key=lambda axis: (axis in large, wanted[axis], axis)
     )
-    for axis in axes[:-1] if axes and axes[-1] in rung else axes:
+    for axis in axes[:-1] if axes and axes[-1] in large else axes:
         excess = growth * math.prod(wanted[each] for each in axes) / _MOST_ROWS
         if excess > 1 and wanted[axis] > 2:
             wanted[axis] = max(2, int(wanted[axis] / excess))
@@ -129,19 +130,20 @@ def _affordable(wanted: dict[str, Any], rung: Sizes) -> dict[str, Any]:
 
 
 @st.composite
-def _rung_cases(draw: st.DrawFn, cases: Cases, base: Sizes, rung: Sizes, only: Sizes) -> Case:
+def _size_cases(draw: st.DrawFn, cases: Cases, base: Sizes, large: Sizes, only: Sizes) -> Case:
+    """`cases` at `base` and `large`, as if the adapter supported `only` those values."""
     supported = {**scope.current().supported, **{name: [only[name]] for name in only}}
     with scope.within(supported=supported):
-        wanted = _affordable({**base, **rung}, rung)
-        shown = {name: wanted[name] for name in rung}
+        wanted = _affordable({**base, **large}, large)
+        shown = {name: wanted[name] for name in large}
         return {"rung": {**shown, **only}, **draw(pinned(cases, **wanted))}
 
 
 @dataclass(frozen=True)
 class Ladder:
-    """Small sizes, and rungs that each make one or two of them large. Every seed climbs them all.
+    """Size cases, which every seed runs: each of `rungs` makes one or two of `base`'s sizes large.
 
-    List the cheap rungs first. A case has its `rung` as an entry.
+    List the cheap ones first. A case has the sizes that were set for it as its entry `rung`.
     """
 
     base: Sizes
@@ -149,9 +151,9 @@ class Ladder:
     deep: Sequence[Sizes] = ()  # only in the deep profile
 
     def over(self, *strategies: Cases) -> Always:
-        return functools.partial(self._climb, strategies)
+        return functools.partial(self._strategies, strategies)
 
-    def _climb(self, strategies: Sequence[Cases]) -> list[Cases]:
+    def _strategies(self, strategies: Sequence[Cases]) -> list[Cases]:
         profile, supported = scope.current().profile, scope.current().supported
         listed = {name: values for name, values in supported.items() if len(values) <= _LISTED}
         declared = each(**listed)
@@ -159,13 +161,13 @@ class Ladder:
             declared = [
                 dict(zip(listed, row, strict=True)) for row in itertools.product(*listed.values())
             ]
-        rungs = [
-            rung
-            for rung in (*self.rungs, *(self.deep if profile == "deep" else ()))
-            if not (rung and rung.keys() <= listed.keys())  # the declared values stand in for it
-            if profile != "quick" or rung.get("T", 0) <= _QUICK_TOKENS
+        large = [
+            case
+            for case in (*self.rungs, *(self.deep if profile == "deep" else ()))
+            if not (case and case.keys() <= listed.keys())  # the declared values stand in for it
+            if profile != "quick" or case.get("T", 0) <= _QUICK_TOKENS
         ]
         return [
-            *(_rung_cases(cases, self.base, {}, only) for only in declared for cases in strategies),
-            *(_rung_cases(cases, self.base, rung, {}) for rung in rungs for cases in strategies),
+            *(_size_cases(cases, self.base, {}, only) for only in declared for cases in strategies),
+            *(_size_cases(cases, self.base, case, {}) for case in large for cases in strategies),
         ]

@@ -16,7 +16,7 @@ def require_moments(trial: Trial, name: str, values: Array, mean: float, std: fl
     allowed = _SIGMAS * std / values.size**0.5
     trial.require(
         abs(found_mean - mean) < allowed and abs(found_std - std) < allowed / 2**0.5,
-        f"{name} is spread as {found_mean:.4g} ± {found_std:.4g}, not {mean:.4g} ± {std:.4g}",
+        f"{name} has mean ± std {found_mean:.4g} ± {found_std:.4g}, not {mean:.4g} ± {std:.4g}",
     )
 
 
@@ -28,7 +28,7 @@ def require_normal(trial: Trial, name: str, values: Array, std: float) -> None:
         found, expected = np.sum(np.abs(values) > deviations * std), values.size * share
         trial.require(
             abs(found - expected) < _SIGMAS * ((expected * (1 - share)) ** 0.5 + 2),
-            f"{name} has {found} values past {deviations}σ, and a normal about {expected:.0f}",
+            f"{name} has {found} values past {deviations}σ; a normal has about {expected:.0f}",
         )
 
 
@@ -37,7 +37,7 @@ def require_normal_weights(trial: Trial, weights: Weights, std: float) -> None:
     for name, array in weights.items():
         require_normal(trial, name, array, std)
     pooled = np.concatenate([array.ravel() for array in weights.values()])
-    require_normal(trial, "the whole draw", pooled, std)
+    require_normal(trial, "the set of all drawn weights", pooled, std)
     for (name, array), (other, twin) in itertools.combinations(weights.items(), 2):
         differ = (array.flat[:8] != twin.flat[:8]).any()
-        trial.require(differ, f"{name} and {other} are the same draw")
+        trial.require(differ, f"{name} and {other} start with the same values")

@@ -10,38 +10,38 @@ from typing import Any, TypeAlias
 from seqconform import Ladder
 from seqconform.conformance.gdn.part_cases import LAYOUTS, STRONG_DECAYS, packed_cases, scan_cases
 
-Rung: TypeAlias = dict[str, Any]
+Sizes: TypeAlias = dict[str, Any]
 
 HEAD_SIZES = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
-_ROWS: dict[str, Rung] = {"B": {"B": 2, "T": 70}, "N": {"N": 3, "T": 170, "lengths": "unequal"}}
-_BASE: Rung = {"H": 2, "group": 2, "K": 8, "V": 6}
+_ROWS: dict[str, Sizes] = {"B": {"B": 2, "T": 70}, "N": {"N": 3, "T": 170, "lengths": "unequal"}}
+_BASE: Sizes = {"H": 2, "group": 2, "K": 8, "V": 6}
 _BASE |= {"keys": "random", "beta": "inside", "decay": "slow", "state": "given"}
-_ONE: Rung = {"rows": 1, "H": 1, "group": 1}
-_STEP: Rung = {"T": 1, "lengths": "single tokens"}
+_ONE: Sizes = {"rows": 1, "H": 1, "group": 1}
+_STEP: Sizes = {"T": 1, "lengths": "single tokens"}
 _SHIPPED_WIDTHS = ((64, 64), (128, 128), (256, 256), (64, 128), (96, 192), (128, 256), (256, 128))
 _WIDTHS = [{"K": keys, "V": values, "H": 1} for keys, values in _SHIPPED_WIDTHS]
 _HEADS = [
     {"H": heads, "group": group}
     for heads, group in ((1, 16), (2, 5), (2, 6), (2, 8), (4, 2), (8, 4), (16, 2), (16, 3), (16, 4))
 ]
-_MODEL: Rung = {"rows": 1, "H": 16, "group": 2, "K": 128, "V": 128}  # a layer of Qwen3-Next
-_BUSY: Rung = {"repeated": True, "rows": 16, "H": 4, "T": 130}
-_LASTING: Rung = {**_ONE, "decay": "faint", "beta": "faint"}
-_HARSH: Rung = {"decay": "by head", "beta": "up to two"}
+_MODEL: Sizes = {"rows": 1, "H": 16, "group": 2, "K": 128, "V": 128}  # a layer of Qwen3-Next
+_BUSY: Sizes = {"repeated": True, "rows": 16, "H": 4, "T": 130}
+_LASTING: Sizes = {**_ONE, "decay": "faint", "beta": "faint"}
+_HARSH: Sizes = {"decay": "by head", "beta": "up to two"}
 
 
-def _each(name: str, values: Iterable[Any], /, **beside: Any) -> list[Rung]:
+def _each(name: str, values: Iterable[Any], /, **beside: Any) -> list[Sizes]:
     return [{**beside, name: value} for value in values]
 
 
-def _stepping_too(rungs: Sequence[Rung]) -> list[Rung]:
-    return [*rungs, *({**rung, **_STEP} for rung in rungs)]
+def _stepping_too(cases: Sequence[Sizes]) -> list[Sizes]:
+    return [*cases, *({**case, **_STEP} for case in cases)]
 
 
-_FROM_ZEROS: Rung = {"group": 1, "state": "zeros"}
+_FROM_ZEROS: Sizes = {"group": 1, "state": "zeros"}
 # Where two axes are equally long, code that guesses a layout from a shape goes wrong.
 _SQUARE = [{**_FROM_ZEROS, **dict.fromkeys(("rows", "T", "H", "K", "V"), n)} for n in (4, 16)]
-EVERY_LENGTH: Rung = {"lengths": "every length", "rows": 131, "T": 8_646, "H": 1}  # 1 to 131
+EVERY_LENGTH: Sizes = {"lengths": "every length", "rows": 131, "T": 8_646, "H": 1}  # 1 to 131
 PLAIN_SCANS = _SQUARE
 PLAIN_PACKS = [
     *_SQUARE,
@@ -51,18 +51,18 @@ PLAIN_PACKS = [
 APART = _stepping_too([{"rows": 3, "T": 5}, {"rows": 17, "H": 4, "T": 66}])
 GROUPED = _stepping_too(_HEADS)
 STEEP = [
-    *(rung for decay in STRONG_DECAYS for rung in _each("T", (130, 520), rows=1, decay=decay)),
+    *(case for decay in STRONG_DECAYS for case in _each("T", (130, 520), rows=1, decay=decay)),
     # With nothing written, a decay of e^−30 is all that there is to see.
     *_stepping_too(_each("decay", ("utmost", "strong"), beta="zero", values=1e5, T=3, rows=1)),
 ]
 # In a pack of short sequences, each one's running sum is small, and one over them all is not.
-STEEP_PACK: Rung = {"rows": 257, "T": 4_200, "H": 1, "group": 1, "decay": "cliff"}
+STEEP_PACK: Sizes = {"rows": 257, "T": 4_200, "H": 1, "group": 1, "decay": "cliff"}
 OVERSHOOTING = _each("keys", ("repeated", "near-parallel"), beta="two", decay="none", T=260, rows=1)
 SIZES = [
     *_stepping_too([*_each("K", HEAD_SIZES), *_each("V", HEAD_SIZES), *_WIDTHS]),
     *_stepping_too([*_each("rows", (16, 65, 257), T=300, H=1), *_each("H", (30, 65, 129), T=20)]),
     *_each("T", (2, 3, 4, 8, 16, 64, 192), **_ONE, K=128, V=128),
-    *({**rung, **_HARSH, "T": 200, "rows": 1} for rung in _WIDTHS[:5]),
+    *({**case, **_HARSH, "T": 200, "rows": 1} for case in _WIDTHS[:5]),
     *_stepping_too([{**_MODEL, **_HARSH}]),
     {**_MODEL, **_STEP, "rows": 9},
     *_stepping_too([{"rows": 33, "H": 65, "T": 2}, {"rows": 260, "H": 16, "T": 3}]),
@@ -81,9 +81,9 @@ DEEP = [
 _GRADIENTS = [
     *_each("K", (96, 160)),
     *_each("V", (96, 160)),
-    *({**rung, "rows": 1, "T": 130} for rung in _WIDTHS[:5]),
+    *({**case, "rows": 1, "T": 130} for case in _WIDTHS[:5]),
     {**_WIDTHS[1], **_STEP},
-    *({**rung, "T": 20} for rung in _HEADS[::2]),
+    *({**case, "T": 20} for case in _HEADS[::2]),
     {"rows": 257, "H": 1, "T": 20},
     {"H": 129, "T": 5},
     *_each("decay", STRONG_DECAYS, rows=1, T=130),
@@ -92,27 +92,28 @@ _GRADIENTS = [
     {**_HARSH, "T": 1030, "H": 1},
     {**_LASTING, "T": 8200},
 ]
-GRADIENTS = [{**rung, "cost": 8} for rung in _GRADIENTS]  # complex arithmetic, and two passes
+GRADIENTS = [{**case, "cost": 8} for case in _GRADIENTS]  # complex arithmetic, and two passes
 
 
-def in_rows_of(axis: str, rungs: Sequence[Rung]) -> list[Rung]:
+def in_rows_of(axis: str, cases: Sequence[Sizes]) -> list[Sizes]:
+    """The size cases with "rows" renamed to `axis`."""
     other = {"lengths"} if axis == "B" else set()  # a batch's rows have one length
     return [
-        {axis if name == "rows" else name: rung[name] for name in rung if name not in other}
-        for rung in rungs
+        {axis if name == "rows" else name: case[name] for name in case if name not in other}
+        for case in cases
     ]
 
 
-def ladder(axis: str, rungs: Sequence[Rung], deep: Sequence[Rung] = ()) -> Ladder:
-    return Ladder(_BASE | _ROWS[axis], in_rows_of(axis, rungs), in_rows_of(axis, deep))
+def ladder(axis: str, cases: Sequence[Sizes], deep: Sequence[Sizes] = ()) -> Ladder:
+    return Ladder(_BASE | _ROWS[axis], in_rows_of(axis, cases), in_rows_of(axis, deep))
 
 
 def on_both(
-    clause: str, rungs: Sequence[Rung], for_packs: Sequence[Rung] = (), **beside: Any
+    clause: str, cases: Sequence[Sizes], for_packs: Sequence[Sizes] = (), **beside: Any
 ) -> dict[str, Callable[[], Any]]:
-    """For `always`: the clause of this name for each operation, with these rungs."""
-    rungs = [beside | rung for rung in rungs]
+    """For `always`: the clause of this name for each operation, with these size cases."""
+    cases = [beside | case for case in cases]
     return {
-        f"gdn.scan.{clause}": ladder("B", rungs).over(scan_cases()),
-        f"gdn.packed-scan.{clause}": ladder("N", [*rungs, *for_packs]).over(packed_cases()),
+        f"gdn.scan.{clause}": ladder("B", cases).over(scan_cases()),
+        f"gdn.packed-scan.{clause}": ladder("N", [*cases, *for_packs]).over(packed_cases()),
     }

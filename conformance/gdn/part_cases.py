@@ -107,7 +107,7 @@ def _lengths(shortest: int, longest: int, state: Sequence[int]) -> SearchStrateg
 
 
 def _at_most(pick: Pick, size: int, budget: int, *cost: int) -> int:
-    """A rung may say that its values each cost several times the usual."""
+    """`size`, cut so that it times `cost` fits `budget`. A size case may pin a further "cost"."""
     return min(size, max(2, budget // math.prod(cost) // pick(sizes("cost", [1]))))
 
 
@@ -195,10 +195,8 @@ def packed_cases(
 ) -> Inputs:
     count, (heads, *memory) = pick(sizes("N", rows)), _heads(pick, groups)
     total, layout = pick(_lengths(shortest, longest, memory)), pick(layouts, "lengths")
-    count, total = (
-        _at_most(pick, count, _MOST_STATE, *memory),
-        _at_most(pick, total, _MOST_WORK, *memory),
-    )
+    count = _at_most(pick, count, _MOST_STATE, *memory)
+    total = _at_most(pick, total, _MOST_WORK, *memory)
     if layout == "equal":
         total -= total % count
     # With empty sequences, as many tokens as sequences only looks like a step of decoding.

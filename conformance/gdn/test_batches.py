@@ -1,4 +1,4 @@
-"""A batch against itself: its tokens in order, its rows apart, and its calls in pieces."""
+"""A batch against itself: its tokens in order, its rows apart, and one call as several."""
 
 from typing import Any
 
@@ -52,9 +52,8 @@ def test_rows(trial: Trial, inputs: Inputs, others: Inputs, seed: int) -> None:
     what = f"with all changed but row {row} and key head {head}, their"
     for index, (name, part) in enumerate({"out": kept["v"], "state": kept["state"]}.items()):
         axes = (READS, MEMORY)[index].removeprefix("B ")
-        trial.agree(
-            f"{what} {name}", after[index][part], before[index][part], oracle[index][part], axes
-        )
+        found, expected = after[index][part], before[index][part]
+        trial.agree(f"{what} {name}", found, expected, oracle[index][part], axes)
 
 
 @st.composite

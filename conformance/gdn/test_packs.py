@@ -64,14 +64,11 @@ def test_boundaries(trial: Trial, inputs: Inputs, others: Inputs) -> None:
 
 @check("gdn.packed-scan.split", packed_cases(**MILD, shortest=7), examples=20)
 def test_split(trial: Trial, inputs: Inputs, seed: int) -> None:
-    """As a server does: each call packs the next piece of some of the sequences, in any order."""
-    whole, last = PACKED.call(trial, inputs)
-    rng, (starts, stops) = (
-        np.random.default_rng(seed),
-        (inputs["offsets"][:-1], inputs["offsets"][1:]),
-    )
-    out, states, starts = np.zeros_like(whole), inputs["state"].copy(), starts.copy()
-    for share in (rng.random(len(starts)), 0.0, 1.0):  # a piece, a step of decoding, and the rest
+    """As a server does: each call packs the next tokens of some of the sequences, in any order."""
+    at_once, last = PACKED.call(trial, inputs)
+    rng, starts, stops = np.random.default_rng(seed), inputs["offsets"][:-1], inputs["offsets"][1:]
+    out, states, starts = np.zeros_like(at_once), inputs["state"].copy(), starts.copy()
+    for share in (rng.random(len(starts)), 0.0, 1.0):  # a prefix, a decoding step, and the rest
         going = rng.permutation(np.flatnonzero(starts < stops))
         if not going.size:
             break
@@ -79,10 +76,10 @@ def test_split(trial: Trial, inputs: Inputs, seed: int) -> None:
         tokens = np.concatenate(
             [starts[n] + np.arange(c) for n, c in zip(going, counts, strict=True)]
         )
-        piece = {name: inputs[name][tokens] for name in PER_TOKEN}
+        pack = {name: inputs[name][tokens] for name in PER_TOKEN}
         offsets = np.concatenate([[0], counts.cumsum()])
-        out[tokens], states[going] = PACKED.call(trial, piece, state=states[going], offsets=offsets)
+        out[tokens], states[going] = PACKED.call(trial, pack, state=states[going], offsets=offsets)
         starts[going] += counts
     oracle = PACKED.oracle(inputs)
-    trial.agree("against one call, out", out, whole, oracle[0], READS)
+    trial.agree("against one call, out", out, at_once, oracle[0], READS)
     trial.agree("against one call, state", states, last, oracle[1], MEMORY)

@@ -6,7 +6,6 @@ import numpy as np
 
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.common.ablations import other_configs, refitted, zeroing
-from seqconform.conformance.common.drawing import Rng
 from seqconform.conformance.common.model_checks import on_every_route
 from seqconform.conformance.common.weights import replaced
 from seqconform.conformance.numerics.comparator import rms
@@ -28,12 +27,8 @@ def _always_one_edit(weights: Weights) -> Weights:
 def _stages(config: Config) -> list[Stage]:
     stages = [Stage("the embedding, the final norm or the head", zeroing())]
     for layer in range(config["n_layers"]):
-        stages += [
-            Stage(
-                f"layer {layer}, attention", zeroing(f"backbone.layers.{layer}.self_attn.o_proj*")
-            ),
-            Stage(f"layer {layer}, MLP", zeroing(f"backbone.layers.{layer}.mlp.down_proj*")),
-        ]
+        for name, output in (("attention", "self_attn.o_proj"), ("MLP", "mlp.down_proj")):
+            stages.append(Stage(f"layer {layer}, {name}", zeroing(f"*.layers.{layer}.{output}*")))
     return [
         *stages,
         Stage("the first slots, the editor's write or the readout", zeroing("readout.out_proj*")),
@@ -44,13 +39,9 @@ def _stages(config: Config) -> list[Stage]:
     ]
 
 
-def _draw(config: PrismeConfig, rng: Rng) -> Weights:
-    return draw_weights(rng, config)
-
-
 def _with_config(case: Case, config: PrismeConfig) -> list[Case]:
     """Any change may make every position stop, so one of the cases has a gain that forbids it."""
-    cases = refitted(case, "config", config, _draw)
+    cases = refitted(case, "config", config, lambda config, rng: draw_weights(rng, config))
     eager = replaced(
         cases[-1]["weights"], lambda bias: bias + 10 * (np.arange(4) == GAIN), "*heads.bias"
     )

@@ -52,10 +52,8 @@ def configs(
         "cost_weight": 0.0 if neutral else draw(st.sampled_from((0.1, 0.0, 0.7))),
         "risk_weight": draw(st.sampled_from((0.0, 0.3, 1.1))),
     }
-    n_kv_heads, workspace_heads = (
-        pinned_or("n_kv_heads", n_kv_heads),
-        pinned_or("workspace_heads", workspace_heads),
-    )
+    n_kv_heads = pinned_or("n_kv_heads", n_kv_heads)
+    workspace_heads = pinned_or("workspace_heads", workspace_heads)
     group, pairs = pinned_or("n_heads", n_heads) // n_kv_heads, pinned_or("head_dim", head_dim) // 2
     size = pinned_or("workspace_width", width) // workspace_heads
     return PrismeConfig(

@@ -1,4 +1,4 @@
-"""The whole model's oracle, where an argmax may rightly fall either way.
+"""The model's oracle, where an argmax may rightly fall either way.
 
 A different choice changes the logits of its own position and of no other, since slots start afresh
 and edits write to no cache.
@@ -28,19 +28,17 @@ TRACE_AXES = "B T step"
 NO_EDIT, PAIR = "a position without edits", "an edit of a pair"
 EARLY_STOP, FULL_BUDGET = "a STOP after some edits", "a position that used its whole budget"
 MIXED = (NO_EDIT, FULL_BUDGET, PAIR)
-# The most that are tried for one position. At a coarse precision there can be millions.
+# The most traces that are tried for one position. At a coarse precision there can be millions.
 _TRACES = {"float32": 4096, "tf32": 16, "float16": 16, "bfloat16": 16}
-_WORK, _FEWEST_TRACES = (
-    2**32,
-    16,
-)  # a large case tries fewer: this over its weights times its tokens
+_WORK = 2**32  # a large case tries only this many traces, over its weights times its tokens
+_FEWEST_TRACES = 16
 _STEPS = 2
-_WHOLE_ROW, _TAIL = 4_500, 96
+_LONGEST_JUDGED, _TAIL = 4_500, 96
 
 
 def first_judged(config: PrismeConfig, length: int) -> int:
     """Each edit reads the whole bank, so of a very long row only the last positions are judged."""
-    return length - _TAIL if config.max_budget and length > _WHOLE_ROW else 0
+    return length - _TAIL if config.max_budget and length > _LONGEST_JUDGED else 0
 
 
 @dataclass(frozen=True)
@@ -181,10 +179,9 @@ def despite_near_ties(
 
 def _equations(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Judge:
     first = first_judged(PrismeConfig(**config), tokens.shape[1])
-    oracle, note = ModelOracle(config, weights, tokens, first), f" (T counts from {first:,})"
-    return lambda trial, what, logits: oracle.require_logits(
-        trial, what + note * bool(first), logits[:, first:]
-    )
+    oracle = ModelOracle(config, weights, tokens, first)
+    note = f" (T counts from {first:,})" if first else ""
+    return lambda trial, what, logits: oracle.require_logits(trial, what + note, logits[:, first:])
 
 
 def _logits(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Oracle | None:

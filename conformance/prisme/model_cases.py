@@ -1,4 +1,4 @@
-"""Cases for the whole model, with edits that really run and a mix of depths in one batch."""
+"""Cases for the model, with edits that really run and a mix of depths in one batch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from seqconform import sizes, splits
+from seqconform import sizes
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import generators, seeds
@@ -29,7 +29,10 @@ from seqconform.spec.prisme.equations.backbone import residual_stream
 from seqconform.spec.prisme.equations.workspace import bank
 
 SHAPES = ((1, 2), (2, 5), (3, 9), (1, 17), (2, 33))  # (B, T)
-FALLING, RISING = -2.0, 3.0  # positions stop one after another; stopped ones are tempted to resume
+# How far every Q drifts over the budget. As it falls, positions stop one after another. As it
+# rises, those that have stopped would gain by resuming.
+FALLING, RISING = -2.0, 3.0
+_ONE_IN_THREE = st.sampled_from((True, False, False))
 
 
 def _tamed(config: PrismeConfig, length: int, scale: float) -> PrismeConfig:
@@ -37,7 +40,7 @@ def _tamed(config: PrismeConfig, length: int, scale: float) -> PrismeConfig:
         "clip": config.clip * scale,
         # Larger writes amplify rounding from edit to edit.
         "eta_max": min(config.eta_max, 2.2 / config.clip),
-        # Beside a tiny backbone an edit is so dear that its cost would swamp every gain.
+        # Beside a tiny backbone an edit is so costly that it would swamp every gain.
         "cost_weight": config.cost_weight / max(1.0, action_cost(config, 1, 0) / 4),
         # A long row is there for its length, and two edits show that as well as eight.
         "max_budget": min(config.max_budget, 2) if length > 60 else config.max_budget,
@@ -55,15 +58,14 @@ def model_cases(
     scales: Sequence[float] = (1.0,),
     drifts: Sequence[float] = (FALLING, RISING, FALLING),
     silence: Sequence[str] = (),
-    split: bool = False,
     stopping: float = 0.2,
     layers: Sequence[int] = (1, 2),
     budgets: Sequence[int] = (2, 8, 5),
     **fields: Any,
 ) -> Case:
-    """The share `stopping` of the positions makes no edit.
+    """The share `stopping` of the positions makes no edit. `silence` lists tensors to set to zero.
 
-    With `split`, the case also has the `pieces` in which to feed its rows.
+    A `neutral` case is one on which every faithful reading of the document gives the same logits.
     """
     config = draw(configs(neutral=neutral, layers=layers, budgets=budgets, **fields))
     rng, (batch, length) = draw(generators), draw(sizes("B T", shapes))
@@ -72,9 +74,7 @@ def model_cases(
     weights = zeroed(draw_weights(rng, config, scale=scale, neutral=neutral), *silence)
     tokens = draw_tokens(rng, config.vocab, batch, length)
     # At a coarse precision most positions have a near-tie, which would excuse any difference.
-    if current().name != "float32" and pinned_or(
-        "favouring", draw(st.sampled_from((True, False, False)))
-    ):
+    if current().name != "float32" and pinned_or("favouring", draw(_ONE_IN_THREE)):
         weights = favouring(weights, int(rng.integers(SLOTS)), scale)
     elif config.max_budget:
         if not neutral:
@@ -84,5 +84,5 @@ def model_cases(
         first = first_judged(config, length)
         judged = (summary[:, first:], slots[:, first:], np.arange(first, length))
         balance(config, weights, *judged, 0, stopping=stopping)
-    case = {"config": config.model_dump(), "weights": weights, "tokens": tokens}
-    return case | {"seed": draw(seeds)} | ({"pieces": draw(splits(length))} if split else {})
+    seed = draw(seeds)
+    return {"config": config.model_dump(), "weights": weights, "tokens": tokens, "seed": seed}

@@ -14,8 +14,7 @@ from seqconform.conformance.prisme.part_cases import backbone_cases, with_bad_to
 from seqconform.conformance.prisme.parts import BACKBONE
 from seqconform.conformance.prisme.weights import BRANCHES
 
-
-@check_each(
+test_one_feature = check_each(
     {
         "prisme.backbone.tied": backbone_cases(
             neutral=True,
@@ -30,12 +29,8 @@ from seqconform.conformance.prisme.weights import BRANCHES
         "prisme.backbone.norm-epsilon": backbone_cases(scales=(1e-3, 1e-4, 1e-2)),
     },
     examples=4,
-)
-def test_one_feature(trial: Trial, inputs: Inputs) -> None:
-    BACKBONE.require_equation(trial, inputs)
-
-
-@check_each(
+)(BACKBONE.require_equation)
+test_equations = check_each(
     {
         "prisme.backbone.layers": backbone_cases(
             neutral=True, length=st.sampled_from((2, 1, 5, 16, 33, 65, 130, 7, 9, 3))
@@ -45,18 +40,12 @@ def test_one_feature(trial: Trial, inputs: Inputs) -> None:
         ),
     },
     examples=10,
-)
-def test_equations(trial: Trial, inputs: Inputs) -> None:
-    BACKBONE.require_equation(trial, inputs)
-
-
-@check(
+)(BACKBONE.require_equation)
+test_long_rows = check(
     "prisme.backbone.long-rows",
     backbone_cases(neutral=True, length=st.just(2100), layers=(1,), heads=UNGROUPED[:1]),
     examples=0,
-)
-def test_long_rows(trial: Trial, inputs: Inputs) -> None:
-    BACKBONE.require_equation(trial, inputs)
+)(BACKBONE.require_equation)
 
 
 @check(

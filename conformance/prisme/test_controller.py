@@ -14,7 +14,7 @@ from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import SLOTS, PrismeConfig
 from seqconform.spec.prisme.equations.workspace import GAIN, LOG_SIGMA, WRITES, action_values
 
-_HEAD_AXES, _VALUE_AXES = "B T action head", "B T action"
+_VALUE_AXES = "B T action"
 _STOPPED, _SINGLE, _PAIR = "a choice of STOP", "a choice of a single", "a choice of a pair"
 _SEVERAL = ((1, 2), (2, 3), (3, 9), (1, 70))
 
@@ -40,10 +40,10 @@ def test_target_free(trial: Trial, inputs: Inputs, seed: int) -> None:
     summary, slots = (normal(rng, inputs[name].shape) for name in ("summary", "slots"))
     summary[row, t] = inputs["summary"][row, t]
     slots[row, t, WRITES[pair]] = inputs["slots"][row, t, WRITES[pair]]
-    own = [*np.flatnonzero(WRITES[pair]), pair]
+    kept = [*np.flatnonzero(WRITES[pair]), pair]
     after = CONTROLLER.call(trial, inputs, summary=summary, slots=slots)[0]
-    what = f"with all else redrawn, a head of actions {list(map(int, own))} at [B={row}, T={t}]"
-    trial.agree(what, after[row, t, own], heads[row, t, own], CONTROLLER.oracle(inputs)[0])
+    what = f"with all else redrawn, a head of actions {list(map(int, kept))} at [B={row}, T={t}]"
+    trial.agree(what, after[row, t, kept], heads[row, t, kept], CONTROLLER.oracle(inputs)[0])
     for name, value in (("summary", summary), ("step", int(not inputs["step"]))):
         after = CONTROLLER.call(trial, inputs | {name: value})[0]
         trial.require((after != heads).any(), f"the heads do not depend on the {name}")
@@ -119,17 +119,16 @@ def test_edit_tie(trial: Trial, inputs: Inputs, seed: int) -> None:
         weights["controller.slot_proj.weight"][0, 0] = 1
         weights["controller.heads.weight"][GAIN, 0] = 1
         weights["controller.size_embed.weight"][1, 0] = pair_bonus
-        CONTROLLER.require_equation(
-            trial, inputs | {"weights": weights, "slots": slots}, ["actions"]
-        )
+        tied = inputs | {"weights": weights, "slots": slots}
+        CONTROLLER.require_equation(trial, tied, ["actions"])
 
 
 @check("prisme.controller.analytic-cost", controller_cases(), examples=4)
 def test_analytic_cost(trial: Trial, inputs: Inputs) -> None:
     costs = CONTROLLER.call(trial, inputs)[1]
     trial.require((costs > 0).all(), "a cost is not positive")
-    dearer = costs[:, SLOTS:].min(axis=1) > costs[:, :SLOTS].max(axis=1)
-    trial.require(dearer.all(), "a pair costs no more than a single")
+    costlier = costs[:, SLOTS:].min(axis=1) > costs[:, :SLOTS].max(axis=1)
+    trial.require(costlier.all(), "a pair costs no more than a single")
     others = {name: -2 * inputs[name] for name in ("summary", "slots")}
     after = CONTROLLER.call(trial, inputs | others, weights=scaled(inputs["weights"], -0.7, "*"))[1]
     trial.same("with other weights and slots, a cost", after, costs, "T action")
@@ -139,8 +138,8 @@ def test_analytic_cost(trial: Trial, inputs: Inputs) -> None:
 def test_causal_cost(trial: Trial, inputs: Inputs) -> None:
     costs, positions = CONTROLLER.call(trial, inputs)[1], inputs["positions"]
     for t in (positions.argmin(), positions.argmax()):
-        own = {name: inputs[name][:1, t, None] for name in ("summary", "slots")}
-        alone = CONTROLLER.call(trial, inputs | own, positions=positions[t, None])[1][0]
+        single = {name: inputs[name][:1, t, None] for name in ("summary", "slots")}
+        alone = CONTROLLER.call(trial, inputs | single, positions=positions[t, None])[1][0]
         what = f"against position {positions[t]} alone, its cost"
         trial.agree(what, costs[t], alone, CONTROLLER.oracle(inputs)[1][t], "action")
 

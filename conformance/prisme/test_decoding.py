@@ -1,12 +1,14 @@
 """Decoding with the two caches."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from seqconform import Array, Trial, normal
+from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.checks.model import Model
-from seqconform.conformance.common.drawing import rarely, spans
+from seqconform.conformance.common.drawing import rarely, spans, with_splits
 from seqconform.conformance.common.language_model import Agree, agreement, require_follows_updates
 from seqconform.conformance.common.model_checks import (
     Retry,
@@ -21,16 +23,19 @@ from seqconform.conformance.prisme.model import FULL_BUDGET, NO_EDIT, TRACE_AXES
 from seqconform.conformance.prisme.model_cases import model_cases
 from seqconform.spec.tensor import Weights
 
+
+def _split_cases(**options: Any) -> Cases:
+    return with_splits(model_cases(**options), "tokens", axis=1)
+
+
 _STATED_BOUND = 1e-4
 _EDITING = (NO_EDIT, FULL_BUDGET)
 _SHORT = ((1, 2), (2, 5), (3, 9))
 _STEPPED = model_cases(shapes=(*_SHORT, (1, 67)), budgets=(2, 0, 8, 3))
 _OUTGROWS_A_CACHE = model_cases(shapes=((1, 270),), layers=(1,), budgets=(1,), drifts=(0.0,))
 _FEW_STEPS = model_cases(shapes=((2, 4),), layers=(2,), budgets=(2,))
-_SPLIT = model_cases(
-    shapes=(*_SHORT, (2, 18), (2, 35), (1, 66), (1, 131), (1, 260)),
-    budgets=(2, 0, 8, 3),
-    split=True,
+_SPLIT = _split_cases(
+    shapes=(*_SHORT, (2, 18), (2, 35), (1, 66), (1, 131), (1, 260)), budgets=(2, 0, 8, 3)
 )
 _as_stated = model_check.using(agree=lambda trial, oracle: oracle.agreement(trial, _STATED_BOUND))
 
@@ -53,10 +58,7 @@ test_reuse = model_check(
 
 
 @model_check(
-    "prisme.cache.trace",
-    model_cases(shapes=(*_SHORT, (1, 70)), split=True),
-    examples=4,
-    needs=_EDITING,
+    "prisme.cache.trace", _split_cases(shapes=(*_SHORT, (1, 70))), examples=4, needs=_EDITING
 )
 def test_trace(
     trial: Trial, model: Model, oracle: ModelOracle, tokens: Array, pieces: list[int]
@@ -70,17 +72,15 @@ def test_trace(
     # Where the traces first part, equal values show a near-tie. Past that they are incomparable.
     differs = split_actions != actions
     comparable = differs.cumsum(axis=-1) - differs == 0
-    what, found = f"in the split {pieces}, a traced Q", np.where(comparable, split_values, values)
-    exact = oracle.along()
-    trial.agree(what, found, values, exact[1], TRACE_AXES)
+    found, exact = np.where(comparable, split_values, values), oracle.along()
+    trial.agree(f"in calls of {pieces} tokens, a traced Q", found, values, exact[1], TRACE_AXES)
     parted = differs.any(axis=-1)
     count = parted.any(axis=0).sum()
-    trial.require(
-        count <= 2 or count <= oracle.tied.sum(), f"the split {pieces} takes other actions"
-    )
+    by_ties = count <= max(2, oracle.tied.sum())
+    trial.require(by_ties, f"calls of {pieces} tokens take other actions than one call does")
     found = np.where(parted[..., None], logits, split_logits)
     agree = agreement(trial, exact[0], _STATED_BOUND)
-    agree(f"in the split {pieces}, a traced logit", found, logits)
+    agree(f"in calls of {pieces} tokens, a traced logit", found, logits)
     oracle.record_depths(trial)
 
 
@@ -97,8 +97,8 @@ def decodes_as_the_equations(
     oracle.record_depths(trial)
 
 
-_NEUTRAL = model_cases(neutral=True, shapes=_SHORT[1:], split=True)
-_ANY = model_cases(shapes=(*_SHORT, (1, 40)), scales=(1.0, 1e-3), split=True)
+_NEUTRAL = _split_cases(neutral=True, shapes=_SHORT[1:])
+_ANY = _split_cases(shapes=(*_SHORT, (1, 40)), scales=(1.0, 1e-3))
 test_read_only = model_check("prisme.cache.read-only", _NEUTRAL, examples=4, needs=_EDITING)(
     decodes_as_the_equations
 )

@@ -15,20 +15,15 @@ _SEVERAL = ((1, 2), (2, 3), (3, 9), (1, 70))
 _EDITS, _PAIRS = range(STOP), range(SLOTS, STOP)
 
 
-@check_each(
+test_equations = check_each(
     {
         "prisme.editor.blocks": edit_cases(neutral=True, actions=_EDITS),
         "prisme.editor.equations": edit_cases(),
     },
     examples=16,
-)
-def test_equations(trial: Trial, inputs: Inputs) -> None:
-    EDIT.require_equation(trial, inputs)
-
-
-@check("prisme.editor.progress", edit_cases(silence=BRANCHES, pasts=(0,)), examples=8)
-def test_progress(trial: Trial, inputs: Inputs) -> None:
-    EDIT.require_equation(trial, inputs)
+)(EDIT.require_equation)
+_NO_READS = edit_cases(silence=BRANCHES, pasts=(0,))
+test_progress = check("prisme.editor.progress", _NO_READS, examples=8)(EDIT.require_equation)
 
 
 @check(
@@ -77,9 +72,9 @@ def test_own_slots(trial: Trial, inputs: Inputs, seed: int) -> None:
     past, oracle = inputs["keys"].shape[1] - length, EDIT.oracle(inputs)
     for index in np.random.default_rng(seed).permutation(batch * length)[:4]:
         row, t = divmod(index, length)
-        own = {name: inputs[name][row, t][None, None] for name in ("slots", "actions")}
+        single = {name: inputs[name][row, t][None, None] for name in ("slots", "actions")}
         bank = {name: inputs[name][None, row, : past + t + 1] for name in ("keys", "values")}
-        alone = EDIT.call(trial, inputs | own | bank)[0, 0]
+        alone = EDIT.call(trial, inputs | single | bank)[0, 0]
         what = f"against position {t} of row {row} alone, a slot"
         trial.agree(what, together[row, t], alone, oracle, "slot w")
 
@@ -100,12 +95,11 @@ def test_snapshot(trial: Trial, inputs: Inputs) -> None:
 
 @check("prisme.editor.pair-order", edit_cases(actions=_PAIRS, sharpness=(1.0,)), examples=7)
 def test_pair_order(trial: Trial, inputs: Inputs) -> None:
-    own = np.arange(SLOTS)
-    exchange = np.where(WRITES[inputs["actions"]], own ^ 1, own)[..., None]
+    slot = np.arange(SLOTS)
+    exchange = np.where(WRITES[inputs["actions"]], slot ^ 1, slot)[..., None]
     straight = EDIT.call(trial, inputs)
     exchanged = EDIT.call(trial, inputs, slots=np.take_along_axis(inputs["slots"], exchange, 2))
     what = "with each pair's members exchanged, a slot"
-    trial.agree(
-        what, exchanged, np.take_along_axis(straight, exchange, 2), EDIT.oracle(inputs), SLOT_AXES
-    )
+    expected = np.take_along_axis(straight, exchange, 2)
+    trial.agree(what, exchanged, expected, EDIT.oracle(inputs), SLOT_AXES)
     trial.require((straight != inputs["slots"]).any(), "the pairs wrote nothing")

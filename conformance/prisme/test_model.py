@@ -1,4 +1,4 @@
-"""The whole model against its equations."""
+"""The model against its equations."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -137,8 +137,8 @@ def test_cost(trial: Trial, config: Config, weights: Weights, tokens: Array) -> 
         return by_every_route(trial.model(config | priced, weights | biased), tokens)
 
     tiny, oracle = within_range(1e-9), ModelOracle(config | {"max_budget": 0}, weights, tokens)
-    stopped, free, dear = logits(0.0, -1, 0), logits(0.0, tiny, 8), logits(1e3, tiny, -8)
-    for what, found in dear.items():
+    stopped, free, costly = logits(0.0, -1, 0), logits(0.0, tiny, 8), logits(1e3, tiny, -8)
+    for what, found in costly.items():
         trial.require((free[what] != stopped[what]).any(), f"at λ = 0, {what} has no edit")
         against = f"against no edit, where each costs more than it gains, {what}"
         trial.agree(against, found, stopped[what], oracle.along()[0], AXES)

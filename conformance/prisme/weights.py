@@ -111,10 +111,10 @@ def balance(
     """Have pairs rival singles, and the share `stopping` of the positions choose STOP."""
     some = slice(None, None, 1 + len(positions) // _SAMPLE)
     state = widened((summary[:, some], slots[:, some], positions[some], step))
-    own = {name: weights[name] for name in weights if name.startswith("controller.")}
+    tensors = {name: weights[name] for name in weights if name.startswith("controller.")}
 
     def values() -> Array:
-        return controller(config, widened(own), *state)[2][..., :STOP]
+        return controller(config, widened(tensors), *state)[2][..., :STOP]
 
     q = values()
     lead = np.median(q[..., :SLOTS].max(axis=-1) - q[..., SLOTS:].max(axis=-1))

@@ -30,22 +30,18 @@ def _without(pattern: str, weights: Weights) -> Weights:
 
 def _stages(config: Config) -> list[Stage]:
     """A config field switches its part off in every layer, so such a part is named in layer 0."""
-    switched = {
-        "short_conv": Stage(
-            "layer 0, convolution", partial(_without, "*.conv.*"), {"short_conv": 0}
-        ),
-        "rope": Stage("layer 0, RoPE", zeroing(), {"rope": False}),
-        "out_gate": Stage(
-            "layer 0, output gate", partial(_without, "*.W_g.*"), {"out_gate": False}
-        ),
-    }
+    switched = (
+        Stage("layer 0, convolution", partial(_without, "*.conv.*"), {"short_conv": 0}),
+        Stage("layer 0, RoPE", zeroing(), {"rope": False}),
+        Stage("layer 0, output gate", partial(_without, "*.W_g.*"), {"out_gate": False}),
+    )
     stages = [Stage("the embedding, the final norm or the head", zeroing())]
     for layer in range(config["n_layers"]):
         block = f"blocks.{layer}"
         rest = "mixer apart from its memory" if layer else "projections or window attention"
         stages += [
             Stage(f"layer {layer}, {rest}", zeroing(f"{block}.W_o.weight")),
-            *(stage for name, stage in switched.items() if config[name] and not layer),
+            *(stage for stage in switched if not layer and any(map(config.get, stage.fields))),
             Stage(f"layer {layer}, memory", partial(_without_writes, block)),
             Stage(f"layer {layer}, MLP", zeroing(f"{block}.mlp.wo.weight")),
         ]

@@ -19,7 +19,7 @@ _SCAN |= {"keys": "random", "beta": "inside", "alpha": "slow", "state": "filled"
 _ONE_HEAD: Sizes = {"B": 1, "H": 1}
 _LONG_HEAD: Sizes = {**_ONE_HEAD, "T": LONG}
 _SQUARES = [{"K": n, "V": n, "B": 1, "H": 2, "T": 130} for n in (64, 96, 128, 192, 256)]
-# Over these lengths a decay of a half passes float32's range, at each usual size of chunk.
+# Over these lengths a decay of a half passes float32's range, at each common chunk size.
 _STEEP = each({"alpha": "fastest"}, T=(130, 300, 520))
 _SCAN_RESULTS = [
     *each(
@@ -55,7 +55,7 @@ _FEATURES = {"B": 2, "H": 3, "T": 5, "D": 8, "feat_n2": 7, "feat_rank": 3}
 
 
 def _each_map(**sizes: Any) -> list[Any]:
-    return [{"kind": kind, **rung} for rung in each(**sizes) for kind in part_cases.KINDS[1:]]
+    return [{"kind": kind, **case} for case in each(**sizes) for kind in part_cases.KINDS[1:]]
 
 
 # Each kernel's size cases, and the fewer ones in which its gradients are taken.
@@ -179,7 +179,7 @@ _STEEP_MODELS = Ladder(
 
 def model_sizes() -> list[Cases]:
     # The source's `step` ignores the additive write, which is a clause of its own.
-    ablated = Ladder({}, [{**rung, "route": "forward"} for rung in _LARGEST]).over(_ABLATED)
+    ablated = Ladder({}, [{**case, "route": "forward"} for case in _LARGEST]).over(_ABLATED)
     return [*_ONE_KIND.over(_MODELS[1])(), *ablated(), *_EACH_KIND.over(*_MODELS)()]
 
 

@@ -1,4 +1,4 @@
-"""The whole model, and its oracle."""
+"""The model, and its oracle."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Cases for the whole model."""
+"""Cases for the model."""
 
 from typing import Any
 
@@ -61,11 +61,8 @@ def model_cases(
     # The table has just enough rows. Without one, max_len limits nothing.
     options["max_len"] = fit("max_len", count if options["learned_pos"] else 16)
     shape = (batch, min(count, options["max_len"]) if options["learned_pos"] else count)
-    config, regime, rng = (
-        parse(options),
-        pinned_or("regime", draw(st.sampled_from(regimes))),
-        draw(generators),
-    )
+    config, regime = parse(options), pinned_or("regime", draw(st.sampled_from(regimes)))
+    rng = draw(generators)
     tokens = rng.integers(0, config.vocab, shape)
     return {
         "options": config.model_dump(exclude_defaults=True),

@@ -1,17 +1,14 @@
 """Cases for the parts."""
 
-from collections.abc import Callable
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
 from seqconform import Array, Inputs, Operation, Pick, lengths, normal, part_cases, sizes, unit_rows
-from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.checks.scope import pinned_or
 from seqconform.conformance.common.drawing import Rng, rarely
 from seqconform.conformance.common.sizes import fitted_length
 from seqconform.conformance.numerics.precision import within_range
-from seqconform.conformance.prizma.parts import SCANS
 from seqconform.conformance.prizma.weights import draw_buffers
 from seqconform.spec.prizma import operations
 from seqconform.spec.prizma.config import FeatureMap, PrizmaConfig
@@ -79,12 +76,10 @@ def scan_cases(
         length = fitted_length(min(length, _LONGEST_WIDE // 2 + 1))
     wide = pick(rarely(5)) and length <= _LONGEST_WIDE and batch * heads <= 8
     key_width, value_width = pick(sizes("K V", _WIDE)) if wide else pick(sizes("K V", _WIDTHS))
-    tokens = (batch, heads, length)
-    writes = (
-        (*tokens, pick(sizes("N", (1, 2, 2, 3, 4))))
-        if operation is operations.PRODUCT_SCAN
-        else tokens
-    )
+    tokens: tuple[int, ...] = (batch, heads, length)
+    writes = tokens
+    if operation is operations.PRODUCT_SCAN:
+        writes += (pick(sizes("N", (1, 2, 2, 3, 4))),)
     # Values near 0.3 keep the surprise gain off its ceiling.
     size = within_range(pick((1.0, 0.3, 0.3, 1e-4, 1e5), "values")) / value_width**0.5
     state = normal(rng, (batch, heads, value_width, key_width), size)
@@ -101,23 +96,12 @@ def scan_cases(
     return {value.name: every[value.name] for value in operation.inputs}
 
 
-def each_scan(
-    clause: str, cases: Callable[..., Cases] = scan_cases, **options: Any
-) -> dict[str, Cases]:
-    return {
-        f"{operation.name.replace('_', '-')}.{clause}": cases(operation, **options)
-        for operation in SCANS
-    }
-
-
 @part_cases
 def feature_cases(pick: Pick, rng: Rng, scales: tuple[float, ...] = (1.0, 0.3, 3e-6)) -> Inputs:
     """At a length near 1e-6 the epsilon of the norm counts."""
     width, kind = pick(sizes("D", (4, 6, 16, 32))), pick(sizes("kind", KINDS))
-    pairs, rank = (
-        pinned_or("feat_n2", pick((1, 0, 7, 96, 224))),
-        pinned_or("feat_rank", pick((1, 3, 0))),
-    )
+    pairs = pinned_or("feat_n2", pick((1, 0, 7, 96, 224)))
+    rank = pinned_or("feat_rank", pick((1, 3, 0)))
     config = PrizmaConfig.model_construct(
         d_model=width, n_heads=1, feat_map=kind, feat_n2=pairs, feat_rank=rank
     )

@@ -40,7 +40,7 @@ _as_stated = model_check.using(agree=lambda trial, oracle: agreement(trial, orac
 
 @st.composite
 def step_cases(draw: st.DrawFn) -> Case:
-    if draw(rarely(16)):  # steps are dear, so the few long rows are also those with wide windows
+    if draw(rarely(16)):  # steps are slow, so the few long rows are also those with wide windows
         return draw(model_cases(lengths(300, 257), n_layers=(1, 2), window=(40, 130), **HONOURED))
     return draw(model_cases(lengths(33, 3), **HONOURED))
 

@@ -51,10 +51,8 @@ def test_rank(trial: Trial, kind: str, keys: Array, buffers: list[dict[str, Arra
     rank = np.linalg.matrix_rank(features.astype(float), rtol=1e-4)
     expected = 128 if kind.startswith("quad2") else 32
     # A square-ish random matrix can have a singular value or two below any threshold.
-    trial.require(
-        expected - 2 * (expected > 32) <= rank <= expected,
-        f"128 keys have rank {rank}, not {expected}",
-    )
+    least = expected - 2 if expected > 32 else expected
+    trial.require(least <= rank <= expected, f"128 keys have rank {rank}, not {expected}")
     trial.saw(kind)
 
 

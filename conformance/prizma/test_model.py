@@ -1,4 +1,4 @@
-"""The whole model, scoring whole rows."""
+"""The model, scoring full rows."""
 
 import contextlib
 from collections.abc import Mapping

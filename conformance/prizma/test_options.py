@@ -22,7 +22,7 @@ def mistaken_configs(draw: st.DrawFn, *mistakes: Options) -> Case:
     return {"options": _SMALL, "weights": weights, "mistakes": list(mistakes)}
 
 
-def _fitted(weights: Weights, heads: int) -> dict[str, Array]:
+def _with_heads(weights: Weights, heads: int) -> dict[str, Array]:
     """The weights for another number of heads, so that only the config can be found at fault."""
     shapes = {"beta_logit": (heads,), "W_beta.bias": (heads,), "W_beta.weight": (heads, 12)}
     shapes |= {"q_fixed": (heads, 12 // heads)}
@@ -45,5 +45,5 @@ def test_refusal(trial: Trial, options: Options, weights: Weights, mistakes: lis
     build(trial, options, weights)  # a model that refuses everything has refused nothing
     for mistake in mistakes:
         config = parse(options).model_dump() | mistake
-        attempt = functools.partial(trial.model, config, _fitted(weights, config["n_heads"]))
+        attempt = functools.partial(trial.model, config, _with_heads(weights, config["n_heads"]))
         trial.refuses(f"the config with {mistake}", attempt)

@@ -14,10 +14,7 @@ from seqconform.conformance.prizma.part_cases import WINDOWS, window_cases
 from seqconform.conformance.prizma.parts import WINDOW
 from seqconform.spec.prizma.operations import WINDOW_ATTENTION
 
-
-@check("prizma.window.output", window_cases(), examples=54)
-def test_output(trial: Trial, inputs: Inputs) -> None:
-    WINDOW.require_equation(trial, inputs)
+test_output = check("prizma.window.output", window_cases(), examples=54)(WINDOW.require_equation)
 
 
 @check("prizma.window.large-scores", window_cases(longest=129, large=True), examples=18)

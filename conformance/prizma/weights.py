@@ -14,16 +14,17 @@ REGIMES = ("plain", "plain", "long memory", "open gates", *_FAINT)
 
 
 def draw_buffers(config: PrizmaConfig, rng: np.random.Generator) -> dict[str, Array]:
-    """Like the source's own, with other values."""
+    """Feature-map buffers of the kind that the source draws, with other values."""
     pairs = dict(zip(("feat_I_lr", "feat_J_lr"), np.triu_indices(config.feature_rank), strict=True))
-    return {
-        name: pairs[name]
-        if name in pairs
-        else rng.integers(0, config.d_h, tensor.shape)
-        if tensor.role == "indices"
-        else normal(rng, tensor.shape, config.d_h**-0.5)
-        for name, tensor in feature_buffers(config).items()
-    }
+    buffers = {}
+    for name, tensor in feature_buffers(config).items():
+        if name in pairs:
+            buffers[name] = pairs[name]
+        elif tensor.role == "indices":
+            buffers[name] = rng.integers(0, config.d_h, tensor.shape)
+        else:
+            buffers[name] = normal(rng, tensor.shape, config.d_h**-0.5)
+    return buffers
 
 
 def _sources_buffers(config: PrizmaConfig) -> dict[str, Array]:

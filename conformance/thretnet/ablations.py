@@ -1,6 +1,5 @@
 """How a failing model is taken apart."""
 
-from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.common.ablations import other_configs, zeroing
 from seqconform.conformance.common.model_checks import on_every_route
-from seqconform.conformance.search.diagnosis import Ablations, Config, Neighbours, Stage
+from seqconform.conformance.search.diagnosis import Ablations, Config, Neighbours, Silence, Stage
 from seqconform.conformance.thretnet.model import EQUATIONS
 from seqconform.conformance.thretnet.weights import model_weights, silenced
 from seqconform.spec.tensor import Weights
@@ -16,8 +15,8 @@ from seqconform.spec.thretnet.config import LiftNorm, SecondEor, ThRetNetConfig
 from seqconform.spec.thretnet.geometry import LAYERS
 
 
-def _silencing(site: str, weights: Weights) -> Weights:
-    return silenced(weights, site)
+def _silencing(site: str) -> Silence:
+    return lambda weights: silenced(weights, site)
 
 
 def _stages(config: Config) -> list[Stage]:
@@ -31,12 +30,12 @@ def _stages(config: Config) -> list[Stage]:
         stages += [
             Stage(
                 f"{name}, retention, its shocks or its fixed bases",
-                partial(_silencing, f"{layer}.memory_out"),
+                _silencing(f"{layer}.memory_out"),
             ),
             Stage(f"{name}, selection among the banks", zeroing(f"{layer}.meta_query*")),
             Stage(f"{name}, butterflies", zeroing(*butterflies)),
             Stage(f"{name}, lifts or reductions", zeroing(f"{layer}.*lift", f"{layer}.reduction")),
-            Stage(f"{name}, MLP", partial(_silencing, f"{layer}.mlp_out")),
+            Stage(f"{name}, MLP", _silencing(f"{layer}.mlp_out")),
         ]
     return stages
 
@@ -63,8 +62,8 @@ def _neighbours(case: Case) -> Neighbours:
         yield name, ([_with_config(case, each)] for each in configs)
 
 
-def _usual_weights(case: Case) -> Weights:
+def _unaltered_weights(case: Case) -> Weights:
     return model_weights(case["config"], case["seed"], faint=case.get("faint", False))
 
 
-ABLATIONS = Ablations(on_every_route(EQUATIONS), _stages, _neighbours, _usual_weights)
+ABLATIONS = Ablations(on_every_route(EQUATIONS), _stages, _neighbours, _unaltered_weights)

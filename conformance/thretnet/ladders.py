@@ -79,7 +79,7 @@ def model_sizes() -> list[Cases]:
 
 
 def model_gradient_sizes() -> list[Cases]:
-    rungs = [
+    sizes = [
         EVERY_LAYOUT,
         {"classes": 4201, "vocab": 66_000},
         {"B": 65},
@@ -87,7 +87,7 @@ def model_gradient_sizes() -> list[Cases]:
         {"vocab": 3, "B": 100},  # about 300 gradients meet in one row of the embedding
     ]
     options = [_with_active(0, LAYERS - 1, batch=Batch(), options=[pair]) for pair in OPTIONS[:2]]
-    return [*options, *Ladder({"B": 1}, rungs).over(_ONE_LAYER)()]
+    return [*options, *Ladder({"B": 1}, sizes).over(_ONE_LAYER)()]
 
 
 schedule_sizes = Ladder({"B": 1}, [{"B": 17, "T": 5}, {"T": 270}]).over(_ONE_LAYER)

@@ -1,4 +1,4 @@
-"""The whole model's weights in a case, and its oracle."""
+"""The model's weights in a case, and its oracle."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.equations.model import observe
 from seqconform.spec.thretnet.geometry import LAYERS
 
-_THINNER = 1 / 4  # so few layers are not chaotic, and may each be half of the stream
+_THINNER = 1 / 4  # scales the embeddings: few layers are not chaotic, so each may weigh more
 
 
 def weights_of(
@@ -35,7 +35,7 @@ def weights_of(
 
 
 def at_work(weights: Weights) -> dict[str, str]:
-    """The tensors without the layers that add nothing: from each name to its new one."""
+    """Drop the layers that add nothing and renumber the rest: from each old name to the new."""
     layers = [under(f"layers.{layer}.", weights) for layer in range(LAYERS)]
     working = [
         number

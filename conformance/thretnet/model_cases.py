@@ -1,4 +1,4 @@
-"""Cases for the whole model: rows of tokens whose EORs fall in every kind of place."""
+"""Cases for the model: rows of tokens whose EORs fall in every kind of place."""
 
 import itertools
 from collections.abc import Mapping, Sequence

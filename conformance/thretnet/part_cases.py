@@ -29,7 +29,7 @@ from seqconform.spec.thretnet.geometry import (
 )
 from seqconform.spec.thretnet.weights import BUTTERFLY_SHAPE, LIFT_SHAPE, REDUCTION_SHAPE
 
-# Batch and length. The maps see only their product, which lands beside the usual tile sizes.
+# Batch and length. The maps see only their product, which lands beside common tile sizes.
 _SIZES = ((1, 1), (2, 3), (1, 17), (3, 11), (5, 13), (2, 1), (1, 257))
 _FEW = ((1, 1), (2, 3), (3, 11))
 _BATCHES = (1, 2, 3)
@@ -55,7 +55,7 @@ _SCORE_REGIMES = {
 }
 ONE_SIGN = ("positive scores", "negative scores")  # their mass is between the clamp's two ends
 
-# A length just past each usual chunk size, and one of several chunks.
+# A length just past each common chunk size, and one of several chunks.
 LENGTHS = (1, 2, 3, 9, 16, 17, 33, 64, 65, 129, 128, 257, 300, 520)
 SHORT = (1, 2, 3, 9, 17, 33, 70)
 _LONGEST_IN_A_BATCH = 129
@@ -88,7 +88,9 @@ reduction_cases = partial(_with_delta, READ_WIDTH, REDUCTION_SHAPE)
 @part_cases
 def lift_cases(pick: Pick, rng: Rng, few: bool = False, at_epsilon: bool = True) -> Inputs:
     regimes = [(norm, each) for each in _MAGNITUDES for norm in ("rescaled", "at_init")]
-    lift_norm, magnitude = pick(regimes + [("rescaled", _AT_LIFT_EPSILON)] * at_epsilon)
+    lift_norm, magnitude = pick(
+        [*regimes, ("rescaled", _AT_LIFT_EPSILON)] if at_epsilon else regimes
+    )
     x = normal(rng, (*pick(sizes("B T", _FEW if few else _SIZES)), WIDTH), magnitude)
     if magnitude == _AT_LIFT_EPSILON:
         x.reshape(-1, *LIFT_SHAPE[::2])[:, ::5] = 0  # every fifth group of four
@@ -102,10 +104,8 @@ def lift_cases(pick: Pick, rng: Rng, few: bool = False, at_epsilon: bool = True)
 @part_cases
 def class_phase_cases(pick: Pick, rng: Rng, few: bool = False, blank: bool = False) -> Inputs:
     """With `blank`, the last of several tokens has no class scores at all."""
-    (batch, length), classes = (
-        pick(sizes("B T", _FEW if few else _SIZES)),
-        pick(sizes("C", (12, 13, 37))),
-    )
+    batch, length = pick(sizes("B T", _FEW if few else _SIZES))
+    classes = pick(sizes("C", (12, 13, 37)))
     x = normal(rng, (batch, length, WIDTH), pick(_MAGNITUDES))
     if blank and batch * length > 1:
         x[-1, -1] = 0
@@ -161,22 +161,15 @@ def _reads(rng: Rng, shape: Sequence[int], magnitude: float) -> Array:
 
 @part_cases
 def head_norm_cases(pick: Pick, rng: Rng) -> Inputs:
-    return {
-        "read": _reads(
-            rng,
-            (pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT))),
-            pinned_or("reads", pick(_READ_SIZES)),
-        )
-    }
+    shape = pick(sizes("B", _BATCHES)), HEADS, pick(sizes("T", SHORT))
+    return {"read": _reads(rng, shape, pinned_or("reads", pick(_READ_SIZES)))}
 
 
 @part_cases
 def selection_cases(pick: Pick, rng: Rng, sharpness: Sequence[float] = (1.0, 0.1, 4.0)) -> Inputs:
     """`sharpness` is the size of the meta scores."""
-    shape, magnitude = (
-        (pick(sizes("B", _BATCHES)), pick(lengths(17)), pick(sizes("N", (3, 2, 1)))),
-        pinned_or("reads", pick(_READ_SIZES)),
-    )
+    shape = pick(sizes("B", _BATCHES)), pick(lengths(17)), pick(sizes("N", (3, 2, 1)))
+    magnitude = pinned_or("reads", pick(_READ_SIZES))
     always = rng.integers(shape[2], size=(*shape[:2], 1)) == np.arange(shape[2])
     reads = _reads(rng, (*shape, HEADS), magnitude)
     if magnitude == min(_READ_SIZES):
@@ -213,14 +206,9 @@ def cell_cases(
     """A `call`, which `cell_inputs` fills in. `runs` are pairs of a branch and a form."""
     (branch, form), (batch, length) = draw(st.sampled_from(runs)), draw(sizes("B T", shapes))
     regime, start = draw(st.sampled_from(settings))
-    call = {
-        "branch": branch,
-        "form": fit("form", form),
-        "batch": batch,
-        "length": length,
-        "start": start,
-    }
-    return {"call": call | {"regime": regime, "seed": draw(seeds), "config": draw(configs())}}
+    call = {"branch": branch, "form": fit("form", form), "batch": batch, "length": length}
+    call |= {"start": start, "regime": regime, "seed": draw(seeds), "config": draw(configs())}
+    return {"call": call}
 
 
 def cell_inputs(call: dict[str, Any]) -> Inputs:

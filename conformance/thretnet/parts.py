@@ -1,4 +1,4 @@
-"""Each operation below the whole model, with its equation."""
+"""Each operation below the model, with its equation."""
 
 from typing import Any
 

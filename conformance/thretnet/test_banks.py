@@ -49,7 +49,9 @@ def test_read_heads(trial: Trial, inputs: Inputs) -> None:
     branch = BRANCHES[inputs["branch"]]
     heads = [name for name in inputs["weights"] if name.startswith("read.")]
     for blank in branch.frozen or (None,):
-        banks = {name: bank * (name != blank) for name, bank in inputs["banks"].items()}
+        banks = {
+            name: 0 * bank if name == blank else bank for name, bank in inputs["banks"].items()
+        }
         used = {
             f"read.{branch.phase}.{b}" for b in (inputs["branch"], *branch.frozen) if b != blank
         }
@@ -58,10 +60,10 @@ def test_read_heads(trial: Trial, inputs: Inputs) -> None:
 
 @cell_check("thretnet.cell.writers", cell_cases(ONE_FORM_EACH))
 def test_writers(trial: Trial, inputs: Inputs) -> None:
-    own = f"write.{inputs['branch']}."
+    writer = f"write.{inputs['branch']}."
     writers = [name for name in inputs["weights"] if name.startswith("write.")]
-    writers.remove(f"{own}value")  # "the same" butterfly may be one tensor
-    _require_use_of(trial, inputs, "weights", writers, lambda name: name.startswith(own))
+    writers.remove(f"{writer}value")  # "the same" butterfly may be one tensor
+    _require_use_of(trial, inputs, "weights", writers, lambda name: name.startswith(writer))
 
 
 @cell_check("thretnet.cell.phase-weights", cell_cases(ONE_FORM_EACH))

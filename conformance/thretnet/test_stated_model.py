@@ -1,4 +1,4 @@
-"""What the document states of the parts, held on the whole model under any faithful reading.
+"""What the document states of the parts, held on the model under any faithful reading.
 
 Weights here switch off, or drown out, all that the document leaves open. What is left is a factor
 per position, from a final norm that there may or may not be, so logits are compared by direction.
@@ -84,9 +84,8 @@ def test_mlp(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
     rng = np.random.default_rng(seed)
     weights = _plain(config, seed, normal(rng, (config["vocab"], WIDTH), 8))
     eor = tokens == config["eor"]
-    _require_directions(
-        trial, config, silenced(weights, "memory_out"), tokens, (eor.cumsum(1) > 0) & ~eor
-    )
+    judged = (eor.cumsum(1) > 0) & ~eor
+    _require_directions(trial, config, silenced(weights, "memory_out"), tokens, judged)
 
 
 def _with_a_faster_clock(*arguments: object) -> Array:

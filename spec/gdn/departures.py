@@ -1,4 +1,4 @@
-"""The usual slips, most of them the convention of some other library. A report names a match."""
+"""Common mistakes, most of them the convention of some other library. A report names a match."""
 
 from collections.abc import Callable
 from typing import TypeAlias

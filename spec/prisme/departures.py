@@ -1,4 +1,4 @@
-"""PRISME's other readings as equations, and the usual slips."""
+"""PRISME's other readings as equations, and common mistakes."""
 
 import numpy as np
 

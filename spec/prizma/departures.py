@@ -1,4 +1,4 @@
-"""The usual slips in a Prizma-Seq port. None of its readings changes an equation."""
+"""Common mistakes in a Prizma-Seq port. None of its readings changes an equation."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -30,8 +30,8 @@ class _Call(NamedTuple):
         return self.scan(*self._replace(**changes)[1:])
 
 
-def _in_the_scan(says: str, slip: Callable[[_Call], Scanned]) -> Departure:
-    return Departure(says, {scan: lambda *call: slip(_Call(*call))})
+def _in_the_scan(says: str, mistake: Callable[[_Call], Scanned]) -> Departure:
+    return Departure(says, {scan: lambda *call: mistake(_Call(*call))})
 
 
 def _read_after_write(c: _Call) -> Scanned:
@@ -56,16 +56,18 @@ def _transposing(given: bool, returned: bool, square_only: bool) -> Departure:
         fits = not square_only or state.shape[2] == state.shape[3]
         return state.mT.reshape(state.shape) if wanted and fits else state
 
-    def slip(c: _Call) -> Scanned:
+    def mistake(c: _Call) -> Scanned:
         reads, state = c.but(state=turned(c.state, given))
         return reads, turned(state, returned)
 
-    which = " and ".join(["taken"] * given + ["returned"] * returned)
-    return _in_the_scan(f"the state is {which} transposed, as [K,V] for [V,K]", slip)
+    which = " and ".join(
+        word for word, wrong in (("taken", given), ("returned", returned)) if wrong
+    )
+    return _in_the_scan(f"the state is {which} transposed, as [K,V] for [V,K]", mistake)
 
 
-def _in_the_window(says: str, slip: Callable[..., Array]) -> Departure:
-    return Departure(says, {window_attention: slip})
+def _in_the_window(says: str, mistake: Callable[..., Array]) -> Departure:
+    return Departure(says, {window_attention: mistake})
 
 
 DEPARTURES = (

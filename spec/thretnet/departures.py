@@ -1,4 +1,4 @@
-"""ThRetNet's other readings as equations, and the usual slips."""
+"""ThRetNet's other readings as equations, and common mistakes."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
