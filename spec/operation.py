@@ -115,5 +115,5 @@ def bind_sizes(value: Value, shape: Sequence[int], sizes: Mapping[str, int]) -> 
         wanted = [f"{axis}={sizes[axis]}" if axis in sizes else axis for axis in value.shape]
         problem = f"{value.name} has shape {list(shape)}, not [{', '.join(wanted)}]"
         swapped = [*shape[:-2], *shape[:-3:-1]] == [sizes.get(axis) for axis in value.shape]
-        raise ValueError(problem + ": that is the transposed shape" * swapped)
+        raise ValueError(f"{problem}: that is the transposed shape" if swapped else problem)
     return bound
