@@ -11,8 +11,8 @@ from evidence.grading import grade
 from evidence.records import Record
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype, Result
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.report.markdown import escape, table
-from seqconform.spec.architecture import all_clauses
 
 PACKAGE = "evidence.mutants"
 
@@ -63,7 +63,7 @@ def hunt(task: Hunt) -> Record:
     results = list(grade(plan, mutant.breaks))
     missed = not any(catches(task.mutant, each) for each in results)
     if task.full or (missed and task.dtype == "float32"):
-        for result in grade(plan, [each for each in all_clauses() if each not in mutant.breaks]):
+        for result in grade(plan, [each for each in Specs().clauses if each not in mutant.breaks]):
             results.append(result)
             if fails(result) and not task.full:
                 break
@@ -81,7 +81,7 @@ def failed_by(records: Sequence[Record]) -> dict[str, list[str]]:
     specs = {entries(PACKAGE)[record.name].spec for record in records}
     found: dict[str, dict[str, None]] = {
         clause.id: {}
-        for clause in all_clauses().values()
+        for clause in Specs().clauses.values()
         if clause.subject == "implementation" and clause.spec in specs
     }
     for record in records:

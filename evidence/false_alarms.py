@@ -5,7 +5,8 @@ from evidence.grading import grade
 from evidence.records import Record
 from seqconform.conformance.core.plan import BUILT_IN, Plan
 from seqconform.conformance.core.results import Dtype, Result
-from seqconform.spec.architecture import all_clauses, architectures
+from seqconform.conformance.core.specs import Specs
+from seqconform.spec.architecture import architectures
 
 PACKAGE = "evidence.variants"
 
@@ -32,7 +33,7 @@ def false_alarms(record: Record) -> list[Result]:
 
 def grade_right(task: tuple[str, Plan]) -> Record:
     name, plan = task
-    results = tuple(grade(plan, all_clauses()))
+    results = tuple(grade(plan, Specs().clauses))
     return Record(
         name=name, seed=plan.seed, profile=plan.profile, dtype=plan.dtype, results=results
     )

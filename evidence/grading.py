@@ -1,5 +1,6 @@
 """Grades many trusted adapters in few processes, with the very cases of `seqconform grade`."""
 
+import contextlib
 import multiprocessing
 import os
 import tempfile
@@ -13,11 +14,11 @@ from threadpoolctl import threadpool_limits
 
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Result
-from seqconform.conformance.running.grading import grade_check, not_graded
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.running.clause import grade_clause
+from seqconform.conformance.suites.results import skipped
+from seqconform.conformance.suites.suite import built_in_suite
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -28,11 +29,13 @@ def grade(plan: Plan, clauses: Iterable[str]) -> Iterator[Result]:
 
     A clause's cases depend only on the seed and its id, so what fails here fails a whole run.
     """
-    adapter = Adapter(plan, InProcess)
-    for clause in (all_clauses()[each] for each in clauses):
-        if clause.subject == "implementation" and not_graded(adapter, clause) is None:
-            yield grade_check(adapter, checks_of(clause.spec)[clause.id], shrink_seconds=0).result
-    adapter.close()
+    with contextlib.closing(Adapter(plan, InProcess)) as adapter:
+        for clause in (adapter.specs.clauses[each] for each in clauses):
+            offered = set(clause.operations) <= set(adapter.implementation.operations)
+            if clause.subject == "implementation" and offered:
+                suite = built_in_suite(clause.spec)
+                if not skipped(adapter, suite, clause):
+                    yield grade_clause(adapter, suite, clause, explain=False).result
 
 
 def start_job(scratch: str) -> None:

@@ -15,15 +15,16 @@ from evidence.false_alarms import false_alarms
 from evidence.records import Record
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
-from seqconform.conformance.checks.check import Case, Property, checks_of
+from seqconform.conformance.checks.check import Case, Property
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.core.errors import Inexact, Violation
 from seqconform.conformance.core.results import Result
 from seqconform.conformance.numerics.precision import PRECISIONS
 from seqconform.conformance.report.markdown import table
-from seqconform.conformance.running.grading import not_graded
 from seqconform.conformance.search.search import search
-from seqconform.spec.architecture import all_clauses, architectures
+from seqconform.conformance.suites.results import skipped
+from seqconform.conformance.suites.suite import built_in_suite
+from seqconform.spec.architecture import architectures
 
 _HEADERS = ("Precision", "Mutant runs caught", "Right runs", "False alarms", "Least room")
 
@@ -44,10 +45,10 @@ def _worst_error(record: Record, clauses: Iterable[str]) -> float:
     plan = plan_of(record.name, record.seed, record.dtype)
     worst = 0.0
     with contextlib.closing(Adapter(plan, InProcess)) as adapter:
-        for clause in (all_clauses()[each] for each in clauses):
-            if not_graded(adapter, clause):
+        for clause in (adapter.specs.clauses[each] for each in clauses):
+            if skipped(adapter, built_in_suite(clause.spec), clause):
                 continue
-            check = checks_of(clause.spec)[clause.id]
+            check = built_in_suite(clause.spec).checks[clause.id]
 
             def regardless(trial: Trial, case: Case, run: Property = check.run) -> None:
                 forgiving = functools.partial(_forgiving, trial.agree)

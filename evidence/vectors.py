@@ -17,11 +17,12 @@ from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.numerics import precision
 from seqconform.conformance.report.markdown import table
-from seqconform.conformance.vectors.example import STEPPED, equations_of
+from seqconform.conformance.suites.catalog import Catalog
+from seqconform.conformance.suites.suite import built_in_suite
+from seqconform.conformance.vectors.example import STEPPED
 from seqconform.conformance.vectors.judging import judge, read_vector
 from seqconform.conformance.vectors.manifest import Vector, read_manifest
 from seqconform.conformance.vectors.writing import make_vectors, write_vectors
-from seqconform.spec.architecture import all_clauses, all_operations
 from seqconform.spec.maths import under
 from seqconform.spec.tensor import Array
 
@@ -42,10 +43,11 @@ def sets_for(plan: Plan, root: Path) -> list[VectorSet]:
     """Those that the adapter's author would ask for."""
     offer = Adapter(plan, InProcess).implementation.model_dump(mode="json")
     found = []
-    for name in filter(equations_of, offer["operations"]):
+    for name in offer["operations"]:
+        spec = name.partition(".")[0]
         supports = {name: offer["supports"][name]} if name in offer["supports"] else {}
         declared = json.dumps({"supports": supports, "readings": offer["readings"]})
-        if not plan.specs or name.partition(".")[0] in plan.specs:
+        if name in built_in_suite(spec).equations and spec in (plan.specs or [spec]):
             found.append(VectorSet(name, plan.dtype, declared, root))
     return found
 
@@ -53,14 +55,16 @@ def sets_for(plan: Plan, root: Path) -> list[VectorSet]:
 def write(wanted: VectorSet) -> None:
     spec = wanted.operation.partition(".")[0]
     plan = Plan(target=wanted.operation, specs=(spec,), dtype=wanted.dtype)
-    made = make_vectors(plan, json.loads(wanted.declarations), int(DEFAULT_MEGABYTES * 1e6))
+    made = make_vectors(
+        Catalog(), plan, json.loads(wanted.declarations), int(DEFAULT_MEGABYTES * 1e6)
+    )
     write_vectors(wanted.folder, *made)
 
 
 def result_of(adapter: Adapter, tensors: Mapping[str, Array], vector: Vector, name: str) -> Array:
     """What a user's program would save under that name."""
-    operation, inputs = all_operations()[vector.operation], under("inputs.", tensors)
-    trial = Trial(adapter, all_clauses()[vector.clause])
+    operation, inputs = adapter.specs.operations[vector.operation], under("inputs.", tensors)
+    trial = Trial(adapter, adapter.specs.clauses[vector.clause])
     adapter.release()
     with precision.declared(vector.precision, [operation]):
         try:
@@ -83,7 +87,10 @@ def first_failure(task: tuple[Plan, list[VectorSet]]) -> str:
     for folder in (each.folder for each in sets):
         for vector in sorted(read_manifest(folder).cases, key=lambda x: x.sizes.get("T", 0)):
             tensors = read_vector(folder, vector)
-            for judged in judge(vector, tensors, functools.partial(result_of, adapter, tensors)):
+            outputs = functools.partial(result_of, adapter, tensors)
+            for judged in judge(
+                adapter.specs.operations[vector.operation], vector, tensors, outputs
+            ):
                 if judged.problem:
                     return f"{vector.file}: {judged.problem}"
     return ""

@@ -18,7 +18,8 @@ from seqconform.conformance.core.results import Report
 from seqconform.conformance.numerics.oracle import Oracle
 from seqconform.conformance.numerics.precision import resolution
 from seqconform.conformance.numerics.rounding import also_as
-from seqconform.conformance.running.from_python import clause_tests, grade
+from seqconform.conformance.running.from_python import grade
+from seqconform.conformance.running.in_pytest import clause_tests
 
 __all__ = [
     "CannotGrade",

@@ -1,4 +1,4 @@
-"""A spec's whole contract, and the list of those that this process knows."""
+"""A spec's whole contract, and the list of the built-in ones."""
 
 import functools
 import graphlib
@@ -36,6 +36,9 @@ class Spec:
     weight_layout: Callable[[Any], dict[str, TensorSpec]] = lambda config: {}
     # Why the equations give no logits for a config and a row of valid ids, or "" if they do.
     scoring_problem: Callable[[Any, Array], str] = lambda config, row: ""
+
+    def operation(self, name: str) -> Operation:
+        return next(each for each in self.operations if each.name == name)
 
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
@@ -77,29 +80,8 @@ class Spec:
 
 @functools.cache
 def architectures() -> dict[str, Spec]:
-    """By name: each folder of `spec` that has a `contract`, and whatever was registered since."""
+    """By name: each folder of `spec` that has a `contract`."""
     modules = (
         importlib.import_module(f"seqconform.spec.{name}.contract") for name in BUILT_IN_SPECS
     )
     return {module.ARCHITECTURE.name: module.ARCHITECTURE for module in modules}
-
-
-def register(spec: Spec) -> None:
-    architectures()[spec.name] = spec
-    for index in (all_clauses, all_readings, all_operations):
-        index.cache_clear()
-
-
-@functools.cache
-def all_clauses() -> dict[str, Clause]:
-    return {clause.id: clause for each in architectures().values() for clause in each.clauses}
-
-
-@functools.cache
-def all_readings() -> dict[str, Reading]:
-    return {reading.id: reading for each in architectures().values() for reading in each.readings}
-
-
-@functools.cache
-def all_operations() -> dict[str, Operation]:
-    return {op.name: op for each in architectures().values() for op in each.operations}

@@ -8,7 +8,7 @@ Basis = Literal["stated", "derived", "composed", "reading", "protocol"]
 BASES: dict[Basis, str] = {
     "stated": "the document says it",
     "derived": "it follows from what the document says",
-    "composed": "it is the document's equations, completed by the readings that the adapter takes",
+    "composed": "it is the document's equations, with a choice made wherever they are left open",
     "reading": "the document leaves it open, and this is our choice",
     "protocol": "it is a rule of our adapter protocol, and no word of the document",
 }

@@ -5,25 +5,22 @@ The equations stay as literal as they can be. A departure stands in for some of 
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
+from seqconform.spec import evaluation
 from seqconform.spec.clause import Reading
+from seqconform.spec.evaluation import Replacements
 
 Equation = TypeVar("Equation", bound=Callable[..., Any])
-Replacements: TypeAlias = Mapping[Callable[..., Any], Callable[..., Any]]
-"""For a `replaceable` equation, what to call in its place, with that equation as first argument."""
-
-_in_force: ContextVar[tuple[Replacements, ...]] = ContextVar("replacements", default=())
 
 
 def replaceable(equation: Equation) -> Equation:
     @functools.wraps(equation)
     def current(*arguments: Any) -> Any:
         chosen: Callable[..., Any] = equation
-        for replacements in _in_force.get():
+        for replacements in evaluation.current().replacements:
             if current in replacements:
                 chosen = functools.partial(replacements[current], chosen)
         return chosen(*arguments)
@@ -31,13 +28,8 @@ def replaceable(equation: Equation) -> Equation:
     return cast(Equation, current)
 
 
-@contextlib.contextmanager
-def replaced(*replacements: Replacements) -> Iterator[None]:
-    token = _in_force.set((*_in_force.get(), *replacements))
-    try:
-        yield
-    finally:
-        _in_force.reset(token)
+def replaced(*replacements: Replacements) -> contextlib.AbstractContextManager[None]:
+    return evaluation.within(replacements=(*evaluation.current().replacements, *replacements))
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,19 @@ an array class that rounds. So they use plain NumPy arithmetic on their argument
 """
 
 from collections.abc import Callable
-from contextvars import ContextVar
 
 import numpy as np
 
+from seqconform.spec import evaluation
 from seqconform.spec.tensor import Array, Weights
 
-# Rounds what right code keeps in float32 at every precision, such as angles. The suite sets it.
-IN_FLOAT32: ContextVar[Callable[[Array], Array]] = ContextVar("rounding", default=np.asarray)
 _LARGEST_EXPONENT = 700.0  # e^700 still fits float64
+
+
+def in_float32(x: Array) -> Array:
+    """Mark a value that right code keeps in float32 at every precision, such as an angle."""
+    rounding = evaluation.current().rounding
+    return rounding.to_float32(x) if rounding else np.asarray(x)
 
 
 def detached(x: Array) -> Array:
@@ -24,8 +28,7 @@ def detached(x: Array) -> Array:
 
 def rotary_angles(positions: Array, base: float, width: int) -> Array:
     """[..., width/2]: pair i turns by position · base^(−2i/width)."""
-    rounded = IN_FLOAT32.get()
-    return rounded(positions[..., None] * rounded(base ** (-np.arange(0, width, 2) / width)))
+    return in_float32(positions[..., None] * in_float32(base ** (-np.arange(0, width, 2) / width)))
 
 
 def turned(a: Array, b: Array, angles: Array) -> tuple[Array, Array]:

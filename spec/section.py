@@ -91,8 +91,8 @@ class Section:
             f"{part}.views",
             "Views that are not contiguous give the results of contiguous arrays.",
             operation,
-            reason="A model hands its parts transposed and sliced arrays. To refuse them is no "
-            "fault.",
+            reason="A model hands its parts transposed and sliced arrays. Code that takes only "
+            "contiguous ones declares VIEWS = False.",
         )
 
     def serving(self, model: Operation, *, fixed: bool = False) -> tuple[Clause, ...]:

@@ -3,6 +3,7 @@
 import hypothesis
 import numpy as np
 
+from seqconform.conformance.core import scope
 from seqconform.conformance.numerics import comparator, precision
 from seqconform.conformance.search import sampler
 
@@ -16,8 +17,7 @@ def drawn(strategy, count, seed="test", dtype="float32"):
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    sampler.SEED.set(seed)
-    with precision.declared(dtype):
+    with precision.declared(dtype), scope.within(seed=seed):
         settings(hypothesis.given(strategy)(lambda case: cases.append(case)))()
     return cases
 

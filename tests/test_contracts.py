@@ -7,9 +7,9 @@ import jsonschema
 import pytest
 
 from evidence.catalog import entries
-from seqconform.conformance.adapters.readings import departures_of
-from seqconform.conformance.checks.check import checks_of
-from seqconform.spec.architecture import all_clauses, all_operations, architectures
+from seqconform.conformance.core.specs import Specs
+from seqconform.conformance.suites.suite import built_in_suite
+from seqconform.spec.architecture import architectures
 from seqconform.spec.clause import DOCUMENTS_OWN
 from seqconform.spec.operation import ARRAY_KINDS
 from tests.user import ROOT
@@ -32,7 +32,9 @@ def validator(name):
 
 @each_architecture
 def test_clauses_and_checks_match_one_to_one(architecture):
-    assert sorted(checks_of(architecture.name)) == sorted(each.id for each in architecture.clauses)
+    assert sorted(built_in_suite(architecture.name).checks) == sorted(
+        each.id for each in architecture.clauses
+    )
 
 
 @each_architecture
@@ -69,7 +71,7 @@ def test_clauses_cover_exactly_the_operations(architecture):
 
 
 @pytest.mark.parametrize(
-    ("name", "records"), [("clause", all_clauses()), ("operation", all_operations())]
+    ("name", "records"), [("clause", Specs().clauses), ("operation", Specs().operations)]
 )
 def test_the_contracts_meet_their_schemas(name, records):
     schema = validator(name)
@@ -87,7 +89,7 @@ def test_a_config_schema_refuses_an_unknown_key(architecture):
 @each_architecture
 def test_each_listed_choice_has_equations_and_a_variant(architecture):
     listed = {(each.id, name) for each in architecture.readings for name in each.others}
-    departures = departures_of(architecture.name)
+    departures = architecture.departures
     assert {(each.reading, each.choice) for each in departures if each.reading} == listed
     variants = entries(f"evidence.variants.{architecture.name}").values()
     declared = {choice for variant in variants for choice in variant.READINGS.items()}
@@ -99,7 +101,7 @@ def test_each_listed_choice_has_equations_and_a_variant(architecture):
 
 def test_rules_of_the_protocol_are_not_the_documents_word():
     rules = ("inputs-unchanged", "independent-calls", "views", "state-reuse", "reuse", "updates")
-    named = [each for each in all_clauses().values() if each.id.endswith(rules)]
+    named = [each for each in Specs().clauses.values() if each.id.endswith(rules)]
     assert {each.id for each in named if each.basis != "protocol"} == {
         "gdn.scan.inputs-unchanged",  # ONNX does say these
         "gdn.scan.independent-calls",
@@ -107,12 +109,12 @@ def test_rules_of_the_protocol_are_not_the_documents_word():
 
 
 def test_counts_at_our_presets_are_readings():
-    counts = [each for each in all_clauses().values() if each.id.startswith("prisme.count.")]
+    counts = [each for each in Specs().clauses.values() if each.id.startswith("prisme.count.")]
     assert {each.reading for each in counts} == {"prisme.geometry"}
 
 
 def test_what_a_clause_presumes_has_no_cycle_and_cannot_excuse_the_documents_word():
-    clauses = all_clauses()
+    clauses = Specs().clauses
     graphlib.TopologicalSorter({name: each.presumes for name, each in clauses.items()}).prepare()
     for clause in clauses.values():
         if clause.basis in DOCUMENTS_OWN:

@@ -9,13 +9,14 @@ import pytest
 
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.prizma.configs import HONOURED, SETTINGS, parse
 from seqconform.conformance.prizma.parts import SCANS
 from seqconform.conformance.search.search import search
+from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.conformance.worker.layouts import laid_out
-from seqconform.spec.architecture import all_clauses, all_operations, architectures
+from seqconform.spec.architecture import architectures
 
 each_seed = pytest.mark.parametrize("seed", [0, 1, 2])
 each_spec = pytest.mark.parametrize("spec", [n for n, s in architectures().items() if s.config])
@@ -23,7 +24,7 @@ each_spec = pytest.mark.parametrize("spec", [n for n, s in architectures().items
 
 def seen(clause, look, seed=0, profile="standard"):
     """`look(case)` for each case that a run grades the clause on."""
-    found, check = [], checks_of(clause.partition(".")[0])[clause]
+    found, check = [], built_in_suite(clause.partition(".")[0]).checks[clause]
 
     def wrapped(cases):
         return cases.map(lambda case: {"seen": [look(case)]})
@@ -44,7 +45,7 @@ def seen(clause, look, seed=0, profile="standard"):
 
 
 def sizes_of(clause, **run):
-    operation = all_operations()[all_clauses()[clause].operations[0]]
+    operation = Specs().operations[Specs().clauses[clause].operations[0]]
 
     def look(case):
         if "inputs" not in case:
@@ -63,7 +64,7 @@ def sizes_of(clause, **run):
     return values
 
 
-@pytest.mark.parametrize("clause", [each for each in all_clauses() if each.endswith(".sizes")])
+@pytest.mark.parametrize("clause", [each for each in Specs().clauses if each.endswith(".sizes")])
 def test_every_operation_gets_many_rows_and_over_8192_positions(clause):
     sizes = sizes_of(clause)
     assert max(sizes["N" if "packed" in clause else "B"]) > 256

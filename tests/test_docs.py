@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.running import known_failures
 from tests.user import OUTPUT, ROOT, STATE, only
 
@@ -39,7 +41,8 @@ def test_the_guides_adapter_conforms_in_part(user):
 def test_the_known_failures_example_is_valid(user):
     known = known_failures.load(user.write("known.toml", blocks("docs/ci.md", "toml")[0]))
     assert (len(known.failures), len(known.errors)) == (1, 1)
-    assert not known_failures.stale_entries(known.failures | known.errors, [])
+    plan = Plan(target="", known_failures=known.failures, known_errors=known.errors)
+    assert not known_failures.stale_entries(Specs(), plan, [])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

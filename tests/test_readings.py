@@ -11,7 +11,7 @@ import evidence.variants
 from evidence.catalog import entries
 from evidence.grading import grade
 from seqconform.conformance.core.plan import Plan
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.core.specs import Specs
 from seqconform.spec.clause import DOCUMENTS_OWN
 from tests.user import only, scan_adapter
 
@@ -48,7 +48,7 @@ def statuses(name, patterns, bases=None):
     plan = Plan(
         target=f"evidence.variants:{name}", profile="quick", level="document", clauses=patterns
     )
-    clauses = [each.id for each in all_clauses().values() if not bases or each.basis in bases]
+    clauses = [each.id for each in Specs().clauses.values() if not bases or each.basis in bases]
     return {each.clause: (each.status, each.message) for each in grade(plan, clauses)}
 
 

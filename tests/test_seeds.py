@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from seqconform.conformance.checks.check import checks_of
+from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.conformance.worker.wire import map_leaves
 from seqconform.spec.architecture import architectures
 from tests.drawn import drawn
@@ -31,7 +31,7 @@ def outline(leaf):
 def test_a_seed_draws_the_cases_that_it_always_has(spec):
     outlines = {
         clause: map_leaves(outline, drawn(check.cases, 5, f"0 {clause}"))
-        for clause, check in checks_of(spec).items()
+        for clause, check in built_in_suite(spec).checks.items()
     }
     text = json.dumps(outlines, sort_keys=True)
     assert hashlib.sha256(text.encode()).hexdigest()[:12] == DIGESTS[spec]

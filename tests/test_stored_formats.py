@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.report.store import read_report
 from seqconform.conformance.running import known_failures
 from seqconform.conformance.thretnet.weights import layer_weights, model_weights
-from seqconform.spec.architecture import all_clauses, all_operations
 from tests.user import OUTPUT, ROOT, STATE
 
 STORED = ROOT / "tests/stored"
@@ -47,7 +47,7 @@ def test_stored_vectors_still_judge_stored_outputs(user):
 
 def test_released_names_still_exist():
     released = set((STORED / "names.txt").read_text("utf-8").split())
-    assert released == {*all_clauses(), *all_operations()}, "add new names; never remove one"
+    assert released == {*Specs().clauses, *Specs().operations}, "add new names; never remove one"
 
 
 def test_a_seed_in_a_thretnet_case_still_names_the_same_weights():

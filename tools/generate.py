@@ -8,13 +8,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from seqconform.conformance.adapters.protocol import EXCHANGES, REFUSALS
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.core.results import Report
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.report.markdown import table
 from seqconform.conformance.running.known_failures import KnownFailures
+from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.conformance.vectors.casefile import CaseFile
 from seqconform.conformance.vectors.manifest import Manifest
-from seqconform.spec.architecture import Spec, all_clauses, architectures
+from seqconform.spec.architecture import Spec, architectures
 from seqconform.spec.clause import BASES, DOCUMENTS_OWN, Clause, Reading
 from seqconform.spec.operation import Operation
 from tools import weights_page
@@ -49,7 +50,7 @@ def _row(*cells: str) -> list[str]:
 
 
 def _clauses(architecture: Spec) -> Iterator[str]:
-    checks = checks_of(architecture.name)
+    checks = built_in_suite(architecture.name).checks
     for operations, clauses in itertools.groupby(architecture.clauses, lambda c: c.operations):
         rows = []
         for clause in clauses:
@@ -88,7 +89,7 @@ def _readings(architecture: Spec) -> Iterator[str]:
 
 def _coverage(architecture: Spec) -> Iterator[str]:
     def cited(clause: str) -> str:
-        basis = all_clauses()[clause].basis
+        basis = Specs().clauses[clause].basis
         return f"`{clause.partition('.')[2]}`" + f" ({basis})" * (basis not in DOCUMENTS_OWN)
 
     statements = architecture.statements

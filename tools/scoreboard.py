@@ -10,7 +10,7 @@ from pathlib import Path
 from seqconform.conformance.core.files import write_atomically
 from seqconform.conformance.core.plan import BUILT_IN
 from seqconform.conformance.core.results import Report
-from seqconform.conformance.report import markdown, pages, wording
+from seqconform.conformance.report import markdown, pages, verdict, wording
 from seqconform.conformance.report.store import read_report
 
 _INTRODUCTION = """\
@@ -19,21 +19,21 @@ _INTRODUCTION = """\
 Written by `nox -s conformance` and `nox -s third_party`. Each rewrites the rows that it grades, and
 leaves the full reports in this folder, with all of them side by side in `index.html`.
 
-Passes are out of the clauses on the operations that are offered, and a library that offers one
-kernel conforms in part. Each known failure has a reason in
+Passes are out of the clauses on the operations that are offered. Each known failure has a reason in
 [impls/third_party/known](../impls/third_party/known). [Libraries](../docs/libraries.md) says what
 each row grades.
 """
 # Copies of the reports that were named, since any later grading may write over reports/NAME.
 _ADMITTED = ".scoreboard"
-_HEADERS = ("Implementation", *wording.VERDICT_HEADERS, "Graded with")
+_HEADERS = ("Implementation", "Spec", *verdict.HEADERS, "Graded with")
 
 
 def _rows(name: str, report: Report) -> list[list[str]]:
     versions = dict(report.implementation.versions)
     del versions["python"], versions["numpy"]
     graded_with = markdown.escape(f"{wording.versions(versions)}; {wording.settings(report)}")
-    return [[markdown.escape(name), *row, graded_with] for row in wording.verdict_rows(report)]
+    rows = ((name, spec, *verdict.row(report, spec)) for spec in verdict.graded_specs(report))
+    return [[*map(markdown.escape, row), graded_with] for row in rows]
 
 
 def write_scoreboard(folder: Path, graded: Sequence[str]) -> None:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from seqconform.conformance.adapters import protocol, readings, supports
+from seqconform.conformance.adapters import declarations, protocol, readings, supports
 from seqconform.conformance.adapters.in_process import InProcess
 from seqconform.conformance.adapters.process import WorkerProcess
+from seqconform.conformance.checkpoints.user_model import UserModel
 from seqconform.conformance.core.errors import (
     Broke,
     CannotGrade,
@@ -18,55 +19,48 @@ from seqconform.conformance.core.errors import (
     Raised,
     Stalled,
     Violation,
-    suggestion,
 )
 from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.core.results import Implementation
-from seqconform.conformance.core.unknown import is_foreign, why_unknown
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.worker.wire import Garbled, leaves
-from seqconform.spec.architecture import all_operations
 
 _IMPORT_SECONDS = 60.0  # importing torch must not trip a short --timeout
 _OVERRUNS_PER_FUNCTION = 3
-_STRETCHED_TIMEOUTS = 5  # right code that is quadratic in T takes minutes over 8,200 tokens
+_TIMEOUTS_IF_LARGE = 5  # right code that is quadratic in T takes minutes over 8,200 tokens
 _NO_DECLINE = "it came from a library, so it is no decline; to decline, raise it in the adapter"
 
 
 class Adapter:
-    """A loaded adapter. After a crash, the next request starts a new worker."""
+    """A loaded adapter, with the run that it is graded in.
 
-    def __init__(self, plan: Plan, host: type[WorkerProcess | InProcess] = WorkerProcess) -> None:
-        self.plan = plan
+    After a crash, the next request starts a new worker.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        host: type[WorkerProcess | InProcess] = WorkerProcess,
+        specs: Specs | None = None,
+        user_model: UserModel | None = None,
+    ) -> None:
+        self.plan, self.specs, self.user_model = plan, specs or Specs(), user_model
         self.restarts = 0
-        # Set for a case that is large on purpose. Right code may be slow on it, or lack the memory.
-        self.stretching = False
         self._host = host
         self._stalls: dict[str, str] = {}
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
         try:
-            described = self._start().model_dump()
+            loaded = self._start()
         except (Broke, Declined, Violation) as error:
             self.close()
             details = getattr(error, "traceback", "") or self.take_output()
             lines = details.strip().splitlines()[-7:]
             raise CannotGrade("\n".join([f"cannot load {plan.target}: {error}", *lines])) from None
-        if plan.specs or plan.clauses:
-            described = _without_foreign_specs(described)
-        self.features: list[protocol.Feature] = described.pop("features")
-        gradients = "gradients" in self.features
-        self.implementation = Implementation(name=plan.target, gradients=gradients, **described)
-        known = all_operations()
-        if unknown := [name for name in self.implementation.operations if name not in known]:
-            self.close()
-            named = ", ".join(f"{name!r}{suggestion(name, known)}" for name in unknown)
-            why = "".join(dict.fromkeys(map(why_unknown, unknown)))
-            raise CannotGrade(f"{plan.target} names an unknown operation: {named}{why}")
+        self.features, self.backward = loaded.features, loaded.backward
         try:
-            self.supports = supports.parse(
-                self.implementation.supports, self.implementation.operations
-            )
-            self.ties = supports.parse_ties(self.implementation.supports)
-            self.departures = readings.parse(self.implementation.readings)
+            self.implementation = offer = declarations.read(self.specs, plan, loaded)
+            self.supports = supports.parse(self.specs, offer.supports, offer.operations)
+            self.ties = supports.parse_ties(self.specs, offer.supports)
+            self.departures = readings.parse(self.specs, offer.readings)
         except ValueError as error:
             self.close()
             raise CannotGrade(f"cannot load {plan.target}: {error}") from None
@@ -75,8 +69,11 @@ class Adapter:
     def alive(self) -> bool:
         return self._connection.alive
 
-    def ask(self, subject: str, action: str, **arguments: Any) -> Any:
-        """The reply to a request of `protocol`. Messages start with `subject`."""
+    def ask(self, subject: str, action: str, *, large: bool = False, **arguments: Any) -> Any:
+        """The reply to a request of `protocol`. Messages start with `subject`.
+
+        On a case that is `large` on purpose, right code may be slow, or lack the memory.
+        """
         size = sum(leaf.size for leaf in leaves(arguments) if isinstance(leaf, np.ndarray))
         overruns = self._overrun_sizes[subject]
         # Inputs smaller than any that overran still get their turn, a few times.
@@ -87,11 +84,11 @@ class Adapter:
             self.restarts += 1
             self._start()
         try:
-            timeout = self.plan.timeout * (_STRETCHED_TIMEOUTS if self.stretching else 1)
+            timeout = self.plan.timeout * (_TIMEOUTS_IF_LARGE if large else 1)
             return self._exchange(subject, action, arguments, timeout)
         except Overran as overran:
-            if self.stretching and isinstance(overran, OutOfMemory):
-                raise Declined(f"{overran}; SUPPORTS can rule such sizes out") from None
+            if large and isinstance(overran, OutOfMemory):
+                raise Declined(str(overran)) from None
             if isinstance(overran, Stalled):
                 self._stalls[subject] = str(overran)
             overruns.append(size)
@@ -132,15 +129,5 @@ class Adapter:
             return reply
         if reply.raised.startswith(("MemoryError", "OutOfMemoryError")):
             raise OutOfMemory(f"{who} raised {reply.raised}", reply.traceback)
-        note = f" ({_NO_DECLINE})" * reply.raised.startswith("NotImplementedError")
+        note = f" ({_NO_DECLINE})" if reply.raised.startswith("NotImplementedError") else ""
         raise Raised(f"{who} raised {reply.raised}{note}", reply.traceback)
-
-
-def _without_foreign_specs(described: dict[str, Any]) -> dict[str, Any]:
-    """A run that names what it grades does not need the adapter's other specs to be there."""
-    operations = [name for name in described["operations"] if not is_foreign(name)]
-    tables = {
-        table: {name: each for name, each in described[table].items() if not is_foreign(name)}
-        for table in ("supports", "readings")
-    }
-    return described | tables | {"operations": operations} if operations else described

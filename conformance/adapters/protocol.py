@@ -157,6 +157,10 @@ class Loaded(Frozen):
     operations: list[Name] = Field(min_length=1)
     features: list[Feature] = Field(default=[], description="The optional parts that it speaks.")
     supports: dict[Name, SupportedSizes] = Field(default={})
+    backward: list[Name] | None = Field(
+        default=None, description="The operations that have gradients, if only some do."
+    )
+    unsupported: dict[Name, Name] = Field(default={})
     readings: dict[Name, Name] = Field(default={})
     loads_weights: bool = True
     versions: dict[Name, Name] = Field(default={})

@@ -1,20 +1,15 @@
 """An adapter's SUPPORTS: per operation, the values that an axis or a config field may have."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from seqconform.conformance.core.errors import Unsupported, suggestion
 from seqconform.conformance.core.results import Declared, Range
-from seqconform.spec.architecture import all_operations, architectures
+from seqconform.conformance.core.scope import Supported, Ties
+from seqconform.conformance.core.specs import Specs
 from seqconform.spec.operation import Operation
-
-Supported: TypeAlias = Mapping[str, Sequence[Any]]
-"""By the name of a size: its values, with numbers in ascending order."""
-
-Ties: TypeAlias = Mapping[str, str]
-"""By the name of an axis: another, which it must equal."""
 
 _LONGEST_RANGE = 2**62
 _LARGEST_LISTED = 2**20  # each listed value is graded, so it has to fit in memory
@@ -26,10 +21,10 @@ def _axes_of(operation: Operation) -> list[str]:
     return [axis for axis in dict.fromkeys(axes) if not axis.isdigit()]
 
 
-def _sizes_of(operation: Operation) -> dict[str, Any]:
+def _sizes_of(specs: Specs, operation: Operation) -> dict[str, Any]:
     """Each name that a declaration may use, with the type of its values."""
     sizes: dict[str, Any] = dict.fromkeys(_axes_of(operation), Annotated[int, Field(ge=1)])
-    config = architectures()[operation.name.partition(".")[0]].config
+    config = specs.of(operation.name).config
     for value in operation.inputs:
         if value.name == "config":
             fields = config.model_fields if config else {}
@@ -39,14 +34,14 @@ def _sizes_of(operation: Operation) -> dict[str, Any]:
     return sizes
 
 
-def parse(declared: Declared, offered: Sequence[str]) -> dict[str, Supported]:
+def parse(specs: Specs, declared: Declared, offered: Sequence[str]) -> dict[str, Supported]:
     """Raise ValueError for a declaration that names or lists anything impossible."""
     parsed: dict[str, Supported] = {}
     for operation, table in declared.items():
         if operation not in offered:
             hint = suggestion(operation, offered)
             raise ValueError(f"SUPPORTS names {operation!r}, which is not in OPERATIONS{hint}")
-        sizes = _sizes_of(all_operations()[operation])
+        sizes = _sizes_of(specs, specs.operations[operation])
         for name in table.keys() - sizes.keys():
             raise ValueError(
                 f"SUPPORTS[{operation!r}] names {name!r}{suggestion(name, sizes)}, "
@@ -60,16 +55,16 @@ def parse(declared: Declared, offered: Sequence[str]) -> dict[str, Supported]:
     return parsed
 
 
-def parse_ties(declared: Declared) -> dict[str, Ties]:
+def parse_ties(specs: Specs, declared: Declared) -> dict[str, Ties]:
     """Of a declaration that `parse` has accepted."""
     parsed: dict[str, Ties] = {}
     for operation, table in declared.items():
-        axes = _axes_of(all_operations()[operation])
+        axes = _axes_of(specs.operations[operation])
         parsed[operation] = ties = {n: to for n, to in table.items() if isinstance(to, str)}
         for name, other in ties.items():
             free = [axis for axis in axes if axis not in ties and name in axes]
             if other not in free:
-                also = f", or the axis that it equals ({', '.join(free)})" * bool(free)
+                also = f", or the axis that it equals ({', '.join(free)})" if free else ""
                 raise ValueError(
                     f"SUPPORTS[{operation!r}][{name!r}] must be a list or a range of values{also}, "
                     f"but is {other!r:.60}"

@@ -1,7 +1,6 @@
 """The user's own config, weights and tokens, as `grade --weights` names them."""
 
 import contextlib
-import functools
 import itertools
 import json
 import re
@@ -15,8 +14,8 @@ import numpy as np
 from seqconform.conformance.checkpoints.validation import Invalid, fit, read_config, validity
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.files import MIB, read_text, reason
-from seqconform.conformance.core.plan import OwnFiles, Plan
-from seqconform.spec.architecture import architectures
+from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.specs import Specs
 from seqconform.spec.tensor import Array
 
 _MOST_ROWS, _MOST_TOKENS = 64, 32_768  # the oracle scores each of them, several times over
@@ -29,15 +28,11 @@ class UserModel:
     rows: tuple[Array, ...]  # of --tokens
 
 
-def of(plan: Plan) -> UserModel:
-    assert plan.own is not None
-    return _read(plan.own, plan.directory)
-
-
-@functools.lru_cache(maxsize=1)
-def _read(files: OwnFiles, directory: str) -> UserModel:
-    architecture, path = architectures()[files.spec], Path(files.weights)
-    with contextlib.chdir(directory):
+def read_user_model(specs: Specs, plan: Plan) -> UserModel | None:
+    if (files := plan.own) is None:
+        return None
+    architecture, path = specs.of(files.spec), Path(files.weights)
+    with contextlib.chdir(plan.directory):
         given = read_config(architecture, Path(files.config)) if files.config else None
         try:
             config, checkpoint = fit(architecture, path, given)

@@ -4,14 +4,13 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.result_shapes import fitted
 from seqconform.conformance.adapters.supports import require_supported
 from seqconform.conformance.core.errors import (
     Declined,
-    Excused,
     Misfit,
     NotOffered,
     Raised,
@@ -20,10 +19,9 @@ from seqconform.conformance.core.errors import (
 from seqconform.conformance.numerics.precision import stored
 from seqconform.conformance.worker.repeating import furthest
 from seqconform.conformance.worker.wire import Handle
-from seqconform.spec.architecture import all_operations
 from seqconform.spec.clause import Clause
-from seqconform.spec.operation import ARRAY_KINDS, Method, Operation, Signature, bind_sizes
-from seqconform.spec.tensor import Array
+from seqconform.spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
+from seqconform.spec.tensor import Array, Weights
 
 _FORWARD_ONLY = " (an adapter for inference only sets GRADIENTS = False)"
 _KEPT_CALLS = 8
@@ -39,16 +37,35 @@ class SentCall:
     results: list[Any] | None = None
 
 
+class Scored(NamedTuple):
+    """Rows of tokens, and the model that they were given to."""
+
+    config: Mapping[str, Any]
+    weights: Weights
+    tokens: Array
+
+
+class Use(NamedTuple):
+    """A way in which an operation was called, and whether the adapter took it or declined it."""
+
+    operation: str
+    kind: str  # call, views or gradients
+    sizes: tuple[tuple[str, Any], ...]  # all that SUPPORTS can name
+    taken: bool
+
+
 class Caller:
     """Float arrays go out in the run's dtype, and return as float32."""
 
-    def __init__(self, adapter: Adapter, clause: Clause) -> None:
-        self.adapter = adapter
-        self.clause = clause
-        self.operation = all_operations()[clause.operations[0]]
+    def __init__(self, adapter: Adapter, clause: Clause, large: bool = False) -> None:
+        self.adapter, self.clause, self.spec = adapter, clause, adapter.specs.of(clause.id)
+        self._large = large  # whether the case is, on purpose
+        self.operation = adapter.specs.operations[clause.operations[0]]
         self.calls = 0
         self.sent_calls: list[SentCall] = []  # the first few calls, and the last
         self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
+        self.use_log: set[Use] = set()
+        self.scored: Scored | None = None  # the last rows that a model began from their start
         self._changed_inputs: list[str] | None = []  # by any call so far; None if nobody looks
         self._methods: list[str] = []  # of the last object that was built
 
@@ -62,18 +79,15 @@ class Caller:
         return self.invoke(None, operation, arguments, {}, reuse_buffers=reuse_buffers)
 
     def call_on_views(self, operation: Operation, *arguments: Any, layout: str) -> Any:
-        """Call it on arrays that are not contiguous. To refuse those is to decline the case."""
-        self.require_feature("views", "its arrays have no strides")
-        try:
-            return self.invoke(None, operation, arguments, {}, layout=layout)
-        except (Raised, Declined) as error:
-            raise Excused(str(error)) from None
+        """Call it on arrays that are not contiguous. To raise on those is to decline the case."""
+        self.require_feature("views", "it takes only contiguous arrays")
+        return self.invoke(None, operation, arguments, {}, layout=layout)
 
     def repeat(self, seconds: float) -> Any:
         """Make the last call again and again. Return the results that are furthest from its own."""
         if "repeat" in self.adapter.features:
             subject = f"a repeat of {self.operation.name}"
-            results = self.adapter.ask(subject, "repeat", seconds=seconds).results
+            results = self.ask(subject, "repeat", seconds=seconds).results
         else:
             last = self.sent_calls[-1]
             again = functools.partial(self.send, "call", last.owner, last.signature, {})
@@ -114,7 +128,7 @@ class Caller:
         """
         if "reread" not in self.adapter.features:
             return None
-        return self.adapter.ask(self.operation.name, "reread", call=call).results
+        return self.ask(self.operation.name, "reread", call=call).results
 
     @property
     def loads_weights(self) -> bool:
@@ -130,6 +144,9 @@ class Caller:
         if feature not in self.adapter.features:
             unlisted = f"it does not list the feature {feature!r}"
             raise NotOffered(unlisted if self.adapter.plan.command else otherwise)
+
+    def ask(self, subject: str, action: str, **request: Any) -> Any:
+        return self.adapter.ask(subject, action, large=self._large, **request)
 
     def invoke(
         self,
@@ -163,13 +180,16 @@ class Caller:
     ) -> Any:
         """Send a `call` or a `gradients`, and hold the reply's results to the contract."""
         backward = action == "gradients"
-        subject = "the backward pass of " * backward + self._subject(owner, signature)
+        subject = self._subject(owner, signature)
+        subject = f"the backward pass of {subject}" if backward else subject
         operation = f"{self.clause.spec}.model" if owner else signature.name
         sizes = _named_sizes(signature, request["arguments"])
         supported, ties = self.adapter.supports, self.adapter.ties
         require_supported(operation, supported.get(operation, {}), ties.get(operation, {}), sizes)
         if backward:
-            self.require_feature("gradients", "the adapter has no gradients")
+            self.require_feature("gradients", "it has no gradients")
+            if self.adapter.backward is not None and operation not in self.adapter.backward:
+                raise NotOffered(f"it has no backward pass for {operation}")
         request |= {
             part: _as_sent(signature, request[part])
             for part in ("arguments", "meanwhile")
@@ -185,15 +205,21 @@ class Caller:
         }
         sent = SentCall(owner, signature, request["arguments"])
         self.sent_calls[_KEPT_CALLS:] = [sent]
+        kind = "gradients" if backward else "views" if "layout" in request else "call"
+        plain = tuple((n, x) for n, x in sizes.items() if not isinstance(x, list | dict))
+        use = Use(operation, kind, plain, taken=False)
         try:
-            reply = self.adapter.ask(subject, action, **request)
-        except Declined as declined:
-            if backward or (isinstance(signature, Method) and signature.optional):
-                raise Excused(str(declined)) from None
+            reply = self.ask(subject, action, **request)
+        except Declined:
+            self.use_log.add(use)
             raise
         except Raised as error:
-            hint = _FORWARD_ONLY * (backward and not self.adapter.plan.command)
+            if kind == "views":
+                self.use_log.add(use)
+                raise Declined(str(error)) from None
+            hint = _FORWARD_ONLY if backward and not self.adapter.plan.command else ""
             raise Raised(f"{error}{hint}", error.traceback) from None
+        self.use_log.add(use._replace(taken=True))
         self.calls += 1
         self.sizes.update(sizes_in(sizes).items())
         try:

@@ -1,10 +1,7 @@
 """Ties a property to its clause."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import ModuleType
 from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
@@ -12,8 +9,6 @@ from hypothesis import strategies as st
 from seqconform.conformance.checkpoints.user_model import UserModel
 from seqconform.conformance.checks.fixtures import NO_FIXTURES, Fixtures
 from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.core.errors import suggestion
-from seqconform.spec.architecture import Spec, architectures
 
 Case: TypeAlias = dict[str, Any]
 """Named plain data: arrays, JSON values, and dicts and lists of them."""
@@ -80,40 +75,3 @@ def check_each(cases: Mapping[str, Cases], **options: Any) -> Callable[[Property
         if not isinstance(given, st.SearchStrategy):
             raise TypeError(f"the cases of {clause} are not a strategy; call what makes them")
     return lambda holds: Checks(Check(n, cases[n], holds, **options_of(n)) for n in cases)
-
-
-_collected: dict[str, dict[str, Check]] = {}
-_bound: dict[str, list[Any]] = {}
-
-
-def collect(spec: Spec, home: ModuleType) -> None:
-    """Take a spec's checks from `home` and its `test_*` modules: exactly one for each clause."""
-    inside = pkgutil.iter_modules(getattr(home, "__path__", []), f"{home.__name__}.")
-    names = [each.name for each in inside if each.name.rpartition(".")[2].startswith("test_")]
-    modules = [home, *map(importlib.import_module, names)]
-    bound = [value for module in modules for value in vars(module).values()]
-    clauses = [clause.id for clause in spec.clauses]
-    found: dict[str, Check] = {}
-    for each in (each for value in bound if isinstance(value, Checks) for each in value):
-        if each.clause in clauses:
-            if found.setdefault(each.clause, each) is not each:
-                raise ValueError(f"{each.clause} has two checks")
-        elif not each.spare:
-            hint = suggestion(each.clause, clauses)
-            raise ValueError(f"there is a check of {each.clause}, but no such clause{hint}")
-    if unchecked := [clause for clause in clauses if clause not in found]:
-        raise ValueError(f"there is no check of {', '.join(unchecked)}")
-    _collected[spec.name], _bound[spec.name] = found, bound
-
-
-def checks_of(spec: str) -> dict[str, Check]:
-    """By clause. Those of a built-in spec are imported when they are first needed."""
-    if spec not in _collected:
-        collect(architectures()[spec], importlib.import_module(f"seqconform.conformance.{spec}"))
-    return _collected[spec]
-
-
-def bound_in_checks(spec: str) -> list[Any]:
-    """All that the modules of the spec's checks bind to a name."""
-    checks_of(spec)
-    return _bound[spec]

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqconform.conformance.checks.caller import sizes_in
+from seqconform.conformance.checks.caller import Scored, sizes_in
 from seqconform.conformance.core.errors import (
     Broke,
     NotOffered,
@@ -14,20 +14,11 @@ from seqconform.conformance.core.errors import (
 )
 from seqconform.conformance.numerics.precision import stored
 from seqconform.conformance.worker.wire import Handle
-from seqconform.spec.architecture import architectures
 from seqconform.spec.operation import Operation, Signature
 from seqconform.spec.tensor import Array, TensorSpec, Weights
 
 if TYPE_CHECKING:
     from seqconform.conformance.checks.trial import Trial
-
-
-class Scored(NamedTuple):
-    """Rows of tokens, and the model that they were given to."""
-
-    config: Mapping[str, Any]
-    weights: Weights
-    tokens: Array
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ class Model:
 
     @property
     def layout(self) -> dict[str, TensorSpec]:
-        spec = architectures()[self.trial.clause.spec]
+        spec = self.trial.spec
         return spec.weight_layout(spec.config.model_construct(**self.config)) if spec.config else {}
 
     def has(self, method: str) -> bool:
@@ -128,12 +119,12 @@ class Model:
             self.trial.scored = Scored(self.config, self.weights, arguments[0])
 
     def _ask(self, action: str, **request: Any) -> Any:
-        return self.trial.adapter.ask(self.operation.name, action, **request)
+        return self.trial.ask(self.operation.name, action, **request)
 
     def _signature(self, name: str) -> Signature:
         (method,) = (each for each in self.operation.methods if each.name == name)
         if not self.has(name):
-            where = " among its reply's `methods`" * self.trial.adapter.plan.command
+            where = " among its reply's `methods`" if self.trial.adapter.plan.command else ""
             raise (NotOffered if method.optional else Broke)(
                 f"the model has no method {name}{where}"
             )

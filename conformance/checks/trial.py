@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.checkpoints import user_model
 from seqconform.conformance.checks.caller import Caller
-from seqconform.conformance.checks.model import Model, Scored
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.core.errors import (
+    Inexact,
     NotOffered,
     Raised,
     Violation,
@@ -18,7 +18,6 @@ from seqconform.conformance.core.errors import (
 from seqconform.conformance.core.results import Margin
 from seqconform.conformance.numerics import comparator
 from seqconform.conformance.numerics.oracle import Oracle
-from seqconform.spec.architecture import all_operations
 from seqconform.spec.clause import Clause
 from seqconform.spec.tensor import Array, Weights
 
@@ -26,22 +25,31 @@ from seqconform.spec.tensor import Array, Weights
 class Trial(Caller):
     """One case of one clause."""
 
-    def __init__(self, adapter: Adapter, clause: Clause) -> None:
-        super().__init__(adapter, clause)
+    def __init__(
+        self,
+        adapter: Adapter,
+        clause: Clause,
+        large: bool = False,
+        hasty: bool = False,
+        lenient: bool = False,
+    ) -> None:
+        super().__init__(adapter, clause, large)
+        self._hasty = hasty  # as for `comparator.measure`
+        self._lenient = lenient  # go on past wrong numbers, to any crash or NaN that they hide
         self.situations: set[str] = set()
         self.margins: list[Margin] = []
         self.built: tuple[Mapping[str, Any], Weights] | None = None  # the last model
-        self.scored: Scored | None = None  # the last rows that a model began from their start
-        self._judged = False  # whether anything was held to more than an all-zero expectation
-        self._swamped = False  # whether some limit was as large as the values that it judged
+        self.judged = False  # whether anything was held to more than the implementation's zeros
+        self._nonzero = False  # whether anything was held to more than an all-zero expectation
+        self.swamped = False  # whether some limit was as large as the values that it judged
 
     @property
     def decisive(self) -> bool:
         """Whether a wrong implementation could have failed this case."""
-        return self._judged and not self._swamped
+        return self._nonzero and not self.swamped
 
     def model(self, config: Mapping[str, Any], weights: Weights) -> Model:
-        operation = all_operations()[f"{self.clause.spec}.model"]
+        operation = self.spec.operation(f"{self.spec.name}.model")
         self.built = config, weights
         handle = self.call(operation, config, weights if self.loads_weights else {})
         return Model(self, operation, handle, config, weights, self._methods)
@@ -49,8 +57,7 @@ class Trial(Caller):
     @property
     def own_weights(self) -> Weights | None:
         """Those of --weights."""
-        plan = self.adapter.plan
-        return user_model.of(plan).weights if plan.own else None
+        return self.adapter.user_model.weights if self.adapter.user_model else None
 
     def uses(self, tensor: str) -> bool:
         """Whether the readings that the adapter takes give a checkpoint's tensor any effect."""
@@ -60,6 +67,7 @@ class Trial(Caller):
     def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
         """Require the oracle's result. `axes` names the axes for the report, as in "B H T V"."""
         self.agree(what, actual, oracle.exact, oracle, axes)
+        self.judged = True
 
     def agree(
         self,
@@ -75,22 +83,26 @@ class Trial(Caller):
         `stated` is an absolute bound that the document gives. It replaces the limit in float32.
         """
         actual, expected = np.asarray(actual), np.asarray(expected)
-        judged = comparator.measure(what, actual, expected, oracle, axes, stated)
+        judged = comparator.measure(what, actual, expected, oracle, axes, stated, self._hasty)
         self.margins.append(judged.margin)
-        if judged.violation:
+        if judged.violation and not (self._lenient and isinstance(judged.violation, Inexact)):
             raise judged.violation
-        self._judged |= bool(expected.any())
-        self._swamped |= judged.swamped
+        self._note_judged(expected.any())
+        self.swamped |= judged.swamped
 
     def same(self, what: str, actual: Array, expected: Array, axes: str = "") -> None:
         """Require the same bits."""
         comparator.require_same_bits(what, np.asarray(actual), np.asarray(expected), axes)
-        self._judged |= bool(np.any(expected))
+        self._note_judged(np.any(expected))
 
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
             raise Violation(otherwise)
-        self._judged = True
+        self._note_judged(True)
+
+    def _note_judged(self, nonzero: object) -> None:
+        if nonzero:
+            self._nonzero = self.judged = True
 
     def holds(self, requirement: Callable[[], object]) -> bool:
         """Whether a requirement is met. If it is not, it leaves no margin behind."""

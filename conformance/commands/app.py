@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from seqconform.conformance.checks import plugins
 from seqconform.conformance.commands import streams
 from seqconform.conformance.commands.check import check
 from seqconform.conformance.commands.clauses import clauses
@@ -20,7 +19,6 @@ from seqconform.conformance.commands.replay import replay
 from seqconform.conformance.commands.validate import validate
 from seqconform.conformance.commands.vectors import vectors
 from seqconform.conformance.core.errors import CannotGrade
-from seqconform.conformance.core.unknown import broken_specs
 from seqconform.conformance.report.terminal import say
 
 
@@ -59,16 +57,11 @@ def _with_short_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         try:
-            plugins.load_installed()
-            for problem in broken_specs.values():
-                say(f"warning: {problem}", "yellow", error=True)
             command(**arguments)
         except CannotGrade as error:
             say(f"seqconform: {error}", "red", error=True)
             raise typer.Exit(2) from None
-        except (
-            SystemExit
-        ) as error:  # the commands raise typer.Exit, so this is from the user's code
+        except SystemExit as error:  # from the user's code: the commands raise typer.Exit
             raise RuntimeError(f"something called sys.exit({error.code!r})") from error
 
     return run

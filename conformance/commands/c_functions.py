@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from seqconform.spec.architecture import architectures
+from seqconform.conformance.core.specs import Specs
 from seqconform.spec.operation import ARRAY_KINDS, Method, Operation, Signature, Value
 
 _RESERVED = """
@@ -56,7 +56,7 @@ class _Scope:
         return name
 
 
-def functions(operations: Sequence[Operation]) -> Iterator[Function]:
+def functions(specs: Specs, operations: Sequence[Operation]) -> Iterator[Function]:
     scope = _Scope()
     for operation in operations:
         for each in (operation, *operation.methods):
@@ -67,7 +67,7 @@ def functions(operations: Sequence[Operation]) -> Iterator[Function]:
                 identifier=scope.add(f"{operation.name}_{each.name}" if method else each.name),
                 optional=isinstance(each, Method) and each.optional,
                 contract=[_comment(line) for line in each.manual(96)],
-                declarations=list(_declarations(each, operation)),
+                declarations=list(_declarations(specs, each, operation)),
             )
 
 
@@ -85,7 +85,7 @@ def _axes(value: Value) -> list[tuple[str, str]]:
     return [axis.partition("+")[::2] for axis in value.shape]
 
 
-def _declarations(signature: Signature, operation: Operation) -> Iterator[str]:
+def _declarations(specs: Specs, signature: Signature, operation: Operation) -> Iterator[str]:
     scope = _Scope()
     sources = [(value, f"sc_arg({at})") for at, value in enumerate(signature.inputs)]
     inputs = [(value, source, scope.add(value.name)) for value, source in sources]
@@ -98,7 +98,7 @@ def _declarations(signature: Signature, operation: Operation) -> Iterator[str]:
         ]
     given = {value.name for value, _, _ in inputs}
     outputs = [
-        (value, scope.add(value.name + "_out" * (value.name in given)))
+        (value, scope.add(f"{value.name}_out" if value.name in given else value.name))
         for value in signature.outputs
     ]
 
@@ -120,9 +120,10 @@ def _declarations(signature: Signature, operation: Operation) -> Iterator[str]:
             is_config = (value.name, value.kind) == ("config", "plain")
             config = name if is_config else config
             hint = _TO_READ["config" if is_config else value.kind].format(name)
-            yield f"const sc_value *{name} = {source};" + f" /* {hint} */" * ("model" not in source)
+            comment = "" if "model" in source else f" /* {hint} */"
+            yield f"const sc_value *{name} = {source};{comment}"
 
-    schema = architectures()[operation.name.partition(".")[0]].config
+    schema = specs.of(operation.name).config
     fields = schema.model_fields if schema and config else {}
     for axis in (axis for value in signature.outputs for axis, _ in _axes(value)):
         if not axis.isdigit() and axis not in sizes:
@@ -136,7 +137,8 @@ def _declarations(signature: Signature, operation: Operation) -> Iterator[str]:
         result = f"sc_result({at})"
         if value.kind in ARRAY_KINDS:
             axes = [
-                sizes.get(axis, axis) + f" + {more}" * bool(more) for axis, more in _axes(value)
+                sizes.get(axis, axis) + (f" + {more}" if more else "")
+                for axis, more in _axes(value)
             ]
             shape = f"SC_SHAPE({', '.join(axes)})" if axes else "0, NULL"
             yield f"{_TYPES[value.kind]} *{name} = sc_new_{value.kind}s({result}, {shape});"

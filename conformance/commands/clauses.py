@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
-from seqconform.conformance.checks import plugins
+from seqconform.conformance.commands import options
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Level
 from seqconform.conformance.report.terminal import say
-from seqconform.conformance.running import planning
-from seqconform.spec.architecture import all_clauses, all_operations, all_readings
+from seqconform.conformance.running.options import (
+    require_clauses,
+)
+from seqconform.conformance.suites.catalog import Catalog
 from seqconform.spec.clause import BASES, UNLISTED, Clause, Reading
 from seqconform.spec.operation import Signature
 
@@ -29,12 +31,12 @@ def clauses(
     ] = "reading",
 ) -> None:
     """List the clauses, or explain one."""
-    specs = plugins.find_all(spec)
-    planning.require_clauses(patterns or ())
-    plan = Plan(target="", specs=specs, clauses=tuple(patterns or ()), level=level)
-    chosen = list(filter(plan.selects, all_clauses().values()))
+    catalog = options.catalog_of(spec)
+    require_clauses(catalog, patterns or ())
+    plan = Plan(target="", specs=tuple(catalog.named), clauses=tuple(patterns or ()), level=level)
+    chosen = list(filter(plan.selects, catalog.clauses.values()))
     if len(chosen) == 1:
-        return _explain(chosen[0])
+        return _explain(catalog, chosen[0])
     width = max((len(clause.id) for clause in chosen), default=0)
     for operations, group in itertools.groupby(chosen, lambda clause: clause.operations):
         say(f"With {' and '.join(operations)}", "bold")
@@ -43,18 +45,18 @@ def clauses(
     say(f"\n{len(chosen)} clauses. `seqconform clauses ID` explains one.")
 
 
-def _explain(clause: Clause) -> None:
+def _explain(catalog: Catalog, clause: Clause) -> None:
     say(clause.id, "bold")
     say(textwrap.fill(clause.text, 100))
     say(f"\nBasis: {clause.basis}; {BASES[clause.basis]}\nSection: {clause.section}")
     if clause.reason:
         say(textwrap.fill(f"Reason: {clause.reason}", 100))
     if clause.reading and clause.basis == "reading":
-        _show_choices(all_readings()[clause.reading])
+        _show_choices(catalog.readings[clause.reading])
     if not clause.needs_weights:
         say("A model that cannot load our weights is graded on it too.")
     for name in clause.operations:
-        operation = all_operations()[name]
+        operation = catalog.operations[name]
         for signature in (operation, *operation.methods):
             _show_signature(signature)
 

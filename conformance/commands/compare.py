@@ -1,5 +1,6 @@
 """seqconform compare"""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,9 @@ from tabulate import tabulate
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.files import write_atomically
 from seqconform.conformance.core.ownership import stamped
-from seqconform.conformance.core.results import Report, Result
-from seqconform.conformance.report import pages, wording
+from seqconform.conformance.core.results import Range, Report, Result, Values
+from seqconform.conformance.numerics.precision import PRECISIONS
+from seqconform.conformance.report import pages, verdict, wording
 from seqconform.conformance.report.store import is_superseded, read_report, require_free_for_a_page
 from seqconform.conformance.report.terminal import say
 
@@ -26,8 +28,9 @@ def compare(
 ) -> None:
     """Set reports side by side, and show what regressed from the first.
 
-    Exit status: 1 if a clause has stopped passing or has started to fail, or a later report is
-    incomplete or graded nothing; 2 if the baseline is or did; otherwise 0.
+    Exit status: 1 if a later report shows less than the baseline: a clause has stopped passing or
+    started to fail, more is declared away, or it is incomplete; 2 if the baseline is incomplete or
+    graded nothing; otherwise 0.
     """
     if len(reports) < 2:
         raise CannotGrade("compare needs at least two reports")
@@ -41,8 +44,8 @@ def compare(
         raise CannotGrade(f"{names[0]} cannot be a baseline: {flaw}")
     for name, report in loaded.items():
         say(f"{name}: {report.implementation.name}, {wording.settings(report)}", "bold")
-        for spec, *_, reading in wording.verdict_rows(report):
-            say(f"  {spec}: {reading}")
+        for spec in verdict.graded_specs(report):
+            say(f"  {verdict.subject(report, spec)} {verdict.tally(report, spec)}")
 
     rows = []
     for cells in pages.matrix(list(loaded.values())):
@@ -64,6 +67,11 @@ def compare(
         for name, path in zip(names[1:], reports[1:], strict=True)
         if is_superseded(path)
     ]
+    flaws += [
+        f"\n{name} has regressed: {loss}"
+        for name in names[1:]
+        for loss in _losses(loaded[names[0]], loaded[name])
+    ]
     failed = bool(regressed or flaws)
     summary = f"\nClauses that differ: {len(rows)}. Regressed: {regressed}."
     say(summary + "".join(flaws), "red" if failed else None)
@@ -76,13 +84,41 @@ def _flaw(report: Report) -> str | None:
     if not report.complete:
         cause = report.problems[0] if report.problems else "its run was stopped, or is still going"
         return f"it is incomplete ({cause})"
-    return "nothing was graded in it" if report.tally().verdict == "nothing graded" else None
+    return "nothing was graded in it" if report.exit_status == 2 else None
+
+
+def _losses(baseline: Report, later: Report) -> Iterator[str]:
+    """The ways in which a report can show less although the same clauses pass."""
+    before, after = baseline.implementation, later.implementation
+    for operation, table in after.supports.items():
+        for name, values in table.items() if operation in before.operations else ():
+            if not _includes(values, before.supports.get(operation, {}).get(name)):
+                yield f"SUPPORTS of {operation} now leaves out more values of {name}."
+    for reading, choice in after.readings.items() - before.readings.items():
+        yield f"it now declares {reading} as {choice!r}."
+    if PRECISIONS[later.run.dtype].least_error > PRECISIONS[baseline.run.dtype].least_error:
+        yield f"it was graded in {later.run.dtype}, whose limits are wider."
+    for situation in set(verdict.unseen(later)) - set(verdict.unseen(baseline)):
+        yield f"this no longer came up: {situation}."
+    yield from (each for each in wording.problems(later) if each not in wording.problems(baseline))
+
+
+def _includes(values: Values, earlier: Values | None) -> bool:
+    """None stands for any value."""
+    if earlier is None or isinstance(values, str) or isinstance(earlier, str):
+        return values == earlier
+    now, then = (
+        range(x.start, x.stop, x.step) if isinstance(x, Range) else x for x in (values, earlier)
+    )
+    # A range is inside another if its first two values and its last are.
+    telling = [*then[:2], then[-1]] if isinstance(now, range) and isinstance(then, range) else then
+    return all(each in now for each in telling)
 
 
 def _change(baseline: Result | None, later: list[Result | None]) -> str:
     """No longer offering a clause that passed is a regression too."""
-    passed, broke = bool(baseline and baseline.status == "pass"), bool(baseline and baseline.broke)
+    passed, broke = bool(baseline and baseline.status == "pass"), bool(baseline and baseline.red)
     passes = [bool(each and each.status == "pass") for each in later]
-    if (passed and not all(passes)) or (not broke and any(each and each.broke for each in later)):
+    if (passed and not all(passes)) or (not broke and any(each and each.red for each in later)):
         return "regressed"
     return "improved" if any(passes) else ""

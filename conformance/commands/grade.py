@@ -7,14 +7,18 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.commands import options
-from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype, Level, Profile
 from seqconform.conformance.report import terminal
-from seqconform.conformance.running import planning
-from seqconform.conformance.running.run import Grading
+from seqconform.conformance.report.store import ReportFolder
+from seqconform.conformance.running.jobs import grade_all
+from seqconform.conformance.running.options import (
+    Options,
+    load,
+    plan_of,
+    require_a_verdict,
+)
 
 _INTERRUPTED = 130
 
@@ -65,35 +69,28 @@ def grade(
         Path | None, Option(metavar="FILE", help="The clauses expected to fail, with reasons.")
     ] = None,
     strict: Annotated[
-        bool, Option("--strict", help="Exit with 1 unless all that is offered was shown.")
+        bool, Option("--strict", help="Also fail if the document is left unverified.")
     ] = False,
     jobs: Annotated[int, Option(min=1, max=256, help="Clauses graded at once.")] = 1,
     gateway: Annotated[
         list[str] | None,
-        Option(metavar="SPEC", help="A pytest-xdist gateway, in place of --jobs. Repeatable."),
+        Option(metavar="SPEC", help="An execnet gateway, in place of --jobs. Repeatable."),
     ] = None,
 ) -> None:
     """Grade an implementation, and write its report.
 
-    Exit status: 0 if all that it offers conforms, 1 if not, 2 if nothing could be graded.
+    Exit status: 0 if every clause passed or was declared, 1 if not, 2 if nothing could be graded.
     """
     given = {name: value for name, value in locals().items() if name != "out"}
-    plan = planning.plan_of(planning.Options(**given))
-    out = out or options.default_out(plan.target)
+    catalog = options.catalog_of(spec)
+    plan = plan_of(catalog, Options(**given))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with this
-    grading = Grading(_load(plan, out), out)
-    with terminal.progress(len(grading.pending)) as advance:
-        report = grading.run(advance)
+    # The folder first: if the adapter does not load, an earlier report must not pass for this one.
+    with ReportFolder(out or options.default_out(plan.target)) as folder:
+        run = load(catalog, plan)
+        with terminal.progress(len(run.pending)) as advance:
+            report = grade_all(run, folder, advance)
     terminal.show(report)
-    terminal.say(f"Report: {out / 'report.html'} (also .json and .md)")
-    planning.require_a_verdict(report)
+    terminal.say(f"Report: {folder.location / 'report.html'} (also .json and .md)")
+    require_a_verdict(report)
     raise typer.Exit(report.exit_status if report.complete or report.problems else _INTERRUPTED)
-
-
-def _load(plan: Plan, out: Path) -> Adapter:
-    try:
-        return planning.load(plan)
-    except CannotGrade as error:
-        if (out / "report.json").exists():
-            raise CannotGrade(f"{error}\nThe report in {out} is from an earlier run.") from None
-        raise

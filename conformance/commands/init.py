@@ -9,14 +9,11 @@ from typing import Annotated, Literal
 import jinja2
 import typer
 
-from seqconform.conformance.checks import plugins
 from seqconform.conformance.commands import c_functions, options
 from seqconform.conformance.core.errors import CannotGrade, suggestion
 from seqconform.conformance.core.files import write_together
 from seqconform.conformance.core.ownership import text_of
-from seqconform.conformance.core.unknown import why_unknown
 from seqconform.conformance.report.terminal import say
-from seqconform.spec.architecture import all_operations
 
 Framework = Literal["torch", "numpy", "jax"]
 Language = Literal["python", "c"]
@@ -41,14 +38,14 @@ def init(
     """Write a commented adapter to fill in."""
     if framework and language == "c":
         raise CannotGrade("--framework is for Python adapters; leave it out with --language c")
-    plugins.find_all(spec)
-    known = all_operations()
+    catalog = options.catalog_of(spec)
+    known = catalog.operations
     for name in operations:
         if name not in known:
             raise CannotGrade(
                 f"there is no operation {name!r}{suggestion(name, known)}. These exist:\n  "
                 + "\n  ".join(known)
-                + why_unknown(name)
+                + catalog.hint(name)
             )
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("seqconform.conformance.commands"),
@@ -68,7 +65,7 @@ def init(
     if out.suffix != ".c":
         raise CannotGrade(f"cc needs a name that ends in .c, not {out}; choose another with --out")
     template = templates.get_template("adapter.c.jinja")
-    source = template.render(functions=list(c_functions.functions(chosen))) + "\n"
+    source = template.render(functions=list(c_functions.functions(catalog, chosen))) + "\n"
     _create({out: source, **_header_beside(out)})
     program = str(out.with_suffix("")) if out.is_absolute() else f"./{out.with_suffix('')}"
     say(f"Wrote {out}, with {HEADER} beside it. Fill it in, then run:")

@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from seqconform.conformance.report.terminal import say
+from seqconform.conformance.suites.catalog import Catalog
+
 Impl = Annotated[
     str | None,
     typer.Argument(
@@ -32,6 +35,13 @@ Folders = Annotated[
     list[str] | None,
     typer.Option("--spec", metavar="FOLDER", help="Load a spec that is not installed. Repeatable."),
 ]
+
+
+def catalog_of(specs: list[str] | None) -> Catalog:
+    catalog = Catalog(specs)
+    for problem in catalog.broken.values():
+        say(f"warning: {problem}", "yellow", error=True)
+    return catalog
 
 
 def default_out(graded: str) -> Path:

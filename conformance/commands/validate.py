@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from seqconform.conformance.checkpoints.validation import Invalid, fit, read_config, validity
-from seqconform.conformance.checks import plugins
+from seqconform.conformance.commands import options
 from seqconform.conformance.report.terminal import say
 
 
@@ -23,7 +23,8 @@ def validate(
 
     Exit status: 0 if they are valid, 1 if not, 2 if a file is empty or cannot be read.
     """
-    architecture = plugins.find(arch)
+    catalog = options.catalog_of([arch])
+    architecture = catalog.called(catalog.named[0])
     try:
         with warnings.catch_warnings(record=True, action="always") as warned:
             parsed = read_config(architecture, config)

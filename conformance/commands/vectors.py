@@ -11,18 +11,15 @@ from pydantic import TypeAdapter, ValidationError
 from typer import Option
 
 from seqconform.conformance.adapters.protocol import SupportedSizes
-from seqconform.conformance.checks import plugins
 from seqconform.conformance.commands import options
 from seqconform.conformance.core.errors import CannotGrade, suggestion
 from seqconform.conformance.core.files import MOST_DIGITS
 from seqconform.conformance.core.ownership import locked
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype
-from seqconform.conformance.core.unknown import why_unknown
 from seqconform.conformance.report.terminal import say
 from seqconform.conformance.report.wording import counted
 from seqconform.conformance.vectors.writing import earlier_files, make_vectors, write_vectors
-from seqconform.spec.architecture import all_operations
 from seqconform.spec.clause import UNLISTED
 
 DEFAULT_MEGABYTES = 19.9
@@ -45,9 +42,9 @@ def vectors(
     spec: options.Folders = None,
 ) -> None:
     """Write an operation's cases as files, with the results that they must give."""
-    plugins.find_all(spec)
-    if operation not in all_operations():
-        hint = suggestion(operation, all_operations()) + why_unknown(operation)
+    catalog = options.catalog_of(spec)
+    if operation not in catalog.operations:
+        hint = suggestion(operation, catalog.operations) + catalog.hint(operation)
         raise CannotGrade(f"there is no operation {operation!r}{hint}")
     if math.isnan(max_size) or abs(seed) >= 10**MOST_DIGITS:
         raise CannotGrade(
@@ -57,7 +54,7 @@ def vectors(
     declared = _declared(operation, supports, reading)
     with locked(out):
         earlier_files(out)  # so that a folder in use is refused before the work
-        manifest, files = make_vectors(plan, declared, int(max_size * 1e6))
+        manifest, files = make_vectors(catalog, plan, declared, int(max_size * 1e6))
         write_vectors(out, manifest, files)
     clauses = {x.clause or case.clause for case in manifest.cases for x in case.limits.values()}
     megabytes = sum(file.stat().st_size for file in out.iterdir()) / 1e6

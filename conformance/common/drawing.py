@@ -10,8 +10,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from seqconform.conformance.checks.check import Case, Cases
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.sizes import sizes
+from seqconform.conformance.core.scope import fit
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.spec.tensor import Array
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from seqconform.conformance.checkpoints.user_model import UserModel
+from seqconform.conformance.checks.caller import Scored
 from seqconform.conformance.checks.check import Always, Cases, Checks, Property, check_each
-from seqconform.conformance.checks.model import Scored
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.drawing import normal
 from seqconform.conformance.common.model_equations import Config, ModelEquations

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks import scope
 from seqconform.conformance.checks.check import Case, Cases
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.drawing import Rng, generators
+from seqconform.conformance.core import scope
+from seqconform.conformance.core.scope import fit
 
 Session: TypeAlias = list[list[Any]]
 """Calls, each as [a method of `Server`, the request's number, further arguments]."""

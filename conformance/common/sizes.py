@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
-from seqconform.conformance.adapters.supports import Ties
-from seqconform.conformance.checks import scope
 from seqconform.conformance.checks.check import Always, Case, Cases
-from seqconform.conformance.checks.scope import fit
+from seqconform.conformance.core import scope
+from seqconform.conformance.core.scope import Ties, fit
 
 Sizes: TypeAlias = Mapping[str, Any]
 

@@ -1,7 +1,7 @@
 """The ways in which a case, or a whole run, can end without passing."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from seqconform.conformance.core.results import Difference
 
@@ -11,15 +11,11 @@ class CannotGrade(Exception):
 
 
 class NotOffered(Exception):
-    """The adapter lacks something optional that the case needs, such as a method or gradients."""
+    """The case needs something optional, such as a method, that the adapter plainly lacks."""
 
 
 class Declined(NotOffered):
-    """The adapter does not support this case."""
-
-
-class Excused(Declined):
-    """It declined a use that is optional. To do so every time is not to offer that use."""
+    """The adapter refused a call that nothing had declared it would refuse."""
 
 
 class Violation(Exception):
@@ -32,6 +28,10 @@ class Violation(Exception):
 
 class Misfit(Violation):
     """A result is not of the kind or the shape that its contract gives."""
+
+
+class NotFinite(Violation):
+    """A result holds a NaN or an infinity."""
 
 
 class Inexact(Violation):
@@ -72,6 +72,10 @@ class OutOfMemory(Overran):
     pass
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), n=1)
+UNUSABLE = (Broke, Misfit, NotFinite)  # worse than wrong numbers: no reading explains these
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    spellings = (word, word.lower())
+    close = [match for each in spellings for match in difflib.get_close_matches(each, known, n=1)]
     return f" (did you mean {close[0]}?)" if close else ""

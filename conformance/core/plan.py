@@ -1,5 +1,6 @@
 """Everything that decides a run, in a form that can be sent to another process."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -37,8 +38,9 @@ class Plan(Frozen):
     own: OwnFiles | None = None
     timeout: float = 120.0
     max_memory_gib: float | None = None  # None: half of the machine's
-    known_failures: dict[str, str] = Field(default_factory=dict)  # pattern -> reason
-    known_errors: tuple[str, ...] = ()  # the patterns among those that may crash
+    # Each leads from a pattern of clauses to a reason.
+    known_failures: dict[str, str] = Field(default_factory=dict)  # these may give wrong numbers
+    known_errors: dict[str, str] = Field(default_factory=dict)  # these may give no usable result
     strict: bool = False
     jobs: int = 1
     gateways: tuple[str, ...] = ()
@@ -66,15 +68,12 @@ class Plan(Frozen):
             and (not self.clauses or any(matches(clause.id, each) for each in self.clauses))
         )
 
-    def known_reason(self, clause_id: str) -> str | None:
-        reasons = (why for each, why in self.known_failures.items() if matches(clause_id, each))
-        return next(reasons, None)
-
-    def excuses_an_error(self, clause_id: str) -> bool:
-        """Whether a known failure of the clause covers a crash too."""
-        return not self.strict or any(matches(clause_id, each) for each in self.known_errors)
-
 
 def matches(clause_id: str, pattern: str) -> bool:
     """A pattern is an id, its leading parts (`SPEC.PART`), or a glob."""
     return fnmatchcase(clause_id, pattern) or clause_id.startswith(f"{pattern}.")
+
+
+def reason_in(table: Mapping[str, str], clause_id: str) -> str | None:
+    """That of the first pattern which matches the clause."""
+    return next((why for pattern, why in table.items() if matches(clause_id, pattern)), None)

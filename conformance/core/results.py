@@ -1,11 +1,10 @@
-"""What a run found. This is the format of report.json."""
+"""What a run found: the format of report.json, and the rule that gives its exit status."""
 
-from collections import Counter
 from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from seqconform.spec.clause import ABOUT_THE_DOCUMENT, Basis, Frozen
+from seqconform.spec.clause import Basis, Frozen
 
 Status = Literal["pass", "fail", "error", "not_offered", "known_failure"]
 Profile = Literal["quick", "standard", "deep"]
@@ -13,9 +12,7 @@ Level = Literal["document", "reading"]
 Dtype = Literal["float32", "tf32", "float16", "bfloat16"]
 Doubt = Literal["inconclusive", "not shown"]
 Outcome = Literal[Status, Doubt, "echo"]
-Verdict = Literal[
-    "conforms", "conforms in part", Doubt, "known failures", "fails", "nothing graded", "incomplete"
-]
+Observed = Literal["right", "silently wrong", "refused", "crashed"]
 
 
 class Range(Frozen):
@@ -95,13 +92,23 @@ class Result(Frozen):
     selected: bool = Field(default=True, description="False if the run's options left it out.")
     doubt: Doubt | None = Field(
         default=None,
-        description="Set where `not_offered` stands for a clause that is offered but has no "
-        "verdict: most of its cases were declined (inconclusive), or it could not be judged.",
+        description="For `not_offered`. inconclusive: it could not be shown, and nothing declared "
+        "that, so the run fails. not shown: a declaration leaves the document unverified.",
     )
     echo_of: str | None = Field(
         default=None, description="For a failure, a plainer clause whose failure can explain it."
     )
+    unusable: bool = Field(
+        default=False, description="True if it gave no result, a NaN or one of the wrong shape."
+    )
+    observed: Observed | None = Field(
+        default=None, description="What happened when an unsupported clause was tried all the same."
+    )
     message: str = ""
+    declaration: str = Field(default="", description="The line that would declare this outcome.")
+    unseen: tuple[str, ...] = Field(
+        default=(), description="Situations that the weights given as --weights never led to."
+    )
     cases: int = Field(default=0, description="Cases that ran and held.")
     declined: int = Field(default=0, description="Cases that the adapter declined.")
     margins: tuple[Margin, ...] = ()
@@ -119,7 +126,15 @@ class Result(Frozen):
 
     @property
     def outcome(self) -> Outcome:
+        # Before format 3, a clause was inconclusive only if most of its cases were declined.
+        if self.status == "not_offered" and self.declined:
+            return "inconclusive"
         return "echo" if self.echo_of else self.doubt or self.status
+
+    @property
+    def red(self) -> bool:
+        """Whether it fails the run: it neither passed, nor was declared before the run."""
+        return self.broke or self.outcome == "inconclusive"
 
     @property
     def tightest(self) -> Margin | None:
@@ -133,11 +148,16 @@ class Implementation(Frozen):
     loads_weights: bool
     supports: Declared = Field(default={}, description="The adapter's SUPPORTS.")
     gradients: bool = Field(default=True, description="False if it has no backward pass.")
+    views: bool = Field(default=True, description="False if it takes only contiguous arrays.")
+    unsupported: dict[str, str] = Field(default={}, description="The adapter's UNSUPPORTED.")
     readings: dict[str, str] = Field(default={}, description="The adapter's READINGS.")
+    other_operations: tuple[str, ...] = Field(
+        default=(), description="Those that it offers of specs that this run did not load."
+    )
     versions: dict[str, str]
 
 
-class Run(Frozen):
+class RunInfo(Frozen):
     started: str
     seconds: float
     seed: int
@@ -151,21 +171,12 @@ class Run(Frozen):
     versions: dict[str, str] = Field(description="The grader's own.")
 
 
-class Tally(Frozen):
-    """A verdict with the counts behind it."""
-
-    verdict: Verdict
-    outcomes: Counter[Outcome]  # of the chosen clauses on the operations that are offered
-    total: int  # with all other clauses
-    declined_cases: int
-
-
 class Report(Frozen):
     """The grades of one implementation."""
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     implementation: Implementation
-    run: Run
+    run: RunInfo
     complete: bool = Field(description="False if the run was cut short.")
     problems: tuple[str, ...] = Field(
         default=(), description="What fails the run apart from its clauses."
@@ -184,49 +195,22 @@ class Report(Frozen):
     @property
     def failures(self) -> list[Result]:
         """The smallest parts come first: a fault in one explains the failures of what holds it."""
-        own = (each for each in self.results if each.broke and not each.echo_of)
-        return sorted(own, key=lambda each: -each.depth)
+        own = (each for each in self.results if each.red and not each.echo_of)
+        return sorted(own, key=lambda each: (not each.broke, -each.depth))
 
     def concerns(self, result: Result) -> bool:
         """Whether the run chose the clause, and the adapter has its operations."""
         return result.selected and set(result.operations) <= set(self.implementation.operations)
 
-    def tally(self, spec: str | None = None, level: Level = "reading") -> Tally:
-        """Judge one spec, or all those offered, against the document or the full reading."""
-        specs = [spec] if spec else self.offered_specs or self.specs
-        counted = [
-            result
-            for result in self.results
-            if result.spec in specs and (result.scored or result.broke)
-            if level == "reading" or result.basis in ABOUT_THE_DOCUMENT
-        ]
-
-        def outcome(result: Result) -> Outcome:
-            # The fault may lie in what the document states, or in a reading that was not declared.
-            undecided = level == "document" and result.basis == "composed"
-            return "not shown" if undecided and result.counterexample else result.outcome
-
-        outcomes = Counter(map(outcome, filter(self.concerns, counted)))
-        in_order: dict[Verdict, object] = {
-            "incomplete": not self.complete,
-            "fails": outcomes["fail"] or outcomes["error"] or outcomes["echo"],
-            "known failures": outcomes["known_failure"],
-            "not shown": outcomes["not shown"],
-            "nothing graded": not outcomes["pass"],
-            "inconclusive": outcomes["inconclusive"],
-            "conforms in part": outcomes["pass"] < len(counted),
-            "conforms": True,
-        }
-        return Tally(
-            verdict=next(verdict for verdict, holds in in_order.items() if holds),
-            outcomes=outcomes,
-            total=len(counted),
-            declined_cases=sum(result.declined for result in counted),
-        )
-
     @property
     def exit_status(self) -> int:
-        tally = self.tally()
-        if self.problems or tally.verdict in ("fails", "incomplete"):
+        """0 only if some clause passed, and each of the others passed or was declared."""
+        statuses = {each.status for each in self.results if each.scored or each.broke}
+        if self.problems or not self.complete:
             return 1
-        return 0 if tally.outcomes["pass"] or tally.outcomes["known_failure"] else 2
+        if statuses <= {"not_offered"}:
+            return 2
+        return 0 if "pass" in statuses and not any(each.red for each in self.results) else 1
+
+    def __bool__(self) -> bool:
+        return self.exit_status == 0

@@ -1,17 +1,14 @@
 """The one place where numbers are judged. docs/tolerances.md explains the rule."""
 
-import contextlib
 from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
 
-from seqconform.conformance.core.errors import Inexact, Violation
+from seqconform.conformance.core.errors import Inexact, Misfit, NotFinite, Violation
 from seqconform.conformance.core.results import Difference, Margin, Sample
 from seqconform.conformance.numerics import precision
 from seqconform.conformance.numerics.oracle import Oracle
-from seqconform.conformance.report.wording import amount
 from seqconform.spec.tensor import Array
 
 _MEASURES = ("largest", "RMS")
@@ -22,21 +19,6 @@ _POSITION_AXIS = "T"
 _HUGE = 1e30  # stands in for an infinite error, which JSON cannot hold
 _HOPELESS = 50  # limits: in haste, an error this large needs no further sample
 _NEARBY = (4, 8)  # tokens or rows, and values of each
-
-_hasty: ContextVar[bool] = ContextVar("hasty", default=False)
-
-
-@contextlib.contextmanager
-def in_haste() -> Iterator[None]:
-    """Judge sooner and more strictly, to try out causes of a failure.
-
-    The samples that `rounding.also_as` takes from another form are left out: no slip alters it.
-    """
-    token = _hasty.set(True)
-    try:
-        yield
-    finally:
-        _hasty.reset(token)
 
 
 class Judgement(NamedTuple):
@@ -62,7 +44,7 @@ def _sizes(array: Array) -> Array:
     return np.array([np.abs(array).max(initial=0.0), rms(array)])
 
 
-def _oracle_errors(oracle: Oracle | Limited) -> Iterator[Array]:
+def _oracle_errors(oracle: Oracle | Limited, hasty: bool = False) -> Iterator[Array]:
     """What the oracle errs at the declared precision. Each sample can only raise it."""
     declared = precision.current()
     if isinstance(oracle, Limited):
@@ -70,7 +52,7 @@ def _oracle_errors(oracle: Oracle | Limited) -> Iterator[Array]:
         return
     errors = np.maximum(declared.least_error * _sizes(oracle.exact), _SUM * declared.underflow)
     yield errors
-    for sample in range(0, _SAMPLES, 1 + _hasty.get()):
+    for sample in range(0, _SAMPLES, 2 if hasty else 1):
         errors = np.fmax(errors, _sizes(oracle.rounded(sample) - oracle.exact))
         yield errors
 
@@ -92,8 +74,13 @@ def measure(
     oracle: Oracle | Limited,
     axes: str = "",
     stated: float | None = None,
+    hasty: bool = False,
 ) -> Judgement:
-    """Hold the largest error and the RMS error to a multiple of the oracle's own."""
+    """Hold the largest error and the RMS error to a multiple of the oracle's own.
+
+    To try out causes of a failure, a `hasty` comparison judges sooner and more strictly. It leaves
+    out the samples that `also_as` takes from other forms, which a departure does not alter.
+    """
     _require_same_shape(what, actual, expected)
     declared = precision.current()
     errors = np.abs(actual.astype(np.float64) - expected)
@@ -103,13 +90,13 @@ def measure(
         error = min(found[0], _HUGE)
         margin = Margin(limit="stated", error=error, allowed=stated, unit="absolute")
         allowed, swamped = stated, False
-        problem = f"is off by {error:.3g}; the limit is {stated:g}"
+        problem = f"is off by {error:.3g}, where the document allows {stated:g}"
     else:
         # Equal results need no oracle, and it is the dear part.
-        for own in _oracle_errors(oracle) if found.any() else [np.ones(2)]:
+        for own in _oracle_errors(oracle, hasty) if found.any() else [np.ones(2)]:
             ratios = np.minimum(found / own, _HUGE)
             used = ratios.max() / declared.multiple
-            if used <= _COMFORTABLE or (_hasty.get() and used > _HOPELESS):
+            if used <= _COMFORTABLE or (hasty and used > _HOPELESS):
                 break
         worst = 0 if ratios[0] > declared.multiple else int(ratios.argmax())
         margin = Margin(
@@ -117,15 +104,16 @@ def measure(
         )
         allowed = declared.multiple * own[worst]
         swamped = bool(found.any()) and 0 < rms(oracle.exact) <= declared.multiple * own[1]
+        in_rms = " in RMS" if worst else ""
         problem = (
-            f"is off by {found[worst]:.3g}{' in RMS' * worst}, {amount(margin.error)} times the "
-            f"oracle's own {declared.name} error; the limit is {declared.multiple:g} times"
+            f"is off by {found[worst]:.3g}{in_rms}, where {declared.name} rounding allows "
+            f"{allowed:.2g}"
         )
     if margin.error <= margin.allowed:
         return Judgement(margin, None, bool(swamped))
     difference = _locate(what, actual, expected, np.minimum(errors / allowed, _HUGE), axes)
     if np.isinf(found[0]):
-        return Judgement(margin, Violation(f"{what} holds a NaN or an infinity", difference))
+        return Judgement(margin, NotFinite(f"{what} holds a NaN or an infinity", difference))
     if stated is None and not (expected.any() or oracle.exact.any()):
         problem = f"should be zero, but reaches {found[0]:.3g}"
     return Judgement(margin, Inexact(f"{what} {problem}", difference))
@@ -135,20 +123,22 @@ def require_same_bits(what: str, actual: Array, expected: Array, axes: str = "")
     """Floats are compared as float32 bit patterns, so −0.0 differs from 0.0. NaN always fails."""
     _require_same_shape(what, actual, expected)
     if (actual.dtype.kind == "f") != (expected.dtype.kind == "f"):
-        raise Violation(f"{what} has dtype {actual.dtype}, not {expected.dtype}")
+        raise Misfit(f"{what} has dtype {actual.dtype}, not {expected.dtype}")
     if expected.dtype.kind == "f":
         bits = [array.astype(np.float32).view(np.uint32) for array in (actual, expected)]
         wrong = (bits[0] != bits[1]) | ~np.isfinite(actual)
     else:
         wrong = actual != expected
     if wrong.any():
-        problem = "is not identical" if np.isfinite(actual).all() else "holds a NaN or an infinity"
-        raise Violation(f"{what} {problem}", _locate(what, actual, expected, 2.0 * wrong, axes))
+        difference = _locate(what, actual, expected, 2.0 * wrong, axes)
+        if not np.isfinite(actual).all():
+            raise NotFinite(f"{what} holds a NaN or an infinity", difference)
+        raise Violation(f"{what} is not identical", difference)
 
 
 def _require_same_shape(what: str, actual: Array, expected: Array) -> None:
     if actual.shape != expected.shape:
-        raise Violation(f"{what} has shape {list(actual.shape)}, not {list(expected.shape)}")
+        raise Misfit(f"{what} has shape {list(actual.shape)}, not {list(expected.shape)}")
 
 
 def _locate(what: str, actual: Array, expected: Array, excess: Array, axes: str) -> Difference:
@@ -162,7 +152,7 @@ def _locate(what: str, actual: Array, expected: Array, excess: Array, axes: str)
         by_position = np.moveaxis(excess, axis, 0).reshape(excess.shape[axis], -1).max(1).tolist()
     index = tuple(int(each) for each in first)
     # An axis of fixed size has that size for a name.
-    labels = [f"{name}=" * name.isidentifier() for name in names] or [""] * actual.ndim
+    labels = [f"{name}=" if name.isidentifier() else "" for name in names] or [""] * actual.ndim
 
     def sample(at: tuple[int, ...]) -> Sample:
         where = ", ".join(f"{label}{i}" for label, i in zip(labels, at, strict=True))

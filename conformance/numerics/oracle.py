@@ -3,10 +3,12 @@
 import copy
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from seqconform.conformance.core import scope
 from seqconform.conformance.core.errors import OutOfRange
 from seqconform.conformance.numerics import precision
 from seqconform.conformance.numerics.rounding import run_rounded
@@ -27,13 +29,17 @@ class Oracle:
     """
 
     def __init__(self, equation: Callable[..., Any], *arguments: Any) -> None:
-        declared = precision.current()
+        declared = arithmetic = precision.current()
+        if scope.current().wide:  # code with a float32 state is narrow only in its products
+            arithmetic = replace(
+                precision.PRECISIONS["float32"], operand_bits=declared.operand_bits
+            )
 
         @functools.cache
         def evaluate(sample: int | None) -> Any:
             given = widened(precision.stored(arguments))
             if sample is not None:
-                return run_rounded(equation, given, declared, sample)
+                return run_rounded(equation, given, arithmetic, sample)
             results = equation(*given)
             if any((np.abs(x) > declared.largest / _HEADROOM).any() for x in leaves(results)):
                 raise OutOfRange(f"the true result is too large for {declared.name}")

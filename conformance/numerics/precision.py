@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from seqconform.conformance.core import scope
 from seqconform.conformance.core.errors import OutOfRange
 from seqconform.conformance.core.results import Dtype
 from seqconform.spec.operation import Operation
@@ -27,7 +27,6 @@ class Precision:
     underflow: float = 2.0**-126  # the absolute error of a value that is too small for the dtype
     largest: float = 2.0**127
     magnitudes: tuple[float, float] = (0.0, math.inf)  # the scales at which to draw arrays
-    wide: frozenset[str] = frozenset()  # the names of the values that stay float32
 
 
 PRECISIONS: dict[Dtype, Precision] = {
@@ -39,19 +38,18 @@ PRECISIONS: dict[Dtype, Precision] = {
     ),
     "bfloat16": Precision("bfloat16", 8, 8, 2.0**-7),
 }
-_declared: ContextVar[Precision] = ContextVar("declared", default=PRECISIONS["float32"])
-current = _declared.get
 
 
-@contextlib.contextmanager
-def declared(dtype: Dtype, operations: Iterable[Operation] = ()) -> Iterator[None]:
+def current() -> Precision:
+    return PRECISIONS[scope.current().dtype]
+
+
+def declared(
+    dtype: Dtype, operations: Iterable[Operation] = ()
+) -> contextlib.AbstractContextManager[None]:
     """Within this, cases of `operations` are drawn for `dtype` and judged at it."""
     wide = frozenset(value.name for each in operations for value in each.inputs if value.wide)
-    token = _declared.set(replace(PRECISIONS[dtype], wide=wide))
-    try:
-        yield
-    finally:
-        _declared.reset(token)
+    return scope.within(dtype=dtype, wide=wide)
 
 
 def within_range(scale: float) -> float:
@@ -88,7 +86,7 @@ def stored(tree: Any) -> Any:
             return {key: within(value, key) for key, value in node.items()}
         if isinstance(node, list | tuple):
             return [within(value) for value in node]
-        held_at = PRECISIONS["float32"] if name in current().wide else current()
+        held_at = PRECISIONS["float32"] if name in scope.current().wide else current()
         return _stored(node, held_at) if is_float_array(node) else node
 
     return within(tree)

@@ -2,8 +2,6 @@
 
 import random
 from collections.abc import Callable
-from contextvars import ContextVar, copy_context
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from seqconform.conformance.numerics.precision import (
     round_in_place,
 )
 from seqconform.conformance.worker.wire import map_leaves
-from seqconform.spec.maths import IN_FLOAT32
+from seqconform.spec import evaluation
 from seqconform.spec.tensor import Array
 
 _FLOAT32 = PRECISIONS["float32"]
@@ -28,8 +26,6 @@ class _Machine:
     """
 
     def __init__(self, precision: Precision, sample: int) -> None:
-        if precision.wide:  # code with a float32 state is narrow only in its products' operands
-            precision = replace(_FLOAT32, operand_bits=precision.operand_bits)
         self.precision, self.sample = precision, sample
         self._random = random.Random(sample) if sample else None
 
@@ -44,6 +40,9 @@ class _Machine:
             else:
                 round_in_place(part, bits)
         return values
+
+    def to_float32(self, values: Array) -> Array:
+        return self.rounded(values, _FLOAT32.bits)
 
     def result(self, values: Array) -> Array:
         if self.precision.underflow > _FLOAT32.underflow:
@@ -63,7 +62,10 @@ class _Machine:
         return self.result(np.asarray(multiply(*(each.astype(narrow) for each in operands)), wide))
 
 
-_machine: ContextVar[_Machine] = ContextVar("machine")
+def _machine() -> _Machine:
+    machine = evaluation.current().rounding
+    assert isinstance(machine, _Machine), "a rounding array has outlived its run"
+    return machine
 
 
 class _Rounded(np.ndarray):
@@ -74,11 +76,11 @@ class _Rounded(np.ndarray):
     ) -> Any:
         plain = [_plain(each) for each in inputs]
         if ufunc is np.matmul:
-            result = _machine.get().product(np.matmul, plain)
+            result = _machine().product(np.matmul, plain)
         else:
             result = np.asarray(getattr(ufunc, method)(*plain, **options))
             if result.dtype.kind in "fc":
-                result = _machine.get().result(result)
+                result = _machine().result(result)
         if out is None:
             return result
         out[0][...] = result
@@ -87,7 +89,7 @@ class _Rounded(np.ndarray):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is np.einsum:
             subscripts, *operands = map(_plain, arguments)
-            return _machine.get().product(lambda *each: np.einsum(subscripts, *each), operands)
+            return _machine().product(lambda *each: np.einsum(subscripts, *each), operands)
         # np.concatenate, np.where and their like would return plain arrays.
         result = super().__array_function__(function, types, arguments, options)
         is_inexact = type(result) is np.ndarray and result.dtype.kind in "fc"
@@ -99,7 +101,7 @@ def _plain(leaf: Any) -> Any:
 
 
 def is_on() -> bool:
-    return _machine.get(None) is not None
+    return evaluation.current().rounding is not None
 
 
 def also_as(equation: Callable[..., Any], *rearranged: Callable[..., Any]) -> Callable[..., Any]:
@@ -109,7 +111,7 @@ def also_as(equation: Callable[..., Any], *rearranged: Callable[..., Any]) -> Ca
     """
 
     def either(*arguments: Any) -> Any:
-        machine = _machine.get(None)
+        machine = evaluation.current().rounding
         if machine and machine.sample % 2:
             return rearranged[machine.sample // 2 % len(rearranged)](*arguments)
         return equation(*arguments)
@@ -121,12 +123,6 @@ def run_rounded(
     equation: Callable[..., Any], arguments: Any, precision: Precision, sample: int
 ) -> Any:
     """`equation(*arguments)`, whose float arrays are float64, as computed at `precision`."""
-    machine = _Machine(precision, sample)
-
-    def run() -> Any:
-        _machine.set(machine)
-        IN_FLOAT32.set(lambda values: machine.rounded(values, _FLOAT32.bits))
+    with evaluation.within(rounding=_Machine(precision, sample)):
         given = map_leaves(lambda x: x.view(_Rounded) if is_float_array(x) else x, arguments)
         return map_leaves(_plain, equation(*given))
-
-    return copy_context().run(run)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 
 from seqconform import factored
-from seqconform.conformance.checks.scope import fit, pinned_or
+from seqconform.conformance.core.scope import fit, pinned_or
 from seqconform.spec.prisme.config import PrismeConfig
 
 # (head_dim, n_heads, n_kv_heads)

@@ -27,7 +27,8 @@ from seqconform.spec.tensor import Weights
 TRACE_AXES = "B T step"
 NO_EDIT, PAIR = "a position without edits", "an edit of a pair"
 EARLY_STOP, FULL_BUDGET = "a STOP after some edits", "a position that used its whole budget"
-MIXED = (NO_EDIT, FULL_BUDGET, PAIR)
+ANY_EDIT = "any edit"
+MIXED = (NO_EDIT, ANY_EDIT, FULL_BUDGET, PAIR)
 # The most traces that are tried for one position. At a coarse precision there can be millions.
 _TRACES = {"float32": 4096, "tf32": 16, "float16": 16, "bfloat16": 16}
 _WORK = 2**32  # a large case tries only this many traces, over its weights times its tokens
@@ -92,6 +93,7 @@ class ModelOracle:
         depths, actions = self.greedy.depths, self.greedy.actions
         budget = self.config["max_budget"]
         trial.saw(NO_EDIT, (depths == 0).any())
+        trial.saw(ANY_EDIT, depths.any())
         trial.saw(EARLY_STOP, ((depths > 0) & (depths < budget)).any())
         trial.saw(FULL_BUDGET, budget and (depths == budget).any())
         trial.saw(PAIR, ((actions >= SLOTS) & (actions < STOP)).any())

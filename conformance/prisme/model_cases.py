@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from seqconform import sizes
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import generators, seeds
 from seqconform.conformance.common.weights import zeroed
+from seqconform.conformance.core.scope import fit, pinned_or
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.numerics.precision import current, within_range
 from seqconform.conformance.prisme.configs import configs

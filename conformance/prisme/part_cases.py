@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from seqconform import Array, Inputs, Pick, lengths, normal, part_cases, sizes
-from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import Rng
 from seqconform.conformance.common.sizes import fitted_length
 from seqconform.conformance.common.weights import scaled, zeroed
+from seqconform.conformance.core.scope import fit, pinned_or
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.prisme.configs import WIDE_WORKSPACES, configs

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from seqconform import Inputs, Trial, check_each, lengths, normal, usual_checks
 from seqconform.conformance.checks.check import Cases, Checks
 from seqconform.conformance.checks.fixtures import Fixtures
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.drawing import other_tokens
 from seqconform.conformance.common.kernel_checks import Draws
 from seqconform.conformance.common.weights import scaled
+from seqconform.conformance.core.scope import fit
 from seqconform.conformance.numerics.precision import is_float_array, within_range
 from seqconform.conformance.prisme import ladders
 from seqconform.conformance.prisme.configs import WORKSPACES

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from seqconform import factored, lengths, sizes
 from seqconform.conformance.checks.check import Always, Case
-from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import generators, other_tokens, seeds
+from seqconform.conformance.core.scope import fit, pinned_or
 from seqconform.conformance.prizma.configs import (
     HONOURED,
     OPTIONS,

@@ -5,9 +5,9 @@ from typing import get_args
 import numpy as np
 
 from seqconform import Array, Inputs, Operation, Pick, lengths, normal, part_cases, sizes, unit_rows
-from seqconform.conformance.checks.scope import pinned_or
 from seqconform.conformance.common.drawing import Rng, rarely
 from seqconform.conformance.common.sizes import fitted_length
+from seqconform.conformance.core.scope import pinned_or
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.prizma.weights import draw_buffers
 from seqconform.spec.prizma import operations

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from seqconform import Array, Oracle, Trial, check, normal, unit_rows
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.drawing import generators
+from seqconform.conformance.core.scope import fit
 from seqconform.conformance.prizma.configs import Options, parse
 from seqconform.conformance.prizma.model import build, logits
 from seqconform.conformance.prizma.parts import SCANS

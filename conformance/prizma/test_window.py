@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from seqconform import Inputs, Trial, check, lengths, normal, sizes, unit_rows
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.drawing import generators
 from seqconform.conformance.common.sizes import fitted_length
+from seqconform.conformance.core.scope import fit
 from seqconform.conformance.prizma.part_cases import WINDOWS, window_cases
 from seqconform.conformance.prizma.parts import WINDOW
 from seqconform.spec.prizma.operations import WINDOW_ATTENTION

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from seqconform import Array, Oracle, Trial, check, lengths, normal, sizes
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.drawing import generators
+from seqconform.conformance.core.scope import fit
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.prizma.part_cases import scan_cases

@@ -5,7 +5,7 @@ from xml.etree import ElementTree as xml
 from seqconform.conformance.core.results import Report
 from seqconform.conformance.report import wording
 
-_TAGS = {"fail": "failure", "error": "error"}
+_TAGS = {"fail": "failure", "error": "error", "inconclusive": "failure"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -26,9 +26,7 @@ def render(report: Report) -> str:
         if result.output:
             xml.SubElement(case, "system-err").text = wording.printable(result.output)
 
-    # Without this, a run that only skipped would show as green.
-    problems = [*report.problems, *(["Nothing was graded"] if report.exit_status == 2 else [])]
-    if problems:
+    if problems := wording.problems(report):
         run = xml.SubElement(root, "testsuite", name="run")
         case = xml.SubElement(run, "testcase", name="run", classname="seqconform")
         xml.SubElement(case, "error", message=wording.printable("; ".join(problems)))

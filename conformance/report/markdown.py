@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from seqconform.conformance.core.results import Report, Result
-from seqconform.conformance.report import wording
+from seqconform.conformance.report import verdict, wording
 
 _OUTPUT_CHARACTERS = 2_000
 # What could start emphasis, a link, a cell, a heading, mathematics, a mention or a bare URL.
@@ -32,7 +32,7 @@ def _block(text: str) -> str:
 
 def _failure(alike: Sequence[Result]) -> Iterable[str]:
     result = alike[0]
-    yield f"### {wording.STATUS[result.status]} {escape(result.clause)}"
+    yield f"### {wording.STATUS[result.outcome]} {escape(result.clause)}"
     yield f"{escape(result.text)} ({result.basis}; {escape(result.section)})"
     yield _block("\n".join(wording.failure_lines(result)))
     yield escape(wording.likewise(alike))
@@ -42,23 +42,24 @@ def _failure(alike: Sequence[Result]) -> Iterable[str]:
 
 
 def render(report: Report) -> str:
+    specs = verdict.graded_specs(report)
     parts = [
         f"# Conformance of {escape(report.implementation.name)}",
-        table(wording.VERDICT_HEADERS, wording.verdict_rows(report)),
-        *(escape(wording.why_not_shown(report, spec)) for spec in report.offered_specs),
+        table(verdict.HEADERS, [[*map(escape, verdict.row(report, spec))] for spec in specs]),
+        *(escape(verdict.why_unverified(report, spec)) for spec in specs),
         escape(
             f"Graded with {wording.settings(report)}, in {report.run.seconds:g} s "
             f"({report.run.machine}). Adapter: {wording.versions(report.implementation.versions)}. "
             f"Grader: {wording.versions(report.run.versions)}."
         ),
-        *(f"**Problem:** {escape(problem)}" for problem in report.problems),
+        *(f"**Problem:** {escape(problem)}" for problem in wording.problems(report)),
     ]
     if not report.complete:
         parts.insert(1, "**Incomplete:** clauses that the run did not reach count as errors.")
     if failures := wording.distinct_failures(report):
         parts += ["## Failures", escape(wording.lead(report))]
         parts += [part for alike in failures for part in _failure(alike)]
-    for spec in report.offered_specs:
+    for spec in specs:
         rows = [
             (each.clause, each.basis, wording.STATUS[each.outcome], each.cases or "",
              wording.margin(each.tightest), escape(wording.note(each)))
@@ -67,7 +68,7 @@ def render(report: Report) -> str:
         ]  # fmt: skip
         parts += [
             f"## {spec}",
-            table(("Clause", "Basis", "Status", "Cases", "Error", "Note"), rows),
+            table(("Clause", "Basis", "Status", "Cases", "Largest error", "Note"), rows),
         ]
         if sizes := wording.sizes(report, spec):
             cells = [(operation, escape(text)) for operation, text in sizes.items()]

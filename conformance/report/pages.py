@@ -1,21 +1,18 @@
 """The HTML report and the SVG badge. Both are self-contained, and run no script."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import jinja2
 from markupsafe import Markup
 
 from seqconform.conformance.core.results import Report, Result, Sample
-from seqconform.conformance.report import wording
+from seqconform.conformance.report import glossary, verdict, wording
 
 _PLOT_DECADES = (-4, 6)  # of error over limit
-_BADGE_COLOURS = {
-    "conforms": "#2e7d32",
-    "conforms in part": "#1565c0",
-    **dict.fromkeys(("known failures", "inconclusive", "not shown"), "#a15c00"),
-    "fails": "#c62828",
-}
+_BADGE_COLOURS = {"good": "#2e7d32", "limited": "#1565c0", "warning": "#a15c00", "bad": "#c62828"}
+_BADGE_CHARACTERS = 110
 
 
 def _as_text(value: object) -> object:
@@ -56,6 +53,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals |= {"wording": wording, "plot_points": _plot_points, "decades": _PLOT_DECADES}
 _TEMPLATES.globals |= {"value_scale": _value_scale, "height": _height}
+_TEMPLATES.globals |= {"verdict": verdict, "terms": glossary.TERMS}
 
 
 def matrix(reports: Sequence[Report]) -> list[list[Result | None]]:
@@ -72,14 +70,22 @@ def render_html(reports: Mapping[str, Report]) -> str:
 
 
 def render_badge(report: Report) -> str:
-    tally = report.tally()
-    verdict = "fails" if report.problems and report.complete else tally.verdict
-    passed, offered = tally.outcomes["pass"], tally.outcomes.total() - tally.outcomes["not_offered"]
-    label = " ".join(report.offered_specs) or "seqconform"
-    if report.run.dtype != "float32":
-        label += f" {report.run.dtype}"
+    tally, run, specs = verdict.tally(report), report.run, verdict.graded_specs(report)
+    if report.complete and report.exit_status == 1 and tally.tone != "bad":
+        tally = tally._replace(verdict="fails")
+    subject = verdict.subject(report, specs[0]) if len(specs) == 1 else " ".join(specs)
+    unusual = [each for each in (run.dtype, run.profile) if each not in ("float32", "standard")]
+    notes = verdict.declared(report)
+    if run.checkpoint:
+        notes.append("on one checkpoint")
+    if verdict.unseen(report):
+        notes.append("some paths not reached")
+    if left_out := verdict.left_out(report):
+        notes.append(f"{left_out} not run")
     return _TEMPLATES.get_template("badge.svg.jinja").render(
-        label=label,
-        message=f"{verdict}: {passed} pass, {offered} of {tally.total} offered",
-        colour=_BADGE_COLOURS.get(verdict, "#616161"),
+        label=" ".join([subject, *unusual]),
+        message=textwrap.shorten(
+            "; ".join([str(tally), *notes]), _BADGE_CHARACTERS, placeholder=" …"
+        ),
+        colour=_BADGE_COLOURS[tally.tone],
     )

@@ -10,10 +10,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from seqconform.conformance.core.results import Report, Result
-from seqconform.conformance.report import wording
+from seqconform.conformance.report import verdict, wording
 
 _OUTPUT_LINES = 12
 _LOG_EVERY_SECONDS = 5.0
+_STYLES = {"good": "green", "limited": "green", "warning": "yellow", "bad": "red"}
 
 
 def say(text: str = "", style: str | None = None, *, error: bool = False) -> None:
@@ -41,7 +42,7 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
     def advance(result: Result) -> None:
         nonlocal logged
         bar.update(task, advance=1, description=result.clause)
-        if result.broke or (not live and time.monotonic() - logged > _LOG_EVERY_SECONDS):
+        if result.red or (not live and time.monotonic() - logged > _LOG_EVERY_SECONDS):
             logged = time.monotonic()
             done = f"[{bar.tasks[0].completed:.0f}/{total}]"
             console.out(done, result.clause, wording.STATUS[result.outcome], highlight=False)
@@ -51,7 +52,7 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
 
 
 def show_failure(result: Result) -> None:
-    say(f"\n{wording.STATUS[result.status]} {result.clause} ({result.basis})", "bold red")
+    say(f"\n{wording.STATUS[result.outcome]} {result.clause}", "bold red")
     say(indent(result.text, "  "), "italic")
     say(indent("\n".join(wording.failure_lines(result)), "  "))
     if output := result.output.strip().splitlines()[-_OUTPUT_LINES:]:
@@ -65,7 +66,19 @@ def _show_sizes(report: Report, spec: str) -> None:
     for operation, text in sizes.items():
         leading = operation in report.implementation.supports or operation.endswith(".model")
         if leading or f"{spec}.model" not in sizes:
-            say(f"    sizes         {operation.partition('.')[2]}: {text}")
+            say(f"    Sizes of {operation}: {text}", "dim")
+
+
+def _show_verdict(report: Report, spec: str) -> None:
+    tally = verdict.tally(report, spec)
+    headline = f"  {verdict.subject(report, spec)} {tally}. {verdict.not_offered(report, spec)}"
+    say(headline.rstrip(), _STYLES[tally.tone])
+    if document := verdict.against_the_document(report, spec):
+        text = f"    Against the document alone, {document}. {verdict.why_unverified(report, spec)}"
+        say(text.rstrip(), _STYLES[document.tone])
+    for limit in verdict.limits(report, spec):
+        say(f"    {limit}", "yellow")
+    _show_sizes(report, spec)
 
 
 def show(report: Report) -> None:
@@ -73,34 +86,20 @@ def show(report: Report) -> None:
         show_failure(alike[0])
         if likewise := wording.likewise(alike):
             say(f"  {likewise}")
-    # A clause that ran, and neither passed nor broke, needs its reason.
-    noted: dict[tuple[str, str], list[str]] = {}
+    known: dict[str, list[str]] = {}
     for each in report.results:
-        ran = each.seconds or each.status == "known_failure"
-        if ran and each.outcome not in ("pass", "fail", "error"):
-            reason = (wording.STATUS[each.outcome], wording.note(each))
-            noted.setdefault(reason, []).append(each.clause)
-    if noted:
-        say()
-    for (outcome, message), clauses in noted.items():
-        say(f"{outcome}: {wording.some(clauses)}: {message}", "yellow")
+        if each.status == "known_failure":
+            known.setdefault(each.message, []).append(each.clause)
+    for message, clauses in known.items():
+        say(f"\nknown failure {wording.some(clauses)}: {message}", "yellow")
 
-    say(
-        f"\n{report.implementation.name}: {wording.settings(report)}, {report.run.seconds:g} s",
-        "bold",
-    )
-    for spec, offered, document, reading in wording.verdict_rows(report):
-        say(f"  {spec}: {offered}")
-        for label, verdict in (("document", document), ("full reading", reading)):
-            undecided = verdict.startswith(("not shown", "inconclusive"))
-            style = "green" if verdict.startswith("conforms") else "yellow" if undecided else "red"
-            say(f"    {label:14}{verdict}", style)
-        _show_sizes(report, spec)
-        if why := wording.why_not_shown(report, spec):
-            say(f"    not shown     {why}", "yellow")
+    settings = f"{wording.settings(report)}, {report.run.seconds:g} s"
+    say(f"\n{report.implementation.name}: {settings}", "bold")
+    for spec in verdict.graded_specs(report):
+        _show_verdict(report, spec)
     if not report.complete:
         say("The run was cut short. Clauses that it did not reach count as errors.", "red")
-    for problem in report.problems:
+    for problem in wording.problems(report):
         say(problem, "red")
     if lead := wording.lead(report):
         say(lead)

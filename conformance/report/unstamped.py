@@ -1,4 +1,4 @@
-"""Recognises the files of releases up to 0.2, which have no checksum, by their form."""
+"""Recognises the files of releases before 0.2, which have no checksum, by their form."""
 
 import re
 from pathlib import Path

@@ -8,20 +8,20 @@ from seqconform.conformance.core.results import (
     Outcome,
     Report,
     Result,
-    Tally,
     Values,
 )
 
-STATUS = {
+STATUS: dict[Outcome, str] = {
     "pass": "pass",
     "fail": "FAIL",
     "error": "ERROR",
-    "not_offered": "not offered",
+    "inconclusive": "INCONCLUSIVE",
+    "echo": "follows",
     "known_failure": "known failure",
-    "inconclusive": "inconclusive",
-    "not shown": "not shown",
-    "echo": "echo",
+    "not shown": "unverified",
+    "not_offered": "skipped",
 }
+NOTHING_PASSED = "No clause passed, so nothing was shown to be right."
 _NAMED = 3  # of a list, before the rest is counted
 
 
@@ -39,92 +39,39 @@ def some(names: Sequence[str]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def counts(tally: Tally) -> str:
-    """Passes are out of the clauses on what is offered, so declining a case cannot raise them."""
-    words: dict[Outcome, str] = {
-        "fail": "failed",
-        "echo": "echoing a failure",
-        "error": "in error",
-        "known_failure": "known to fail",
-        "inconclusive": "inconclusive",
-        "not shown": "not shown",
-        "not_offered": "not offered",
-    }
-    found = tally.outcomes
-    parts = [f"{found[outcome]} {word}" for outcome, word in words.items() if found[outcome]]
-    declined = f" ({counted(tally.declined_cases, 'case')} declined)" * bool(tally.declined_cases)
-    return ", ".join([f"{found['pass']} of {found.total()} pass", *parts]) + declined
-
-
-def offered(report: Report, spec: str) -> str:
-    """The spec's operations that the adapter has."""
-    known = {name for each in report.results if each.spec == spec for name in each.operations}
-    names = [name.partition(".")[2] for name in report.implementation.operations if name in known]
-    if len(names) == len(known):
-        return f"all {len(known)} operations"
-    names.sort(key=lambda name: name != "model")
-    return f"{some(names) or 'none'} ({len(names)} of {len(known)} operations)"
-
-
-def why_not_shown(report: Report, spec: str) -> str:
-    """What a verdict of "not shown" against the document means here, if that is the verdict."""
-    if report.tally(spec, "document").verdict != "not shown":
-        return ""
-    if not report.implementation.loads_weights:
-        return "A model that loads no weights can be held to itself, but not to the document."
-    composed = [each for each in report.results if each.spec == spec and each.basis == "composed"]
-    if all(each.status == "error" for each in composed if each.counterexample or each.doubt):
-        return "A clause on the document's equations got no result to judge."
-    return (
-        "It departs from the document's equations under our readings. Either it is wrong, or it "
-        "reads the document in another way: declare that in READINGS."
-    )
-
-
-VERDICT_HEADERS = ("Spec", "Offers", "Against the document", "Against the full reading")
-
-
-def verdict_rows(report: Report) -> list[tuple[str, ...]]:
-    """Per spec: its name, what is offered, and the verdicts: the document's, the full reading's."""
-    chosen = {each.spec for each in report.results if report.concerns(each)}
-    specs = [spec for spec in report.specs if spec in chosen] or report.offered_specs
-    specs = specs or report.specs
-    tallies = {spec: (report.tally(spec, "document"), report.tally(spec)) for spec in specs}
-    return [
-        (spec, offered(report, spec), *(f"{t.verdict}: {counts(t)}" for t in tallies[spec]))
-        for spec in specs
-    ]
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def note(result: Result) -> str:
-    return f"it builds on {result.echo_of}, and fails with it" if result.echo_of else result.message
+    return f"it follows from the failure of {result.echo_of}" if result.echo_of else result.message
 
 
 def margin(found: Margin | None) -> str:
+    """How a result's largest error compares with its limit."""
     if found is None:
         return ""
-    if found.unit == "absolute":
-        return f"{found.error:.2g} of {found.allowed:g}"
-    unit = " eps" if found.unit == "eps" else "× the oracle's"
-    return f"{amount(found.error)} of {found.allowed:,g}{unit}"
-
-
-def amount(multiple: float) -> str:
-    return "over 1e9" if multiple >= 1e9 else f"{multiple:,.{int(multiple < 10)}f}"
+    if found.used > 1:
+        times = "over 1e9" if found.used >= 1e9 else f"{found.used:,.{int(found.used < 10)}f}"
+        return f"{times} times the limit"
+    return f"{'under 1%' if 0 < found.used < 0.01 else f'{found.used:.0%}'} of the limit"
 
 
 def settings(report: Report) -> str:
     run = report.run
-    level = ", readings left out" if run.level == "document" else ""
-    weights = f", weights of {run.checkpoint}" if run.checkpoint else ""
-    own = "".join(
-        f", {name} as {choice}" for name, choice in report.implementation.readings.items()
-    )
-    options = level + weights + ", strict" * run.strict + own
-    return f"seed {run.seed}, {run.profile} profile, {run.dtype} on {run.device}{options}"
+    words = [f"seed {run.seed}", f"{run.profile} profile", f"{run.dtype} on {run.device}"]
+    options = {
+        "the document's clauses only": run.level == "document",
+        f"weights of {run.checkpoint}": run.checkpoint,
+        "strict": run.strict,
+    }
+    return ", ".join([*words, *(text for text, chosen in options.items() if chosen)])
+
+
+def problems(report: Report) -> list[str]:
+    """What fails the run, apart from its clauses."""
+    no_pass = not any(each.scored and each.status == "pass" for each in report.results)
+    unexplained = no_pass and report.complete and not report.failures
+    return [*report.problems, NOTHING_PASSED] if unexplained else list(report.problems)
 
 
 def sizes(report: Report, spec: str) -> dict[str, str]:
@@ -162,9 +109,10 @@ def distinct_failures(report: Report) -> list[list[Result]]:
     """Those that end in the same words, as one broken method's do, are told once."""
     alike: dict[object, list[Result]] = {}
     for each in report.failures:
-        if report.complete or each.counterexample:
+        if report.complete or each.counterexample or each.doubt:
             numeric = each.counterexample and each.counterexample.difference
-            alike.setdefault(each.clause if numeric else each.message, []).append(each)
+            shared = each.declaration if not each.broke else ""
+            alike.setdefault(each.clause if numeric else shared or each.message, []).append(each)
     return list(alike.values())
 
 
@@ -204,16 +152,20 @@ def _differences(difference: Difference) -> list[str]:
 
 def failure_lines(result: Result) -> list[str]:
     """What went wrong, on which input, where, and how to see it again."""
-    lines = [result.message]
+    lines = [note(result)] if result.echo_of else []
+    lines.append(result.message)
     example = result.counterexample
     if example:
-        lines += ["flaky: the same case passed when it was repeated"] * example.flaky
+        if example.flaky:
+            lines.append("flaky: the same case passed when it was repeated")
         lines += example.diagnosis
         lines += _differences(example.difference) if example.difference else []
     if example and example.inputs:
         width = max(map(len, example.inputs))
         lines.append("smallest input found:")
         lines += [f"  {name:{width}}  {text}" for name, text in example.inputs.items()]
+    if result.declaration:
+        lines += ["if that is meant, declare it:", f"  {result.declaration}"]
     if result.reproduce:
         lines += ["reproduce:", *(f"  {command}" for command in result.reproduce)]
     return [printable(line) for line in lines]

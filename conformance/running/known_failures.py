@@ -1,6 +1,6 @@
 """The file in which a project lists the clauses that it knows it fails."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,9 +8,9 @@ from pydantic import Field, StringConstraints, ValidationError, field_validator,
 
 from seqconform.conformance.core.errors import CannotGrade, suggestion
 from seqconform.conformance.core.files import explain, read_table
-from seqconform.conformance.core.plan import matches
+from seqconform.conformance.core.plan import Plan, matches
 from seqconform.conformance.core.results import Result
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.core.specs import Specs
 from seqconform.spec.clause import Frozen
 
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -21,10 +21,11 @@ class KnownFailures(Frozen):
 
     format_version: Literal[1, 2] = 2
     failures: dict[str, Reason] = Field(
-        default={}, description="A clause id or pattern, and why its results are wrong."
+        default={}, description="A clause id or pattern, and why its numbers are wrong."
     )
     errors: dict[str, Reason] = Field(
-        default={}, description="The same, for one that raises, crashes or hangs."
+        default={},
+        description="The same, for an exception, a crash, a hang, a NaN or a wrong shape.",
     )
 
     @field_validator("failures", "errors", mode="before")
@@ -56,14 +57,14 @@ def load(path: Path) -> KnownFailures:
         raise CannotGrade(f"{path} is not a known-failures file:\n  {problems}") from None
 
 
-def stale_entries(entries: Mapping[str, str], results: Sequence[Result]) -> list[str]:
+def stale_entries(specs: Specs, plan: Plan, results: Collection[Result]) -> list[str]:
     """An entry is judged by the clauses that the run selected, if it names any of those."""
     problems = []
-    for pattern in entries:
+    for pattern in plan.known_failures | plan.known_errors:
         named = [each for each in results if each.selected and matches(each.clause, pattern)]
         passing = [each.clause for each in named if each.status == "pass"]
-        if not any(matches(clause, pattern) for clause in all_clauses()):
-            why = f"matches no clause{suggestion(pattern, all_clauses())}"
+        if not any(matches(clause, pattern) for clause in specs.clauses):
+            why = f"matches no clause{suggestion(pattern, specs.clauses)}"
         elif passing:
             why = f"now passes: {', '.join(passing)}"
         elif named and all(each.outcome == "not_offered" for each in named):

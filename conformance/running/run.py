@@ -1,27 +1,23 @@
-"""One run, from loading the adapter to the files of its report."""
+"""One run: its clauses, their results so far, and the report that they make."""
 
-import contextlib
 import os
 import platform
 import shlex
 import time
-from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
 
 from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.core.files import write_atomically
 from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.core.results import Report, Result, Run
+from seqconform.conformance.core.results import Report, Result, RunInfo, Status
 from seqconform.conformance.report import wording
-from seqconform.conformance.report.store import write_report
-from seqconform.conformance.running.grading import Graded, not_graded, result_of, with_its_cause
+from seqconform.conformance.report.store import ReportFolder
+from seqconform.conformance.running import advice
+from seqconform.conformance.running.clause import Graded, grade_clause
 from seqconform.conformance.running.known_failures import stale_entries
-from seqconform.conformance.running.session import run_checks
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.suites.catalog import Catalog
+from seqconform.conformance.suites.results import not_offered, result_of, skipped, with_its_cause
 
-_SAVE_EVERY_SECONDS = 10.0
 _GRADER_PACKAGES = ("seqconform", "numpy", "hypothesis")
 
 
@@ -30,9 +26,9 @@ class Stopwatch:
         self._started, self._clock = datetime.now(UTC), time.monotonic()
         self._versions = {name: version(name) for name in _GRADER_PACKAGES}
 
-    def run(self, plan: Plan) -> Run:
+    def run(self, plan: Plan) -> RunInfo:
         """The run so far."""
-        return Run(
+        return RunInfo(
             started=self._started.isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - self._clock, 1),
             **plan.model_dump(include={"seed", "profile", "level", "dtype", "device", "strict"}),
@@ -42,84 +38,91 @@ class Stopwatch:
         )
 
 
-class Grading:
-    """Until the last clause is graded, what lies in `out` is a report marked incomplete."""
-
-    def __init__(self, adapter: Adapter, out: Path | None) -> None:
-        self._adapter, self._plan = adapter, adapter.plan
-        self._out = out
-        self._stopwatch = Stopwatch()
-        self._problems: list[str] = []
-        self._results: dict[str, Result] = {}
+class Run:
+    def __init__(self, adapter: Adapter, catalog: Catalog) -> None:
+        self.adapter, self.catalog, self.plan = adapter, catalog, adapter.plan
+        self.problems: list[str] = []  # what went wrong in the run itself
         self.pending: list[str] = []
-        for clause in filter(self._plan.covers, all_clauses().values()):
-            skipped = not_graded(adapter, clause)
-            self._results[clause.id] = skipped or result_of(clause, "error", "the run ended first")
-            if skipped is None:
+        self._graded: dict[str, Graded] = {}
+        self._stopwatch = Stopwatch()
+        offered = {name.partition(".")[0] for name in adapter.implementation.operations}
+        for clause in filter(self.plan.covers, catalog.clauses.values()):
+            spec = catalog.of(clause.id)
+            if spec.name in offered:
+                result = skipped(adapter, catalog.suite(spec.name), clause)
+            else:  # its checks need not be imported
+                result = not_offered(spec, clause, self.plan, ())
+            if result is None:
                 self.pending.append(clause.id)
+            unreached = result_of(spec, clause, "error", "the run ended first")
+            self._graded[clause.id] = Graded(result or unreached)
 
-    def run(self, on_result: Callable[[Result], None]) -> Report:
-        def record(graded: Graded) -> None:
-            result = with_reproduction(self._plan, graded, self._out)
-            self._results[result.clause] = result
-            self.pending.remove(result.clause)
-            on_result(with_its_cause(result, self._results))
-            if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
-                self._save()
+    @property
+    def results(self) -> dict[str, Result]:
+        return {clause: each.result for clause, each in self._graded.items()}
 
-        self._save()
-        with contextlib.closing(self._adapter), contextlib.suppress(KeyboardInterrupt):
-            if self.pending:
-                self._problems += run_checks(self._adapter, list(self.pending), record)
-        self._problems += stale_entries(self._plan.known_failures, list(self._results.values()))
-        self._problems += not_strictly_shown(self._results.values()) if self._plan.strict else []
-        return self._save()
+    @property
+    def failed(self) -> dict[str, Status]:
+        broke = (each for each in self.results.values() if each.broke)
+        return {each.clause: each.status for each in broke if each.clause not in self.pending}
 
-    def _save(self) -> Report:
-        report = Report(
-            implementation=self._adapter.implementation,
-            run=self._stopwatch.run(self._plan),
+    def grade(self, clause: str) -> Graded:
+        """In this process, unless it has been graded already."""
+        if clause in self.pending:
+            suite = self.catalog.suite(clause)
+            self.record(
+                grade_clause(self.adapter, suite, self.catalog.clauses[clause], self.failed)
+            )
+        return self._graded[clause]
+
+    def record(self, graded: Graded) -> None:
+        self.pending.remove(graded.result.clause)
+        self._graded[graded.result.clause] = graded
+
+    def save_case(self, clause: str, folder: ReportFolder | None) -> None:
+        """Give a failure the commands that repeat it, and save its case if there is a folder."""
+        graded = self._graded[clause]
+        if graded.result.broke:
+            self._graded[clause] = graded._replace(result=_with_commands(self.plan, graded, folder))
+
+    def report(self) -> Report:
+        plan, offer, results = self.plan, self.adapter.implementation, self.results
+        for clause, line in advice.declarations(self._graded.values(), offer, plan.command).items():
+            results[clause] = results[clause].model_copy(update={"declaration": line})
+        problems = [*self.problems, *stale_entries(self.catalog, plan, results.values())]
+        if plan.strict and (ids := [c for c, x in results.items() if x.doubt == "not shown"]):
+            problems.append(f"--strict: {wording.some(ids)} could not be verified.")
+        return Report(
+            implementation=offer,
+            run=self._stopwatch.run(plan),
             complete=not self.pending,
-            problems=tuple(self._problems),
-            results=tuple(with_its_cause(each, self._results) for each in self._results.values()),
+            problems=tuple(problems),
+            results=tuple(
+                with_its_cause(self.catalog.of(each.clause), each, results)
+                for each in results.values()
+            ),
         )
-        if self._out:
-            write_report(report, self._out)
-        self._saved_at = time.monotonic()
-        return report
 
 
-def with_reproduction(plan: Plan, graded: Graded, out: Path | None) -> Result:
-    """A failure with the commands that repeat it. Its case is saved under `out`."""
+def _with_commands(plan: Plan, graded: Graded, folder: ReportFolder | None) -> Result:
+    result = graded.result
 
     def flags(*names: str) -> list[str]:
         chosen = plan.model_dump(include=set(names), exclude_defaults=True)
-        folder = {"spec": plan.folders[result.spec]} if result.spec in plan.folders else {}
-        return [
-            word for name, value in (chosen | folder).items() for word in (f"--{name}", str(value))
-        ]
+        if result.spec in plan.folders:
+            chosen["spec"] = plan.folders[result.spec]
+        return [word for name, value in chosen.items() for word in (f"--{name}", str(value))]
 
-    result = graded.result
-    if not result.broke:
-        return result
     rerun = ["grade", *plan.named, "--clause", result.clause, "--seed", str(plan.seed)]
     rerun += flags("python", "device", "dtype", "profile", "timeout")
     for name, value in plan.own or ():
         rerun += [f"--{name}", value] if value and f"--{name}" not in rerun else []
-    commands = [[*rerun, "--out", str(out / "rerun")] if out else rerun]
+    commands = [[*rerun, "--out", str(folder.path / "rerun")] if folder else rerun]
     example = result.counterexample
-    if example and graded.saved_case and out:
-        file = f"cases/{result.clause}.safetensors"
-        write_atomically(out / file, graded.saved_case)
+    if example and graded.saved_case and folder:
+        file = folder.save_case(f"{result.clause}.safetensors", graded.saved_case)
         example = example.model_copy(update={"file": file})
-        commands.insert(0, ["replay", str(out / file), *plan.named, *flags("python", "device")])
+        replay = ["replay", str(folder.path / file), *plan.named, *flags("python", "device")]
+        commands.insert(0, replay)
     reproduce = tuple(shlex.join(["seqconform", *command]) for command in commands)
     return result.model_copy(update={"counterexample": example, "reproduce": reproduce})
-
-
-def not_strictly_shown(results: Collection[Result]) -> list[str]:
-    lists = {
-        "had cases declined": [each.clause for each in results if each.declined],
-        "could not be shown": [each.clause for each in results if each.doubt == "not shown"],
-    }
-    return [f"--strict: {wording.some(ids)} {what}." for what, ids in lists.items() if ids]

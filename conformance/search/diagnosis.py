@@ -2,21 +2,18 @@
 
 import bisect
 import functools
-import importlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.adapters.readings import departures_of
 from seqconform.conformance.checks.check import Case, Check, Property
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.core.errors import Inexact, Misfit, Overran, Violation
 from seqconform.conformance.core.results import Dtype
-from seqconform.conformance.numerics import comparator
-from seqconform.conformance.search.search import Failure, run_case, search
-from seqconform.spec.architecture import BUILT_IN_SPECS, all_clauses
+from seqconform.conformance.search.case import Failure, run_case
+from seqconform.conformance.search.search import search
 from seqconform.spec.departure import Departure, replaced
 from seqconform.spec.tensor import Weights
 
@@ -30,7 +27,7 @@ _SLOW_SECONDS = 10.0  # a case that takes longer is only repeated
 _FIELDS_SECONDS = 15.0  # fields that are not tried by then may matter
 _BORDERLINE = 2  # limits: any change to such a case may hide its fault
 _SHORT_ROWS = (9, 33, 130)
-_TELLING_VALUES = 64  # so many wrong values do not match a slip by chance
+_TELLING_VALUES = 64  # so many wrong values do not match a departure by chance
 
 
 @dataclass(frozen=True)
@@ -61,42 +58,39 @@ class Diagnosis:
     fields: Config | None = None  # of the model's config, those that the failure depends on
 
 
-def diagnose(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
+def diagnose(
+    adapter: Adapter, check: Check, failure: Failure, ablations: Ablations | None
+) -> Diagnosis:
     if isinstance(failure.cause, Overran) or not adapter.alive:
         return Diagnosis()  # each repeat would cost a timeout, or an import
-    doctor = _Doctor(adapter, check, failure)
-    if not doctor.repeats():
+    reruns = _Reruns(adapter, check, failure)
+    if not reruns.repeats():
         return Diagnosis(flaky=True)
     if isinstance(failure.cause, Misfit):
         return Diagnosis()  # it has no numbers to explain
-    if doctor.seconds > _SLOW_SECONDS:
-        return Diagnosis(tf32=doctor.passes_at_tf32())
-    built_in = all_clauses()[check.clause].spec in BUILT_IN_SPECS  # no other has ablations
-    of_a_model = built_in and failure.model is not None and "tokens" in failure.case
-    if of_a_model:
-        doctor.shorten()
-    slip = doctor.slip(failure.case)
-    tf32 = not slip and doctor.passes_at_tf32()
-    if failure.model is None or not of_a_model or failure.excess < _BORDERLINE:
-        return Diagnosis(tf32=tf32, notes=(slip,) * bool(slip))
-    notes = tuple(filter(None, (slip, doctor.first_departure(*failure.model))))
-    return Diagnosis(tf32=tf32, notes=notes, fields=doctor.fields_that_matter(failure.model[0]))
+    if reruns.seconds > _SLOW_SECONDS:
+        return Diagnosis(tf32=reruns.passes_at_tf32())
+    model = failure.model if ablations and "tokens" in failure.case else None
+    if model:
+        reruns.shorten()
+    match = reruns.matching_departure(failure.case)
+    tf32, notes, fields = not match and reruns.passes_at_tf32(), [match], None
+    if ablations and model and failure.excess >= _BORDERLINE:
+        notes.append(reruns.first_departure(ablations, *model))
+        fields = reruns.fields_that_matter(ablations, model[0])
+    return Diagnosis(tf32=tf32, notes=tuple(filter(None, notes)), fields=fields)
 
 
 def rounding_only(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
-    """For an echo, and for `replay`, where each further call would stop at a breakpoint."""
-    return Diagnosis(tf32=_Doctor(adapter, check, failure).passes_at_tf32())
+    """For a failure that follows from another, and for `replay` with its breakpoints."""
+    return Diagnosis(tf32=_Reruns(adapter, check, failure).passes_at_tf32())
 
 
-class _Doctor:
+class _Reruns:
     def __init__(self, adapter: Adapter, check: Check, failure: Failure) -> None:
         self._adapter, self._check, self._failure = adapter, check, failure
-        self._spec = all_clauses()[check.clause].spec
+        self._clause = adapter.specs.clauses[check.clause]
         self.seconds = 0.0  # of one run of the case
-
-    @functools.cached_property
-    def _ablations(self) -> Ablations:
-        return importlib.import_module(f"seqconform.conformance.{self._spec}.ablations").ABLATIONS
 
     def repeats(self) -> bool:
         started = time.monotonic()
@@ -108,13 +102,15 @@ class _Doctor:
                 break
         return True
 
-    def _passing_trial(self, dtype: Dtype | None = None) -> Trial | None:
-        trial, outcome = run_case(self._adapter, self._check, self._failure.case, dtype)
+    def _passing_trial(self, dtype: Dtype | None = None, hasty: bool = False) -> Trial | None:
+        trial, outcome = run_case(
+            self._adapter, self._check, self._failure.case, dtype, hasty=hasty
+        )
         return trial if outcome is None else None
 
-    def _holds_on_drawn_cases(self, dtype: Dtype | None = None) -> bool:
+    def _holds_on_drawn_cases(self, dtype: Dtype | None = None, hasty: bool = False) -> bool:
         """The case alone would mislead: once it has shrunk, many faults give the same numbers."""
-        findings = search(self._adapter, replace(self._check, always=tuple), 0, dtype)
+        findings = search(self._adapter, replace(self._check, always=tuple), 0, dtype, hasty=hasty)
         return findings.failure is None and not findings.missing
 
     def passes_at_tf32(self) -> bool:
@@ -123,24 +119,25 @@ class _Doctor:
         trial = self._passing_trial("tf32") if rounded_off else None
         return trial is not None and trial.decisive and self._holds_on_drawn_cases("tf32")
 
-    def slip(self, reported: Case) -> str:
+    def matching_departure(self, reported: Case) -> str:
         """The known departure from the equations under which the results are right, if any."""
         cause, declared = self._failure.cause, self._adapter.implementation.readings
-        against_itself = not all_clauses()[self._check.clause].needs_weights
+        against_itself = not self._clause.needs_weights
         if against_itself or not isinstance(cause, Inexact):
             return ""
         matching, telling = [], False
-        for each in departures_of(self._spec):
-            with replaced(each.replacements), comparator.in_haste():
-                if each.reading not in declared and self._passing_trial():
-                    trial, outcome = run_case(self._adapter, self._check, reported)
-                    matching += [each] * (outcome is None)
+        for each in self._adapter.specs.of(self._clause.id).departures:
+            with replaced(each.replacements):
+                if each.reading not in declared and self._passing_trial(hasty=True):
+                    trial, outcome = run_case(self._adapter, self._check, reported, hasty=True)
+                    if outcome is None:
+                        matching.append(each)
                     telling = trial.decisive and cause.difference.wrong_values >= _TELLING_VALUES
         if len(matching) == 1 and telling:
             return _named(matching[0])
         for each in matching:
-            with replaced(each.replacements), comparator.in_haste():
-                if self._holds_on_drawn_cases():
+            with replaced(each.replacements):
+                if self._holds_on_drawn_cases(hasty=True):
                     return _named(each)
         return ""
 
@@ -155,14 +152,14 @@ class _Doctor:
                 self._failure = outcome
                 return
 
-    def first_departure(self, config: Config, weights: Weights) -> str:
+    def first_departure(self, ablations: Ablations, config: Config, weights: Weights) -> str:
         """Switch the model's parts off from the last, in it and in the equations alike."""
-        case, usual = self._failure.case, self._ablations.usual_weights
+        case, usual = self._failure.case, ablations.usual_weights
         if self._failure.kind is not Violation or not self._adapter.implementation.loads_weights:
             return ""
         weights = usual(case) if usual and not self._adapter.plan.own else weights
-        stages = self._ablations.stages(config)
-        compare = replace(self._check, holds=self._ablations.compare)
+        stages = ablations.stages(config)
+        compare = replace(self._check, holds=ablations.compare)
 
         @functools.cache
         def outcome_up_to(last: int) -> object:
@@ -170,8 +167,7 @@ class _Doctor:
             for stage in stages[:last:-1]:
                 quieter["config"] = {**quieter["config"], **stage.fields}
                 quieter["weights"] = stage.silence(quieter["weights"])
-            with comparator.in_haste():
-                outcome = run_case(self._adapter, compare, quieter)[1]
+            outcome = run_case(self._adapter, compare, quieter, hasty=True)[1]
             return outcome.kind if isinstance(outcome, Failure) else outcome
 
         def departs(last: int) -> bool:
@@ -184,7 +180,7 @@ class _Doctor:
             return ""
         return f"first part that departs from the equations: {stages[first].name}"
 
-    def fields_that_matter(self, built: Config) -> Config | None:
+    def fields_that_matter(self, ablations: Ablations, built: Config) -> Config | None:
         """Those with another value at which the case does not fail as it did."""
         if self._adapter.plan.own:
             return None
@@ -193,21 +189,20 @@ class _Doctor:
         def still_fails(neighbour: Case) -> bool:
             if time.monotonic() > until:
                 return False
-            with comparator.in_haste():
-                outcome = run_case(self._adapter, self._check, neighbour)[1]
+            outcome = run_case(self._adapter, self._check, neighbour, hasty=True)[1]
             return isinstance(outcome, Failure) and outcome.kind is self._failure.kind
 
         config = {**built, **case.get("config", {}), **case.get("options", {})}
         return {
             name: config[name]
-            for name, values in self._ablations.neighbours(case)
+            for name, values in ablations.neighbours(case)
             if not all(any(map(still_fails, cases)) for cases in values)
         }
 
 
 def _named(departure: Departure) -> str:
     if departure.reading is None:
-        return f"the numbers match a known slip: {departure.says}"
+        return f"the numbers match a common mistake: {departure.says}"
     declaration = f'READINGS = {{"{departure.reading}": "{departure.choice}"}}'
     return (
         f"the numbers match another reading of the document. {departure.says} "

@@ -4,46 +4,48 @@ Hypothesis's own generator favours small values and near-copies of earlier cases
 constants from whichever modules are imported. A check has time for a few dozen cases, so here
 each small choice is a shuffled deck: every regime, length and option comes up before any repeats,
 and the seed alone decides the order. Hypothesis still does the shrinking.
+
+A backend's base class is documented, but lies in `hypothesis.internal`. Only this module imports
+it, pyproject.toml has the range of versions that is tested, and tests/test_seeds.py holds each of
+them to the same cases.
 """
 
 import contextlib
-import inspect
 import math
 import random
-import traceback
 from collections import Counter
 from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any
 
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
+from seqconform.conformance.core import scope
+
 BACKEND = "seqconform"
 _LARGEST_DECK = 128
-SEED: ContextVar[str] = ContextVar("seed")  # hypothesis passes a backend no arguments of ours
 
 
 class DeckProvider(PrimitiveProvider):
     def __init__(self, conjecturedata: Any, /) -> None:
         super().__init__(conjecturedata)
-        self._random = random.Random(SEED.get())
+        self._random = random.Random(scope.current().seed)
         self._decks: dict[object, list[int]] = {}
         self._visits: Counter[object] = Counter()
+        self._strategies: list[int] = []  # the labels of those being drawn from, outermost first
 
     @contextlib.contextmanager
     def per_test_case_context_manager(self) -> Iterator[None]:
-        self._visits = Counter()
+        self._visits, self._strategies = Counter(), []
         yield
 
+    def span_start(self, label: int, /) -> None:
+        self._strategies.append(label)
+
+    def span_end(self, discard: bool, /) -> None:
+        self._strategies.pop()
+
     def _deal(self, low: int, high: int) -> int:
-        # A choice is known by our lines that ask for it. Hypothesis's own names for choices change
-        # between its versions, and the cases of a seed would change with them.
-        callers = tuple(
-            (frame.f_code, line)
-            for frame, line in traceback.walk_stack(inspect.currentframe())
-            if not frame.f_globals.get("__name__", "").startswith("hypothesis")
-        )
-        choice = (callers, low, high)
+        choice = (tuple(self._strategies), low, high)
         self._visits[choice] += 1
         deck = self._decks.setdefault((choice, self._visits[choice]), [])
         if not deck:

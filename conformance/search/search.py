@@ -3,41 +3,24 @@
 import contextlib
 import math
 import time
-import traceback
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import hypothesis
-import numpy as np
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 
-from seqconform.conformance.adapters import readings
 from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.checkpoints import user_model
-from seqconform.conformance.checks import scope
-from seqconform.conformance.checks.caller import SentCall
+from seqconform.conformance.checks.caller import Use
 from seqconform.conformance.checks.check import Case, Cases, Check
-from seqconform.conformance.checks.model import Scored
 from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.core.errors import (
-    Broke,
-    Inexact,
-    NotOffered,
-    OutOfRange,
-    Overran,
-    Unsupported,
-    Violation,
-)
+from seqconform.conformance.core import scope
+from seqconform.conformance.core.errors import NotOffered, OutOfRange, Overran, Unsupported
 from seqconform.conformance.core.results import Dtype, Margin
-from seqconform.conformance.numerics import precision
 from seqconform.conformance.search import sampler
-from seqconform.spec.architecture import all_clauses, all_operations
-from seqconform.spec.clause import DOCUMENTS_OWN
-from seqconform.spec.departure import replaced
-from seqconform.spec.tensor import Weights
+from seqconform.conformance.search.case import Failure, at_precision, run_case
 
 _EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
 _QUICK_SHARE = 4  # it runs one in this many of the cases that other profiles always run
@@ -47,19 +30,14 @@ _CLEAR_EXCESS = 20  # limits
 SOMETHING_JUDGED = "an expected value that is larger than its limit"
 
 
-@dataclass(frozen=True)
-class Failure:
-    case: Case
-    cause: Violation | Broke
-    output: str
-    model: tuple[Mapping[str, Any], Weights] | None = None  # the last that the case built
-    excess: float = math.inf  # its error in limits, if a limit decided it
-    sent_calls: Sequence[SentCall] = ()
-    scored: Scored | None = None
+class Expected(NamedTuple):
+    """The failures that were declared for a clause. A search goes on past these, for any other."""
 
-    @property
-    def kind(self) -> type[Exception]:
-        return Violation if isinstance(self.cause, Violation) else type(self.cause)
+    wrong_numbers: bool = False
+    unusable: bool = False
+
+    def covers(self, failure: Failure) -> bool:
+        return self.unusable if failure.unusable else self.wrong_numbers
 
 
 @dataclass
@@ -71,9 +49,13 @@ class Findings:
     sizes: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     unsupported: str = ""  # a call that was not made, for its sizes
     failure: Failure | None = None
-    wrong: Failure | None = None  # the first wrong result, in a search that is for errors
+    expected_failure: Failure | None = None  # the first that was declared
+    uses: set[Use] = field(default_factory=set)
+    swamped: bool = False  # whether rounding alone kept some case from being decisive
 
     def keep(self, trial: Trial, outcome: object) -> None:
+        self.uses |= trial.use_log
+        self.swamped |= trial.swamped
         if outcome is None:
             self.cases += 1
             self.missing -= trial.situations | ({SOMETHING_JUDGED} if trial.decisive else set())
@@ -104,103 +86,57 @@ class _Drawn:
         """Spare hypothesis the printing of large arrays."""
 
 
-Ran: TypeAlias = tuple[Trial, Failure | NotOffered | OutOfRange | None]
-
-
-def run_case(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None = None) -> Ran:
-    """Under the adapter's readings. The document's own clauses allow undeclared ones too."""
-    clause, declared = all_clauses()[check.clause], adapter.implementation.readings
-    open_point = clause.basis in DOCUMENTS_OWN and clause.reading not in declared and clause.reading
-    with replaced(*(each.replacements for each in adapter.departures)):
-        ran = _run(adapter, check, case, dtype)
-        if open_point and isinstance(ran[1], Failure) and isinstance(ran[1].cause, Inexact):
-            for choice in readings.choices_of(open_point):
-                with replaced(choice.replacements):
-                    again = _run(adapter, check, case, dtype)
-                if again[1] is None:
-                    return again
-    return ran
-
-
-def _declared(dtype: Dtype, clause: str) -> contextlib.AbstractContextManager[None]:
-    names = all_clauses()[clause].operations
-    return precision.declared(dtype, [all_operations()[name] for name in names])
-
-
-@contextlib.contextmanager
-def judging(adapter: Adapter, clause: str) -> Iterator[None]:
-    """Within this, the equations run as they do for the adapter on that clause."""
-    readings_taken = replaced(*(each.replacements for each in adapter.departures))
-    with readings_taken, _declared(adapter.plan.dtype, clause), np.errstate(all="ignore"):
-        yield
-
-
-def _run(adapter: Adapter, check: Check, case: Case, dtype: Dtype | None) -> Ran:
-    trial = Trial(adapter, all_clauses()[check.clause])
-    cause: Violation | Broke
-    try:
-        adapter.release()
-        adapter.stretching = "rung" in case
-        # The comparator reports NaNs, so NumPy's warnings would be noise.
-        with _declared(dtype or adapter.plan.dtype, check.clause), np.errstate(all="ignore"):
-            case = precision.stored(case)
-            check.run(trial, case)
-        return trial, None
-    except (NotOffered, OutOfRange) as unjudged:
-        return trial, unjudged
-    except (Violation, Broke) as error:
-        cause = error
-    except Exception as error:  # e.g. an index out of range in what the implementation returned
-        cause = Broke(f"the check could not use the results: {error!r}", traceback.format_exc())
-    output = adapter.take_output() + getattr(cause, "traceback", "")
-    excess = trial.margins[-1].used if isinstance(cause, Inexact) else math.inf
-    return trial, Failure(case, cause, output, trial.built, excess, trial.sent_calls, trial.scored)
-
-
 def search(
     adapter: Adapter,
     check: Check,
     shrink_seconds: float,
     dtype: Dtype | None = None,
-    for_errors: bool = False,
+    expected: Expected | None = None,
+    hasty: bool = False,
 ) -> Findings:
-    """`dtype` is the precision to judge at, if not the run's own.
-
-    A search `for_errors` goes on past wrong results, to a crash that they would hide.
-    """
-    plan, operations = adapter.plan, all_clauses()[check.clause].operations
+    """`dtype` is the precision to judge at, if not the run's own."""
+    plan, operations = adapter.plan, adapter.specs.clauses[check.clause].operations
     supported = dict(ChainMap(*(dict(adapter.supports.get(name, {})) for name in operations)))
     ties = dict(ChainMap(*(dict(adapter.ties.get(name, {})) for name in operations)))
-    run = _Search(adapter, check, shrink_seconds, dtype or plan.dtype, for_errors)
+    run = _Search(
+        adapter, check, shrink_seconds, dtype or plan.dtype, expected or Expected(), hasty
+    )
     within_scope = scope.within(profile=plan.profile, supported=supported, ties=ties)
-    with _declared(run.dtype, check.clause), within_scope:
-        if plan.own:
+    with at_precision(adapter, check.clause, dtype), within_scope:
+        if adapter.user_model:
             assert check.user_cases is not None
-            listed = list(enumerate(check.user_cases(user_model.of(plan))))
+            listed = list(enumerate(check.user_cases(adapter.user_model)))
         else:
             run.draw_until_enough()
             listed = list(enumerate(check.always()))
             if plan.profile == "quick" and listed:
                 listed = listed[plan.seed % min(_QUICK_SHARE, len(listed)) :: _QUICK_SHARE]
         for index, cases in listed:
-            if run.findings.failure is None:
+            if not run.ended:
                 run.draw_one(cases, index)
-    run.findings.failure = run.findings.failure or run.findings.wrong
     return run.findings
 
 
 class _Search:
     def __init__(
-        self, adapter: Adapter, check: Check, shrink_seconds: float, dtype: Dtype, for_errors: bool
+        self,
+        adapter: Adapter,
+        check: Check,
+        shrink_seconds: float,
+        dtype: Dtype,
+        expected: Expected,
+        hasty: bool,
     ) -> None:
         self.adapter, self.check, self.dtype = adapter, check, dtype
-        # The user's weights need not bring about the situations that ours are made for.
-        needs = () if adapter.plan.own else check.needs
-        self.findings = Findings(missing={*needs, SOMETHING_JUDGED})
-        self._for_errors, self._examined = for_errors, 0
+        self.findings = Findings(missing={*check.needs, SOMETHING_JUDGED})
+        self._expected, self._hasty, self._examined = expected, hasty, 0
         self._least_excess = 0.0
         self._seed = f"{adapter.plan.seed} {check.clause}"
         self._shrink_seconds, self._shrink_until = shrink_seconds, math.inf
+
+    @property
+    def ended(self) -> bool:
+        return self._shrink_until < math.inf
 
     def draw_until_enough(self) -> None:
         check, findings = self.check, self.findings
@@ -215,9 +151,8 @@ class _Search:
             self._examine(drawn.case)
             enough = self._examined >= wanted
             too_coarse = findings.missing == {SOMETHING_JUDGED} and findings.cases >= 3 * wanted
-            hopeless = (
-                findings.declines or findings.wrong or (too_coarse and self.dtype != "float32")
-            )
+            decided = findings.declines or findings.expected_failure
+            hopeless = decided or (too_coarse and self.dtype != "float32")
             if findings.failure is None and enough and (hopeless or not findings.missing):
                 raise _Finished
 
@@ -237,18 +172,27 @@ class _Search:
     def _examine(self, case: Case) -> None:
         adapter, findings = self.adapter, self.findings
         started = time.monotonic()
-        trial, outcome = run_case(adapter, self.check, case, self.dtype)
+        # Once wrong numbers have been seen as declared, only something worse is of interest.
+        lenient = self._expected.wrong_numbers and findings.expected_failure is not None
+        trial, outcome = run_case(
+            adapter, self.check, case, self.dtype, hasty=self._hasty, lenient=lenient
+        )
         if findings.failure is None:
             findings.keep(trial, outcome)
             self._examined += not isinstance(outcome, OutOfRange)
-        if self._for_errors and isinstance(outcome, Failure) and outcome.kind is Violation:
-            findings.wrong = findings.wrong or outcome
-            return
+        if isinstance(outcome, Failure) and self._expected.covers(outcome):
+            findings.expected_failure = findings.expected_failure or outcome
+            if not adapter.alive or isinstance(outcome.cause, Overran):
+                self._shrink_until = 0  # each further one would cost an import, or a timeout
+            elif not lenient and not outcome.unusable:
+                return self._examine(case)
+            outcome = None
         if isinstance(outcome, Failure):
             # Shrinking stops by the clock, so it must never turn a fail into an error or back.
             # Nor may it end on a case that only just fails, which would be hard to debug.
             self._least_excess = self._least_excess or min(outcome.excess / 2, _CLEAR_EXCESS)
-            alike = outcome.kind is (findings.failure or outcome).kind
+            first = findings.failure or outcome
+            alike = (outcome.kind, outcome.unusable) == (first.kind, first.unusable)
             if alike and outcome.excess >= self._least_excess:
                 findings.failure = outcome
             crashing = not adapter.alive and adapter.restarts >= _RESTARTS_TO_SHRINK
@@ -278,7 +222,6 @@ def _explore(
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    sampler.SEED.set(seed)
     # A failure that does not repeat (Flaky) is a failure all the same, and is already recorded.
-    with contextlib.suppress(_Finished, _Failed, Flaky):
+    with scope.within(seed=seed), contextlib.suppress(_Finished, _Failed, Flaky):
         settings(hypothesis.given(drawn)(examine))()

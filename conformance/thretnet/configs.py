@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from hypothesis import strategies as st
 
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.model_equations import Config
+from seqconform.conformance.core.scope import fit
 from seqconform.spec.thretnet.config import ThRetNetConfig
 
 # Values of second_eor and lift_norm.

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from seqconform import Array
 from seqconform.conformance.checks.check import Case
-from seqconform.conformance.checks.scope import fit
 from seqconform.conformance.common.drawing import seeds
 from seqconform.conformance.common.model_equations import Vocabulary
 from seqconform.conformance.common.sizes import fitted_length
+from seqconform.conformance.core.scope import fit
 from seqconform.conformance.thretnet.configs import OPTIONS, configs
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.equations.model import regions

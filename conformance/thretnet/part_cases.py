@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from seqconform import Array, Inputs, Pick, check, lengths, normal, part_cases, sizes
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.fixtures import Fixtures
-from seqconform.conformance.checks.scope import fit, pinned_or
 from seqconform.conformance.common.drawing import Rng, seeds
+from seqconform.conformance.core.scope import fit, pinned_or
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.thretnet.configs import configs

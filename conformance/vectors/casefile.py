@@ -22,6 +22,8 @@ from seqconform.spec.tensor import Array
 _SHOWN_VALUES = 12
 _SHOWN_ARRAYS = 8
 _SHOWN_ITEMS = 24
+# Saved cases keep the names on the left.
+_LABELS = {"options": "config", "rung": "size case", "regime": "drawn as", "pieces": "call lengths"}
 
 
 class CaseFile(Frozen):
@@ -75,9 +77,10 @@ def load(path: Path) -> tuple[CaseFile, Case]:
 def describe(case: Case, fields: Mapping[str, Any] | None = None) -> dict[str, str]:
     """`fields` are those of a model's config that matter, if that is known."""
     described: dict[str, str] = {}
-    for name, value in case.items():
+    for entry, value in case.items():
+        name = _LABELS.get(entry, entry)
         holds_arrays = any(isinstance(leaf, np.ndarray) for leaf in wire.leaves(value))
-        if fields is not None and name in ("config", "options"):
+        if fields is not None and name == "config":
             described["config"] = (
                 f"{_describe(dict(fields))} (other fields do not matter)"
                 if fields
@@ -96,7 +99,7 @@ def _describe(value: Any) -> str:
     if isinstance(value, dict):
         return " ".join(f"{key}={_describe(each)}" for key, each in value.items())
     if isinstance(value, list):
-        more = [f"and {len(value) - _SHOWN_ITEMS} more"] * (len(value) > _SHOWN_ITEMS)
+        more = [f"and {len(value) - _SHOWN_ITEMS} more"] if len(value) > _SHOWN_ITEMS else []
         return f"[{', '.join([*map(_describe, value[:_SHOWN_ITEMS]), *more])}]"
     if not isinstance(value, np.ndarray):
         return value if isinstance(value, str) else json.dumps(np.asarray(value).item())

@@ -1,47 +1,29 @@
 """One call with the results that the equations give it, by name: a vector, or part of a failure."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from seqconform.conformance.checks.caller import SentCall
-from seqconform.conformance.checks.check import bound_in_checks
-from seqconform.conformance.checks.model import Scored
+from seqconform.conformance.checks.caller import Scored, SentCall
 from seqconform.conformance.common.model_equations import ModelEquations
 from seqconform.conformance.common.part import Part
 from seqconform.conformance.numerics import comparator, precision
 from seqconform.conformance.numerics.oracle import Oracle
+from seqconform.conformance.suites.suite import Suite
 from seqconform.conformance.vectors.manifest import Call, Limit
 from seqconform.conformance.worker.wire import leaves
-from seqconform.spec.architecture import all_operations, architectures
-from seqconform.spec.operation import ARRAY_KINDS, bind_sizes
+from seqconform.spec.operation import ARRAY_KINDS, Operation, bind_sizes
 from seqconform.spec.tensor import Array
 
 STEPPED = "stepped_logits"  # a model's, from `init_state` and a `step` for each token
 
 
-def _bound(spec: str) -> Iterator[Any]:
-    for value in bound_in_checks(spec):
-        yield from value.values() if isinstance(value, dict) else [value]
-
-
-def equations_of(operation: str) -> Part | ModelEquations | None:
-    """The `Part` or `ModelEquations` that the spec's checks bind to a name, or keep in a dict."""
-    spec, _, name = operation.partition(".")
-    for each in _bound(spec):
-        if isinstance(each, Part) and each.operation.name == operation:
-            return each
-        if isinstance(each, ModelEquations) and name == "model":
-            return each
-    return None
-
-
 @dataclass(frozen=True)
 class Example:
-    operation: str
+    operation: Operation
     inputs: Mapping[str, Any]  # as the adapter gets them
     sizes: Mapping[str, int]
     expected: Mapping[str, Oracle]
@@ -61,10 +43,10 @@ class Example:
         return Limit(largest=largest, rms=rms)
 
     def call(self, limits: dict[str, Limit]) -> Call:
-        kinds = {value.name: value.kind for value in all_operations()[self.operation].inputs}
+        kinds = {value.name: value.kind for value in self.operation.inputs}
         plain = {name: x for name, x in self.inputs.items() if kinds.get(name) == "plain"}
         return Call(
-            operation=self.operation,
+            operation=self.operation.name,
             precision=precision.current().name,
             config=plain.pop("config", None),
             arguments=plain,
@@ -77,8 +59,8 @@ def _is_arrays(value: Any) -> bool:
     return isinstance(value, dict) and any(isinstance(x, np.ndarray) for x in value.values())
 
 
-def of_a_part(sent: SentCall) -> Example | None:
-    part = equations_of(sent.signature.name)
+def of_a_part(suite: Suite, sent: SentCall) -> Example | None:
+    part = suite.equations.get(sent.signature.name)
     if not isinstance(part, Part):
         return None
     inputs = dict(zip((value.name for value in part.operation.inputs), sent.arguments, strict=True))
@@ -94,12 +76,13 @@ def of_a_part(sent: SentCall) -> Example | None:
         for index, value in enumerate(part.operation.outputs)
         if value.name in part.determined and value.kind in ARRAY_KINDS
     }
-    return Example(part.operation.name, inputs, sizes, expected)
+    return Example(part.operation, inputs, sizes, expected)
 
 
-def of_a_model(spec: str, scored: Scored) -> Example | None:
+def of_a_model(suite: Suite, scored: Scored) -> Example | None:
     """None if no single result is right."""
-    equations, contract = equations_of(f"{spec}.model"), architectures()[spec]
+    contract, name = suite.spec, f"{suite.spec.name}.model"
+    equations = suite.equations.get(name)
     if not isinstance(equations, ModelEquations) or contract.config is None:
         return None
     config, weights, tokens = dict(scored.config), precision.stored(scored.weights), scored.tokens
@@ -114,12 +97,12 @@ def of_a_model(spec: str, scored: Scored) -> Example | None:
         return None
     inputs = {"config": config, "weights": weights, "tokens": tokens}
     sizes = dict(zip("BT", tokens.shape, strict=True))
-    return Example(f"{spec}.model", inputs, sizes, {"logits": forward, STEPPED: stepped})
+    return Example(contract.operation(name), inputs, sizes, {"logits": forward, STEPPED: stepped})
 
 
-def most_telling(sent: Sequence[SentCall]) -> Example | None:
+def most_telling(suite: Suite, sent: Sequence[SentCall]) -> Example | None:
     """Of a failing case's calls, the first that departs from the equations, or else the first."""
-    examples = [(example, each) for each in sent if (example := of_a_part(each))]
+    examples = [(example, each) for each in sent if (example := of_a_part(suite, each))]
     for example, each in examples if len(examples) > 1 else ():
         if each.results is None:
             return example

@@ -11,18 +11,19 @@ import safetensors
 import safetensors.numpy
 
 from seqconform.conformance.checks.caller import sizes_in
-from seqconform.conformance.core.errors import Broke, CannotGrade, Violation
+from seqconform.conformance.core.errors import UNUSABLE, Broke, CannotGrade, Violation
 from seqconform.conformance.core.files import MIB
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Counterexample, Margin, Result
 from seqconform.conformance.numerics import comparator, precision
 from seqconform.conformance.report import wording
-from seqconform.conformance.running.grading import left_out, result_of, with_its_cause
+from seqconform.conformance.suites.results import left_out, result_of, with_its_cause
 from seqconform.conformance.vectors import casefile
 from seqconform.conformance.vectors.manifest import Manifest, Vector
-from seqconform.spec.architecture import all_clauses, all_operations
+from seqconform.spec.architecture import Spec
 from seqconform.spec.clause import Clause
 from seqconform.spec.maths import under
+from seqconform.spec.operation import Operation
 from seqconform.spec.tensor import Array
 
 Outputs = Callable[[Vector, str], Array]
@@ -44,7 +45,7 @@ def read_vector(folder: Path, vector: Vector) -> dict[str, Array]:
     return tensors
 
 
-def from_files(vectors: Path, outputs: Path) -> Outputs:
+def from_files(operation: Operation, vectors: Path, outputs: Path) -> Outputs:
     def read(vector: Vector, name: str) -> Array:
         file, most = outputs / vector.file, _LARGER * (vectors / vector.file).stat().st_size + MIB
         try:
@@ -59,15 +60,13 @@ def from_files(vectors: Path, outputs: Path) -> Outputs:
             raise Broke(f"is truncated, or is no safetensors file ({error})") from None
         if (found := tensors.get(f"outputs.{name}")) is None:
             raise Broke(f"has no tensor outputs.{name}, only: {wording.some(sorted(tensors))}")
-        return _as_array(vector, name, found)
+        return _as_array(operation, vector, name, found)
 
     return read
 
 
-def _as_array(vector: Vector, name: str, tensor: dict[str, Any]) -> Array:
-    wide = any(
-        each.wide for each in all_operations()[vector.operation].outputs if each.name == name
-    )
+def _as_array(operation: Operation, vector: Vector, name: str, tensor: dict[str, Any]) -> Array:
+    wide = any(each.wide for each in operation.outputs if each.name == name)
     floats = ["F32", *([] if wide else filter(None, [_NARROW.get(vector.precision)]))]
     if tensor["dtype"] not in (*floats, "I64", "I32", "BOOL"):
         raise Violation(f"{name} has dtype {tensor['dtype']}; floats must be {' or '.join(floats)}")
@@ -85,8 +84,10 @@ class Judged:
     values: int
 
 
-def _require(vector: Vector, name: str, actual: Array, expected: Array) -> Margin | None:
-    values = (each for each in all_operations()[vector.operation].outputs if each.name == name)
+def _require(
+    operation: Operation, vector: Vector, name: str, actual: Array, expected: Array
+) -> Margin | None:
+    values = (each for each in operation.outputs if each.name == name)
     axes = next((" ".join(each.shape) for each in values), "")
     axes = "B T vocab" if "logits" in name else axes
     if expected.dtype.kind != "f" or actual.dtype.kind != "f":
@@ -101,14 +102,18 @@ def _require(vector: Vector, name: str, actual: Array, expected: Array) -> Margi
     return judged.margin
 
 
-def judge(vector: Vector, tensors: Mapping[str, Array], outputs: Outputs) -> Iterator[Judged]:
+def judge(
+    operation: Operation, vector: Vector, tensors: Mapping[str, Array], outputs: Outputs
+) -> Iterator[Judged]:
     """One for each result."""
     inputs = under("inputs.", tensors)
     values = sum(each.size for each in tensors.values())
     for name, limit in vector.limits.items():
         clause = limit.clause or vector.clause
         try:
-            margin = _require(vector, name, outputs(vector, name), tensors[f"expected.{name}"])
+            margin = _require(
+                operation, vector, name, outputs(vector, name), tensors[f"expected.{name}"]
+            )
             yield Judged(vector, clause, margin, None, {}, values)
         except (Violation, Broke) as problem:
             weights = {n: x for n, x in inputs.items() if n.startswith("weights.")}
@@ -119,7 +124,7 @@ def judge(vector: Vector, tensors: Mapping[str, Array], outputs: Outputs) -> Ite
             yield Judged(vector, clause, None, problem.with_traceback(None), described, values)
 
 
-def _result(clause: Clause, judged: list[Judged], outputs: Path) -> Result:
+def _result(spec: Spec, clause: Clause, judged: list[Judged], outputs: Path) -> Result:
     bad = {each.vector.file for each in judged if each.problem}
     held = [each for each in judged if each.vector.file not in bad]
     sizes = defaultdict(set)
@@ -133,7 +138,7 @@ def _result(clause: Clause, judged: list[Judged], outputs: Path) -> Result:
         "sizes": {name: sorted(values) for name, values in sizes.items()},
     }
     if not bad:
-        return result_of(clause, "pass", **details)
+        return result_of(spec, clause, "pass", **details)
     # A wrong result says more than a file that cannot be read, and a small case more than a large.
     problems = sorted(
         (each for each in judged if each.problem),
@@ -144,12 +149,18 @@ def _result(clause: Clause, judged: list[Judged], outputs: Path) -> Result:
         inputs=dict(first.inputs),
         difference=getattr(first.problem, "difference", None),
     )
-    message = f"{outputs / first.vector.file}{':' * wrong} {first.problem}"
+    message = f"{outputs / first.vector.file}{':' if wrong else ''} {first.problem}"
+    details["unusable"] = isinstance(first.problem, UNUSABLE)
     if len(bad) > 1:
         message += f" ({len(bad)} of the clause's {len(bad) + details['cases']} files do not pass)"
     example_or_none = example if wrong else None
     return result_of(
-        clause, "fail" if wrong else "error", message, counterexample=example_or_none, **details
+        spec,
+        clause,
+        "fail" if wrong else "error",
+        message,
+        counterexample=example_or_none,
+        **details,
     )
 
 
@@ -163,23 +174,26 @@ def _unreadable(judged: list[Judged], outputs: Path) -> list[str]:
 
 
 def results_of(
-    plan: Plan, manifest: Manifest, vectors: Path, outputs: Path
+    spec: Spec, plan: Plan, manifest: Manifest, vectors: Path, outputs: Path
 ) -> tuple[list[Result], list[str]]:
     """A result for each clause of the spec, and the files that could not be compared."""
     by_clause: dict[str, list[Judged]] = defaultdict(list)
     for vector in manifest.cases:
-        for each in judge(vector, read_vector(vectors, vector), from_files(vectors, outputs)):
+        operation, tensors = spec.operation(vector.operation), read_vector(vectors, vector)
+        for each in judge(operation, vector, tensors, from_files(operation, vectors, outputs)):
             by_clause[each.clause].append(each)
     results = {}
-    for clause in filter(plan.covers, all_clauses().values()):
+    for clause in spec.clauses:
         if not plan.selects(clause):
             by_clause.pop(clause.id, None)
-            results[clause.id] = left_out(clause)
+            results[clause.id] = left_out(spec, clause)
         elif clause.id in by_clause:
-            results[clause.id] = _result(clause, by_clause[clause.id], outputs)
+            results[clause.id] = _result(spec, clause, by_clause[clause.id], outputs)
         else:
-            results[clause.id] = result_of(clause, "not_offered", "these vectors cannot show it")
+            results[clause.id] = result_of(
+                spec, clause, "not_offered", "these vectors cannot show it"
+            )
     judged = [each for listed in by_clause.values() for each in listed]
-    return [with_its_cause(each, results) for each in results.values()], _unreadable(
+    return [with_its_cause(spec, each, results) for each in results.values()], _unreadable(
         judged, outputs
     )

@@ -13,20 +13,20 @@ import numpy as np
 
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
-from seqconform.conformance.checks.caller import SentCall
-from seqconform.conformance.checks.check import Case, Check, checks_of
-from seqconform.conformance.checks.model import Model, Scored
+from seqconform.conformance.checks.caller import Scored, SentCall
+from seqconform.conformance.checks.check import Case, Check
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.model_equations import ModelEquations
 from seqconform.conformance.core.errors import NotOffered
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.numerics.oracle import Oracle
-from seqconform.conformance.running.grading import not_graded
 from seqconform.conformance.search.search import search
-from seqconform.conformance.vectors.example import equations_of
+from seqconform.conformance.suites.catalog import Catalog
+from seqconform.conformance.suites.results import skipped
+from seqconform.conformance.suites.suite import Suite
 from seqconform.conformance.worker.wire import Handle, leaves
-from seqconform.spec.architecture import all_clauses, all_operations
 from seqconform.spec.clause import DOCUMENTS_OWN, Clause
 from seqconform.spec.operation import Operation
 from seqconform.spec.tensor import Array, Weights
@@ -50,9 +50,10 @@ def _values_in(tree: Any) -> int:
     return sum(leaf.size for leaf in leaves(tree) if isinstance(leaf, np.ndarray))
 
 
-def equations_as_adapter(plan: Plan, declarations: dict[str, Any]) -> Adapter:
+def equations_as_adapter(catalog: Catalog, plan: Plan, declarations: dict[str, Any]) -> Adapter:
     """It offers the operation `plan.target`, with placeholders for a model's logits."""
-    operation, equations = all_operations()[plan.target], equations_of(plan.target)
+    operation = catalog.operations[plan.target]
+    equations = catalog.suite(plan.target).equations[plan.target]
 
     class Equations(InProcess):
         def __init__(self, plan: Plan) -> None:
@@ -74,7 +75,6 @@ def equations_as_adapter(plan: Plan, declarations: dict[str, Any]) -> Adapter:
 
         def _call(self, owner: Handle | None, name: str, arguments: list[Any]) -> list[Any]:
             if not isinstance(equations, ModelEquations):
-                assert equations is not None
                 inputs = dict(zip((each.name for each in operation.inputs), arguments, strict=True))
                 if equations.is_random(inputs):
                     raise NotOffered
@@ -89,7 +89,7 @@ def equations_as_adapter(plan: Plan, declarations: dict[str, Any]) -> Adapter:
         def close(self) -> None:
             """It holds nothing."""
 
-    return Adapter(plan, Equations)
+    return Adapter(plan, Equations, catalog)
 
 
 class _Recorder(Trial):
@@ -170,14 +170,16 @@ def _of_check(adapter: Adapter, check: Check, dtype: Dtype, most_values: int) ->
     return found
 
 
-def candidates(adapter: Adapter, dtype: Dtype, most_values: int) -> Iterator[Candidate]:
+def candidates(
+    adapter: Adapter, suite: Suite, dtype: Dtype, most_values: int
+) -> Iterator[Candidate]:
     """Drawn for `dtype`, in the order of the clauses. None has more values than that."""
-    clauses = [each for each in all_clauses().values() if not not_graded(adapter, each)]
+    clauses = [each for each in suite.spec.clauses if not skipped(adapter, suite, each)]
     ours = {each.reading: each.id for each in clauses if each.basis == "reading"}
     for clause in clauses:
         # Such a clause allows several results. A vector has ours, so it speaks for the reading.
         undeclared = clause.reading and clause.reading not in adapter.implementation.readings
         open_point = undeclared and clause.basis in DOCUMENTS_OWN
         if label := ours.get(clause.reading) if open_point else clause.id:
-            found = _of_check(adapter, checks_of(clause.spec)[clause.id], dtype, most_values)
+            found = _of_check(adapter, suite.checks[clause.id], dtype, most_values)
             yield from (each._replace(clause=label) for each in found)

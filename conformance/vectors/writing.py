@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.checks.model import Scored
+from seqconform.conformance.checks.caller import Scored
 from seqconform.conformance.common.model_equations import ModelEquations
 from seqconform.conformance.core.errors import CannotGrade, OutOfRange
 from seqconform.conformance.core.files import write_together
@@ -18,39 +18,39 @@ from seqconform.conformance.core.ownership import VECTOR_KEY, has_metadata, requ
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.numerics import comparator, precision
-from seqconform.conformance.search.search import judging
+from seqconform.conformance.search.case import judging
+from seqconform.conformance.suites.catalog import Catalog
+from seqconform.conformance.suites.suite import Suite
 from seqconform.conformance.vectors.example import (
     STEPPED,
     Example,
-    equations_of,
     of_a_model,
     of_a_part,
 )
 from seqconform.conformance.vectors.manifest import MANIFEST, Limit, Manifest, Vector, read_manifest
 from seqconform.conformance.vectors.recording import Candidate, candidates, equations_as_adapter
-from seqconform.spec.architecture import all_clauses
 from seqconform.spec.tensor import Array
 
 
-def _fairly(found: Iterable[Candidate]) -> list[Candidate]:
-    """In an order that, wherever it is cut, gives each clause about the same room."""
+def _fairly(suite: Suite, found: Iterable[Candidate]) -> list[Candidate]:
+    """In an order that, wherever it is cut, gives each clause about the same space."""
 
     def cost(candidate: Candidate) -> float:  # a model's weights are there for its tokens' sake
         call = candidate.call
         return candidate.values / (call.tokens.size if isinstance(call, Scored) else 1)
 
     used: Counter[str] = Counter()
-    turns = []
+    turns, order = [], [clause.id for clause in suite.spec.clauses]
     for each in sorted(found, key=cost):
-        turns.append(((used[each.clause], list(all_clauses()).index(each.clause)), each))
+        turns.append(((used[each.clause], order.index(each.clause)), each))
         used[each.clause] += each.values
     return [each for _, each in sorted(turns, key=lambda turn: turn[0])]
 
 
-def _limits(candidate: Candidate, example: Example) -> dict[str, Limit]:
+def _limits(suite: Suite, candidate: Candidate, example: Example) -> dict[str, Limit]:
     """Of the results that zeros would not pass for."""
     limits = {name: example.limit(name) for name in candidate.results if name in example.expected}
-    equations = equations_of(example.operation)
+    equations = suite.equations[example.operation.name]
     if isinstance(equations, ModelEquations) and (
         clause := equations.step_clause(example.inputs["config"])
     ):
@@ -66,19 +66,21 @@ def _in_float16(tensors: dict[str, Array]) -> dict[str, Array]:
 
 
 def _files(
-    adapter: Adapter, found: Sequence[Candidate], room: int, value_bytes: int
+    adapter: Adapter, suite: Suite, found: Sequence[Candidate], room: int, value_bytes: int
 ) -> Iterator[tuple[Vector, bytes]]:
     numbers: Counter[str] = Counter()
-    for each in _fairly(found):
+    for each in _fairly(suite, found):
         if each.values * value_bytes > room:
             continue
         with judging(adapter, each.clause), contextlib.suppress(OutOfRange):
-            call, spec = each.call, adapter.plan.specs[0]
+            call = each.call
             if isinstance(call, Scored) and value_bytes == 2:
                 with precision.declared("float16"):
                     call = call._replace(weights=precision.stored(call.weights))
-            example = of_a_model(spec, call) if isinstance(call, Scored) else of_a_part(call)
-            if example is None or not (limits := _limits(each, example)):
+            example = (
+                of_a_model(suite, call) if isinstance(call, Scored) else of_a_part(suite, call)
+            )
+            if example is None or not (limits := _limits(suite, each, example)):
                 continue
             file = f"{each.clause}-{numbers[each.clause]:03}.safetensors"
             vector = Vector(file=file, clause=each.clause, **dict(example.call(limits)))
@@ -92,24 +94,25 @@ def _files(
 
 
 def make_vectors(
-    plan: Plan, declarations: dict[str, Any], most_bytes: int
+    catalog: Catalog, plan: Plan, declarations: dict[str, Any], most_bytes: int
 ) -> tuple[Manifest, dict[str, bytes]]:
     """Of the operation `plan.target`. Weights too large for any case are drawn for float16."""
-    if equations_of(plan.target) is None:
+    suite = catalog.suite(plan.target)
+    if plan.target not in suite.equations:
         raise CannotGrade(
             f"{plan.target} has no vectors: its spec gives no equation whose results are arrays. "
             "Grade it with an adapter or --command"
         )
-    adapter = equations_as_adapter(plan, declarations)
+    adapter = equations_as_adapter(catalog, plan, declarations)
     attempts: list[tuple[Dtype, int]] = [(plan.dtype, 4), ("float16", 2)]
     for dtype, value_bytes in attempts:
-        found = list(candidates(adapter, dtype, most_bytes // value_bytes))
-        if files := list(_files(adapter, found, most_bytes, value_bytes)):
+        found = list(candidates(adapter, suite, dtype, most_bytes // value_bytes))
+        if files := list(_files(adapter, suite, found, most_bytes, value_bytes)):
             declared = adapter.implementation.model_dump(include={"supports", "readings"})
             cases = tuple(sorted((vector for vector, _ in files), key=lambda each: each.file))
             manifest = Manifest(seed=plan.seed, cases=cases, **declared)
             return manifest, {vector.file: content for vector, content in files}
-        if not isinstance(equations_of(plan.target), ModelEquations):
+        if not isinstance(suite.equations[plan.target], ModelEquations):
             break
     raise CannotGrade(
         f"no case of {plan.target} with these options is a vector within {most_bytes / 1e6:g} MB"

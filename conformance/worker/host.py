@@ -13,13 +13,14 @@ import numpy as np
 
 from . import backward
 from .conversion import Converter, Malformed, type_of
+from .declarations import backward_functions, describe, flag, look_alike
 from .declining import is_deliberate
 from .devices import UnusableDevice, select_before_import
 from .failures import describe_error
 from .footprint import allocated, footprint
 from .frameworks import FRAMEWORKS, Jax, Torch, UnusableAdapter
 from .layouts import all_laid_out
-from .loading import backward_functions, describe, import_adapter
+from .loading import import_adapter
 from .repeating import furthest
 from .wire import Handle, leaves, map_leaves
 
@@ -76,9 +77,15 @@ class Host:
         framework = self._framework = FRAMEWORKS[description["framework"]](dtype, device)
         self._operations, self._backward = adapter.OPERATIONS, backward_functions(adapter)
         self._converter = Converter(framework, dtype)
-        self._autodiff = framework.has_autodiff and bool(getattr(adapter, "GRADIENTS", True))
-        gradients = ["gradients"] * (self._autodiff or bool(self._backward))
-        description["features"] = [*gradients, *framework.features, "reread", "repeat", "footprint"]
+        features = [*framework.features, "reread", "repeat", "footprint"]
+        autodiff = flag(adapter, "GRADIENTS") and framework.has_autodiff
+        if autodiff or self._backward:
+            features.append("gradients")
+        if not autodiff:
+            description["backward"] = [name.removesuffix(".forward") for name in self._backward]
+        if not flag(adapter, "VIEWS") and "views" in features:
+            features.remove("views")
+        description["features"], self._autodiff = features, autodiff
         description["versions"].update(framework.versions)
         return description
 
@@ -126,6 +133,10 @@ class Host:
             kept = arguments if isinstance(self._framework, Jax) else []
             self._makers[reply["results"][0].number] = name, kept
         reply["methods"] = [each for each in methods if callable(getattr(results[0], each, None))]
+        absent = set(methods) - set(reply["methods"])
+        for other in set(dir(results[0])) - set(methods) if absent else ():
+            if (meant := look_alike(other, absent)) and callable(getattr(results[0], other, None)):
+                raise Malformed(f"the model has a method {other} (did you mean {meant}?)")
         reply["changed"] = [
             position
             for position, (sent, kept) in enumerate(zip(arguments, before))

@@ -7,7 +7,7 @@ import torch
 
 from evidence.catalog import Entry
 from evidence.mutants.tools import Call, as_contiguous, wrap
-from seqconform.spec.architecture import all_operations, architectures
+from seqconform.spec.architecture import architectures
 
 _GRID_ROWS = 64
 
@@ -31,7 +31,7 @@ def in_every_part(spec: str) -> list[Entry]:
     found = []
     for clause in architectures()[spec].clauses:
         _, part, kind = clause.id.split(".")
-        operation = all_operations()[clause.operations[0]]
+        operation = architectures()[spec].operation(clause.operations[0])
         if (fault := faults.get(kind)) and not operation.methods:
             name = f"{spec}_{part.replace('-', '_')}{fault.__name__}"
             build = functools.partial(wrap, operation, fault)

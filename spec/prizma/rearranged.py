@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqconform.spec.maths import IN_FLOAT32
+from seqconform.spec.maths import in_float32
 from seqconform.spec.tensor import Array
 
 _CHUNK = 64  # tokens
@@ -29,7 +29,7 @@ def in_chunks(inputs: Mapping[str, Any]) -> tuple[Array, Array]:
     for start in range(0, k.shape[2], size):
         q, k, v, beta, erase, alpha = (each[:, :, start : start + size] for each in tokens)
         earlier = np.tri(k.shape[2], k=-1)
-        logs = IN_FLOAT32.get()(np.log(np.asarray(alpha)).cumsum(2))
+        logs = in_float32(np.log(np.asarray(alpha)).cumsum(2))
         kept, fade = np.exp(logs), np.exp((logs - logs.mT) * earlier)  # fade[t,s]: from s to t
         inverse = 1.0 * np.linalg.inv(np.eye(len(earlier)) + (erase * k) @ k.mT * (fade * earlier))
         written = inverse @ (beta * v) - inverse @ (erase * kept * k) @ state.mT

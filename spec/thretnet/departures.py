@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from seqconform.spec.departure import Departure, Replacements, other_choice, replaced
+from seqconform.spec.departure import Departure, other_choice, replaced
+from seqconform.spec.evaluation import Replacements
 from seqconform.spec.maths import rms_norm, with_halves_paired
 from seqconform.spec.tensor import Array, Weights
 from seqconform.spec.thretnet import bases, readings

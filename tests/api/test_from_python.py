@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import seqconform
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.core.specs import Specs
 from tests.test_docs import blocks
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, scan_adapter
 
@@ -75,7 +75,7 @@ nothing = clause_tests("wrong.py", spec="gdn")
     )
     printed = python("-m", "pytest", "-v", "--basetemp=temp")
     found = outcomes(printed)
-    clauses = [each for each in all_clauses() if each.startswith("prizma.delta-scan.")]
+    clauses = [each for each in Specs().clauses if each.startswith("prizma.delta-scan.")]
     assert [clause for name, clause in found if name == "plain"] == clauses
     expected = {
         ("plain", OUTPUT): "PASSED",

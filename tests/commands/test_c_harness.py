@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from seqconform.spec.architecture import all_operations
+from seqconform.conformance.core.specs import Specs
 from tests.test_docs import blocks
 from tests.user import ROOT, only
 
@@ -52,7 +52,7 @@ def run_as_written(user, line):
 
 
 def test_every_operation_builds_and_earns_nothing_until_it_is_filled_in(user):
-    assert user.call("init", *all_operations(), "--language=c").status == 0
+    assert user.call("init", *Specs().operations, "--language=c").status == 0
     build("-O2")
     ran = grade(user, *only(OUTPUT, "prizma.model.step", "prizma.init.layout", "thretnet.cuts"))
     assert (ran.status, "not written yet" in ran.printed) == (2, True)

@@ -56,7 +56,7 @@ def test_a_later_report_must_be_whole_even_if_no_clause_regressed(user, flawed, 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"format_version": 3}', "newer seqconform"), ('{"results": [', "is not a report")],
+    [('{"format_version": 4}', "newer seqconform"), ('{"results": [', "is not a report")],
 )
 def test_a_file_that_is_not_a_report(user, text, cause):
     user.write("report.json", text)

@@ -6,7 +6,7 @@ import shlex
 import jsonschema
 import pytest
 
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.core.specs import Specs
 from tests.user import OUTPUT, ROOT, STATE, only, scan_adapter
 
 LATE_FAULT = scan_adapter("out[:, :, 5:] *= 1.01")
@@ -18,7 +18,7 @@ def test_a_right_scan_conforms_in_part_and_every_clause_is_listed(user):
     assert {"python", "numpy", "rich", "mine"} == set(ran.report["implementation"]["versions"])
     assert ran.status == 0
     assert "conforms in part" in ran.printed
-    assert list(ran.results) == [each for each in all_clauses() if each.startswith("prizma.")]
+    assert list(ran.results) == [each for each in Specs().clauses if each.startswith("prizma.")]
     assert ran.statuses(OUTPUT, "prizma.delta-scan.gradients") == ["pass", "not_offered"]
     jsonschema.validate(ran.report, json.loads((ROOT / "spec/schemas/report.json").read_bytes()))
     names = {"report.json", "report.md", "report.html", "junit.xml", "badge.svg"}

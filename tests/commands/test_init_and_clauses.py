@@ -5,10 +5,10 @@ import runpy
 
 import pytest
 
-from seqconform.spec.architecture import all_clauses, all_operations
+from seqconform.conformance.core.specs import Specs
 
 
-@pytest.mark.parametrize("operation", all_operations().values(), ids=lambda each: each.name)
+@pytest.mark.parametrize("operation", Specs().operations.values(), ids=lambda each: each.name)
 def test_init_writes_an_adapter_with_the_contracts_arguments(user, operation):
     assert user.call("init", operation.name).status == 0
     function = runpy.run_path("adapter.py")["OPERATIONS"][operation.name]
@@ -37,11 +37,11 @@ def test_init_suggests_an_operation(user):
 
 def test_clauses_lists_and_selects(user):
     def listed(*arguments):
-        return set(user.call("clauses", *arguments).printed.split()) & set(all_clauses())
+        return set(user.call("clauses", *arguments).printed.split()) & set(Specs().clauses)
 
-    assert listed() == set(all_clauses())
+    assert listed() == set(Specs().clauses)
     assert listed("--spec=prisme", "--level=document") == {
-        each.id for each in all_clauses().values() if each.spec == "prisme" and not each.reason
+        each.id for each in Specs().clauses.values() if each.spec == "prisme" and not each.reason
     }
 
 

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from seqconform.conformance.checkpoints import opening, user_model
 from seqconform.conformance.checkpoints.validation import stored_fields
 from seqconform.conformance.core.plan import OwnFiles, Plan
+from seqconform.conformance.core.specs import Specs
 from seqconform.models import PrizmaLM
 
 CONFIG = {"vocab": 11, "d_model": 8, "n_layers": 2}
@@ -53,7 +54,7 @@ def test_a_checkpoint_is_read_by_its_folder_or_its_file(user, safe, size, file):
     for given in ("hub", f"hub/{file}"):
         assert validate(user, given).status == 0
         own = OwnFiles(spec="prizma", weights=given, config="config.json")
-        read = user_model.of(Plan(target="reference", own=own)).weights
+        read = user_model.read_user_model(Specs(), Plan(target="reference", own=own)).weights
         assert {name: x.tolist() for name, x in read.items()} == {
             name: x.tolist() for name, x in weights.items()
         }
@@ -73,7 +74,9 @@ def test_each_shard_is_opened_once(user, monkeypatch):
     shards = len(list(Path("hub").glob("*.safetensors")))
     assert (validate(user, "hub").status, opened.call_count) == (0, shards)
     own = OwnFiles(spec=stored_fields(Path("hub"))["architecture"], weights="hub")  # as in grade
-    assert user_model.of(Plan(target="reference", own=own)).config["vocab"] == 11
+    assert (
+        user_model.read_user_model(Specs(), Plan(target="reference", own=own)).config["vocab"] == 11
+    )
     assert opened.call_count == 2 * shards
 
 

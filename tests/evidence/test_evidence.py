@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from evidence import __main__ as commands
 from evidence import catalog, mutants, variants
+from seqconform.conformance.core.specs import Specs
 from seqconform.impls.reference import OPERATIONS
-from seqconform.spec.architecture import all_clauses
 from tests.user import OUTPUT
 
 WRONG = catalog.entries(mutants.__name__)["prizma_keys_in_float16"]
@@ -32,7 +32,9 @@ def test_every_clause_is_aimed_at_by_a_mutant():
     aimed = {
         clause for each in catalog.entries(mutants.__name__).values() for clause in each.breaks
     }
-    assert aimed == {each.id for each in all_clauses().values() if each.subject == "implementation"}
+    assert aimed == {
+        each.id for each in Specs().clauses.values() if each.subject == "implementation"
+    }
 
 
 def test_the_list_of_fresh_faults_names_mutants_that_exist():

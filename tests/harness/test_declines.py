@@ -1,15 +1,9 @@
-"""Only a deliberate decline counts as one, and --strict accepts none."""
-
-import contextlib
+"""Only a deliberate decline counts as one, and any decline leaves its clause inconclusive."""
 
 import pytest
 
-from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.adapters.in_process import InProcess
-from seqconform.conformance.checks.check import checks_of
-from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.running.grading import grade_check
-from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
+from tests.graded import result_for
+from tests.user import CAUSAL, OUTPUT, only, scan_adapter
 
 GRADIENTS, VIEWS = "prizma.delta-scan.gradients", "prizma.delta-scan.views"
 TORCH_SCAN = """
@@ -38,9 +32,7 @@ def graded(user, monkeypatch):
 
     def grade(body, clause, declarations=""):
         user.write("adapter.py", TORCH_SCAN.format(body=body) + declarations)
-        plan = Plan(target="adapter.py", profile="quick")
-        with contextlib.closing(Adapter(plan, InProcess)) as adapter:
-            return grade_check(adapter, checks_of("prizma")[clause], shrink_seconds=0).result
+        return result_for("adapter.py", clause, profile="quick")
 
     return grade
 
@@ -65,26 +57,20 @@ def test_broken_code_is_an_error(graded, body, clause, cause):
 
 
 @pytest.mark.parametrize(
-    ("body", "clause", "doubt"),
+    ("body", "clause"),
     [
-        ("if q.shape[2] > 200: raise NotImplementedError", OUTPUT, None),
-        ("if q.shape[2] > 1: raise NotImplementedError('one token')", OUTPUT, "inconclusive"),
-        ("raise NotImplementedError", OUTPUT, "inconclusive"),
-        ("if q.requires_grad: raise NotImplementedError", GRADIENTS, None),
-        (
-            "if q.requires_grad and q.shape[2] > 1: raise NotImplementedError",
-            GRADIENTS,
-            "inconclusive",
-        ),
-        ("out, state = out.detach(), state.detach()", GRADIENTS, None),
-        ("assert state is not None and k.is_contiguous()", VIEWS, None),
+        ("if q.shape[2] > 200: raise NotImplementedError", OUTPUT),
+        ("raise NotImplementedError", OUTPUT),
+        ("if q.requires_grad: raise NotImplementedError", GRADIENTS),
+        ("if q.requires_grad and q.shape[2] > 1: raise NotImplementedError", GRADIENTS),
+        ("out, state = out.detach(), state.detach()", GRADIENTS),
+        ("assert state is not None and k.is_contiguous()", VIEWS),
     ],
 )
-def test_a_decline_is_counted_and_is_inconclusive_if_it_is_the_rule(graded, body, clause, doubt):
+def test_a_decline_is_counted_and_is_red(graded, body, clause):
     result = graded(body, clause)
-    assert result.status == "not_offered"
+    assert (result.status, result.doubt, result.red) == ("not_offered", "inconclusive", True)
     assert result.declined > 0
-    assert result.doubt == doubt
 
 
 def test_code_for_inference_says_so_and_declines_nothing(graded):
@@ -92,37 +78,9 @@ def test_code_for_inference_says_so_and_declines_nothing(graded):
     assert (result.outcome, result.declined) == ("not_offered", 0)
 
 
-def test_the_verdict_says_inconclusive_and_strict_fails_it(user):
-    source = scan_adapter("if q.shape[2] > 1:\n    raise NotImplementedError('one token')")
-    options = ("--profile=quick", *only(OUTPUT, "prizma.delta-scan.free-energy"))
-    ran = user.grade(source, *options)
-    assert ran.status == 0
-    assert "document      inconclusive: 1 of 2 pass, 1 inconclusive" in ran.printed
-    assert ">inconclusive" in (ran.out / "badge.svg").read_text("utf-8")
-    strict = user.grade(source, *options, "--strict")
-    assert strict.status == 1
-    assert f"--strict: {OUTPUT} had cases declined" in strict.printed
-
-
 def test_strict_accepts_a_framework_without_gradients(user):
     ran = user.grade(scan_adapter(), "--strict", "--profile=quick", *only(CAUSAL, GRADIENTS))
     assert (ran.status, ran.statuses(CAUSAL, GRADIENTS)) == (0, ["pass", "not_offered"])
-
-
-@pytest.mark.parametrize(
-    ("crash", "table", "options", "status"),
-    [
-        ("False", "failures", ["--strict"], 0),
-        ("q.shape[2] > 30", "failures", [], 0),
-        ("q.shape[2] > 30", "failures", ["--strict"], 1),  # after the first wrong result
-        ("q.shape[2] > 30", "errors", ["--strict"], 0),
-    ],
-)
-def test_strict_finds_a_crash_behind_a_known_wrong_result(user, crash, table, options, status):
-    user.write("known.toml", f'[{table}]\n"{STATE}" = "Off by a percent."')
-    source = scan_adapter(f"state = 1.01 * state\nassert not {crash}")
-    ran = user.grade(source, "--known-failures=known.toml", *only(STATE), *options)
-    assert (ran.status, ran.statuses(STATE)) == (status, ["error" if status else "known_failure"])
 
 
 def test_an_extend_that_announces_an_update_in_place_may_make_one(user):

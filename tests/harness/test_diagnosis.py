@@ -1,16 +1,11 @@
 """A failure points at its cause, and at nothing else."""
 
-import contextlib
-
 import pytest
 
 from evidence.grading import grade
-from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.adapters.in_process import InProcess
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.running.grading import grade_check
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.core.specs import Specs
+from tests.graded import result_for
 from tests.user import OUTPUT, STATE, only, scan_adapter
 
 LATE_READ = """
@@ -47,11 +42,7 @@ def failure(user, monkeypatch):
     def find(source, clause):
         if not source.startswith("evidence."):
             source = str(user.write("adapter.py", source))
-        with contextlib.closing(
-            Adapter(Plan(target=source, profile="quick"), InProcess)
-        ) as adapter:
-            check = checks_of(clause.partition(".")[0])[clause]
-            return grade_check(adapter, check, shrink_seconds=2).result.counterexample
+        return result_for(source, clause, explain=True, profile="quick").counterexample
 
     return find
 
@@ -74,7 +65,7 @@ def test_a_late_read_is_red_only_where_it_is_at_fault(user):
 )
 def test_a_wrong_equation_breaks_no_rule_of_purity(mutant):
     rules = ("inputs-unchanged", "independent-calls", "views")
-    clauses = [each for each in all_clauses() if each.endswith(rules)]
+    clauses = [each for each in Specs().clauses if each.endswith(rules)]
     results = list(grade(Plan(target=f"evidence.mutants:{mutant}", profile="quick"), clauses))
     assert {each.status for each in results} == {"pass"}
 

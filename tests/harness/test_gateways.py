@@ -12,7 +12,9 @@ import pytest
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.plan import OwnFiles, Plan
-from seqconform.conformance.running.gateways import Gateways
+from seqconform.conformance.running.jobs import grade_all
+from seqconform.conformance.running.run import Run
+from seqconform.conformance.suites.catalog import Catalog
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, only, scan_adapter
 
 # The command runs in the host's home, with only the variables that its `profile` exports.
@@ -72,7 +74,7 @@ def refused(user, gateway, cause, source="", **options):
     user.write("adapter.py", scan_adapter() + source)
     plan = Plan(target="adapter.py", gateways=(gateway,), **options)
     with closing(Adapter(plan)) as adapter, pytest.raises(CannotGrade, match=re.escape(cause)):
-        Gateways(adapter)
+        grade_all(Run(adapter, Catalog()), None, print)
 
 
 @pytest.mark.parametrize(
@@ -96,9 +98,8 @@ def test_a_gateway_that_cannot_be_used_names_the_cause(user, home, gateway, caus
 
 
 def test_a_host_with_another_seqconform_is_refused(user, home):
-    for package in ("spec", "conformance"):
-        shutil.copytree(ROOT / package, home / "other" / package)
-    user.write(home / "other/spec/newer.py", "CLAUSES = 1")
+    shutil.copytree(ROOT / "seqconform", home / "other/seqconform")
+    user.write(home / "other/seqconform/spec/newer.py", "CLAUSES = 1")
     user.write(home / "profile", "export PYTHONPATH=$HOME/other")
     refused(user, FAR, "there differs from this one")
 

@@ -10,16 +10,14 @@ from tests.user import OUTPUT, STATE, only, scan_adapter
 def grade_with(user, *entries):
     lines = [f'"{entry}" = "Off by a percent."' for entry in entries]
     user.write("known.toml", "\n".join(["[failures]", *lines]))
-    source = scan_adapter("state = 1.01 * state\nopen('calls', 'a').write('x')")
+    source = scan_adapter("state = 1.01 * state")
     return user.grade(source, "--known-failures=known.toml", *only(OUTPUT, STATE))
 
 
-def test_a_known_failure_passes_the_run_and_is_not_shrunk(user):
+def test_a_known_failure_passes_the_run(user):
     ran = grade_with(user, STATE, "prizma.conv")  # the second is outside this run
     assert (ran.status, ran.statuses(OUTPUT, STATE)) == (0, ["pass", "known_failure"])
     assert ran.results[STATE]["message"].startswith("Off by a percent.")
-    held = ran.results[OUTPUT]["cases"] + ran.results[STATE]["cases"]
-    assert len((user.folder / "calls").read_text()) == held + 1
     assert "known failures" in (ran.out / "badge.svg").read_text("utf-8")
 
 
@@ -31,6 +29,43 @@ def test_a_stale_entry_fails_the_run(user, entry, complaint):
     ran = grade_with(user, STATE, entry)
     assert ran.status == 1
     assert complaint in ran.printed
+    assert ">fails" in (ran.out / "badge.svg").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("fault", "tables", "outcome"),
+    [
+        ("state = 1.01 * state", ["errors"], "fail"),
+        ("state = 1.01 * state\nassert q.shape[2] < 30", ["failures"], "error"),
+        ("state = 1.01 * state\nassert q.shape[2] < 30", ["failures", "errors"], "known_failure"),
+        ("state = 1.01 * state\nif q.shape[2] > 30: ctypes.string_at(0)", ["failures"], "error"),
+        ("state = state * (1.01 if q.shape[2] < 30 else np.nan)", ["failures"], "fail"),
+        ("state = state * np.nan", ["failures"], "fail"),
+        ("state = state * np.nan", ["errors"], "known_failure"),
+        ("state = state[..., None]", ["failures"], "fail"),
+        (
+            "state = 1.01 * state\nif q.shape[2] > 30: raise NotImplementedError",
+            ["failures"],
+            "not_offered",
+        ),
+    ],
+)
+def test_an_entry_covers_only_its_own_kind_of_failure(user, fault, tables, outcome):
+    user.write("known.toml", "".join(f'[{table}]\n"{STATE}" = "Known."\n' for table in tables))
+    options = only(STATE, "prizma.delta-scan.free-energy")
+    ran = user.grade(scan_adapter(fault), "--known-failures=known.toml", *options)
+    assert ran.statuses(STATE) == [outcome]
+    assert ran.results[STATE]["declaration"] or outcome == "known_failure"
+    assert ran.status != 0 or outcome == "known_failure"
+
+
+def test_a_run_of_known_failures_alone_has_shown_nothing(user):
+    user.write("known.toml", f'[failures]\n"{STATE}" = "Off by a percent."')
+    ran = user.grade(
+        scan_adapter("state = 1.01 * state"), "--known-failures=known.toml", *only(STATE)
+    )
+    assert (ran.status, "No clause passed" in ran.printed) == (1, True)
+    assert "<error" in (ran.out / "junit.xml").read_text("utf-8")
     assert ">fails" in (ran.out / "badge.svg").read_text("utf-8")
 
 

@@ -1,15 +1,11 @@
 """A model that cannot load our weights is graded on the clauses that need none."""
 
-import contextlib
-
 import pytest
 
 from evidence import mutants
-from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.checks.check import checks_of
-from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.running.grading import grade_check
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.adapters.process import WorkerProcess
+from seqconform.conformance.core.specs import Specs
+from tests.graded import result_for
 from tests.user import only
 
 ADAPTER = """
@@ -30,15 +26,14 @@ OPERATIONS = {{"{spec}.model": with_own_weights("{spec}", {source}.OPERATIONS["{
 
 
 def unshrunk(user, source, clause):
-    with contextlib.closing(Adapter(Plan(target=str(user.write("adapter.py", source))))) as adapter:
-        return grade_check(adapter, checks_of("thretnet")[clause], shrink_seconds=0).result
+    return result_for(user.write("adapter.py", source), clause, host=WorkerProcess)
 
 
 @pytest.mark.parametrize("spec", ["prisme", "prizma", "thretnet"])
 def test_a_freshly_initialised_model_passes(user, spec):
     """ThRetNet is then chaotic: another batch size alone can move its logits by several percent."""
     clauses = (f"{spec}.model.{name}" for name in ("causal", "batch", "rows", "extend"))
-    options = [each for each in only(*clauses) if each.partition("=")[2] in all_clauses()]
+    options = [each for each in only(*clauses) if each.partition("=")[2] in Specs().clauses]
     ran = user.grade(ADAPTER.format(spec=spec, source="seqconform.impls.reference"), *options)
     assert ran.status == 0
     assert ran.statuses(f"{spec}.model.causal") == ["pass"]

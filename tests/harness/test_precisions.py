@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.numerics import precision
+from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.conformance.worker.wire import leaves
 from seqconform.spec.architecture import architectures
 from tests.drawn import drawn
@@ -47,7 +47,7 @@ def test_a_float16_loop_passes_in_float16_and_a_wrong_one_does_not(user):
 
 @pytest.mark.parametrize("spec", architectures())
 def test_the_values_drawn_for_float16_fit_it(spec):
-    strategies = {id(each.cases): each for each in checks_of(spec).values()}
+    strategies = {id(each.cases): each for each in built_in_suite(spec).checks.values()}
     for check in strategies.values():
         for case in drawn(check.cases, 3, dtype="float16"):
             arrays = filter(precision.is_float_array, leaves(case))

@@ -1,17 +1,14 @@
 """Drawing, shrinking, and what it takes to pass."""
 
-import contextlib
-
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
-from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.process import WorkerProcess
 from seqconform.conformance.checks.check import Check
 from seqconform.conformance.common.drawing import named
-from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.numerics.oracle import Oracle
-from seqconform.conformance.running.grading import grade_check
+from tests.graded import result_for
 from tests.user import OUTPUT, scan_adapter
 
 NUMBERS = named(n=st.integers(0, 19))
@@ -22,9 +19,8 @@ def graded(user):
     user.write("adapter.py", scan_adapter())
 
     def grade(holds, needs=(), simplest=True, **options):
-        with contextlib.closing(Adapter(Plan(target="adapter.py", **options))) as adapter:
-            check = Check(OUTPUT, NUMBERS, holds, 20, needs, simplest)
-            return grade_check(adapter, check, shrink_seconds=60).result
+        check = Check(OUTPUT, NUMBERS, holds, 20, needs, simplest)
+        return result_for("adapter.py", OUTPUT, True, check, WorkerProcess, **options)
 
     return grade
 
@@ -62,13 +58,13 @@ def test_a_failure_that_does_not_repeat_still_fails(graded):
 
 def test_a_situation_that_never_came_up_is_no_pass(graded):
     result = graded(lambda trial, n: trial.require(True, ""), needs=["an edit"])
-    assert result.status == "error"
+    assert (result.outcome, result.red) == ("inconclusive", True)
     assert "never came up: an edit" in result.message
 
 
 def test_comparing_only_zeros_is_no_pass(graded):
     result = graded(lambda trial, n: trial.close("x", np.zeros(2), Oracle(np.abs, np.zeros(2))))
-    assert result.status == "error"
+    assert (result.outcome, result.red) == ("inconclusive", True)
 
 
 def test_a_precision_whose_limit_zeros_would_meet_gives_no_pass(graded):

@@ -15,9 +15,10 @@ from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
 from seqconform.conformance.adapters.result_shapes import fitted
 from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.running.grader import Grader
+from seqconform.conformance.core.specs import Specs
+from seqconform.conformance.running.run import Run
+from seqconform.conformance.suites.catalog import Catalog
 from seqconform.conformance.worker import wire
-from seqconform.spec.architecture import all_operations
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, only, scan_adapter
 
 # Only what docs/protocol.md makes every program answer, with none of our code.
@@ -180,12 +181,12 @@ def test_every_message_of_our_worker_meets_its_schema():
             seen.setdefault(kind, (as_json(request), as_json(reply)))
             return reply
 
-    grader = Grader(Adapter(Plan(target="reference", profile="quick", seed=0), Listening))
+    run = Run(Adapter(Plan(target="reference", profile="quick", seed=0), Listening), Catalog())
     for clause in ("model.updates", "model.tied", "model.inputs-unchanged", "model.state-bounded"):
-        assert grader.grade(f"prizma.{clause}").result.status == "pass"
-    assert grader.grade("prisme.bypass.no-slots").result.status == "pass"
-    grader.adapter.ask("", "call", **HEAD_NORM)
-    grader.adapter.ask("", "repeat", seconds=0.0)
+        assert run.grade(f"prizma.{clause}").result.status == "pass"
+    assert run.grade("prisme.bypass.no-slots").result.status == "pass"
+    run.adapter.ask("", "call", **HEAD_NORM)
+    run.adapter.ask("", "repeat", seconds=0.0)
     assert {action for action, _ in seen} == set(protocol.EXCHANGES)
     for (action, _), pair in seen.items():
         for side, message in zip(("request", "reply"), pair, strict=True):
@@ -267,7 +268,7 @@ def test_no_reply_gets_past_the_parser_but_as_a_reply_or_a_named_fault(seed):
             continue
         assert sum(getattr(leaf, "nbytes", 0) for leaf in wire.leaves(received)) <= 2**20
         try:
-            fitted(all_operations()["thretnet.head_norm"], getattr(reply, "results", []), {})
+            fitted(Specs().operations["thretnet.head_norm"], getattr(reply, "results", []), {})
             outcomes.add("fits")
         except ValueError as misfit:
             assert str(misfit).startswith(("it returned", "out "))

@@ -15,14 +15,15 @@ from safetensors.numpy import load_file, save_file
 
 from evidence.vectors import VectorSet, first_failure
 from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.vectors.example import equations_of
+from seqconform.conformance.core.specs import Specs
+from seqconform.conformance.suites.catalog import Catalog
 from seqconform.conformance.vectors.manifest import read_manifest
 from seqconform.conformance.vectors.writing import make_vectors, write_vectors
-from seqconform.spec.architecture import all_operations
 from tests.gdn.test_grading import KERNEL
 from tests.test_docs import blocks
 from tests.user import OUTPUT, ROOT, User, only, scan_adapter
 
+CATALOG = Catalog()
 GDN_OUTPUT, FIRST = "gdn.scan.output", "gdn.scan.output-000.safetensors"
 
 
@@ -49,7 +50,7 @@ def test_a_default_set_is_small_and_meets_its_schema(ported):
     jsonschema.validate(manifest, json.loads((ROOT / "spec/schemas/manifest.json").read_bytes()))
     for case in manifest["cases"]:
         with safe_open(ported / "vectors" / case["file"], "numpy") as file:
-            inputs = {f"inputs.{each.name}" for each in all_operations()["gdn.scan"].inputs}
+            inputs = {f"inputs.{each.name}" for each in Specs().operations["gdn.scan"].inputs}
             assert set(file.keys()) == inputs | {f"expected.{name}" for name in case["limits"]}
             assert json.loads(file.metadata()["seqconform.vector"]) == case
 
@@ -183,11 +184,13 @@ def graded(target, operation, folder, megabytes, **declared):
     wanted = VectorSet(operation, "float32", json.dumps(declared), folder)
     if not wanted.folder.exists():
         plan = Plan(target=operation, specs=(operation.partition(".")[0],))
-        write_vectors(wanted.folder, *make_vectors(plan, declared, int(megabytes * 1e6)))
+        write_vectors(wanted.folder, *make_vectors(CATALOG, plan, declared, int(megabytes * 1e6)))
     return first_failure((Plan(target=target), [wanted]))
 
 
-@pytest.mark.parametrize("operation", list(filter(equations_of, all_operations())))
+@pytest.mark.parametrize(
+    "operation", [x for x in CATALOG.operations if x in CATALOG.suite(x).equations]
+)
 def test_reference_passes_the_vectors_of_every_operation(operation, tmp_path):
     megabytes = {"thretnet.model": 19.9, "thretnet.cell": 6}.get(operation, 1.5)
     assert graded("reference", operation, tmp_path, megabytes) == ""
@@ -218,7 +221,7 @@ def test_a_saved_failure_fails_the_users_own_test(user, clause):
     source = scan_adapter("out = out + 1 if q.shape[2] == 1 else out")
     tensors, call = saved(user.grade(source, *only(clause)), clause)
     arguments = [
-        tensors[f"inputs.{each.name}"] for each in all_operations()[call["operation"]].inputs
+        tensors[f"inputs.{each.name}"] for each in Specs().operations[call["operation"]].inputs
     ]
     exec(source, code := {})
     errors = [

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.numerics.comparator import limit, rms
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.conformance.prisme.model import ModelOracle
 from seqconform.conformance.prisme.model_cases import model_cases
 from seqconform.conformance.prisme.parts import BACKBONE, BANK, CONTROLLER, EDIT, READOUT
+from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.conformance.worker.wire import leaves
 from seqconform.spec.prisme.equations import backbone, layers, workspace
 from tests.drawn import drawn, limits_moved
@@ -17,7 +17,7 @@ ROOM = 4  # a nudged tensor must move a result by this many limits
 
 
 def cases_of(clause, count):
-    return drawn(checks_of("prisme")[f"prisme.{clause}"].cases, count)
+    return drawn(built_in_suite("prisme").checks[f"prisme.{clause}"].cases, count)
 
 
 def oracle_of(case):

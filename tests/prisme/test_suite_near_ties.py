@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from evidence.grading import grade
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.core.errors import Violation
 from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.numerics.oracle import Oracle
 from seqconform.conformance.prisme.model import ModelOracle, despite_near_ties
 from seqconform.conformance.prisme.weights import draw_weights
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.spec.prisme.actions import STOP
 from seqconform.spec.prisme.config import PrismeConfig
 from seqconform.spec.prisme.equations.model import GREEDY
@@ -38,7 +38,7 @@ TOKENS = np.array([[3, 1, 4], [5, 9, 2]])
 @pytest.fixture
 def trial():
     adapter = SimpleNamespace(plan=Plan(target="unused"))
-    return Trial(adapter, all_clauses()["prisme.model.trace"])
+    return Trial(adapter, Specs().clauses["prisme.model.trace"])
 
 
 def flat_oracle(gain):
@@ -63,7 +63,9 @@ def require_trace(oracle, trial, logits, run):
     """Grade a model that answers with these logits, and with the trace of `run`."""
     answer = logits, run.actions, run.chosen_values
     trial.model = lambda config, weights: SimpleNamespace(call=lambda method, tokens: answer)
-    checks_of("prisme")["prisme.model.trace"].holds(trial, oracle.config, oracle.weights, TOKENS)
+    built_in_suite("prisme").checks["prisme.model.trace"].holds(
+        trial, oracle.config, oracle.weights, TOKENS
+    )
 
 
 GRADERS = {

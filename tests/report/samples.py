@@ -6,11 +6,12 @@ from seqconform.conformance.core.results import (
     Implementation,
     Margin,
     Report,
-    Run,
+    RunInfo,
 )
-from seqconform.conformance.running.grading import result_of
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.suites.results import result_of
+from seqconform.spec.architecture import architectures
 
+PRIZMA = architectures()["prizma"]
 MARKUP = "<script>alert(1)</script> | ``` [a](b) **c** [red] ]]> &amp; \x1b[2J\x00 \u202e"
 
 
@@ -20,12 +21,12 @@ def report(statuses, text="mine", operations=("prizma.delta_scan",), **changes):
     def result(clause):
         status = statuses.get(clause.id, "not_offered")
         if status == "not_offered":
-            return result_of(clause, status)
+            return result_of(PRIZMA, clause, status)
         margin = Margin(
             limit="scan", error=12 if status == "pass" else 4800, allowed=1200, unit="eps"
         )
         if status == "pass":
-            return result_of(clause, status, cases=5, margins=(margin,))
+            return result_of(PRIZMA, clause, status, cases=5, margins=(margin,))
         difference = Difference(
             what="out",
             where="[T=2]",
@@ -37,7 +38,7 @@ def report(statuses, text="mine", operations=("prizma.delta_scan",), **changes):
         )
         example = Counterexample(inputs={"q": "[4] 1 2 3 4"}, difference=difference)
         return result_of(
-            clause, status, text, output=text, counterexample=example, margins=(margin,)
+            PRIZMA, clause, status, text, output=text, counterexample=example, margins=(margin,)
         )
 
     versions = {"python": "3.11", "numpy": "2.0", "library": text}
@@ -49,7 +50,7 @@ def report(statuses, text="mine", operations=("prizma.delta_scan",), **changes):
             loads_weights=True,
             versions=versions,
         ),
-        run=Run(
+        run=RunInfo(
             started="2026-01-01T00:00:00+00:00",
             seconds=1,
             seed=7,
@@ -60,6 +61,6 @@ def report(statuses, text="mine", operations=("prizma.delta_scan",), **changes):
             machine="Linux",
             versions={"seqconform": "0.1.0"},
         ),
-        results=tuple(result(each) for each in all_clauses().values() if each.spec == "prizma"),
+        results=tuple(result(each) for each in PRIZMA.clauses),
         **{"complete": True} | changes,
     )

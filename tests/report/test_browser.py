@@ -32,13 +32,13 @@ def test_the_page_stands_alone_and_shows_a_failure(tmp_path):
         assert page.locator("script").count() == 0
         assert printable(MARKUP) in page.locator("h1").text_content()
         assert page.locator("#verdicts td span").all_inner_texts() == [
-            *2 * ["conforms in part"],
+            *2 * ["conforms with limits"],
             *2 * ["fails"],
         ]
         assert "seed 7, standard profile, float32 on cpu" in page.locator("dl").first.inner_text()
 
         row = page.locator("#matrix tr", has=page.get_by_text(OUTPUT, exact=True))
-        assert "12 of 1,200 eps" in row.inner_text()
+        assert "1% of the limit" in row.inner_text()
         row.get_by_role("link", name="FAIL").click()
         failure = page.locator("article:target")
         assert "expected 1, got 2" in failure.inner_text()

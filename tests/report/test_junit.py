@@ -67,4 +67,4 @@ def test_a_run_that_selected_nothing_is_an_error():
     root = rendered(graded, {each.clause: {"selected": False} for each in graded.results})
     assert [suite.get("name") for suite in root] == ["run"]
     assert (root.get("tests"), root.get("errors")) == ("1", "1")
-    assert root.find(".//error").get("message") == "Nothing was graded"
+    assert root.find(".//error").get("message").startswith("No clause passed")

@@ -6,6 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from seqconform.conformance.report import junit, markdown, pages, terminal
+from seqconform.conformance.report.verdict import tally
 from seqconform.conformance.report.wording import printable
 from seqconform.spec.architecture import architectures
 from tests.report.samples import MARKUP, report
@@ -21,7 +22,7 @@ HOSTILE = report({OUTPUT: "fail", STATE: "known_failure"}, MARKUP, problems=(MAR
     [
         (dict.fromkeys(PRIZMA, "pass"), {}, "conforms", 0),
         (dict.fromkeys(PRIZMA, "pass"), {"complete": False}, "incomplete", 1),
-        ({OUTPUT: "pass"}, {}, "conforms in part", 0),
+        ({OUTPUT: "pass"}, {}, "conforms with limits", 0),
         ({OUTPUT: "pass", STATE: "known_failure"}, {}, "known failures", 0),
         ({OUTPUT: "pass", STATE: "error"}, {}, "fails", 1),
         ({}, {}, "nothing graded", 2),
@@ -29,16 +30,16 @@ HOSTILE = report({OUTPUT: "fail", STATE: "known_failure"}, MARKUP, problems=(MAR
 )
 def test_the_badge_gives_the_verdict_and_how_much_was_offered(statuses, changes, verdict, status):
     graded = report(statuses, operations=EVERYTHING, **changes)
-    assert (graded.tally().verdict, graded.exit_status) == (verdict, status)
+    assert (tally(graded).verdict, graded.exit_status) == (verdict, status)
     shown = " ".join(ElementTree.fromstring(pages.render_badge(graded)).itertext())
     assert f"{verdict}:" in shown
-    assert f"{len(statuses)} of {len(PRIZMA)} offered" in shown
+    assert f"{list(statuses.values()).count('pass')} of {len(PRIZMA)} clauses" in shown
 
 
 def test_a_failed_reading_leaves_the_documents_verdict_alone():
     graded = report({OUTPUT: "pass", "prizma.model.updates": "fail"}, operations=EVERYTHING)
-    assert graded.tally(level="document").verdict == "conforms in part"
-    assert graded.tally().verdict == "fails"
+    assert tally(graded, level="document").verdict == "conforms with limits"
+    assert tally(graded).verdict == "fails"
 
 
 def test_an_adapters_words_stay_text_in_markdown():

@@ -18,14 +18,14 @@ def test_it_rewrites_only_the_rows_that_were_graded(tmp_path):
     write_report(report({OUTPUT: "fail"}), tmp_path / "reference")
     write_scoreboard(tmp_path, ["library", "reference"])
     ours, theirs = rows(tmp_path)
-    assert ours.startswith("| reference | prizma | delta_scan (1 of 10 operations) | fails")
+    assert ours.startswith("| reference | prizma | prizma.delta_scan | fails")
 
     clone = tmp_path / "clone"
     write_report(report({OUTPUT: "pass"}), clone / "reference")
     shutil.copy(tmp_path / "README.md", clone)
     write_scoreboard(clone, ["reference"])
     ours, kept = rows(clone)
-    assert ours.startswith("| reference | prizma | delta_scan (1 of 10 operations) | conforms in")
+    assert ours.startswith("| reference | prizma | prizma.delta_scan | conforms with")
     assert kept == theirs
 
 

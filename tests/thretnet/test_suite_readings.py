@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.checks.check import checks_of
 from seqconform.conformance.core.errors import Violation
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.search.search import search
+from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.spec.clause import DOCUMENTS_OWN
 from seqconform.spec.thretnet.contract import ARCHITECTURE
 
@@ -33,7 +33,9 @@ def failure_of():
     adapter = Adapter(Plan(target=target, profile="quick"))
 
     def failure(name):
-        findings = search(adapter, checks_of("thretnet")[f"thretnet.{name}"], shrink_seconds=0)
+        findings = search(
+            adapter, built_in_suite("thretnet").checks[f"thretnet.{name}"], shrink_seconds=0
+        )
         assert not findings.declines
         assert findings.failure or not findings.missing
         return findings.failure and findings.failure.cause

@@ -83,6 +83,7 @@ typedef struct {
 typedef struct {
     const char *supports, *readings;  /* JSON */
     bool loads_weights, cuda;
+    const char *unsupported;  /* JSON */
 } sc_options;
 
 SC_API int sc_serve(const sc_function *functions, size_t count, sc_options options);
@@ -471,6 +472,11 @@ static void sc_load(const sc_function *functions, size_t count, sc_options optio
     }
     sc_close("],");
     sc_put("\"features\":[%s],", gradients ? "\"gradients\"" : "");
+    sc_put("\"backward\":[");
+    for (const sc_function *each = functions; each < functions + count; each++)
+        if (!each->of && each->backward) sc_put_text(each->name), sc_put(",");
+    sc_close("],");
+    sc_put("\"unsupported\":%s,", options.unsupported ? options.unsupported : "{}");
     sc_put("\"loads_weights\":%s,", options.loads_weights ? "true" : "false");
     sc_put("\"supports\":%s,", options.supports ? options.supports : "{}");
     sc_put("\"readings\":%s", options.readings ? options.readings : "{}");

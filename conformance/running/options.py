@@ -1,22 +1,22 @@
-"""Turns the options of `seqconform grade`, or the same ones from Python, into a loaded adapter."""
+"""Turns the options of `seqconform grade`, or the same ones from Python, into a run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from seqconform.conformance.adapters.adapter import Adapter
-from seqconform.conformance.checkpoints import user_model
+from seqconform.conformance.checkpoints.user_model import read_user_model
 from seqconform.conformance.checkpoints.validation import stored_fields
-from seqconform.conformance.checks import plugins
 from seqconform.conformance.core.errors import CannotGrade, suggestion
 from seqconform.conformance.core.plan import OwnFiles, Plan, matches
 from seqconform.conformance.core.results import Dtype, Level, Profile, Report
-from seqconform.conformance.core.unknown import why_unknown
+from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.running import gateways
 from seqconform.conformance.running import known_failures as known
-from seqconform.spec.architecture import all_clauses
+from seqconform.conformance.running.run import Run
+from seqconform.conformance.suites.catalog import Catalog
 from seqconform.spec.clause import Frozen
 
 
@@ -57,12 +57,13 @@ class Options(Frozen):
     gateway: Several = ()
 
 
-def require_clauses(patterns: Iterable[str]) -> None:
+def require_clauses(specs: Specs, patterns: Iterable[str]) -> None:
     for pattern in patterns:
-        if not any(matches(clause, pattern) for clause in all_clauses()):
+        if not any(matches(clause, pattern) for clause in specs.clauses):
+            hint = "" if "*" in pattern else specs.hint(pattern)
             raise CannotGrade(
-                f"no clause matches {pattern!r}{suggestion(pattern, all_clauses())}; "
-                f"`seqconform clauses` lists them{why_unknown(pattern) * ('*' not in pattern)}"
+                f"no clause matches {pattern!r}{suggestion(pattern, specs.clauses)}; "
+                f"`seqconform clauses` lists them{hint}"
             )
 
 
@@ -75,63 +76,71 @@ def target_of(impl: str | None, command: str | None, python: str | None) -> dict
     return {"target": impl or command, "command": not impl, "python": python}
 
 
-def plan_of(options: Options) -> Plan:
+def plan_of(catalog: Catalog, options: Options) -> Plan:
     target = target_of(options.impl, options.command, options.python)
-    plugins.load_installed()
-    paths = set(filter(plugins.is_path, options.spec))
-    given = {plugins.find(each).name: each for each in options.spec}
-    require_clauses(options.clause)
+    require_clauses(catalog, options.clause)
     for each in options.gateway:
         gateways.parse(each)  # before an earlier report is replaced
-    own = _own_files(options, list(given))
+    own = _own_files(catalog, options)
     listed = options.known_failures
     expected = known.load(listed) if listed else known.KnownFailures(failures={})
     same = {"level", "profile", "dtype", "device", "seed", "timeout", "strict", "jobs"}
     return Plan(
         **target,
-        specs=(own.spec,) if own else tuple(given),
-        folders={name: each for name, each in given.items() if each in paths},
+        specs=(own.spec,) if own else tuple(dict.fromkeys(catalog.named)),
+        folders=catalog.folders,
         own=own,
         clauses=options.clause,
         max_memory_gib=options.max_memory,
-        known_failures=expected.failures | expected.errors,
-        known_errors=tuple(expected.errors),
+        known_failures=expected.failures,
+        known_errors=expected.errors,
         gateways=options.gateway,
         **options.model_dump(include=same),
     )
 
 
-def _own_files(options: Options, specs: Sequence[str]) -> OwnFiles | None:
+def _own_files(catalog: Catalog, options: Options) -> OwnFiles | None:
     if options.weights is None:
         if options.config or options.tokens:
             raise CannotGrade("--config and --tokens describe a checkpoint: give it with --weights")
         return None
+    specs = list(dict.fromkeys(catalog.named))
     if not specs and (stored := stored_fields(options.weights)):
-        specs = [plugins.by_name(stored["architecture"]).name]
+        specs = [catalog.called(stored["architecture"]).name]
     if len(specs) != 1:
         raise CannotGrade(f"name the architecture of {options.weights} with one --spec")
     files = options.model_dump(include={"weights", "config", "tokens"}, mode="json")
     return OwnFiles(spec=specs[0], **files)
 
 
-def load(plan: Plan) -> Adapter:
-    if plan.own:
-        user_model.of(plan)  # so that a misfit is found before anything is written
-    adapter = Adapter(plan)
-    if plan.own and not adapter.implementation.loads_weights:
+def load(catalog: Catalog, plan: Plan) -> Run:
+    adapter = Adapter(plan, specs=catalog, user_model=read_user_model(catalog, plan))
+    try:
+        if plan.own and not adapter.implementation.loads_weights:
+            raise CannotGrade(f"{plan.target} sets LOADS_WEIGHTS = False, so it takes no --weights")
+        run = Run(adapter, catalog)
+        require_selection(plan, run.report())
+    except BaseException:
         adapter.close()
-        raise CannotGrade(f"{plan.target} sets LOADS_WEIGHTS = False, so it takes no --weights")
-    return adapter
+        raise
+    return run
+
+
+def require_selection(plan: Plan, report: Report) -> None:
+    """Each --spec and each --clause must select something."""
+    chosen = [each.clause for each in report.results if report.concerns(each)]
+    given = [*(("--spec", x) for x in plan.specs), *(("--clause", x) for x in plan.clauses)]
+    idle = [f"{flag} {x}" for flag, x in given if not any(matches(each, x) for each in chosen)]
+    if idle or not chosen:
+        who = f"{idle[0]} selects" if chosen else "these options select"
+        offered = ", ".join(report.implementation.operations)
+        raise CannotGrade(
+            f"nothing was graded: {who} no clause for what the adapter offers ({offered})"
+        )
 
 
 def require_a_verdict(report: Report) -> None:
-    if report.exit_status != 2:
-        return
-    why = selects_nothing(report.implementation.operations)
-    if chosen := [each for each in report.results if report.concerns(each) and each.scored]:
-        why = f"no clause got a verdict ({chosen[0].clause}: {chosen[0].message})"
-    raise CannotGrade(f"nothing was graded: {why}")
-
-
-def selects_nothing(offered: Iterable[str]) -> str:
-    return f"these options select no clause for what the adapter offers ({', '.join(offered)})"
+    if report.exit_status == 2:
+        chosen = [each for each in report.results if report.concerns(each) and each.scored]
+        why = f" ({chosen[0].clause}: {chosen[0].message})" if chosen else ""
+        raise CannotGrade(f"nothing was graded: no clause on the code got a verdict{why}")

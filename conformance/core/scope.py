@@ -1,20 +1,32 @@
-"""What the strategies draw for: the run's profile, the supported sizes, and pinned values."""
+"""What cases are drawn for and judged at: the run's precision, profile, seed and sizes.
+
+A spec's strategies and oracles are built when it is imported, from public functions such as `sizes`
+and `normal` that take no run. So this one value is ambient; all else of a run is passed in.
+"""
 
 import bisect
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
-from seqconform.conformance.adapters.supports import Supported, Ties
-from seqconform.conformance.core.results import Profile
+from seqconform.conformance.core.results import Dtype, Profile
+
+Supported: TypeAlias = Mapping[str, Sequence[Any]]
+"""By the name of a size: its values, with numbers in ascending order."""
+
+Ties: TypeAlias = Mapping[str, str]
+"""By the name of an axis: another, which it must equal."""
 
 
 @dataclass(frozen=True)
 class Scope:
+    dtype: Dtype = "float32"
+    wide: frozenset[str] = frozenset()  # the names of the values that stay float32
     profile: Profile = "standard"
+    seed: str = ""
     supported: Supported = field(default_factory=dict)
     ties: Ties = field(default_factory=dict)
     pinned: Mapping[str, Any] = field(default_factory=dict)  # these replace the drawn values

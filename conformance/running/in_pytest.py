@@ -1,0 +1,126 @@
+"""Grading inside the user's own pytest run."""
+
+import dis
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pytest
+
+from seqconform.conformance.core.errors import CannotGrade
+from seqconform.conformance.core.plan import matches
+from seqconform.conformance.report import wording
+from seqconform.conformance.report.store import ReportFolder
+from seqconform.conformance.running.from_python import options_of, start
+from seqconform.conformance.running.run import Run
+
+_RUNNING_TEST = "PYTEST_CURRENT_TEST"
+
+
+def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
+    """A pytest class with one test for each clause on what the adapter offers. Bind it to a name.
+
+    Nothing loads until pytest collects it, so the adapter may be the test's own file.
+    """
+    chosen = options_of(impl, options)
+    if chosen.jobs > 1 or chosen.gateway:
+        raise CannotGrade("pytest runs these tests, so use its -n in place of jobs or gateway")
+    if _would_go_uncollected():
+        raise CannotGrade(
+            "pytest would never run these tests. Bind clause_tests(...) to a name at the top level "
+            "of a test file, or inside a test use `assert seqconform.grade(...)`"
+        )
+
+    @functools.cache
+    def run() -> Run:
+        started = start(chosen)
+        started.adapter.close()  # its first test starts the worker again
+        return started
+
+    class ClauseTests:
+        __test__ = True  # under any name
+
+        def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+            try:
+                report = run().report()
+                if report.problems:
+                    raise CannotGrade("; ".join(report.problems))
+                clauses: list[Any] = [x.clause for x in report.results if report.concerns(x)]
+            except CannotGrade as error:
+                # One failing test: an error in collection would stop all of the user's others.
+                clauses = [pytest.param(error, id="load")]
+            metafunc.parametrize("clause", clauses)
+
+        @pytest.fixture(scope="class")
+        @classmethod
+        def seqconform_worker(cls) -> Iterator[None]:
+            yield
+            if run.cache_info().currsize:
+                run().adapter.close()
+
+        @pytest.mark.usefixtures("seqconform_worker")
+        def test(self, clause: str | CannotGrade, tmp_path: Path) -> None:
+            __tracebackhide__ = True
+            if isinstance(clause, CannotGrade):
+                pytest.fail(f"seqconform: {clause}", pytrace=False)
+            _test(run(), clause, tmp_path)
+
+    return ClauseTests
+
+
+def _would_go_uncollected() -> bool:
+    """Whether `clause_tests` was called while a test runs, or by code that drops its result."""
+    # A pytest that another's test has started inherits the variable.
+    inherited = psutil.Process().environ().get(_RUNNING_TEST)
+    caller = sys._getframe(2)
+    later = (each for each in dis.get_instructions(caller.f_code) if each.offset > caller.f_lasti)
+    return os.environ.get(_RUNNING_TEST) not in (None, inherited) or next(later).opname == "POP_TOP"
+
+
+def _test(run: Run, clause: str, folder: Path) -> None:
+    """It fails for whatever of this clause would fail the command."""
+    __tracebackhide__ = True
+    earlier = run.report().problems
+    if not run.grade(clause).result.red:
+        _grade_what_vouches_for(run, clause)
+    with ReportFolder(folder) as cases:
+        run.save_case(clause, cases)
+    report = run.report()
+    (result,) = (each for each in report.results if each.clause == clause)
+    if result.red:
+        lines = [f"{result.clause}: {result.text}", *wording.failure_lines(result)]
+        if result.output:
+            lines += ["the adapter's last output:", wording.printable(result.output)]
+        pytest.fail("\n".join(lines), pytrace=False)
+    problems = [each for each in report.problems if each not in earlier]
+    if report.complete and not any(
+        each.scored and each.status == "pass" for each in report.results
+    ):
+        problems.append(wording.NOTHING_PASSED)
+    if problems:
+        pytest.fail(wording.printable(" ".join([*problems, result.message])), pytrace=False)
+    if result.status == "known_failure":
+        pytest.xfail(wording.printable(result.message))
+    if result.status != "pass":
+        pytest.skip(wording.printable(result.message))
+
+
+def _grade_what_vouches_for(run: Run, clause: str) -> None:
+    """With -k or -n, the other clauses' tests may not run in this process.
+
+    A skip or an xfail is green only if some clause passes, and a skipped clause's known failure
+    only if another of its clauses runs.
+    """
+    listed = [x for x in run.plan.known_failures | run.plan.known_errors if matches(clause, x)]
+    for other in list(run.pending):
+        results = run.results
+        passed = any(each.scored and each.status == "pass" for each in results.values())
+        in_doubt = results[clause].status == "not_offered" and any(
+            matches(other, x) for x in listed
+        )
+        if in_doubt or not passed:
+            run.grade(other)
