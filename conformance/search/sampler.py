@@ -42,7 +42,7 @@ class DeckProvider(PrimitiveProvider):
         self._strategies.append(label)
 
     def span_end(self, discard: bool, /) -> None:
-        self._strategies.pop()
+        del self._strategies[-1:]  # the outermost one begins before the case does
 
     def _deal(self, low: int, high: int) -> int:
         choice = (tuple(self._strategies), low, high)
