@@ -40,7 +40,7 @@ def test_clauses_and_checks_match_one_to_one(architecture):
 @each_architecture
 def test_every_kernel_has_the_usual_checks(architecture):
     """So that a way of use that is added there reaches them all."""
-    checks = checks_of(architecture.name)
+    checks = built_in_suite(architecture.name).checks
     shared = {
         clause.operations[0]
         for clause in architecture.clauses
