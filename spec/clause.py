@@ -4,13 +4,14 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-Basis = Literal["stated", "derived", "composed", "reading", "protocol"]
+Basis = Literal["stated", "derived", "composed", "reading", "protocol", "consistency"]
 BASES: dict[Basis, str] = {
     "stated": "the document says it",
     "derived": "it follows from what the document says",
     "composed": "it is the document's equations, with a choice made wherever they are left open",
     "reading": "the document leaves it open, and this is our choice",
     "protocol": "it is a rule of our adapter protocol, and no word of the document",
+    "consistency": "it holds a model to its own results, and to no document",
 }
 DOCUMENTS_OWN: tuple[Basis, ...] = ("stated", "derived")
 ABOUT_THE_DOCUMENT: tuple[Basis, ...] = (*DOCUMENTS_OWN, "composed")

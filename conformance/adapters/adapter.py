@@ -1,6 +1,7 @@
 """The grader's view of an adapter: requests go in, answers or classified failures come out."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from seqconform.conformance.core.errors import (
     Stalled,
     Violation,
 )
-from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.core.plan import LIBRARIES, Plan
 from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.worker.wire import Garbled, leaves
 
@@ -39,7 +40,7 @@ class Adapter:
     def __init__(
         self,
         plan: Plan,
-        host: type[WorkerProcess | InProcess] = WorkerProcess,
+        host: Callable[[Plan], WorkerProcess | InProcess] = WorkerProcess,
         specs: Specs | None = None,
         user_model: UserModel | None = None,
     ) -> None:
@@ -52,7 +53,8 @@ class Adapter:
             loaded = self._start()
         except (Broke, Declined, Violation) as error:
             self.close()
-            details = getattr(error, "traceback", "") or self.take_output()
+            said_why = isinstance(error, Misfit) and plan.target in LIBRARIES
+            details = "" if said_why else getattr(error, "traceback", "") or self.take_output()
             lines = details.strip().splitlines()[-7:]
             raise CannotGrade("\n".join([f"cannot load {plan.target}: {error}", *lines])) from None
         self.features, self.backward = loaded.features, loaded.backward
@@ -109,7 +111,7 @@ class Adapter:
 
     def _start(self) -> protocol.Loaded:
         self._connection = self._host(self.plan)
-        fields = {"dtype": self.plan.dtype, "device": self.plan.device}
+        fields = self.plan.model_dump(include=protocol.Load.model_fields.keys() - {"action"})
         return self._exchange("", "load", fields, max(self.plan.timeout, _IMPORT_SECONDS))
 
     def _exchange(self, subject: str, action: str, fields: Any, timeout: float) -> Any:

@@ -34,7 +34,7 @@ def read(specs: Specs, plan: Plan, loaded: Loaded) -> Implementation:
         if not reason.strip():
             raise ValueError(f"UNSUPPORTED[{pattern!r}] needs a reason")
     return Implementation(
-        name=plan.target,
+        name=plan.title,
         gradients="gradients" in loaded.features,
         views="views" in loaded.features,
         other_operations=tuple(others),

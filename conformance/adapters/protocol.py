@@ -46,7 +46,9 @@ Values: TypeAlias = Annotated[
 ]
 Count: TypeAlias = Annotated[int, Strict(), Field(ge=0, lt=2**63)]
 Name: TypeAlias = Annotated[str, Field(max_length=1_000)]
-Feature = Literal["gradients", "update", "views", "reread", "repeat", "footprint", "allocated"]
+Feature = Literal[
+    "gradients", "update", "views", "reread", "repeat", "footprint", "allocated", "nudge"
+]
 Layout = Literal[
     "contiguous", "by token", "batch second", "transposed", "sliced", "expanded", "far apart"
 ]
@@ -62,6 +64,16 @@ class Load(Request):
     action: Literal["load"]
     dtype: Dtype
     device: str
+    seed: int = Field(default=0, description="The run's, for a model that draws its own weights.")
+    model: str | None = Field(default=None, description="What --model gave.")
+    trust_remote_code: bool = False
+
+
+class Nudge(Frozen):
+    """Multiply the result of each product by 1 + size × a standard normal draw."""
+
+    size: float = Field(description="A negative one mirrors the same draws.")
+    seed: int
 
 
 class _Invocation(Request):
@@ -79,6 +91,7 @@ class Call(_Invocation):
     action: Literal["call"]
     methods: list[str] = Field(default=[], description="Those that the result may have.")
     reuse_buffers: bool = Field(default=False, description="Use the last call's memory again.")
+    nudge: Nudge | None = Field(default=None, description="Only with the feature of that name.")
 
 
 class Gradients(_Invocation):

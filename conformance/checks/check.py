@@ -20,6 +20,15 @@ Always: TypeAlias = Callable[[], Sequence[Cases]]
 
 
 @dataclass(frozen=True)
+class Explanation:
+    """What a check has to say of its own failing case."""
+
+    inputs: Mapping[str, str]  # in place of the case's entries
+    notes: tuple[str, ...] = ()
+    script: str = ""
+
+
+@dataclass(frozen=True)
 class Check:
     clause: str
     cases: Cases
@@ -32,6 +41,11 @@ class Check:
     user_cases: Callable[[UserModel], Sequence[Cases]] | None = None  # its cases under --weights
     fixtures: Fixtures = NO_FIXTURES
     spare: bool = False  # whether the spec may lack its clause
+    tried_if_unsupported: bool = False  # to tell a clear refusal from wrong numbers in silence
+    # In place of hypothesis: `shrink(case, fails)` offers ever smaller cases to `fails`.
+    shrink: Callable[[Case, Callable[[Case], bool]], None] | None = None
+    # In place of the usual diagnosis. It returns None if the case does not fail again.
+    explain: Callable[[Trial, Case], Explanation | None] | None = None
 
     def run(self, trial: Trial, case: Case) -> None:
         """Pass the entries and fixtures that the property names. Others only describe the case."""

@@ -46,7 +46,7 @@ class Model:
             each.name == method for each in self.operation.methods
         )
 
-    def call(self, method: str, *arguments: Any, **how: bool) -> Any:
+    def call(self, method: str, *arguments: Any, **how: Any) -> Any:
         """As `Trial.call`. If the method is optional and absent, the case is not offered."""
         self._note_rows(method, arguments)
         return self.trial.invoke(self.handle, self._signature(method), arguments, self.sizes, **how)

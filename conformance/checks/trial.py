@@ -34,7 +34,7 @@ class Trial(Caller):
         lenient: bool = False,
     ) -> None:
         super().__init__(adapter, clause, large)
-        self._hasty = hasty  # as for `comparator.measure`
+        self.hasty = hasty  # as for `comparator.measure`
         self._lenient = lenient  # go on past wrong numbers, to any crash or NaN that they hide
         self.situations: set[str] = set()
         self.margins: list[Margin] = []
@@ -49,9 +49,11 @@ class Trial(Caller):
         return self._nonzero and not self.swamped
 
     def model(self, config: Mapping[str, Any], weights: Weights) -> Model:
+        """The spec's model. That of `lm` takes neither argument."""
         operation = self.spec.operation(f"{self.spec.name}.model")
         self.built = config, weights
-        handle = self.call(operation, config, weights if self.loads_weights else {})
+        arguments = (config, weights if self.loads_weights else {}) if operation.inputs else ()
+        handle = self.call(operation, *arguments)
         return Model(self, operation, handle, config, weights, self._methods)
 
     @property
@@ -74,7 +76,7 @@ class Trial(Caller):
         what: str,
         actual: Array,
         expected: Array,
-        oracle: Oracle,
+        oracle: Oracle | comparator.Limited,
         axes: str = "",
         stated: float | None = None,
     ) -> None:
@@ -83,7 +85,7 @@ class Trial(Caller):
         `stated` is an absolute bound that the document gives. It replaces the limit in float32.
         """
         actual, expected = np.asarray(actual), np.asarray(expected)
-        judged = comparator.measure(what, actual, expected, oracle, axes, stated, self._hasty)
+        judged = comparator.measure(what, actual, expected, oracle, axes, stated, self.hasty)
         self.margins.append(judged.margin)
         if judged.violation and not (self._lenient and isinstance(judged.violation, Inexact)):
             raise judged.violation

@@ -32,6 +32,8 @@ def _positive(value: float | None) -> float | None:
 def grade(
     impl: options.Impl = None,
     command: options.Command = None,
+    model: options.Model = None,
+    trust_remote_code: options.TrustRemoteCode = False,
     spec: Annotated[
         list[str] | None, Option(metavar="NAME|FOLDER", help="Grade this spec only. Repeatable.")
     ] = None,
@@ -86,7 +88,7 @@ def grade(
     plan = plan_of(catalog, Options(**given))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with this
     # The folder first: if the adapter does not load, an earlier report must not pass for this one.
-    with ReportFolder(out or options.default_out(plan.target)) as folder:
+    with ReportFolder(out or options.default_out(plan.target, model)) as folder:
         run = load(catalog, plan)
         with terminal.progress(len(run.pending)) as advance:
             report = grade_all(run, folder, advance)

@@ -13,12 +13,22 @@ Impl = Annotated[
     str | None,
     typer.Argument(
         metavar="IMPL",
-        help="reference, compiled, a module or a .py file, with :attribute if needed.",
+        help="reference, compiled, transformers, mlx-lm, a module or a .py file, with :attribute "
+        "if needed.",
     ),
 ]
 Command = Annotated[
     str | None,
     typer.Option(metavar="TEXT", help="In place of IMPL: a program that speaks the protocol."),
+]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="For transformers or mlx-lm: a model type, folder or hub id."
+    ),
+]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Run the code that comes with that model.")
 ]
 Clauses = Annotated[
     list[str] | None,
@@ -44,6 +54,7 @@ def catalog_of(specs: list[str] | None) -> Catalog:
     return catalog
 
 
-def default_out(graded: str) -> Path:
-    name = re.sub(r"[^\w.-]+|^\.*$", "-", Path(graded).name.replace(".py", ""))
+def default_out(graded: str, model: str | None = None) -> Path:
+    parts = [Path(graded).name.replace(".py", ""), *([Path(model).name] if model else [])]
+    name = re.sub(r"[^\w.-]+|^\.*$", "-", "-".join(parts))
     return Path("reports", name[:100])

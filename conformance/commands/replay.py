@@ -27,6 +27,9 @@ def replay(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A case from a report's cases/.")],
     impl: options.Impl = None,
     command: options.Command = None,
+    model: options.Model = None,
+    trust_remote_code: options.TrustRemoteCode = False,
+    seed: Annotated[int, typer.Option(help="That of the run, if it drew the model.")] = 0,
     python: options.Python = None,
     device: options.Device = "cpu",
     spec: options.Folders = None,
@@ -46,6 +49,7 @@ def replay(
     suite = catalog.suite(clause.spec)
     check = suite.checks[clause.id]
     target = target_of(impl, command, python)
+    target |= {"model": model, "trust_remote_code": trust_remote_code, "seed": seed}
     plan = Plan(**target, specs=(clause.spec,), dtype=header.dtype, device=device)
     host = WorkerProcess if python or command else InProcess
     with contextlib.closing(Adapter(plan, host, catalog)) as adapter:

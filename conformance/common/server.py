@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -209,18 +209,24 @@ class Server(ABC):
 
     def _send(self, request: Request, method: str, *arguments: Any) -> Any:
         """Call a method with the request's state, keep the new state, and return any logits."""
-        (signature,) = (each for each in self._model.operation.methods if each.name == method)
         request.sent.append((method, *arguments))
         self.log.append(Sent(method, arguments, request.number))
-        given = iter(arguments)
-        inputs = [request.state if x.name == "state" else next(given) for x in signature.inputs]
-        results = self._model.call(method, *inputs)
-        names = [value.name for value in signature.outputs]
-        named = dict(zip(names, results if len(names) > 1 else [results], strict=True))
+        named = call_with_states(self._model, method, arguments, {"state": request.state})
         request.state = named.get("state", request.state)
         if len(request.sent) % 64 == 0:  # a long run of steps must not keep every state alive
             self._model.keep_only(each.state for each in self._open.values())
         return named.get("logits")
+
+
+def call_with_states(
+    model: Model, method: str, arguments: Sequence[Any], states: Mapping[str, Handle | None]
+) -> dict[str, Any]:
+    """Put `states` among the other arguments by their names, and return the results by theirs."""
+    (signature,) = (each for each in model.operation.methods if each.name == method)
+    others = iter(arguments)
+    inputs = [states[x.name] if x.kind == "opaque" else next(others) for x in signature.inputs]
+    results, names = model.call(method, *inputs), [value.name for value in signature.outputs]
+    return dict(zip(names, results if len(names) > 1 else [results], strict=True))
 
 
 def _updates_in_place(model: Model, tokens: Array, optional: str | None) -> bool:

@@ -75,6 +75,11 @@ class OutOfMemory(Overran):
 UNUSABLE = (Broke, Misfit, NotFinite)  # worse than wrong numbers: no reading explains these
 
 
+def exception_in(message: str) -> str:
+    """The name of the exception that a message says the implementation raised, if any."""
+    return message.partition(" raised ")[2].partition(":")[0]
+
+
 def suggestion(word: str, known: Collection[str]) -> str:
     spellings = (word, word.lower())
     close = [match for each in spellings for match in difflib.get_close_matches(each, known, n=1)]

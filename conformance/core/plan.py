@@ -11,6 +11,11 @@ from seqconform.spec.clause import ABOUT_THE_DOCUMENT, Clause, Frozen
 
 BUILT_IN = {"reference": "seqconform.impls.reference", "compiled": "seqconform.impls.compiled"}
 
+LIBRARIES = {  # these grade the model that --model names
+    "transformers": "seqconform.impls.third_party.transformers_lm",
+    "mlx-lm": "seqconform.impls.third_party.mlx_lm_models",
+}
+
 
 class OwnFiles(Frozen):
     """The user's model: the paths of --weights, --config and --tokens."""
@@ -24,6 +29,8 @@ class OwnFiles(Frozen):
 class Plan(Frozen):
     target: str
     command: bool = False  # whether `target` is a shell command, and no adapter
+    model: str | None = None
+    trust_remote_code: bool = False
     directory: str = Field(default_factory=lambda: str(Path.cwd()))  # where `target` is looked up
     python: str | None = None
     import_path: tuple[str, ...] = ()  # a calling program's sys.path
@@ -48,13 +55,19 @@ class Plan(Frozen):
     @property
     def named(self) -> list[str]:
         """The target, as a command line gives it."""
-        return ["--command", self.target] if self.command else [self.target]
+        words = ["--command", self.target] if self.command else [self.target]
+        words += ["--model", self.model] if self.model else []
+        return [*words, "--trust-remote-code"] if self.trust_remote_code else words
+
+    @property
+    def title(self) -> str:
+        return f"{self.target} {self.model}" if self.model else self.target
 
     @property
     def worker_arguments(self) -> list[str]:
         if self.command:
-            return self.named
-        target = BUILT_IN.get(self.target, self.target)
+            return ["--command", self.target]
+        target = (BUILT_IN | LIBRARIES).get(self.target, self.target)
         # Nothing in the user's folder may stand in for what our own adapters import.
         return [target] if target.startswith("seqconform.") else [target, self.directory]
 

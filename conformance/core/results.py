@@ -77,6 +77,8 @@ class Counterexample(Frozen):
     file: str | None = Field(default=None, description="The saved case, relative to the report.")
     flaky: bool = Field(default=False, description="True if the case passed when it was repeated.")
     diagnosis: tuple[str, ...] = Field(default=(), description="What was found of the cause.")
+    script: str = Field(default="", description="A program that shows it with the library alone.")
+    script_file: str | None = Field(default=None, description="Where that program was saved.")
 
 
 class Result(Frozen):

@@ -10,7 +10,7 @@ TERMS: dict[str, str] = {
     "oracle": "The spec's equations, run in float64 to give the expected values.",
     "limit": "The largest error that rounding at the run's precision can explain.",
     "document": "The paper or standard that a spec is taken from.",
-    "basis": "Where a clause comes from. It is one of the next five.",
+    "basis": "Where a clause comes from. It is one of the next six.",
     **{str(basis): f"{meaning[0].upper()}{meaning[1:]}." for basis, meaning in BASES.items()},
     "conforms": "Every clause on the graded operations passed.",
     "conforms with limits": "Every clause that ran passed, but declarations or the run's options "

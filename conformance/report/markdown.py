@@ -25,17 +25,19 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return re.sub(r"-{4,}(?=\|)", "---", re.sub(r" +\|", " |", padded))
 
 
-def _block(text: str) -> str:
+def _block(text: str, language: str = "text") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{wording.printable(text)}\n{fence}"
+    return f"{fence}{language}\n{wording.printable(text)}\n{fence}"
 
 
 def _failure(alike: Sequence[Result]) -> Iterable[str]:
     result = alike[0]
-    yield f"### {wording.STATUS[result.outcome]} {escape(result.clause)}"
+    yield f"### {wording.heading(result)} {escape(result.clause)}"
     yield f"{escape(result.text)} ({result.basis}; {escape(result.section)})"
     yield _block("\n".join(wording.failure_lines(result)))
     yield escape(wording.likewise(alike))
+    if result.counterexample and result.counterexample.script:
+        yield _block(result.counterexample.script.strip(), "python")
     if result.output.strip():
         yield "The adapter's last output:"
         yield _block(result.output[-_OUTPUT_CHARACTERS:].strip())
@@ -59,6 +61,9 @@ def render(report: Report) -> str:
     if failures := wording.distinct_failures(report):
         parts += ["## Failures", escape(wording.lead(report))]
         parts += [part for alike in failures for part in _failure(alike)]
+    if silent := wording.silently_wrong(report):
+        parts += ["## Unsupported, and taken in silence"]
+        parts += [part for each in silent for part in _failure([each])]
     for spec in specs:
         rows = [
             (each.clause, each.basis, wording.STATUS[each.outcome], each.cases or "",

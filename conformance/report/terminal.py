@@ -93,6 +93,10 @@ def show(report: Report) -> None:
     for message, clauses in known.items():
         say(f"\nknown failure {wording.some(clauses)}: {message}", "yellow")
 
+    for each in wording.silently_wrong(report):
+        say(f"\n{wording.heading(each)} {each.clause}: {each.message}", "yellow")
+        say(indent("\n".join(each.reproduce[:1]), "  "))
+
     settings = f"{wording.settings(report)}, {report.run.seconds:g} s"
     say(f"\n{report.implementation.name}: {settings}", "bold")
     for spec in verdict.graded_specs(report):

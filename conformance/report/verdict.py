@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from seqconform.conformance.core.plan import matches
 from seqconform.conformance.core.results import Level, Outcome, Range, Report, Result, Values
-from seqconform.conformance.report.wording import counted, some
+from seqconform.conformance.report.wording import counted, note, some
 from seqconform.spec.clause import ABOUT_THE_DOCUMENT
 
 Verdict = Literal[
@@ -163,7 +163,7 @@ def limits(report: Report, spec: str) -> list[str]:
     reasons: dict[str, list[str]] = defaultdict(list)
     for each in _on_offer(report, spec):
         if each.status == "not_offered" and not each.red:
-            reasons[each.message].append(each.clause)
+            reasons[note(each)].append(each.clause)
     found += [f"Skipped {some(clauses)}: {why}." for why, clauses in reasons.items()]
     found += [
         f"With these weights, {some(clauses)} did not see {situation}, so that is untested there."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from seqconform.conformance.core.results import (
     Difference,
     Margin,
+    Observed,
     Outcome,
     Report,
     Result,
@@ -20,6 +21,12 @@ STATUS: dict[Outcome, str] = {
     "known_failure": "known failure",
     "not shown": "unverified",
     "not_offered": "skipped",
+}
+OBSERVED: dict[Observed, str] = {
+    "right": "it was right",
+    "silently wrong": "it took the input in silence and gave wrong numbers",
+    "refused": "it refused clearly",
+    "crashed": "it crashed",
 }
 NOTHING_PASSED = "No clause passed, so nothing was shown to be right."
 _NAMED = 3  # of a list, before the rest is counted
@@ -43,7 +50,18 @@ def counted(count: int, noun: str) -> str:
 
 
 def note(result: Result) -> str:
+    if result.observed:
+        return f"{result.message}. Tried all the same, {OBSERVED[result.observed]}"
     return f"it follows from the failure of {result.echo_of}" if result.echo_of else result.message
+
+
+def heading(result: Result) -> str:
+    return "SILENTLY WRONG" if result.observed == "silently wrong" else STATUS[result.outcome]
+
+
+def silently_wrong(report: Report) -> list[Result]:
+    """These fail nothing, since the implementation declared that it does not support them."""
+    return [each for each in report.results if each.observed == "silently wrong"]
 
 
 def margin(found: Margin | None) -> str:
@@ -164,6 +182,8 @@ def failure_lines(result: Result) -> list[str]:
         width = max(map(len, example.inputs))
         lines.append("smallest input found:")
         lines += [f"  {name:{width}}  {text}" for name, text in example.inputs.items()]
+    if example and example.script_file:
+        lines.append(f"a script that shows it with the library alone: {example.script_file}")
     if result.declaration:
         lines += ["if that is meant, declare it:", f"  {result.declaration}"]
     if result.reproduce:

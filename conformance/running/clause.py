@@ -22,10 +22,10 @@ from seqconform.conformance.core.errors import Declined, Violation
 from seqconform.conformance.core.plan import reason_in
 from seqconform.conformance.core.results import Counterexample, Result, Status
 from seqconform.conformance.search.case import Failure, judging
-from seqconform.conformance.search.diagnosis import Diagnosis, diagnose, rounding_only
+from seqconform.conformance.search.diagnosis import Diagnosis, diagnose, explained, rounding_only
 from seqconform.conformance.search.search import SOMETHING_JUDGED, Expected, Findings, search
 from seqconform.conformance.suites.catalog import describe
-from seqconform.conformance.suites.results import result_of, skipped
+from seqconform.conformance.suites.results import result_of, skipped, unsupported
 from seqconform.conformance.suites.suite import Suite
 from seqconform.conformance.vectors import casefile
 from seqconform.conformance.vectors.example import most_telling, of_a_model
@@ -52,9 +52,17 @@ def grade_clause(
     """`failed` are the run's failures so far. With `explain`, a new one is shrunk and saved."""
     if result := skipped(adapter, suite, clause):
         return Graded(result)
+    reason = reason_in(adapter.implementation.unsupported, clause.id)
+    if reason and any(
+        each in (failed or {}) for each in clause.presumes
+    ):  # to try it would tell nothing
+        return Graded(unsupported(suite.spec, clause, reason))
     try:
         with _undisturbed():
-            return _grade(adapter, suite, clause, failed or {}, explain)
+            graded = _grade(adapter, suite, clause, failed or {}, explain)
+        if reason:
+            return Graded(unsupported(suite.spec, clause, reason, graded.result), graded.saved_case)
+        return graded
     except Exception as error:
         message = f"the check itself could not run: {describe(error)}"
         return Graded(result_of(suite.spec, clause, "error", message, traceback.format_exc()))
@@ -98,7 +106,9 @@ def _grade(
 
     if failure := findings.failure:
         diagnosis, saved = Diagnosis(), b""
-        if explain and follows:
+        if explain and check.explain:
+            diagnosis = explained(adapter, check, failure)
+        elif explain and follows:
             diagnosis = rounding_only(adapter, check, failure)
         elif explain:
             diagnosis = diagnose(adapter, check, failure, suite.ablations)
@@ -136,7 +146,8 @@ def failure_result(
         failure.output,
         unusable=failure.unusable,
         counterexample=Counterexample(
-            inputs=casefile.describe(failure.case, diagnosis.fields),
+            inputs=dict(diagnosis.inputs or casefile.describe(failure.case, diagnosis.fields)),
+            script=diagnosis.script,
             difference=getattr(cause, "difference", None),
             flaky=diagnosis.flaky,
             diagnosis=diagnosis.notes,

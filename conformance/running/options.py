@@ -38,6 +38,8 @@ class Options(Frozen):
 
     impl: Text | None = None
     command: Text | None = None
+    model: Text | None = None
+    trust_remote_code: bool = False
     spec: Several = ()
     clause: Several = ()
     weights: Path | None = None
@@ -85,6 +87,7 @@ def plan_of(catalog: Catalog, options: Options) -> Plan:
     listed = options.known_failures
     expected = known.load(listed) if listed else known.KnownFailures(failures={})
     same = {"level", "profile", "dtype", "device", "seed", "timeout", "strict", "jobs"}
+    same |= {"model", "trust_remote_code"}
     return Plan(
         **target,
         specs=(own.spec,) if own else tuple(dict.fromkeys(catalog.named)),

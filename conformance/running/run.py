@@ -82,7 +82,7 @@ class Run:
     def save_case(self, clause: str, folder: ReportFolder | None) -> None:
         """Give a failure the commands that repeat it, and save its case if there is a folder."""
         graded = self._graded[clause]
-        if graded.result.broke:
+        if graded.result.broke or graded.result.observed == "silently wrong":
             self._graded[clause] = graded._replace(result=_with_commands(self.plan, graded, folder))
 
     def report(self) -> Report:
@@ -123,6 +123,10 @@ def _with_commands(plan: Plan, graded: Graded, folder: ReportFolder | None) -> R
         file = folder.save_case(f"{result.clause}.safetensors", graded.saved_case)
         example = example.model_copy(update={"file": file})
         replay = ["replay", str(folder.path / file), *plan.named, *flags("python", "device")]
-        commands.insert(0, replay)
+        commands.insert(0, replay + (flags("seed") if result.basis == "consistency" else []))
     reproduce = tuple(shlex.join(["seqconform", *command]) for command in commands)
+    if example and example.script and folder:
+        file = folder.save_case(f"{result.clause}.py", example.script)
+        example = example.model_copy(update={"script_file": file})
+        reproduce = (shlex.join([plan.python or "python", str(folder.path / file)]), *reproduce)
     return result.model_copy(update={"counterexample": example, "reproduce": reproduce})

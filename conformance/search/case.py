@@ -21,6 +21,7 @@ from seqconform.conformance.core.errors import (
     NotOffered,
     OutOfRange,
     Violation,
+    exception_in,
 )
 from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.numerics import precision
@@ -46,6 +47,11 @@ class Failure:
     @property
     def unusable(self) -> bool:
         return isinstance(self.cause, UNUSABLE)
+
+    @property
+    def manner(self) -> tuple[type[Exception], str]:
+        """How it failed, without the particulars."""
+        return type(self.cause), exception_in(str(self.cause))
 
 
 Ran: TypeAlias = tuple[Trial, Failure | NotOffered | OutOfRange | None]

@@ -1,6 +1,7 @@
 """Looks for the cause of a failure by running its case again, with one thing changed at a time."""
 
 import bisect
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,9 +11,17 @@ from typing import Any, TypeAlias
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.checks.check import Case, Check, Property
 from seqconform.conformance.checks.trial import Trial
-from seqconform.conformance.core.errors import Inexact, Misfit, Overran, Violation
+from seqconform.conformance.core.errors import (
+    Broke,
+    Inexact,
+    Misfit,
+    NotOffered,
+    OutOfRange,
+    Overran,
+    Violation,
+)
 from seqconform.conformance.core.results import Dtype
-from seqconform.conformance.search.case import Failure, run_case
+from seqconform.conformance.search.case import Failure, judging, run_case
 from seqconform.conformance.search.search import search
 from seqconform.spec.departure import Departure, replaced
 from seqconform.spec.tensor import Weights
@@ -56,6 +65,8 @@ class Diagnosis:
     tf32: bool = False
     notes: tuple[str, ...] = ()
     fields: Config | None = None  # of the model's config, those that the failure depends on
+    inputs: Mapping[str, str] | None = None  # the case, if its check describes it
+    script: str = ""
 
 
 def diagnose(
@@ -79,6 +90,21 @@ def diagnose(
         notes.append(reruns.first_departure(ablations, *model))
         fields = reruns.fields_that_matter(ablations, model[0])
     return Diagnosis(tf32=tf32, notes=tuple(filter(None, notes)), fields=fields)
+
+
+def explained(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
+    """By a check that explains its own failures."""
+    assert check.explain
+    if not isinstance(failure.cause, Overran):
+        unexplained = contextlib.suppress(Broke, NotOffered, OutOfRange, Violation)
+        with judging(adapter, check.clause), unexplained:
+            adapter.release()
+            told = check.explain(Trial(adapter, adapter.specs.clauses[check.clause]), failure.case)
+            if told is None:
+                return Diagnosis(flaky=True)
+            tf32 = adapter.plan.device != "cpu" and rounding_only(adapter, check, failure).tf32
+            return Diagnosis(tf32=tf32, notes=told.notes, inputs=told.inputs, script=told.script)
+    return Diagnosis()
 
 
 def rounding_only(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:

@@ -114,6 +114,8 @@ def search(
         for index, cases in listed:
             if not run.ended:
                 run.draw_one(cases, index)
+        if check.shrink and run.findings.failure:
+            run.shrink_by_the_check(run.findings.failure)
     return run.findings
 
 
@@ -169,6 +171,29 @@ class _Search:
         gated = st.integers(0, 2**30).flatmap(lambda n: cases.map(_Drawn) if n else st.none())
         _explore(gated, examine, 2, f"{self._seed} {index}")
 
+    def shrink_by_the_check(self, first: Failure) -> None:
+        """Smaller cases are judged in haste, so the last is kept only if it fails at leisure."""
+        assert self.check.shrink
+        smallest = first
+
+        def failure_of(case: Case, hasty: bool) -> Failure | None:
+            found = run_case(self.adapter, self.check, case, self.dtype, hasty=hasty)[1]
+            if not self.adapter.alive and self.adapter.restarts >= _RESTARTS_TO_SHRINK:
+                self._shrink_until = 0
+            if not isinstance(found, Failure) or found.manner != first.manner:
+                return None
+            return found if found.excess >= self._least_excess else None
+
+        def fails(case: Case) -> bool:
+            nonlocal smallest
+            found = failure_of(case, hasty=True) if time.monotonic() < self._shrink_until else None
+            smallest = found or smallest
+            return found is not None
+
+        self.check.shrink(first.case, fails)
+        if smallest is not first:
+            self.findings.failure = failure_of(smallest.case, hasty=False) or first
+
     def _examine(self, case: Case) -> None:
         adapter, findings = self.adapter, self.findings
         started = time.monotonic()
@@ -200,7 +225,7 @@ class _Search:
             dear = crashing or slow or isinstance(outcome.cause, Overran)
             seconds = 0 if dear else self._shrink_seconds
             self._shrink_until = min(self._shrink_until, time.monotonic() + seconds)
-        if time.monotonic() >= self._shrink_until:
+        if time.monotonic() >= self._shrink_until or (findings.failure and self.check.shrink):
             raise _Finished
         if outcome is not None and outcome is findings.failure:
             raise _Failed

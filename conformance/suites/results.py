@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.core.errors import exception_in
 from seqconform.conformance.core.plan import Plan, reason_in
-from seqconform.conformance.core.results import Result, Status
+from seqconform.conformance.core.results import Observed, Result, Status
 from seqconform.conformance.suites.suite import Suite
 from seqconform.spec.architecture import Spec
 from seqconform.spec.clause import ABOUT_THE_DOCUMENT, Clause
@@ -13,6 +14,12 @@ from seqconform.spec.clause import ABOUT_THE_DOCUMENT, Clause
 _MESSAGE_CHARACTERS = 1_000
 _HINT_CHARACTERS = 200  # our advice follows a library's words
 _OUTPUT_CHARACTERS = 12_000
+_OBSERVED: dict[str, Observed] = {
+    "pass": "right",
+    "fail": "silently wrong",
+    "refused": "refused",
+    "error": "crashed",
+}
 
 
 def result_of(
@@ -72,9 +79,24 @@ def skipped(adapter: Adapter, suite: Suite, clause: Clause) -> Result | None:
         return result_of(spec, clause, "not_offered", "it does not load weights", doubt=doubt)
     if clause.basis == "reading" and (choice := offer.readings.get(clause.reading or "")):
         return result_of(spec, clause, "not_offered", f"it declares {clause.reading} as {choice!r}")
-    if reason := reason_in(offer.unsupported, clause.id):
-        return result_of(spec, clause, "not_offered", f"declared unsupported: {reason}")
+    reason = reason_in(offer.unsupported, clause.id)
+    if reason and not suite.checks[clause.id].tried_if_unsupported:
+        return unsupported(spec, clause, reason)
     return None
+
+
+def unsupported(spec: Spec, clause: Clause, reason: str, tried: Result | None = None) -> Result:
+    """`tried` is what the clause got all the same. It is recorded, and fails nothing."""
+    message = f"declared unsupported: {reason}"
+    observed = tried and _OBSERVED.get("refused" if tried.declined else tried.status)
+    if not (tried and observed):
+        return result_of(spec, clause, "not_offered", message)
+    example = tried.counterexample if observed == "silently wrong" else None
+    if example:
+        example = example.model_copy(update={"diagnosis": (tried.message, *example.diagnosis)})
+    output = tried.output if example else tried.message
+    details = {"observed": observed, "counterexample": example, "seconds": tried.seconds}
+    return result_of(spec, clause, "not_offered", message, output, **details)
 
 
 def with_its_cause(spec: Spec, result: Result, results: Mapping[str, Result]) -> Result:
@@ -83,9 +105,14 @@ def with_its_cause(spec: Spec, result: Result, results: Mapping[str, Result]) ->
     def root_of(failed: Result) -> Result:
         presumed = next(each.presumes for each in spec.clauses if each.id == failed.clause)
         plainer = (results[each] for each in presumed)
-        return next((root_of(each) for each in plainer if each.status == "fail"), failed)
+        return next((root_of(each) for each in plainer if manner(each) == manner(failed)), failed)
 
-    root = root_of(result) if result.status == "fail" else result
+    def manner(each: Result) -> tuple[Status, str]:
+        return each.status, exception_in(each.message) if each.status == "error" else ""
+
+    # A model's clauses on itself share most of their calls, and so the same exception too.
+    crashed = result.status == "error" and result.basis == "consistency" and result.counterexample
+    root = root_of(result) if result.status == "fail" or crashed else result
     return result if root is result else result.model_copy(update={"echo_of": root.clause})
 
 

@@ -25,4 +25,4 @@ def is_deliberate(error: NotImplementedError, own_package: str) -> bool:
     )
     in_python = code.co_filename.startswith(("<frozen", sysconfig.get_path("stdlib")))
     in_a_library = package in _FRAMEWORKS or in_python or bool(_INSTALLED & set(file.parts))
-    return package == own_package or not in_a_library
+    return package in (own_package, "seqconform") or not in_a_library

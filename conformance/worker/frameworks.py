@@ -56,6 +56,7 @@ class NumPy:
 
 
 class Torch(NumPy):
+    features = (*NumPy.features, "nudge")
     has_autodiff = True
 
     def __init__(self, dtype: str, device: str) -> None:

@@ -5,6 +5,7 @@ Each public method of `Host` is an action of docs/protocol.md, and returns the r
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -20,7 +21,8 @@ from .failures import describe_error
 from .footprint import allocated, footprint
 from .frameworks import FRAMEWORKS, Jax, Torch, UnusableAdapter
 from .layouts import all_laid_out
-from .loading import import_adapter
+from .loading import configured, import_adapter
+from .nudging import nudged
 from .repeating import furthest
 from .wire import Handle, leaves, map_leaves
 
@@ -70,9 +72,12 @@ class Host:
         except (Malformed, UnusableAdapter, UnusableDevice) as error:
             return {"malformed": str(error)}
 
-    def load(self, dtype: str, device: str) -> Reply:
+    def load(self, dtype: str, device: str, **run: Any) -> Reply:
+        self._operations: Mapping[str, Any] = {}  # of an earlier load, which may hold a model
+        self.keep([])
         select_before_import(device)
         adapter, self._package = import_adapter(self._target, self._directory)
+        adapter = configured(adapter, {"dtype": dtype, "device": device, **run})
         description = describe(adapter)
         framework = self._framework = FRAMEWORKS[description["framework"]](dtype, device)
         self._operations, self._backward = adapter.OPERATIONS, backward_functions(adapter)
@@ -117,6 +122,7 @@ class Host:
         methods: Collection[str] = (),
         reuse_buffers: bool = False,
         layout: str = "contiguous",
+        nudge: Mapping[str, Any] | None = None,
     ) -> Reply:
         given = self._given(arguments, wide, reuse_buffers and self._framework.mutable)
         arrays = [n for n, sent in enumerate(arguments) if isinstance(sent, np.ndarray)]
@@ -124,7 +130,8 @@ class Host:
             given[position] = view
         before = [leaves(argument) for argument in given]
         self._again = functools.partial(self._invoke, owner, name, outputs, given)
-        with self._framework.inference():
+        noise = nudged(self._framework.library, self._converter.dtype, **nudge) if nudge else None
+        with self._framework.inference(), noise or contextlib.nullcontext():
             results = self._again()
         self._results.append((outputs, results))
         self._last_arguments = given

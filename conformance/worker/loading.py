@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 import importlib.metadata
 import importlib.util
+import inspect
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +33,37 @@ def import_adapter(target: str, directory: str | None) -> tuple[Any, str]:
     return getattr(module, attribute) if attribute else module, module.__name__.partition(".")[0]
 
 
+def configured(adapter: Any, run: Mapping[str, Any]) -> Any:
+    """What its `adapter_for` returns, if it has one. That gets the options which it names."""
+    make = getattr(adapter, "adapter_for", None)
+    parameters = dict(inspect.signature(make).parameters) if make else {}
+    if (run.get("model") or run.get("trust_remote_code")) and "model" not in parameters:
+        raise UnusableAdapter(
+            "it takes no --model. That is for transformers, mlx-lm, or an adapter with a function "
+            "adapter_for(model)"
+        )
+    if make is None:
+        return adapter
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    try:
+        return make(**{name: each for name, each in run.items() if takes_all or name in parameters})
+    except SystemExit as refusal:
+        raise UnusableAdapter(str(refusal)) from None
+
+
 def _import_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
             raise UnusableAdapter(
-                f"there is no module {name!r}; give reference, compiled, a module or a .py file"
+                f"there is no module {name!r}; give reference, compiled, transformers, mlx-lm, a "
+                "module or a .py file"
+            ) from None
+        if name.startswith("seqconform.impls.third_party."):
+            raise UnusableAdapter(
+                f"the package {str(error.name).partition('.')[0]} is not installed; "
+                "seqconform's extra `third-party` has the libraries that it can grade"
             ) from None
         raise
 

@@ -113,6 +113,12 @@ GENERATION = (
     ),
     _generation("assisted", "Decode one prompt greedily from drafts, which are partly right."),
     _generation("static", "Decode greedily on a cache of fixed size."),
+    _generation("assisted_turns", "`generate_turns`, from drafts."),
+    _generation(
+        "static_chunked",
+        "`generate_chunked`, on a cache of fixed size.",
+        plain("chunk", "The tokens in a chunk."),
+    ),
     _generation(
         "continuous",
         "Decode greedily by continuous batching. Prompt i gets `new_tokens` − i % 3 tokens, so "

@@ -1,0 +1,1 @@
+"""Language models that agree with themselves, and round in different ways."""
