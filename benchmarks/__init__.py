@@ -1,1 +1,4 @@
-"""Times `compiled` beside its peers. Run `python -m benchmarks`; see docs/performance.md."""
+"""Times `compiled` beside its peers. Run `python -m benchmarks`.
+
+See docs/reference/performance.md.
+"""

@@ -1,4 +1,4 @@
-"""The public API: grading from Python (docs/python.md), and writing a spec (docs/plugins.md).
+"""The public API: grading from Python, and writing a spec. See docs/guides/{ci,write-a-spec}.md.
 
 The models are in `seqconform.models`. All else is internal, and may change in any release.
 """

@@ -1,4 +1,6 @@
-"""The three models: in eager PyTorch, and `Compiled...` on fused kernels. See docs/models.md.
+"""The three models: in eager PyTorch, and `Compiled...` on fused kernels.
+
+See docs/guides/use-the-models.md.
 
 Importing this also registers the operators `torch.ops.seqconform.*`, which an exported program
 needs. Kernels are built when they are first called.

@@ -1,4 +1,4 @@
-"""What docs/models.md says of DistributedDataParallel."""
+"""What docs/guides/use-the-models.md says of DistributedDataParallel."""
 
 import pytest
 from torch import distributed

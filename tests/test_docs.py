@@ -9,7 +9,7 @@ from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.running import known_failures
 from tests.user import OUTPUT, ROOT, STATE, only
 
-PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), ROOT / "reports/README.md", *ROOT.glob("docs/**/*.md")]
 
 
 def blocks(page, language):
@@ -31,7 +31,7 @@ def test_the_readmes_library_passes(user):
 
 
 def test_the_guides_adapter_conforms_in_part(user):
-    kernels, adapter = blocks("docs/adapters.md", "python")[:2]
+    kernels, adapter = blocks("docs/guides/kernel.md", "python")[:2]
     user.write("my_kernels.py", kernels)
     ran = user.grade(adapter)
     assert ran.status == 0
@@ -39,13 +39,13 @@ def test_the_guides_adapter_conforms_in_part(user):
 
 
 def test_the_known_failures_example_is_valid(user):
-    known = known_failures.load(user.write("known.toml", blocks("docs/ci.md", "toml")[0]))
+    known = known_failures.load(user.write("known.toml", blocks("docs/guides/ci.md", "toml")[0]))
     assert (len(known.failures), len(known.errors)) == (1, 1)
     plan = Plan(target="", known_failures=known.failures, known_errors=known.errors)
     assert not known_failures.stale_entries(Specs(), plan, [])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):

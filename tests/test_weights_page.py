@@ -1,4 +1,4 @@
-"""The sizes, shapes and conditions that docs/weights.md prints are those of the contracts."""
+"""The sizes, shapes and conditions in docs/reference/weights.md are those of the contracts."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ from seqconform.spec.thretnet.config import ThRetNetConfig
 from tests.drawn import drawn
 from tests.user import ROOT
 
-PAGE = (ROOT / "docs/weights.md").read_text("utf-8")
+PAGE = (ROOT / "docs/reference/weights.md").read_text("utf-8")
 
 
 @st.composite

@@ -120,8 +120,9 @@ _PAGES = {
     ),
     "operations": (
         "Operations",
-        "These are the keys of an [adapter](adapters.md)'s `OPERATIONS`. Arguments are positional. "
-        "B counts rows, H heads and T tokens; a lower-case size is a field of the config.",
+        "These are the keys of an [adapter](declarations.md)'s `OPERATIONS`. "
+        "Arguments are positional. B counts rows, H heads and T tokens; a lower-case size is a "
+        "field of the config.",
         _operations,
     ),
     "readings": (
@@ -143,7 +144,7 @@ def generated_files() -> dict[str, str]:
         for architecture in architectures().values():
             if body := list(section(architecture)):
                 parts += [f"## {architecture.title}", *body]
-        files[f"docs/{name}.md"] = "\n\n".join(parts)
+        files[f"docs/reference/{name}.md"] = "\n\n".join(parts)
     return {path: f"{text}\n" for path, text in files.items()}
 
 

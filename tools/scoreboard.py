@@ -20,8 +20,8 @@ Written by `nox -s conformance` and `nox -s third_party`. Each rewrites the rows
 leaves the full reports in this folder, with all of them side by side in `index.html`.
 
 Passes are out of the clauses on the operations that are offered. Each known failure has a reason in
-[impls/third_party/known](../impls/third_party/known). [Libraries](../docs/libraries.md) says what
-each row grades.
+[impls/third_party/known](../impls/third_party/known). [Libraries](../docs/reference/libraries.md)
+says what each row grades.
 """
 # Copies of the reports that were named, since any later grading may write over reports/NAME.
 _ADMITTED = ".scoreboard"

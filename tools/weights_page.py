@@ -1,4 +1,4 @@
-"""docs/weights.md: each config's fields, and then the docstring of its `weight_layout`."""
+"""docs/reference/weights.md: each config's fields, and the docstring of its `weight_layout`."""
 
 import inspect
 import json
@@ -9,7 +9,7 @@ from seqconform.conformance.report.markdown import table
 from seqconform.spec.architecture import Spec
 
 INTRODUCTION = """\
-These are the `config` and the `weights` that a [model](adapters.md#a-model) is built from.
+These are the `config` and the `weights` that a [model](../guides/model.md) is built from.
 
 - Arrays are row-major, and indices start at 0. `{a,b}` in a name stands for each of `a` and `b`.
   Sizes and conditions are Python expressions of the config's fields; `//` rounds down.

@@ -1,4 +1,4 @@
-"""The one place where numbers are judged. docs/tolerances.md explains the rule."""
+"""The one place where numbers are judged. docs/reference/tolerances.md explains the rule."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -34,7 +34,7 @@ Positive = Annotated[float, Field(gt=0, lt=1e9)]
 
 
 class Options(Frozen):
-    """Each is the option of that name in docs/commands.md."""
+    """Each is the option of that name in docs/reference/commands.md."""
 
     impl: Text | None = None
     command: Text | None = None

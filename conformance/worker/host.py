@@ -1,6 +1,6 @@
 """Answers the grader's requests by calling the adapter. It never sees an expected value.
 
-Each public method of `Host` is an action of docs/protocol.md, and returns the reply.
+Each public method of `Host` is an action of docs/reference/protocol.md, and returns the reply.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Messages as bytes: a line, JSON, then the arrays' data. docs/protocol.md describes them.
+"""Messages as bytes: a line, JSON, then the arrays' data. See docs/reference/protocol.md.
 
 Nothing is ever pickled.
 """

@@ -1,4 +1,4 @@
-"""The torch.compile engine. docs/engine.md says what it compiles. It has not run on a GPU."""
+"""The torch.compile engine, which has not run on a GPU. See docs/reference/compiled.md."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""What an adapter may offer for ThRetNet. docs/thretnet.md has the equations."""
+"""What an adapter may offer for ThRetNet. docs/reference/thretnet.md has the equations."""
 
 from seqconform.spec.language_model import CONFIG, STATE, init_operation, model_operation
 from seqconform.spec.operation import Method, Operation, Value, arrays, bools, floats, ints, plain

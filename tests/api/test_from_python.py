@@ -32,7 +32,7 @@ def test_the_api_keeps_every_name_that_was_released():
     released = (ROOT / "tests/stored/api.txt").read_text().split()
     assert sorted(seqconform.__all__) == sorted(released), "add new names; never remove one"
     manual = "".join(
-        (ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("plugins", "python")
+        (ROOT / f"docs/guides/{page}.md").read_text("utf-8") for page in ("write-a-spec", "ci")
     )
     for name in released:
         assert getattr(seqconform, name)
@@ -46,7 +46,7 @@ def test_a_contract_is_imported_without_the_grader():
 
 
 def test_the_manuals_examples_run(user):
-    in_pytest, in_a_program = blocks("docs/python.md", "python")
+    in_pytest, in_a_program = blocks("docs/guides/ci.md", "python")
     user.write("my_scan.py", "from seqconform.impls.reference import FRAMEWORK, OPERATIONS as ALL\n"
                "OPERATIONS = {'gdn.scan': ALL['gdn.scan']}")  # fmt: skip
     user.write("test_my_scan.py", in_pytest)

@@ -28,7 +28,7 @@ def installed(user, name, source, distribution=None):
 def test_the_manuals_spec_installs_and_gets_every_command(user, ema):
     assert len(ema.splitlines()) <= 100
     (user.folder / "ema_spec").rename(user.write("project/x", "").with_name("ema_spec"))
-    user.write("project/pyproject.toml", blocks("docs/plugins.md", "toml")[0])
+    user.write("project/pyproject.toml", blocks("docs/guides/write-a-spec.md", "toml")[0])
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--target=site", "./project"], check=True)
     site = {"PYTHONPATH": f"{user.folder / 'site'}:{ROOT}"}

@@ -18,7 +18,7 @@ STRICT = ("-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")
 SANITIZED = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 OUTPUT, STATE = "gdn.scan.output", "gdn.scan.final-state"
 UNCHANGED = "gdn.scan.inputs-unchanged"
-(SCAN,) = blocks("docs/c.md", "c")
+(SCAN,) = blocks("docs/guides/port.md", "c")
 
 
 def fill(*bodies, edits=()):
@@ -60,11 +60,13 @@ def test_every_operation_builds_and_earns_nothing_until_it_is_filled_in(user):
 
 
 def test_the_guide_leads_to_its_verdict(user):
-    page = (ROOT / "docs/c.md").read_text("utf-8")
-    assert len(page.splitlines()) < 60
+    page = (ROOT / "docs/guides/port.md").read_text("utf-8")
+    assert len(page.partition("# Vectors")[0].splitlines()) < 60
     assert run_as_written(user, re.search("`(seqconform init .*?)`", page)[1]).status == 0
     fill(SCAN)
-    _, ran = (run_as_written(user, line) for line in blocks("docs/c.md", "sh")[0].splitlines())
+    _, ran = (
+        run_as_written(user, line) for line in blocks("docs/guides/port.md", "sh")[0].splitlines()
+    )
     assert (ran.status, "conforms in part" in ran.printed) == (0, True)
     left = {clause for clause, result in ran.results.items() if result["status"] != "pass"}
     assert {each for each in left if each.startswith("gdn.scan.")} == {
@@ -92,7 +94,9 @@ def test_a_crash_is_one_clauses_error_and_the_guide_finds_its_line(user):
     assert ran.statuses(OUTPUT, "gdn.scan.scale") == ["error", "pass"]
     assert "Segmentation fault" in ran.printed
     assert "last words" in ran.printed
-    _, ran = (run_as_written(user, line) for line in blocks("docs/c.md", "sh")[1].splitlines())
+    _, ran = (
+        run_as_written(user, line) for line in blocks("docs/guides/port.md", "sh")[1].splitlines()
+    )
     assert ran.status == 1
     assert re.search(r"in gdn_scan \S*adapter\.c:\d+", Path("sanitizer.log").read_text())
 

@@ -74,7 +74,7 @@ def test_a_jax_models_tied_weights_share_one_gradient(user):
 
 
 def manuals_backward():
-    return next(each for each in blocks("docs/adapters.md", "python") if "BACKWARD" in each)
+    return next(each for each in blocks("docs/guides/kernel.md", "python") if "BACKWARD" in each)
 
 
 @pytest.mark.parametrize("framework", ["numpy", "jax", "torch"])

@@ -21,7 +21,7 @@ from seqconform.conformance.suites.catalog import Catalog
 from seqconform.conformance.worker import wire
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, only, scan_adapter
 
-# Only what docs/protocol.md makes every program answer, with none of our code.
+# Only what docs/reference/protocol.md makes every program answer, with none of our code.
 PROGRAM = """
 import json
 

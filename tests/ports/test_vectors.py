@@ -32,7 +32,7 @@ def ported(tmp_path_factory):
     """The manual's steps, on a right kernel."""
     user = User(tmp_path_factory.mktemp("ported"))
     user.write("my_kernels.py", KERNEL)
-    user.write("run_vectors.py", blocks("docs/vectors.md", "python")[0])
+    user.write("run_vectors.py", blocks("docs/guides/port.md", "python")[0])
     assert user.run("vectors", "gdn.scan", "--out=vectors").status == 0
     subprocess.run([sys.executable, "run_vectors.py"], cwd=user.folder, check=True)
     return user.folder

@@ -18,7 +18,7 @@ from seqconform.spec.thretnet.equations.memory import GAMMA
 from seqconform.spec.thretnet.regions import Region, cuts
 from seqconform.spec.thretnet.weights import parameter_count, weight_layout
 
-PAGE = (Path(__file__).parents[2] / "docs" / "thretnet.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/thretnet.md").read_text(encoding="utf-8")
 
 
 def test_the_cuts_are_the_earliest_schedule_that_the_bank_table_allows():

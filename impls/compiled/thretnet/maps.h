@@ -1,4 +1,4 @@
-// The maps that act on each position alone. docs/thretnet.md has their equations.
+// The maps that act on each position alone. docs/reference/thretnet.md has their equations.
 #pragma once
 
 #include "lanes.h"

@@ -1,1 +1,1 @@
-"""Prizma's scans in Triton. Checked without a GPU only: see docs/gpu.md."""
+"""Prizma's scans in Triton. Checked without a GPU only: see docs/reference/compiled.md."""
