@@ -35,6 +35,7 @@ class Check:
     holds: Property
     examples: int = 24  # how many cases the standard profile draws
     needs: Collection[str] = ()  # it draws on until the property has passed each to `trial.saw`
+    hopes: Collection[str] = ()  # as `needs`, but one that does not come up only limits the pass
     simplest: bool = True  # whether to run the simplest case too, which is the same for every seed
     float32_only: bool = False  # for a property that coarser rounding would itself break
     always: Always = tuple  # these follow the drawn cases, in order

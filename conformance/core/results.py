@@ -109,7 +109,7 @@ class Result(Frozen):
     message: str = ""
     declaration: str = Field(default="", description="The line that would declare this outcome.")
     unseen: tuple[str, ...] = Field(
-        default=(), description="Situations that the weights given as --weights never led to."
+        default=(), description="Situations that the model's own weights never led to."
     )
     cases: int = Field(default=0, description="Cases that ran and held.")
     declined: int = Field(default=0, description="Cases that the adapter declined.")

@@ -36,7 +36,7 @@ def explain(trial: Trial, case: Case) -> Explanation | None:
         except (Violation, Broke) as error:
             return _explained(trial, scenario, isinstance(error, Broke))
     try:
-        scenario.judge.require_memory(case["seed"])
+        scenario.require_memory()
     except (Violation, Broke):
         return Explanation({"rows": "two that differ in all but their last token"})
     return None
@@ -45,13 +45,13 @@ def explain(trial: Trial, case: Case) -> Explanation | None:
 def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
     log, wrong, where, notes = scenario.server.log, scenario.judge.wrong, None, []
     if wrong:
-        origin = wrong.answer.origins[wrong.index]
+        origin = wrong.answer.origins[wrong.place]
         log = log[: origin.call + 1]
         where = {
             "row": origin.row,
             "column": origin.column,
             "tokens": list(wrong.answer.tokens),
-            "position": wrong.answer.first + wrong.index,
+            "position": wrong.answer.first + wrong.place,
             "limit": float(wrong.limits[0]),
         }
         with contextlib.suppress(Violation, Broke, NotOffered):
@@ -84,7 +84,7 @@ def _first_departure(model: Model, log: Sequence[Sent], wrong: Wrong) -> str:
         if state := call_with_states(model, method, arguments, held).get("state"):
             states[request] = state
     seen: dict[str, Array] = model.call("record_layers")
-    tokens, position = wrong.answer.tokens, wrong.answer.first + wrong.index
+    tokens, position = wrong.answer.tokens, wrong.answer.first + wrong.place
     logits = unmasked(model.forward(np.array([tokens]))[0, position])
     allowed = wrong.limits[1] / rms(logits)  # as a share of a layer's output
     for name, outputs in model.call("record_layers").items():

@@ -10,22 +10,31 @@ from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.sessions import Session
 from seqconform.conformance.core.errors import NotOffered
 from seqconform.conformance.lm.answers import Answer
-from seqconform.conformance.lm.recomputation import Recomputation, Verdict
-from seqconform.conformance.lm.rows import Rows, rows_of
+from seqconform.conformance.lm.recomputation import Recomputation, Tally, Verdict
+from seqconform.conformance.lm.rows import rows_of
 from seqconform.conformance.lm.scenarios import SCENARIOS
 from seqconform.conformance.lm.server import AnyModelServer
+from seqconform.conformance.numerics import precision
+
+SHARP = "a float32 limit as tight as 1e-4 of the logits"
+_MOST_EXCUSED = 3 / 4  # of a case's positions
 
 
 class Scenario:
-    def __init__(self, trial: Trial, seed: int, session: Session, rows: Rows | None = None) -> None:
+    """`earlier` is the one before it in the same case."""
+
+    def __init__(
+        self, trial: Trial, seed: int, session: Session, earlier: "Scenario | None" = None
+    ) -> None:
         self._trial, self._seed, self._session = trial, seed, session
         self.model = self.fresh_model()
         if (needed := SCENARIOS[trial.clause.id][0]) and not self.model.has(needed):
             raise NotOffered(f"the model has no method {needed}")
-        rows = rows or rows_of(self.model, trial.adapter.plan.profile)
+        rows = earlier.rows if earlier else rows_of(self.model, trial.adapter.plan.profile)
         self.rows = replace(rows, longest=min(rows.longest, trial.largest("T")))
+        self.tally: Tally = earlier.tally if earlier else Tally()
         self.server = AnyModelServer(trial, self.model, self.rows, seed)
-        self.judge = Recomputation(trial, self.model, self.rows)
+        self.judge = Recomputation(trial, self.model, self.rows, self.tally)
 
     def fresh_model(self) -> Model:
         return self._trial.model({}, {})
@@ -45,6 +54,18 @@ class Scenario:
                 self.model = self.judge.model = self.fresh_model()  # the replays dropped the last
             self.judge.require(answer, functools.partial(self._describe, answer), found)
             self.model.keep_only([])
+
+    def require_memory(self) -> None:
+        """A model that forgets at once agrees with itself, however its cache is broken."""
+        trial, tally, declared = self._trial, self.tally, precision.current()
+        memory, exact = self.judge.memory(self._seed), declared.name == "float32"
+        remembers = memory > (1 if exact else 0)
+        trial.require(remembers, "the last logits do not depend on the earlier tokens")
+        # Rounding or ties can hide a memory that is there. Then nothing is shown either way.
+        trial.swamped |= memory <= tally.widest or tally.excused > _MOST_EXCUSED * tally.positions
+        trial.saw(
+            SHARP, not exact or tally.widest * declared.multiple * declared.least_error < 1e-4
+        )
 
     def _describe(self, answer: Answer, index: int) -> str:
         origin = answer.origins[index]
@@ -70,7 +91,11 @@ class Scenario:
             server.play(self._session)
             if len(server.answers) != len(self.server.answers):
                 return found
-            used = Recomputation(self._trial, model, self.rows).verdict(server.answers[number]).used
+            used = (
+                Recomputation(self._trial, model, self.rows, Tally())
+                .verdict(server.answers[number])
+                .used
+            )
             if len(used) <= index or used[index] > 1:
                 return found
         return replace(found, excused=np.arange(len(found.used)) >= index)

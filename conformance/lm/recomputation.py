@@ -19,9 +19,6 @@ from seqconform.conformance.numerics import precision
 from seqconform.conformance.numerics.comparator import Limited
 from seqconform.spec.tensor import Array
 
-REMEMBERS = "earlier tokens that move the logits by more than rounding does"
-FREE_OF_TIES = "rows in which most logits are not at or after a router's tie"
-
 # The noise on each product, as a share of it: 16 roundings in float32 and 4 in the others.
 _NOISE = {"float32": 2.0**-20, "tf32": 2.0**-9, "float16": 2.0**-9, "bfloat16": 2.0**-6}
 _LIMIT_IN_NOISE = 2  # an answer may be twice as far off as the typical noisy run is
@@ -35,9 +32,18 @@ _MOST_BY_SHAPES = 4  # least limits, which in float32 stays below 1e-4 of the lo
 _MEMORY_ROWS = (4, 2, 9)
 
 
+@dataclass
+class Tally:
+    """How much a case's comparisons could have shown."""
+
+    widest: float = 1.0  # of their limits, in least limits
+    positions: int = 0
+    excused: int = 0
+
+
 class Wrong(NamedTuple):
     answer: Answer
-    index: int  # type: ignore[assignment]  # among the answer's positions
+    place: int  # among the answer's positions
     limits: Array  # on the largest error and on the RMS
 
 
@@ -73,11 +79,9 @@ def _least_limits(logits: Array) -> Array:
 
 
 class Recomputation:
-    def __init__(self, trial: Trial, model: Model, rows: Rows) -> None:
-        self._trial, self.model, self._rows = trial, model, rows
+    def __init__(self, trial: Trial, model: Model, rows: Rows, tally: Tally) -> None:
+        self._trial, self.model, self._rows, self._tally = trial, model, rows, tally
         self.wrong: Wrong | None = None
-        self._widest = 1.0  # of the limits so far, in least limits
-        self._positions = self._excused = 0
 
     def forward(self, tokens: tuple[int, ...]) -> Array:
         logits = self.model.forward(np.array([tokens]))[0]
@@ -128,7 +132,7 @@ class Recomputation:
                 precision.current().multiple * by_shapes, least, _MOST_BY_SHAPES * least
             )
             found = within(usual, shapes=True)
-        self._widest = max(self._widest, usual[1] / least[1])
+        self._tally.widest = max(self._tally.widest, usual[1] / least[1])
         return found
 
     def require(self, answer: Answer, what: Callable[[int], str], found: Verdict) -> None:
@@ -136,32 +140,26 @@ class Recomputation:
         used = found.used
         before_ties = np.where(found.excused.cumsum() > 0, 0, used)
         index = int(np.argmax(used > 1) if used.max() > 1 else before_ties.argmax())
-        self._positions += len(used)
-        self._excused += int(found.excused.sum())
+        self._tally.positions += len(used)
+        self._tally.excused += int(found.excused.sum())
         if found.excused[index]:
             return
         self.wrong = Wrong(answer, index, found.limits[index]) if used[index] > 1 else None
-        limited = Limited(found.expected[index], *found.limits[index])
-        if answer.is_partial(self._rows.size):
-            limited = limited._replace(exact=np.zeros(1))  # a gap of zero is no lack of signal
+        # Whether the limit hides too much is decided for the whole case, by the model's memory.
+        limited = Limited(np.zeros(1), *found.limits[index])
         self._trial.agree(what(index), found.claimed[index], found.expected[index], limited, "id")
-        self._trial.require(True, "")
 
-    def require_memory(self, seed: int) -> None:
-        """A model that forgets at once agrees with itself however its cache is broken."""
+    def memory(self, seed: int) -> float:
+        """How far the earlier tokens move a row's last logits, in least limits."""
         rng, most = np.random.default_rng(seed), 0.0
         for length in _MEMORY_ROWS:
             row = self._rows.words(rng, int(min(length, self._rows.longest)))
             other = np.append(self._rows.others(rng, row[:-1]), row[-1])
             first, second = (self.forward(tuple(each.tolist()))[-1:] for each in (row, other))
             moved = _sizes(unmasked(first) - unmasked(second))[0] / _least_limits(first)
-            if (most := max(most, moved.max())) > self._widest:
-                self._trial.saw(REMEMBERS)
+            if (most := max(most, moved.max())) > self._tally.widest:
                 break
-        # A coarse dtype can hide a memory that is there. Then nothing is shown either way.
-        least = 1 if precision.current().name == "float32" else 0
-        self._trial.require(most > least, "the last logits do not depend on the earlier tokens")
-        self._trial.saw(FREE_OF_TIES, self._excused <= 3 / 4 * self._positions)
+        return most
 
     def _noisy_pairs(self, tokens: tuple[int, ...], plain: Array) -> Iterator[list[Array]]:
         """None, if noise cannot reach the model's arithmetic."""

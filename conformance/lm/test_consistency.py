@@ -8,8 +8,7 @@ from seqconform.conformance.common.drawing import seeds
 from seqconform.conformance.common.sessions import Session
 from seqconform.conformance.core.errors import Declined
 from seqconform.conformance.lm.explaining import explain
-from seqconform.conformance.lm.judging import Scenario
-from seqconform.conformance.lm.recomputation import FREE_OF_TIES, REMEMBERS
+from seqconform.conformance.lm.judging import SHARP, Scenario
 from seqconform.conformance.lm.scenarios import SCENARIOS, AnyModel, sessions_of
 from seqconform.conformance.lm.shrinking import shrink
 
@@ -27,21 +26,20 @@ def _cases(clause: str) -> Cases:
     {clause: _cases(clause) for clause in SCENARIOS},
     examples=1,
     simplest=False,
-    needs=(REMEMBERS, FREE_OF_TIES),
+    hopes=(SHARP,),
     tried_if_unsupported=True,
     shrink=shrink,
     explain=explain,
 )
 def test_consistency(trial: Trial, seed: int, scenarios: list[Session]) -> None:
-    rows, declines = None, []
+    scenario, declines = None, []
     for session in scenarios:
-        scenario = Scenario(trial, seed, session, rows)
-        rows = scenario.rows
+        scenario = Scenario(trial, seed, session, scenario)
         try:
             scenario.require_agreement()
         except Declined as declined:  # it may still take the next one, and get that wrong
             declines.append(declined)
-    if not trial.hasty:
-        scenario.judge.require_memory(seed)
+    if scenario and not trial.hasty:
+        scenario.require_memory()
     if declines:
         raise declines[0]

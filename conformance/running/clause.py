@@ -48,18 +48,18 @@ def grade_clause(
     clause: Clause,
     failed: Mapping[str, Status] | None = None,
     explain: bool = True,
+    shrink: bool = True,
 ) -> Graded:
     """`failed` are the run's failures so far. With `explain`, a new one is shrunk and saved."""
     if result := skipped(adapter, suite, clause):
         return Graded(result)
     reason = reason_in(adapter.implementation.unsupported, clause.id)
-    if reason and any(
-        each in (failed or {}) for each in clause.presumes
-    ):  # to try it would tell nothing
+    failed = failed or {}
+    if reason and failed.keys() & clause.presumes:  # to try it would tell nothing
         return Graded(unsupported(suite.spec, clause, reason))
     try:
         with _undisturbed():
-            graded = _grade(adapter, suite, clause, failed or {}, explain)
+            graded = _grade(adapter, suite, clause, failed, explain, shrink)
         if reason:
             return Graded(unsupported(suite.spec, clause, reason, graded.result), graded.saved_case)
         return graded
@@ -84,7 +84,12 @@ def _undisturbed() -> Iterator[None]:
 
 
 def _grade(
-    adapter: Adapter, suite: Suite, clause: Clause, failed: Mapping[str, Status], explain: bool
+    adapter: Adapter,
+    suite: Suite,
+    clause: Clause,
+    failed: Mapping[str, Status],
+    explain: bool,
+    shrink: bool,
 ) -> Graded:
     plan, check = adapter.plan, suite.checks[clause.id]
     wrong, unusable = (
@@ -96,7 +101,8 @@ def _grade(
     seconds = _SHRINK_SECONDS if len(failed) < _TELLING_FAILURES else _LATER_SHRINK_SECONDS
 
     started, expected = time.monotonic(), Expected(bool(wrong) or read_otherwise, bool(unusable))
-    findings = search(adapter, check, seconds if explain and not follows else 0, expected=expected)
+    seconds = seconds if explain and shrink and not follows else 0
+    findings = search(adapter, check, seconds, expected=expected)
     details: dict[str, Any] = {
         "cases": findings.cases,
         "margins": tuple(findings.margins.values()),
@@ -123,6 +129,8 @@ def _grade(
     known = findings.expected_failure
     if known is None or any(isinstance(each, Declined) for each in findings.declines):
         status, message, more = _without_a_failure(findings, adapter, clause)
+        if status == "pass" and (unmet := set(check.hopes) - findings.seen):
+            more["unseen"] = sorted(unmet)
         result = result_of(suite.spec, clause, status, message, **more, **details)
     elif reason := unusable if known.unusable else wrong:
         result = failure_result(suite, clause, known, Diagnosis(), **details)

@@ -66,12 +66,14 @@ class Run:
         broke = (each for each in self.results.values() if each.broke)
         return {each.clause: each.status for each in broke if each.clause not in self.pending}
 
-    def grade(self, clause: str) -> Graded:
+    def grade(self, clause: str, shrink: bool = True) -> Graded:
         """In this process, unless it has been graded already."""
         if clause in self.pending:
             suite = self.catalog.suite(clause)
             self.record(
-                grade_clause(self.adapter, suite, self.catalog.clauses[clause], self.failed)
+                grade_clause(
+                    self.adapter, suite, self.catalog.clauses[clause], self.failed, shrink=shrink
+                )
             )
         return self._graded[clause]
 

@@ -44,6 +44,7 @@ class Expected(NamedTuple):
 class Findings:
     missing: set[str]  # needed situations that have not come up
     cases: int = 0
+    seen: set[str] = field(default_factory=set)
     declines: list[NotOffered] = field(default_factory=list)
     margins: dict[str, Margin] = field(default_factory=dict)
     sizes: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
@@ -58,6 +59,7 @@ class Findings:
         self.swamped |= trial.swamped
         if outcome is None:
             self.cases += 1
+            self.seen |= trial.situations
             self.missing -= trial.situations | ({SOMETHING_JUDGED} if trial.decisive else set())
             for name, size in trial.sizes if trial.decisive else ():
                 self.sizes[name].add(size)

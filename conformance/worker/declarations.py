@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib.metadata
 import platform
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -67,6 +68,13 @@ def look_alike(name: str, wanted: Collection[str]) -> str | None:
     by_lower = {each.lower(): each for each in wanted}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=_ALIKE)
     return by_lower[close[0]] if close else None
+
+
+def differ_by_a_key(name: str, other: str) -> bool:
+    """A model has many methods of its own: `forward_traced` is no typo of `forward_packed`."""
+    ours, theirs = Counter(name.lower()), Counter(other.lower())
+    surplus = (sum(each.values()) for each in (ours - theirs, theirs - ours))
+    return name[0] == other[0].lower() and max(surplus) <= 1
 
 
 def _refuse_misspelt_declarations(adapter: Any) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import backward
 from .conversion import Converter, Malformed, type_of
-from .declarations import backward_functions, describe, flag, look_alike
+from .declarations import backward_functions, describe, differ_by_a_key, flag, look_alike
 from .declining import is_deliberate
 from .devices import UnusableDevice, select_before_import
 from .failures import describe_error
@@ -142,7 +142,8 @@ class Host:
         reply["methods"] = [each for each in methods if callable(getattr(results[0], each, None))]
         absent = set(methods) - set(reply["methods"])
         for other in set(dir(results[0])) - set(methods) if absent else ():
-            if (meant := look_alike(other, absent)) and callable(getattr(results[0], other, None)):
+            meant = look_alike(other, [each for each in absent if differ_by_a_key(each, other)])
+            if meant and callable(getattr(results[0], other, None)):
                 raise Malformed(f"the model has a method {other} (did you mean {meant}?)")
         reply["changed"] = [
             position

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -27,4 +28,10 @@ def serve(target: str, directory: str | None = None) -> None:
             request = wire.receive(requests)
         except EOFError:
             return
+        loading = request.get("action") == "load"
+        if loading:
+            gc.unfreeze()
+            gc.collect()
         wire.send(replies, host.answer(request))
+        if loading:  # a library may collect on every call, and need not walk all that was imported
+            gc.freeze()

@@ -12,7 +12,7 @@ from evidence.survey.records import Surveyed
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.process import WorkerProcess
 from seqconform.conformance.core.errors import CannotGrade
-from seqconform.conformance.core.plan import LIBRARIES, Plan
+from seqconform.conformance.core.plan import LIBRARIES, Plan, reason_in
 from seqconform.conformance.running.run import Run
 from seqconform.conformance.suites.catalog import Catalog
 
@@ -39,8 +39,9 @@ class Surveyor:
         except CannotGrade as error:
             found = {"ungraded": str(error).splitlines()[0].partition(": ")[2]}
         else:
-            for clause in list(run.pending):
-                run.grade(clause)
+            unsupported = run.adapter.implementation.unsupported
+            for clause in list(run.pending):  # nearly every type gets some of those wrong
+                run.grade(clause, shrink=not reason_in(unsupported, clause))
             found = {"results": run.report().results}
         return Surveyed(
             library=plan.target,
