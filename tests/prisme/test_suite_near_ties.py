@@ -37,7 +37,7 @@ TOKENS = np.array([[3, 1, 4], [5, 9, 2]])
 
 @pytest.fixture
 def trial():
-    adapter = SimpleNamespace(plan=Plan(target="unused"))
+    adapter = SimpleNamespace(plan=Plan(target="unused"), specs=Specs())
     return Trial(adapter, Specs().clauses["prisme.model.trace"])
 
 
@@ -63,9 +63,8 @@ def require_trace(oracle, trial, logits, run):
     """Grade a model that answers with these logits, and with the trace of `run`."""
     answer = logits, run.actions, run.chosen_values
     trial.model = lambda config, weights: SimpleNamespace(call=lambda method, tokens: answer)
-    built_in_suite("prisme").checks["prisme.model.trace"].holds(
-        trial, oracle.config, oracle.weights, TOKENS
-    )
+    case = {"config": oracle.config, "weights": oracle.weights, "tokens": TOKENS}
+    built_in_suite("prisme").checks["prisme.model.trace"].run(trial, case)
 
 
 GRADERS = {
