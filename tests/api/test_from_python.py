@@ -61,14 +61,23 @@ def test_each_clause_is_a_test_with_its_verdict(user):
     user.write("wrong.py", scan_adapter("state = 2 * state"))
     user.write("declining.py", scan_adapter("if q.shape[2] > 9: raise NotImplementedError('long')"))
     user.write("known.toml", f'[failures]\n"{STATE}" = "Doubled."\n"{CAUSAL}" = "Mended since."')
+    some = [CAUSAL, "*.gradients"]
+    user.write("stale.toml", '[failures]\n"gdn.scan.output" = "Of another kernel."')
+    user.write("skipped.toml", '[failures]\n"*.gradients" = "It has none."')
     user.write(
         "test_mine.py",
         f"""\
 from seqconform import clause_tests
 plain = clause_tests("wrong.py", profile="quick")
 known = clause_tests("wrong.py", clause={[STATE, CAUSAL]}, known_failures="known.toml")
-lax = clause_tests("declining.py", clause="{OUTPUT}")
-strict = clause_tests("declining.py", clause="{OUTPUT}", strict=True)
+declining = clause_tests("declining.py", clause="{OUTPUT}")
+only_known = clause_tests("wrong.py", clause="{STATE}", known_failures="known.toml")
+only_skipped = clause_tests("wrong.py", clause="*.gradients")
+stale = clause_tests("wrong.py", profile="quick", known_failures="stale.toml")
+stale_by_a_skip = clause_tests("wrong.py", clause={some}, known_failures="skipped.toml")
+
+def test_inside_a_test():
+    tests = clause_tests("wrong.py")
 absent = clause_tests("absent.py")
 nothing = clause_tests("wrong.py", spec="gdn")
 """,
@@ -83,16 +92,28 @@ nothing = clause_tests("wrong.py", spec="gdn")
         ("plain", "prizma.delta-scan.gradients"): "SKIPPED",
         ("known", STATE): "XFAIL",
         ("known", CAUSAL): "FAILED",
-        ("lax", OUTPUT): "SKIPPED",
-        ("strict", OUTPUT): "FAILED",
+        ("declining", OUTPUT): "FAILED",
+        ("only_known", STATE): "FAILED",
+        ("only_skipped", "prizma.delta-scan.gradients"): "FAILED",
+        ("stale", "load"): "FAILED",
+        ("stale_by_a_skip", "prizma.delta-scan.gradients"): "FAILED",
         ("absent", "load"): "FAILED",
         ("nothing", "load"): "FAILED",
     }
     assert {key: found[key] for key in expected} == expected
+    assert "::test_inside_a_test FAILED" in printed
+    assert 'SUPPORTS = {"prizma.delta_scan": {"T": range(1, 10)}}' in printed
     assert "smallest input found" in printed
     assert "there is no file absent.py" in printed
     assert user.run(*shlex.split(re.findall(r"seqconform (replay .*)", printed)[0])).status == 1
     assert not (user.folder / ".hypothesis/constants").exists()
+
+
+def test_tests_that_are_not_bound_to_a_name_are_refused(user):
+    user.write(
+        "test_mine.py", "import seqconform\nseqconform.clause_tests('a.py')\ndef test(): pass"
+    )
+    assert "pytest would never run these tests" in python("-m", "pytest")
 
 
 def test_the_adapter_may_be_the_tests_own_file_and_may_crash(user):
@@ -158,5 +179,6 @@ def test_a_project_may_have_packages_named_like_our_folders(user):
 
 
 @pytest.mark.parametrize("package", ["spec", "conformance", "impls"])
-def test_no_module_has_a_second_name(user, package):
+def test_no_module_has_a_second_name(monkeypatch, package):
+    monkeypatch.chdir(ROOT)
     assert f"this package's name is seqconform.{package}" in python("-c", f"import {package}")

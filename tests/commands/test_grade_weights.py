@@ -46,6 +46,9 @@ def test_the_model_clauses_are_graded_on_a_checkpoint(user, model, config):
         ("pass", config["vocab"])
     }
     assert "weights of model.safetensors" in ran.printed
+    assert f"{graded[0]['spec']}.model conforms with limits" in ran.printed
+    # This PRISME's fresh controller stops at once.
+    assert ("did not see any edit" in ran.printed) == (model is PrismeLM)
 
 
 @pytest.mark.parametrize(

@@ -113,4 +113,5 @@ def test_a_host_with_another_adapter_is_refused(user, home, there, cause):
 
 
 def test_a_host_without_the_weights_is_refused(user, home):
-    refused(user, FAR, "cannot read w.pt", own=OwnFiles(spec="prizma", weights="w.pt"))
+    model = "OPERATIONS = {'prizma.model': scan}"
+    refused(user, FAR, "cannot read w.pt", model, own=OwnFiles(spec="prizma", weights="w.pt"))

@@ -4,7 +4,7 @@ import pytest
 
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.running import known_failures
-from tests.user import OUTPUT, STATE, only, scan_adapter
+from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
 
 
 def grade_with(user, *entries):
@@ -52,11 +52,11 @@ def test_a_stale_entry_fails_the_run(user, entry, complaint):
 )
 def test_an_entry_covers_only_its_own_kind_of_failure(user, fault, tables, outcome):
     user.write("known.toml", "".join(f'[{table}]\n"{STATE}" = "Known."\n' for table in tables))
-    options = only(STATE, "prizma.delta-scan.free-energy")
+    options = only(STATE, CAUSAL)
     ran = user.grade(scan_adapter(fault), "--known-failures=known.toml", *options)
     assert ran.statuses(STATE) == [outcome]
     assert ran.results[STATE]["declaration"] or outcome == "known_failure"
-    assert ran.status != 0 or outcome == "known_failure"
+    assert ran.status == (outcome != "known_failure")
 
 
 def test_a_run_of_known_failures_alone_has_shown_nothing(user):
