@@ -77,11 +77,17 @@ def test_an_undeclared_reading_breaks_nothing_that_the_document_says(name, monke
 @pytest.mark.parametrize(
     ("declared", "level", "status", "document", "reading"),
     [
-        ({}, "reading", 1, "not shown", "fails"),
-        ({}, "document", 0, "not shown", "not shown"),
-        ({"prisme.cost": "other"}, "reading", 0, "not shown", "not shown"),
-        ({"prisme.bad-input": "other"}, "reading", 1, "not shown", "fails"),
-        ({"prisme.cost": "position-free"}, "reading", 0, "conforms in part", "conforms in part"),
+        ({}, "reading", 1, "unverified", "fails"),
+        ({}, "document", 1, "unverified", "fails"),
+        ({"prisme.cost": "other"}, "reading", 0, "unverified", "unverified"),
+        ({"prisme.bad-input": "other"}, "reading", 1, "unverified", "fails"),
+        (
+            {"prisme.cost": "position-free"},
+            "reading",
+            0,
+            "conforms with limits",
+            "conforms with limits",
+        ),
     ],
 )
 def test_the_verdicts_on_another_reading(user, declared, level, status, document, reading):
@@ -92,8 +98,8 @@ FRAMEWORK, OPERATIONS, READINGS = "torch", variant.OPERATIONS, {declared}
     clauses = only("prisme.controller.cost", "prisme.controller.analytic-cost")
     ran = user.grade(source, f"--level={level}", "--profile=quick", *clauses)
     assert ran.status == status
-    assert f"document      {document}:" in ran.printed
-    assert f"full reading  {reading}:" in ran.printed
+    assert f"Against the document alone, {document}:" in ran.printed
+    assert f"prisme.controller {reading}:" in ran.printed
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from seqconform.conformance.checks.caller import Scored, sizes_in
+from seqconform.conformance.checks.caller import Caller, Scored, sizes_in
 from seqconform.conformance.core.errors import (
     Broke,
     NotOffered,
@@ -17,15 +17,12 @@ from seqconform.conformance.worker.wire import Handle
 from seqconform.spec.operation import Operation, Signature
 from seqconform.spec.tensor import Array, TensorSpec, Weights
 
-if TYPE_CHECKING:
-    from seqconform.conformance.checks.trial import Trial
-
 
 @dataclass(frozen=True)
 class Model:
     """A model in the worker. Its states are handles, to be passed back as they are."""
 
-    trial: "Trial"
+    caller: Caller
     operation: Operation
     handle: Handle
     config: Mapping[str, Any]
@@ -38,7 +35,7 @@ class Model:
 
     @property
     def layout(self) -> dict[str, TensorSpec]:
-        spec = self.trial.spec
+        spec = self.caller.spec
         return spec.weight_layout(spec.config.model_construct(**self.config)) if spec.config else {}
 
     def has(self, method: str) -> bool:
@@ -49,7 +46,9 @@ class Model:
     def call(self, method: str, *arguments: Any, **how: Any) -> Any:
         """As `Trial.call`. If the method is optional and absent, the case is not offered."""
         self._note_rows(method, arguments)
-        return self.trial.invoke(self.handle, self._signature(method), arguments, self.sizes, **how)
+        return self.caller.invoke(
+            self.handle, self._signature(method), arguments, self.sizes, **how
+        )
 
     def forward(self, tokens: Array) -> Array:
         return self.call("forward", tokens)
@@ -66,7 +65,7 @@ class Model:
     def steps(self, tokens: Array, state: Handle | None = None) -> tuple[Array, Handle]:
         """Feed tokens [B,T] one at a time, from `state` or from the start."""
         if state is None:
-            self.trial.scored = Scored(self.config, self.weights, tokens)
+            self.caller.scored = Scored(self.config, self.weights, tokens)
         state = state or self.init_state(len(tokens))
         logits = []
         for position in range(tokens.shape[1]):
@@ -87,7 +86,7 @@ class Model:
         tied = {name: each.tied_to for name, each in self.layout.items() if each.tied_to}
         request = {"arguments": arguments, "cotangents": stored(cotangents), "layout": layout}
         asked = "gradients", self.handle, self._signature(method), self.sizes
-        found = self.trial.send(*asked, tied=tied, **request).gradients
+        found = self.caller.send(*asked, tied=tied, **request).gradients
         if not isinstance(found, dict):
             raise Violation(f"{self.operation.name}: its gradients are not by the weights' names")
         return {name: gradient for name, gradient in found.items() if gradient is not None}
@@ -95,7 +94,7 @@ class Model:
     def update(self, weights: Weights, kept: Collection[str] = ()) -> None:
         """Overwrite the tensors of `trainable()` in place, apart from those named in `kept`."""
         self._signature("trainable")
-        self.trial.require_feature("update", "its weights cannot be changed in place")
+        self.caller.require_feature("update", "its weights cannot be changed in place")
         written = {name: array for name, array in weights.items() if name not in kept}
         self._ask("update", owner=self.handle, weights=stored(written), kept=list(kept))
 
@@ -105,26 +104,26 @@ class Model:
 
     def footprint(self, state: Handle) -> int:
         """Bytes held by the model and a state together."""
-        self.trial.require_feature("footprint", "its memory cannot be measured")
+        self.caller.require_feature("footprint", "its memory cannot be measured")
         return self._ask("footprint", handles=[self.handle, state]).bytes
 
     def allocated(self, method: str, *arguments: Any) -> list[int]:
         """The bytes of each array that one call of a method makes, or with NumPy of them all."""
-        self.trial.require_feature("allocated", "its allocations cannot be measured")
+        self.caller.require_feature("allocated", "its allocations cannot be measured")
         request = {"owner": self.handle, "name": method, "arguments": list(arguments)}
         return self._ask("allocated", **request).bytes
 
     def _note_rows(self, method: str, arguments: Sequence[Any]) -> None:
         if [value.name for value in self._signature(method).inputs] == ["tokens"]:
-            self.trial.scored = Scored(self.config, self.weights, arguments[0])
+            self.caller.scored = Scored(self.config, self.weights, arguments[0])
 
     def _ask(self, action: str, **request: Any) -> Any:
-        return self.trial.ask(self.operation.name, action, **request)
+        return self.caller.ask(self.operation.name, action, **request)
 
     def _signature(self, name: str) -> Signature:
         (method,) = (each for each in self.operation.methods if each.name == name)
         if not self.has(name):
-            where = " among its reply's `methods`" if self.trial.adapter.plan.command else ""
+            where = " among its reply's `methods`" if self.caller.adapter.plan.command else ""
             raise (NotOffered if method.optional else Broke)(
                 f"the model has no method {name}{where}"
             )

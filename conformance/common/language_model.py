@@ -70,7 +70,7 @@ def retrying(
     compare(*last)
 
 
-def require_causal(model: Model, tokens: Array, altered: Array, agree: Agree) -> None:
+def require_causal(trial: Trial, model: Model, tokens: Array, altered: Array, agree: Agree) -> None:
     """`altered` starts as `tokens` does. Neither its later tokens nor their absence may matter."""
     shared = int(np.argmax((tokens != altered).any(axis=0)))
     before, after = model.forward(tokens), model.forward(altered)
@@ -78,7 +78,7 @@ def require_causal(model: Model, tokens: Array, altered: Array, agree: Agree) ->
     agree(what, after[:, :shared], before[:, :shared])
     what = f"with the rows cut to {shared} tokens, a logit"
     agree(what, model.forward(tokens[:, :shared]), before[:, :shared])
-    model.trial.require((before != after).any(), "the logits do not depend on the tokens")
+    trial.require((before != after).any(), "the logits do not depend on the tokens")
 
 
 def require_independent_rows(model: Model, tokens: Array, agree: Agree, steps: int = 4) -> None:
@@ -92,15 +92,15 @@ def require_independent_rows(model: Model, tokens: Array, agree: Agree, steps: i
 
 
 def require_independent_requests(
-    model: Model, tokens: Array, others: Array, agree: Agree, own_arrays: bool = False
+    trial: Trial, model: Model, tokens: Array, others: Array, agree: Agree, own_arrays: bool = False
 ) -> None:
     """Two requests of one shape take turns, the second a token behind, with `forward` between.
 
     A case that was saved before format 3 asks for `own_arrays` too.
     """
     if own_arrays:
-        require_own_arrays(model, tokens)
-    trial, whole = model.trial, model.forward(tokens)
+        require_own_arrays(trial, model, tokens)
+    whole = model.forward(tokens)
     alone = [model.steps(each)[0] for each in (tokens, others)]
     state, other_state = model.init_state(len(tokens)), None
     logits: tuple[list[Array], list[Array]] = ([], [])
@@ -121,9 +121,11 @@ def require_independent_requests(
     trial.require((first != whole).any(), "different requests got the same logits")
 
 
-def require_own_arrays(model: Model, tokens: Array, whole_row_methods: Iterable[str] = ()) -> None:
+def require_own_arrays(
+    trial: Trial, model: Model, tokens: Array, whole_row_methods: Iterable[str] = ()
+) -> None:
     """Each method runs twice on one shape. No call may change an argument or an earlier result."""
-    trial, returned = model.trial, {}
+    returned = {}
 
     def call(method: str, *arguments: Any) -> Any:
         results = model.call(method, *arguments)

@@ -119,7 +119,7 @@ def requests_are_independent(
     own_arrays: bool = False,
 ) -> None:
     require = language_model.require_independent_requests
-    retry(partial(require, model, agree=agree, own_arrays=own_arrays), tokens, others)
+    retry(partial(require, trial, model, agree=agree, own_arrays=own_arrays), tokens, others)
 
 
 def state_is_reusable(

@@ -74,7 +74,7 @@ class AnyModelServer(Server):
             self.answers.append(replace(answer_of(row), tokens=tuple(tokens[0].tolist())))
 
         if shared:
-            require_causal(self._model, tokens, altered, keep)
+            require_causal(self._trial, self._model, tokens, altered, keep)
 
     def generate(
         self, number: int, door: str, lengths: Sequence[int], new_tokens: int, *options: int

@@ -42,7 +42,7 @@ def test_causal(
     rng = np.random.default_rng(seed)
     cut, altered = (tokens.shape[1] + rng.integers(2)) // 2, tokens.copy()
     altered[:, cut:] = other_tokens(rng, tokens[:, cut:], model.config["vocab"])
-    retry(partial(require_causal, model, agree=agree), tokens, altered)
+    retry(partial(require_causal, trial, model, agree=agree), tokens, altered)
 
 
 @model_check(
@@ -101,7 +101,7 @@ def test_independent_calls(
         other = trial.model(model.config, scaled(model.weights, 0.5, "*")).forward(tokens)
         trial.require((other != before).any(), "a model with other weights has the same logits")
         agree("after another model was built, a logit", model.forward(tokens), before)
-    require_own_arrays(model, tokens)
+    require_own_arrays(trial, model, tokens)
 
 
 @model_check("prisme.model.bad-token", _TINY, examples=1)

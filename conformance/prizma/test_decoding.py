@@ -85,7 +85,7 @@ test_state_reuse = model_check(
 def test_requests(
     trial: Trial, model: Model, tokens: Array, others: Array, agree: Agree, own_arrays: bool = False
 ) -> None:
-    language_model.require_independent_requests(model, tokens, others, agree, own_arrays)
+    language_model.require_independent_requests(trial, model, tokens, others, agree, own_arrays)
     if trial.loads_weights:
         before = model.forward(tokens)
         twin = trial.model(model.config, {**model.weights, "nf.w": -model.weights["nf.w"]})

@@ -111,7 +111,7 @@ def test_causal(
 ) -> None:
     shared = 1 + seed % (tokens.shape[1] - 1)
     altered = np.concatenate([tokens[:, :shared], others[:, shared:]], axis=1)
-    require_causal(model, tokens, altered, agree)
+    require_causal(trial, model, tokens, altered, agree)
 
 
 @model_check("prizma.model.rows", model_cases(batches=(2, 3)), examples=12, user_batch=20)
@@ -121,14 +121,16 @@ def test_rows(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
 
 @model_check("prizma.model.inputs-unchanged", model_cases(lengths(9, 3)), examples=8, user_batch=4)
 def test_inputs_unchanged(trial: Trial, model: Model, tokens: Array) -> None:
-    require_own_arrays(model, tokens)
+    require_own_arrays(trial, model, tokens)
 
 
-def _require_no_effect(model: Model, tokens: Array, agree: Agree, **changes: Any) -> None:
+def _require_no_effect(
+    trial: Trial, model: Model, tokens: Array, agree: Agree, **changes: Any
+) -> None:
     config = parse({**model.config, **changes})
     kept = {name: model.weights[name] for name in weight_layout(config)}
     before = model.forward(tokens)
-    after = model.trial.model(config.model_dump(), kept).forward(tokens)
+    after = trial.model(config.model_dump(), kept).forward(tokens)
     what = f"with {', '.join(f'{name}={value}' for name, value in changes.items())}, a logit"
     agree(what, after, before)
 
@@ -139,7 +141,7 @@ def _require_no_effect(model: Model, tokens: Array, agree: Agree, **changes: Any
     examples=18,
 )
 def test_chunk(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
-    _require_no_effect(model, tokens, agree, chunk=64)
+    _require_no_effect(trial, model, tokens, agree, chunk=64)
 
 
 @model_check(
@@ -148,7 +150,7 @@ def test_chunk(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
     examples=18,
 )
 def test_banded(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
-    _require_no_effect(model, tokens, agree, banded_window=True)
+    _require_no_effect(trial, model, tokens, agree, banded_window=True)
 
 
 @model_check(
@@ -168,7 +170,7 @@ def test_banded(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None
 )
 def test_product_overrides(trial: Trial, model: Model, tokens: Array, agree: Agree) -> None:
     _require_no_effect(
-        model, tokens, agree, feat_map="none", decoupled_gate=False, surprise_gate=False
+        trial, model, tokens, agree, feat_map="none", decoupled_gate=False, surprise_gate=False
     )
 
 

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from seqconform.conformance.core.plan import matches
 from seqconform.conformance.report import wording
 from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running.from_python import options_of, start
+from seqconform.conformance.running.known_failures import stale_entries
 from seqconform.conformance.running.run import Run
 
 _RUNNING_TEST = "PYTEST_CURRENT_TEST"
@@ -47,8 +49,8 @@ def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
         def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
             try:
                 report = run().report()
-                if report.problems:
-                    raise CannotGrade("; ".join(report.problems))
+                if stale := stale_entries(run().catalog, run().plan, report.results):
+                    raise CannotGrade("; ".join(stale))
                 clauses: list[Any] = [x.clause for x in report.results if report.concerns(x)]
             except CannotGrade as error:
                 # One failing test: an error in collection would stop all of the user's others.
@@ -84,23 +86,23 @@ def _would_go_uncollected() -> bool:
 def _test(run: Run, clause: str, folder: Path) -> None:
     """It fails for whatever of this clause would fail the command."""
     __tracebackhide__ = True
-    earlier = run.report().problems
-    if not run.grade(clause).result.red:
-        _grade_what_vouches_for(run, clause)
+    graded = run.grade(clause).result
+    # With -k or -n, the tests of the other clauses that this one depends on may not run here.
+    listed = [x for x in run.plan.known_failures | run.plan.known_errors if matches(clause, x)]
+    siblings = [each for each in run.results if any(matches(each, x) for x in listed)]
+    # A known failure is not stale for one skipped clause, as long as another of its clauses runs.
+    judged = siblings if siblings and graded.outcome == "not_offered" else [clause]
+    problems = run.problems_with([run.grade(each).result for each in judged])
+    if not graded.red and not _some_clause_passes(run):
+        problems.append(wording.NOTHING_PASSED)
     with ReportFolder(folder) as cases:
         run.save_case(clause, cases)
-    report = run.report()
-    (result,) = (each for each in report.results if each.clause == clause)
+    (result,) = (each for each in run.report().results if each.clause == clause)
     if result.red:
         lines = [f"{result.clause}: {result.text}", *wording.failure_lines(result)]
         if result.output:
             lines += ["the adapter's last output:", wording.printable(result.output)]
         pytest.fail("\n".join(lines), pytrace=False)
-    problems = [each for each in report.problems if each not in earlier]
-    if report.complete and not any(
-        each.scored and each.status == "pass" for each in report.results
-    ):
-        problems.append(wording.NOTHING_PASSED)
     if problems:
         pytest.fail(wording.printable(" ".join([*problems, result.message])), pytrace=False)
     if result.status == "known_failure":
@@ -109,18 +111,7 @@ def _test(run: Run, clause: str, folder: Path) -> None:
         pytest.skip(wording.printable(result.message))
 
 
-def _grade_what_vouches_for(run: Run, clause: str) -> None:
-    """With -k or -n, the other clauses' tests may not run in this process.
-
-    A skip or an xfail is green only if some clause passes, and a skipped clause's known failure
-    only if another of its clauses runs.
-    """
-    listed = [x for x in run.plan.known_failures | run.plan.known_errors if matches(clause, x)]
-    for other in list(run.pending):
-        results = run.results
-        passed = any(each.scored and each.status == "pass" for each in results.values())
-        in_doubt = results[clause].status == "not_offered" and any(
-            matches(other, x) for x in listed
-        )
-        if in_doubt or not passed:
-            run.grade(other)
+def _some_clause_passes(run: Run) -> bool:
+    """It grades further clauses only until one does."""
+    results = itertools.chain(run.results.values(), (run.grade(x).result for x in [*run.pending]))
+    return any(each.scored and each.status == "pass" for each in results)

@@ -4,6 +4,7 @@ import os
 import platform
 import shlex
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -87,18 +88,23 @@ class Run:
         if graded.result.broke or graded.result.observed == "silently wrong":
             self._graded[clause] = graded._replace(result=_with_commands(self.plan, graded, folder))
 
+    def problems_with(self, results: Collection[Result]) -> list[str]:
+        """What fails the run although none of these results is red."""
+        problems = stale_entries(self.catalog, self.plan, results)
+        unverified = [each.clause for each in results if each.doubt == "not shown"]
+        if self.plan.strict and unverified:
+            problems.append(f"--strict: {wording.some(unverified)} could not be verified.")
+        return problems
+
     def report(self) -> Report:
         plan, offer, results = self.plan, self.adapter.implementation, self.results
         for clause, line in advice.declarations(self._graded.values(), offer, plan.command).items():
             results[clause] = results[clause].model_copy(update={"declaration": line})
-        problems = [*self.problems, *stale_entries(self.catalog, plan, results.values())]
-        if plan.strict and (ids := [c for c, x in results.items() if x.doubt == "not shown"]):
-            problems.append(f"--strict: {wording.some(ids)} could not be verified.")
         return Report(
             implementation=offer,
             run=self._stopwatch.run(plan),
             complete=not self.pending,
-            problems=tuple(problems),
+            problems=(*self.problems, *self.problems_with(results.values())),
             results=tuple(
                 with_its_cause(self.catalog.of(each.clause), each, results)
                 for each in results.values()

@@ -118,7 +118,9 @@ def test_causal(
     later[~(tokens == eor).any(axis=1), 0] = eor
 
     def compare(rows: Array) -> None:
-        language_model.require_causal(model, rows, np.hstack([rows[:, :shared], later]), agree)
+        language_model.require_causal(
+            trial, model, rows, np.hstack([rows[:, :shared], later]), agree
+        )
 
     retry(compare, tokens)
     for kept in (1, shared - 1, shared, tokens.shape[1] - 1):
@@ -170,4 +172,4 @@ def test_updates(
 def test_inputs_unchanged(trial: Trial, model: Model, tokens: Array) -> None:
     if model.has("generate"):
         model.call("generate", tokens, 1)
-    language_model.require_own_arrays(model, tokens, ("prefill", *_SCHEDULES))
+    language_model.require_own_arrays(trial, model, tokens, ("prefill", *_SCHEDULES))

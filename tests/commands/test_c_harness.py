@@ -67,7 +67,7 @@ def test_the_guide_leads_to_its_verdict(user):
     _, ran = (
         run_as_written(user, line) for line in blocks("docs/guides/port.md", "sh")[0].splitlines()
     )
-    assert (ran.status, "conforms in part" in ran.printed) == (0, True)
+    assert (ran.status, "conforms with limits" in ran.printed) == (0, True)
     left = {clause for clause, result in ran.results.items() if result["status"] != "pass"}
     assert {each for each in left if each.startswith("gdn.scan.")} == {
         "gdn.scan.gradients",

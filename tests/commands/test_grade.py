@@ -12,12 +12,12 @@ from tests.user import OUTPUT, ROOT, STATE, only, scan_adapter
 LATE_FAULT = scan_adapter("out[:, :, 5:] *= 1.01")
 
 
-def test_a_right_scan_conforms_in_part_and_every_clause_is_listed(user):
+def test_a_right_scan_conforms_and_every_clause_is_listed(user):
     source = scan_adapter() + "PACKAGES, VERSIONS = ['rich'], {'mine': 'abc123'}"
     ran = user.grade(source, "--spec=prizma", "--profile=quick")
     assert {"python", "numpy", "rich", "mine"} == set(ran.report["implementation"]["versions"])
     assert ran.status == 0
-    assert "conforms in part" in ran.printed
+    assert "conforms with limits" in ran.printed
     assert list(ran.results) == [each for each in Specs().clauses if each.startswith("prizma.")]
     assert ran.statuses(OUTPUT, "prizma.delta-scan.gradients") == ["pass", "not_offered"]
     jsonschema.validate(ran.report, json.loads((ROOT / "spec/schemas/report.json").read_bytes()))

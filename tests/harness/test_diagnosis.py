@@ -56,7 +56,7 @@ def test_a_late_read_is_red_only_where_it_is_at_fault(user):
     assert failed == {OUTPUT: None, late: None, "prizma.delta-scan.sizes": OUTPUT}
     assert "FAIL prizma.delta-scan.sizes" not in ran.printed
     assert "each token reads after its own write" in ran.printed
-    assert "prizma: delta_scan (1 of 10 operations)" in ran.printed
+    assert "prizma.delta_scan fails" in ran.printed
     assert "prizma.conv" not in (ran.out / "report.md").read_text("utf-8")
 
 

@@ -32,7 +32,8 @@ def lift(x, *others):
         {worse}
     return out
 
-FRAMEWORK, OPERATIONS = "torch", {{"thretnet.lift": lift, "thretnet.shock": RIGHT["thretnet.shock"]}}
+FRAMEWORK = "torch"
+OPERATIONS = {{"thretnet.lift": lift, "thretnet.shock": RIGHT["thretnet.shock"]}}
 """
 
 

@@ -44,7 +44,7 @@ def test_such_a_model_is_not_said_to_conform(user):
     clauses = only("prisme.model.causal", "prisme.model.correction")
     ran = user.grade(source, *clauses)
     assert ran.status == 0
-    assert "document      not shown" in ran.printed
+    assert "Against the document alone, unverified" in ran.printed
     assert user.grade(source, *clauses, "--strict").status == 1
 
 

@@ -161,7 +161,7 @@ def test_our_own_worker_is_such_a_command(user):
     ]
     clauses = only("prizma.model.step", "prizma.model.updates", "prizma.conv.gradients")
     ran = user.run("grade", f"--command={shlex.join(worker)}", "--profile=quick", *clauses)
-    assert (ran.status, "3 of 3 pass" in ran.printed) == (0, True)
+    assert (ran.status, "3 of 3 clauses" in ran.printed) == (0, True)
 
 
 def as_json(message):
