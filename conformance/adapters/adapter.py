@@ -9,6 +9,7 @@ import numpy as np
 from seqconform.conformance.adapters import declarations, protocol, readings, supports
 from seqconform.conformance.adapters.in_process import InProcess
 from seqconform.conformance.adapters.process import WorkerProcess
+from seqconform.conformance.adapters.shape_choice import ShapeChoice
 from seqconform.conformance.checkpoints.user_model import UserModel
 from seqconform.conformance.core.errors import (
     Broke,
@@ -28,6 +29,7 @@ from seqconform.conformance.worker.wire import Garbled, leaves
 _IMPORT_SECONDS = 60.0  # importing torch must not trip a short --timeout
 _OVERRUNS_PER_FUNCTION = 3
 _TIMEOUTS_IF_LARGE = 5  # right code that is quadratic in T takes minutes over 8,200 tokens
+_TIMEOUTS_TO_COMPILE = 10
 _NO_DECLINE = "it came from a library, so it is no decline; to decline, raise it in the adapter"
 
 
@@ -46,6 +48,7 @@ class Adapter:
     ) -> None:
         self.plan, self.specs, self.user_model = plan, specs or Specs(), user_model
         self.restarts = 0
+        self.shapes: dict[str, ShapeChoice] = {}  # by operation, once they are chosen
         self._host = host
         self._stalls: dict[str, str] = {}
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
@@ -62,6 +65,9 @@ class Adapter:
             self.implementation = offer = declarations.read(self.specs, plan, loaded)
             self.supports = supports.parse(self.specs, offer.supports, offer.operations)
             self.ties = supports.parse_ties(self.specs, offer.supports)
+            self.compiles_for = supports.parse_compiles_for(
+                self.specs, offer.compiles_for, offer.operations
+            )
             self.departures = readings.parse(self.specs, offer.readings)
         except ValueError as error:
             self.close()
@@ -71,10 +77,19 @@ class Adapter:
     def alive(self) -> bool:
         return self._connection.alive
 
-    def ask(self, subject: str, action: str, *, large: bool = False, **arguments: Any) -> Any:
+    def ask(
+        self,
+        subject: str,
+        action: str,
+        *,
+        large: bool = False,
+        shape: supports.Shape | None = None,
+        **arguments: Any,
+    ) -> Any:
         """The reply to a request of `protocol`. Messages start with `subject`.
 
-        On a case that is `large` on purpose, right code may be slow, or lack the memory.
+        On a case that is `large` on purpose, right code may be slow, or lack the memory. Code that
+        compiles is slow on its first call at each `shape`.
         """
         size = sum(leaf.size for leaf in leaves(arguments) if isinstance(leaf, np.ndarray))
         overruns = self._overrun_sizes[subject]
@@ -85,16 +100,25 @@ class Adapter:
         if not self.alive:
             self.restarts += 1
             self._start()
+        timeouts = _TIMEOUTS_IF_LARGE if large else 1
+        first = (subject, shape) not in self._compiled
+        if first and shape is not None:
+            timeouts = _TIMEOUTS_TO_COMPILE
         try:
-            timeout = self.plan.timeout * (_TIMEOUTS_IF_LARGE if large else 1)
-            return self._exchange(subject, action, arguments, timeout)
+            reply = self._exchange(subject, action, arguments, self.plan.timeout * timeouts)
         except Overran as overran:
             if large and isinstance(overran, OutOfMemory):
                 raise Declined(str(overran)) from None
             if isinstance(overran, Stalled):
                 self._stalls[subject] = str(overran)
             overruns.append(size)
+            if type(overran) is Overran and shape is None and first and not self.plan.command:
+                raise Overran(
+                    f"{overran}; if a first call compiles, declare COMPILES_FOR"
+                ) from None
             raise
+        self._compiled.add((subject, shape))
+        return reply
 
     def release(self) -> None:
         """Let the worker forget the objects and output of the last case."""
@@ -112,6 +136,7 @@ class Adapter:
     def _start(self) -> protocol.Loaded:
         self._connection = self._host(self.plan)
         fields = self.plan.model_dump(include=protocol.Load.model_fields.keys() - {"action"})
+        self._compiled: set[tuple[str, supports.Shape | None]] = set()
         return self._exchange("", "load", fields, max(self.plan.timeout, _IMPORT_SECONDS))
 
     def _exchange(self, subject: str, action: str, fields: Any, timeout: float) -> Any:
@@ -129,6 +154,11 @@ class Adapter:
             raise Misfit(f"{subject}: {reply.malformed}" if subject else reply.malformed)
         if not isinstance(reply, protocol.Raised):
             return reply
+        if (
+            reply.fatal
+        ):  # as after a crash: it is no refusal, and the next request gets a new worker
+            self.close()
+            raise Broke(f"{who} left its device unusable: {reply.raised}", reply.traceback)
         if reply.raised.startswith(("MemoryError", "OutOfMemoryError")):
             raise OutOfMemory(f"{who} raised {reply.raised}", reply.traceback)
         note = f" ({_NO_DECLINE})" if reply.raised.startswith("NotImplementedError") else ""

@@ -22,7 +22,7 @@ def read(specs: Specs, plan: Plan, loaded: Loaded) -> Implementation:
     described = loaded.model_dump(exclude={"features", "backward"})
     described["operations"] = known
     absent = tuple(f"{name.partition('.')[0]}." for name in others)
-    for table in ("supports", "readings", "unsupported"):
+    for table in ("supports", "compiles_for", "readings", "unsupported"):
         described[table] = {n: x for n, x in described[table].items() if not n.startswith(absent)}
     clauses = [each.id for each in specs.clauses.values() if set(each.operations) <= set(known)]
     for pattern, reason in described["unsupported"].items():

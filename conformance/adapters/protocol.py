@@ -174,6 +174,7 @@ class Loaded(Frozen):
         default=None, description="The operations that have gradients, if only some do."
     )
     unsupported: dict[Name, Name] = Field(default={})
+    compiles_for: dict[Name, list[Name]] = Field(default={})
     readings: dict[Name, Name] = Field(default={})
     loads_weights: bool = True
     versions: dict[Name, Name] = Field(default={})

@@ -1,7 +1,10 @@
-"""An adapter's SUPPORTS: per operation, the values that an axis or a config field may have."""
+"""An adapter's SUPPORTS: per operation, the values that an axis or a config field may have.
+
+Its COMPILES_FOR names such sizes too.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -10,6 +13,9 @@ from seqconform.conformance.core.results import Declared, Range
 from seqconform.conformance.core.scope import Supported, Ties
 from seqconform.conformance.core.specs import Specs
 from seqconform.spec.operation import Operation
+
+Shape: TypeAlias = tuple[tuple[str, Any], ...]
+"""In one call, each size that COMPILES_FOR names, with its value."""
 
 _LONGEST_RANGE = 2**62
 _LARGEST_LISTED = 2**20  # each listed value is graded, so it has to fit in memory
@@ -69,6 +75,26 @@ def parse_ties(specs: Specs, declared: Declared) -> dict[str, Ties]:
                     f"SUPPORTS[{operation!r}][{name!r}] must be a list or a range of values{also}, "
                     f"but is {other!r:.60}"
                 )
+    return parsed
+
+
+def parse_compiles_for(
+    specs: Specs, declared: Mapping[str, Sequence[str]], offered: Sequence[str]
+) -> dict[str, list[str]]:
+    """Raise ValueError for an unknown name."""
+    parsed = {}
+    for name, listed in declared.items():
+        if name not in offered:
+            hint = suggestion(name, offered)
+            raise ValueError(f"COMPILES_FOR names {name!r}, which is not in OPERATIONS{hint}")
+        # A model's rows and tokens are not among them: a session needs many of each.
+        sizes = _sizes_of(specs, specs.operations[name].model_copy(update={"methods": ()}))
+        for unknown in (each for each in listed if each not in sizes):
+            raise ValueError(
+                f"COMPILES_FOR[{name!r}] names {unknown!r}{suggestion(unknown, sizes)}, "
+                f"but it can name {', '.join(sizes) or 'nothing'}"
+            )
+        parsed[name] = list(dict.fromkeys(listed))
     return parsed
 
 

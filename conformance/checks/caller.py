@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.result_shapes import fitted
-from seqconform.conformance.adapters.supports import require_supported
+from seqconform.conformance.adapters.supports import Shape, require_supported
 from seqconform.conformance.core.errors import (
     Declined,
     Misfit,
@@ -64,6 +64,8 @@ class Caller:
         self.calls = 0
         self.sent_calls: list[SentCall] = []  # the first few calls, and the last
         self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
+        self.shape: Shape = ()  # of the last call, or of the model that it was on
+        self.shapes: set[Shape] = set()
         self.use_log: set[Use] = set()
         self.scored: Scored | None = None  # the last rows that a model began from their start
         self._changed_inputs: list[str] | None = []  # by any call so far; None if nobody looks
@@ -146,7 +148,9 @@ class Caller:
             raise NotOffered(unlisted if self.adapter.plan.command else otherwise)
 
     def ask(self, subject: str, action: str, **request: Any) -> Any:
-        return self.adapter.ask(subject, action, large=self._large, **request)
+        compiles = self.adapter.compiles_for.keys() & self.clause.operations
+        shape = self.shape if compiles else None
+        return self.adapter.ask(subject, action, large=self._large, shape=shape, **request)
 
     def invoke(
         self,
@@ -203,6 +207,9 @@ class Caller:
                 [value.name, "float32" if value.wide else value.kind] for value in signature.outputs
             ],
         }
+        if not owner:
+            compiled = self.adapter.compiles_for.get(operation, ())
+            self.shape = tuple((name, sizes[name]) for name in compiled if name in sizes)
         sent = SentCall(owner, signature, request["arguments"])
         self.sent_calls[_KEPT_CALLS:] = [sent]
         kind = "gradients" if backward else "views" if "layout" in request else "call"
@@ -221,6 +228,7 @@ class Caller:
             raise Raised(f"{error}{hint}", error.traceback) from None
         self.use_log.add(use._replace(taken=True))
         self.calls += 1
+        self.shapes.add(self.shape)
         self.sizes.update(sizes_in(sizes).items())
         try:
             reply.results[:] = fitted(signature, reply.results, sizes_in(sizes) | {**known_sizes})

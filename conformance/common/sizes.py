@@ -131,7 +131,9 @@ def _affordable(wanted: dict[str, Any], large: Sizes) -> dict[str, Any]:
 @st.composite
 def _size_cases(draw: st.DrawFn, cases: Cases, base: Sizes, large: Sizes, only: Sizes) -> Case:
     """`cases` at `base` and `large`, as if the adapter supported `only` those values."""
-    supported = {**scope.current().supported, **{name: [only[name]] for name in only}}
+    supported = scope.current().supported  # narrower by now, if the run keeps to a few shapes
+    only = {name: value for name, value in only.items() if value in supported[name]}
+    supported = {**supported, **{name: [only[name]] for name in only}}
     with scope.within(supported=supported):
         wanted = _affordable({**base, **large}, large)
         shown = {name: wanted[name] for name in large}

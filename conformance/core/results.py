@@ -117,6 +117,9 @@ class Result(Frozen):
     sizes: dict[str, tuple[int, ...]] = Field(
         default={}, description="Per axis or config field, its values in the cases that held."
     )
+    shapes: tuple[dict[str, bool | int | float | str | None], ...] = Field(
+        default=(), description="The combinations that it ran at, of the sizes in COMPILES_FOR."
+    )
     counterexample: Counterexample | None = None
     output: str = Field(default="", description="The end of the adapter's stdout and stderr.")
     reproduce: tuple[str, ...] = ()
@@ -149,6 +152,9 @@ class Implementation(Frozen):
     operations: tuple[str, ...]
     loads_weights: bool
     supports: Declared = Field(default={}, description="The adapter's SUPPORTS.")
+    compiles_for: dict[str, tuple[str, ...]] = Field(
+        default={}, description="The adapter's COMPILES_FOR."
+    )
     gradients: bool = Field(default=True, description="False if it has no backward pass.")
     views: bool = Field(default=True, description="False if it takes only contiguous arrays.")
     unsupported: dict[str, str] = Field(default={}, description="The adapter's UNSUPPORTED.")

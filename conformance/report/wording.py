@@ -106,8 +106,21 @@ def sizes(report: Report, spec: str) -> dict[str, str]:
         described[operation] = "; ".join(
             f"{name} {_values(sorted(values_of.get(name, ())), declared.get(name))}"
             for name in names
-        )
+        ) + _shapes(report, operation)
     return described
+
+
+def _shapes(report: Report, operation: str) -> str:
+    """For code that compiles for each, the combinations of sizes that it was kept to."""
+    ran = (
+        shape for each in report.results if each.operations == (operation,) for shape in each.shapes
+    )
+    named = {tuple(shape.values()): ", ".join(shape) for shape in ran}
+    if not named:
+        return ""
+    in_order = sorted(named, key=lambda values: [(len(str(x)), str(x)) for x in values])
+    listed = " ".join(f"({', '.join(map(str, values))})" for values in in_order)
+    return f". COMPILES_FOR kept ({named[in_order[0]]}) to {counted(len(named), 'shape')}: {listed}"
 
 
 def _values(graded: list[int], declared: Values | None) -> str:

@@ -24,6 +24,7 @@ from seqconform.conformance.core.results import Counterexample, Result, Status
 from seqconform.conformance.search.case import Failure, judging
 from seqconform.conformance.search.diagnosis import Diagnosis, diagnose, explained, rounding_only
 from seqconform.conformance.search.search import SOMETHING_JUDGED, Expected, Findings, search
+from seqconform.conformance.search.shapes import confined
 from seqconform.conformance.suites.catalog import describe
 from seqconform.conformance.suites.results import result_of, skipped, unsupported
 from seqconform.conformance.suites.suite import Suite
@@ -91,7 +92,7 @@ def _grade(
     explain: bool,
     shrink: bool,
 ) -> Graded:
-    plan, check = adapter.plan, suite.checks[clause.id]
+    plan, check = adapter.plan, confined(adapter, suite.checks[clause.id], suite.checks.values())
     wrong, unusable = (
         reason_in(each, clause.id) for each in (plan.known_failures, plan.known_errors)
     )
@@ -107,6 +108,7 @@ def _grade(
         "cases": findings.cases,
         "margins": tuple(findings.margins.values()),
         "sizes": {name: sorted(sizes) for name, sizes in findings.sizes.items()},
+        "shapes": [dict(each) for each in sorted(findings.shapes, key=str) if each],
         "seconds": round(time.monotonic() - started, 3),
     }
 

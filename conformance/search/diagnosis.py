@@ -208,8 +208,9 @@ class _Reruns:
 
     def fields_that_matter(self, ablations: Ablations, built: Config) -> Config | None:
         """Those with another value at which the case does not fail as it did."""
-        if self._adapter.plan.own:
-            return None
+        operations = self._adapter.specs.clauses[self._check.clause].operations
+        if self._adapter.plan.own or self._adapter.shapes.keys() & operations:
+            return None  # no other config fits those weights, or each would be compiled anew
         case, until = self._failure.case, time.monotonic() + _FIELDS_SECONDS
 
         def still_fails(neighbour: Case) -> bool:

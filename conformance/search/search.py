@@ -4,15 +4,16 @@ import contextlib
 import math
 import time
 from collections import ChainMap, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 
 from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters.supports import Shape
 from seqconform.conformance.checks.caller import Use
 from seqconform.conformance.checks.check import Case, Cases, Check
 from seqconform.conformance.checks.trial import Trial
@@ -28,6 +29,8 @@ _EXTRA_CASES = 60  # how long to go on drawing for a situation that has not come
 _RESTARTS_TO_SHRINK = 8  # each costs an import of the adapter
 _CLEAR_EXCESS = 20  # limits
 SOMETHING_JUDGED = "an expected value that is larger than its limit"
+
+Seen = TypeVar("Seen")
 
 
 class Expected(NamedTuple):
@@ -48,6 +51,7 @@ class Findings:
     declines: list[NotOffered] = field(default_factory=list)
     margins: dict[str, Margin] = field(default_factory=dict)
     sizes: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    shapes: set[Shape] = field(default_factory=set)
     unsupported: str = ""  # a call that was not made, for its sizes
     failure: Failure | None = None
     expected_failure: Failure | None = None  # the first that was declared
@@ -56,6 +60,7 @@ class Findings:
 
     def keep(self, trial: Trial, outcome: object) -> None:
         self.uses |= trial.use_log
+        self.shapes |= trial.shapes
         self.swamped |= trial.swamped
         if outcome is None:
             self.cases += 1
@@ -97,14 +102,11 @@ def search(
     hasty: bool = False,
 ) -> Findings:
     """`dtype` is the precision to judge at, if not the run's own."""
-    plan, operations = adapter.plan, adapter.specs.clauses[check.clause].operations
-    supported = dict(ChainMap(*(dict(adapter.supports.get(name, {})) for name in operations)))
-    ties = dict(ChainMap(*(dict(adapter.ties.get(name, {})) for name in operations)))
+    plan = adapter.plan
     run = _Search(
         adapter, check, shrink_seconds, dtype or plan.dtype, expected or Expected(), hasty
     )
-    within_scope = scope.within(profile=plan.profile, supported=supported, ties=ties)
-    with at_precision(adapter, check.clause, dtype), within_scope:
+    with drawing_for(adapter, check, dtype):
         if adapter.user_model:
             assert check.user_cases is not None
             listed = list(enumerate(check.user_cases(adapter.user_model)))
@@ -119,6 +121,35 @@ def search(
         if check.shrink and run.findings.failure:
             run.shrink_by_the_check(run.findings.failure)
     return run.findings
+
+
+@contextlib.contextmanager
+def drawing_for(adapter: Adapter, check: Check, dtype: Dtype | None = None) -> Iterator[None]:
+    operations = adapter.specs.clauses[check.clause].operations
+    supported = dict(ChainMap(*(dict(adapter.supports.get(name, {})) for name in operations)))
+    ties = dict(ChainMap(*(dict(adapter.ties.get(name, {})) for name in operations)))
+    within_scope = scope.within(profile=adapter.plan.profile, supported=supported, ties=ties)
+    with at_precision(adapter, check.clause, dtype), within_scope:
+        yield
+
+
+def some_cases(check: Check, count: int, look_at: Callable[[Case], Seen]) -> list[Seen]:
+    """What is seen in `count` drawn cases and in those that always run, whatever the run's seed."""
+    seen: list[Seen] = []
+
+    def examine(drawn: _Drawn | None) -> None:
+        if drawn is not None:
+            seen.append(look_at(drawn.case))
+
+    _explore(check.cases.map(_Drawn), examine, count, check.clause)
+    for index, cases in enumerate(check.always()):
+        _explore(_after_none(cases), examine, 2, f"{check.clause} {index}")
+    return seen
+
+
+def _after_none(cases: Cases) -> st.SearchStrategy[_Drawn | None]:
+    """Hypothesis's simplest case comes first. It would be dear to build, so it is none at all."""
+    return st.integers(0, 2**30).flatmap(lambda n: cases.map(_Drawn) if n else st.none())
 
 
 class _Search:
@@ -169,9 +200,7 @@ class _Search:
                 if self.findings.failure is None:
                     raise _Finished
 
-        # Hypothesis's simplest case comes first. It would be dear to build, so it is none at all.
-        gated = st.integers(0, 2**30).flatmap(lambda n: cases.map(_Drawn) if n else st.none())
-        _explore(gated, examine, 2, f"{self._seed} {index}")
+        _explore(_after_none(cases), examine, 2, f"{self._seed} {index}")
 
     def shrink_by_the_check(self, first: Failure) -> None:
         """Smaller cases are judged in haste, so the last is kept only if it fails at leisure."""

@@ -14,7 +14,7 @@ import numpy as np
 from .frameworks import FRAMEWORKS, UnusableAdapter
 
 _FLAGS = ("GRADIENTS", "VIEWS", "LOADS_WEIGHTS")
-_TABLES = ("OPERATIONS", "SUPPORTS", "BACKWARD", "READINGS", "UNSUPPORTED")
+_TABLES = ("OPERATIONS", "SUPPORTS", "COMPILES_FOR", "BACKWARD", "READINGS", "UNSUPPORTED")
 _ALIKE = 0.85  # of two names, by difflib's ratio
 
 
@@ -42,6 +42,7 @@ def describe(adapter: Any) -> dict[str, Any]:
         "readings": _texts(adapter, "READINGS", '{"READING": "CHOICE"}'),
         "unsupported": _texts(adapter, "UNSUPPORTED", '{"CLAUSE": "REASON"}'),
         "supports": _supports(getattr(adapter, "SUPPORTS", {})),
+        "compiles_for": _compiles_for(getattr(adapter, "COMPILES_FOR", {})),
         "versions": versions,
     }
 
@@ -100,6 +101,13 @@ def backward_functions(adapter: Any) -> Mapping[str, Any]:
     for name in table.keys() - set(known):
         raise UnusableAdapter(f"BACKWARD names {name!r}, but its keys can be {', '.join(known)}")
     return table
+
+
+def _compiles_for(declared: Any) -> dict[str, list[str]]:
+    lists = declared.values() if isinstance(declared, Mapping) else [None]
+    if not all(isinstance(names, (list, tuple)) for names in lists):
+        raise UnusableAdapter('COMPILES_FOR must be a dict like {"OPERATION": ["K", "V"]}')
+    return {str(operation): list(map(str, names)) for operation, names in declared.items()}
 
 
 def _supports(declared: Any) -> dict[str, dict[str, Any]]:

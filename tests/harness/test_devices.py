@@ -15,7 +15,38 @@ from seqconform.conformance.worker.failures import describe_error
 from seqconform.conformance.worker.host import Host
 from seqconform.conformance.worker.layouts import all_laid_out
 from tests.harness.test_broken_adapters import still_running, wait_for
-from tests.user import CAUSAL, only, scan_adapter
+from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
+
+# As on CUDA, a bad launch returns as usual. From then on, all that waits for the device raises.
+STICKY_CUDA = """
+import types
+cuda = types.SimpleNamespace(is_initialized=lambda: True, broken=False)
+
+def synchronize():
+    if cuda.broken:
+        raise RuntimeError("the device has a fault")
+
+cuda.synchronize = synchronize
+sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+"""
+BAD_LAUNCH = """
+synchronize()
+if q.shape[2] > 1 and not os.path.exists("launched"):
+    open("launched", "w")
+    cuda.broken = True
+"""
+
+
+@pytest.mark.parametrize("then", ["pass", "synchronize()"])
+def test_a_fault_is_blamed_on_its_call_and_on_no_later_one(user, then):
+    source = scan_adapter(f"{BAD_LAUNCH}    {then}") + STICKY_CUDA
+    ran = user.grade(source, "--profile=quick", *only(OUTPUT, STATE, CAUSAL))
+    assert ran.statuses(OUTPUT, STATE, CAUSAL) == ["error", "pass", "pass"]
+    assert "the device has a fault" in ran.results[OUTPUT]["message"]
+    (user.folder / "launched").unlink()
+    case = ran.out / ran.results[OUTPUT]["counterexample"]["file"]
+    replayed = user.run("replay", case, "adapter.py")
+    assert (replayed.status, "the device has a fault" in replayed.printed) == (1, True)
 
 
 def host_of(user, monkeypatch, framework, device, body="raise ValueError('bad input')", top=""):
