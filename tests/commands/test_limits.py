@@ -6,8 +6,10 @@ import time
 
 import pytest
 
+from seqconform.conformance.checkpoints.user_model import _read_rows
 from seqconform.conformance.commands import validate
 from seqconform.conformance.commands.app import app
+from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.files import read_table
 from tests.user import OUTPUT, SEQCONFORM, only, scan_adapter
 
@@ -42,6 +44,12 @@ def test_dots_in_text_and_in_numbers_are_no_key(user):
     dots = "a." * 50
     text = f'# {dots}\na = \'{dots}\'\nb = """\n\\"""{dots}"""\nc = [{"0.5," * 50}]'
     assert read_table(user.write("x.toml", text)) == {"a": dots, "b": f'"""{dots}', "c": [0.5] * 50}
+
+
+def test_a_gap_in_a_row_of_tokens_is_not_closed_in_silence(user):
+    assert _read_rows(user.write("x.csv", "1, 2,3\r\n4 5,,\r\n,,")) == [[1, 2, 3], [4, 5]]
+    with pytest.raises(CannotGrade, match="line 2 holds an empty cell"):
+        _read_rows(user.write("x.csv", "1,2,3\n4,,5"))
 
 
 def test_a_range_of_any_length_can_be_supported(user):

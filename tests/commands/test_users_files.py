@@ -3,14 +3,17 @@
 import os
 import resource
 import shutil
+import signal
 import subprocess
 
 import pytest
 
+import seqconform
 from seqconform.conformance.core.ownership import locked
+from tests.harness.test_broken_adapters import wait_for
 from tests.report.samples import report
 from tests.report.test_folder import contents, publish, remove_checksums
-from tests.user import OUTPUT, ROOT, SEQCONFORM, only
+from tests.user import OUTPUT, ROOT, SEQCONFORM, only, scan_adapter
 
 VECTORS = ROOT / "tests/stored/vectors-1"
 SMALL_SET = ("vectors", "thretnet.head_norm", "--out=vectors", "--max-size=0.05")
@@ -104,3 +107,26 @@ def test_a_full_disk_changes_nothing(user, command):
     assert (ran.returncode, b"File too large" in ran.stderr) == (2, True)
     assert contents(user.folder) == before
     assert user.call(*command).status == 0
+
+
+def test_a_cancelled_run_shares_no_folder_and_leaves_the_last_report(user):
+    out = user.folder / "out"
+    publish(report({OUTPUT: "pass"}), out)
+    before = contents(out)
+    user.write("adapter.py", scan_adapter("open('up', 'w'); time.sleep(120)"))
+    with user.start("grade", "adapter.py", "--out=out", *only(OUTPUT)) as process:
+        wait_for((user.folder / "up").exists)
+        with pytest.raises(seqconform.CannotGrade, match="another run is writing into out"):
+            seqconform.grade("adapter.py", out="out")
+        process.send_signal(signal.SIGTERM)
+        ran = user.finish(process)
+    assert (ran.status, "out/unfinished/report.html" in ran.printed) == (130, True)
+    assert [name for name in before if before[name] != contents(out)[name]] == ["junit.xml"]
+    assert "The latest run has not finished" in (out / "junit.xml").read_text()
+
+
+def test_an_adapter_whose_name_is_not_text_gets_its_report(user):
+    name = os.fsdecode(b"caf\xe9.py")
+    user.write(name, scan_adapter())
+    ran = user.run("grade", name, "--out=out", "--profile=quick", *only(OUTPUT))
+    assert (ran.status, ran.report["implementation"]["name"]) == (0, "caf\\udce9.py")

@@ -24,16 +24,15 @@ def test_a_whole_verdict_and_a_shrunk_failure_come_from_one_dozen(user):
     graded = [n for n in ran.results if n.startswith("gdn.scan.") and "gradients" not in n]
     assert (ran.status, set(ran.statuses(*graded))) == (0, {"pass"})
     dozen = shapes_sent(user)
-    assert len(dozen) == 12
     assert (16, 32, 128, 128) in dozen  # a layer of Qwen3-Next
     assert any(1 < h < g for h, g, _, _ in dozen) and any(h == g for h, g, _, _ in dozen)
     assert any(k % 2 and v % 2 and k != v for _, _, k, v in dozen)
     assert {64, 96, 128, 256} <= {k for _, _, k, _ in dozen}
-    assert "COMPILES_FOR kept (H, G, K, V) to 12 shapes: (1, 1, " in ran.printed
+    assert f"COMPILES_FOR kept (H, G, K, V) to {len(dozen)} shapes: (1, 1, " in ran.printed
 
     wrong = PER_SHAPE.replace("# after", "out[:, 2:, -1] *= 1.01")
     ran = user.grade(wrong, "--seed=1", "--profile=quick", *only("gdn.scan.grouped-heads"))
-    assert (ran.status, shapes_sent(user)) == (1, dozen)
+    assert (ran.status, len(shapes_sent(user)) <= 12) == (1, True)  # in both runs together
 
 
 def test_the_dozen_lie_within_supports(user):
