@@ -197,7 +197,8 @@ def _mixed(machine: AnyModel) -> Iterator[object]:
 
 
 _UNPOSITIONED = 3 * [("unpositioned", 1)]
-_UNEVEN: Sequence[Sequence[Length]] = ([9, 1, 4], [3, WELL_PAST])
+# In the last, the padded row too is so long that windows and indexers leave tokens out.
+_UNEVEN: Sequence[Sequence[Length]] = ([9, 1, 4], [3, WELL_PAST], ["window+10", "window+7"])
 
 # By clause: the method that it needs besides the first three, and its scenarios.
 SCENARIOS: Mapping[str, tuple[str | None, Scenarios]] = {
