@@ -1,14 +1,16 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 
 import pytest
 
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.running import known_failures
-from tests.user import OUTPUT, ROOT, STATE, only
+from tests.user import ROOT
 
+FLOAT = r"\d+\.\d+(?:e-\d+)?"
 PAGES = [*ROOT.glob("*.md"), ROOT / "reports/README.md", *ROOT.glob("docs/**/*.md")]
 
 
@@ -16,26 +18,45 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_readmes_adapter_passes_until_its_read_is_moved(user):
-    source = blocks("README.md", "python")[1]
-    assert user.grade(source, "--profile=quick").status == 0
-    read = "        reads.append(state @ q[:, :, t, :, None])\n"
-    late = source.replace(read, "").replace("    return", f"{read}    return")
-    ran = user.grade(late, "--profile=quick", *only(OUTPUT, STATE))
-    assert ran.statuses(OUTPUT, STATE) == ["fail", "pass"]
+def prints_as_shown(user, transcript, *more):
+    """Run a `console` block's command, and return its status. `…` stands for any text."""
+    command, *shown = transcript.splitlines()
+    ran = user.run(*shlex.split(command.removeprefix("$ seqconform ")), *more)
+    rest = ran.printed
+    for part in (part.strip() for line in shown for part in line.split("…")):
+        # A float's last digits depend on the CPU.
+        found = re.search(FLOAT.join(map(re.escape, re.split(FLOAT, part))), rest)
+        assert found, f"{part!r} is not in:\n{rest}"
+        rest = rest[found.end() :]
+    return ran.status
 
 
-def test_the_readmes_library_passes(user):
-    ran = user.grade(blocks("README.md", "python")[0], "--profile=quick")
-    assert (ran.status, "conforms: 14 of 14 pass" in ran.printed) == (0, True)
+def test_the_tutorial_prints_what_it_shows(user):
+    right, refusal = blocks("docs/tutorial.md", "python")
+    passes, fails, replay, inconclusive, declared = blocks("docs/tutorial.md", "console")
+    read, start = "        reads.append(state @ q[:, :, t, :, None])\n", "    reads = []\n"
+    late = right.replace(read, "").replace("    return", f"{read}    return")
+    limited = right.replace(start, refusal + start)
+    declaration = inconclusive.splitlines()[-1].strip()
+    for source, transcript, status in [
+        (right, passes, 0),
+        (late, fails, 1),
+        (right, replay, 0),
+        (limited, inconclusive, 1),
+        (limited + declaration, declared, 0),
+    ]:
+        user.write("my_scan.py", source)
+        assert prints_as_shown(user, transcript) == status
 
 
-def test_the_guides_adapter_conforms_in_part(user):
-    kernels, adapter = blocks("docs/guides/kernel.md", "python")[:2]
-    user.write("my_kernels.py", kernels)
-    ran = user.grade(adapter)
-    assert ran.status == 0
-    assert "conforms in part" in ran.printed
+def test_the_readmes_bug_is_found(user):
+    (transcript,) = blocks("README.md", "console")
+    assert prints_as_shown(user, transcript, "--clause=lm.cache.split") == 1
+
+
+def test_the_guides_library_passes(user):
+    ran = user.grade(blocks("docs/guides/kernel.md", "python")[0], "--profile=quick")
+    assert (ran.status, "gdn.scan conforms: " in ran.printed) == (0, True)
 
 
 def test_the_known_failures_example_is_valid(user):

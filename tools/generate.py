@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from seqconform.conformance.adapters.protocol import EXCHANGES, REFUSALS
 from seqconform.conformance.core.results import Report
 from seqconform.conformance.core.specs import Specs
+from seqconform.conformance.report.glossary import TERMS
 from seqconform.conformance.report.markdown import table
 from seqconform.conformance.running.known_failures import KnownFailures
 from seqconform.conformance.suites.suite import built_in_suite
@@ -54,7 +55,8 @@ def _clauses(architecture: Spec) -> Iterator[str]:
     for operations, clauses in itertools.groupby(architecture.clauses, lambda c: c.operations):
         rows = []
         for clause in clauses:
-            marks = " ᵂ" * (not clause.needs_weights) + " ᶠ" * checks[clause.id].float32_only
+            marks = "" if clause.needs_weights else " ᵂ"
+            marks += " ᶠ" if checks[clause.id].float32_only else ""
             rows.append(_row(f"`{clause.id}`{marks}", clause.basis, clause.text, clause.section))
         yield f"### With {' and '.join(f'`{name}`' for name in operations)}"
         yield table(("Clause", "Basis", "Requirement", "Section"), rows)
@@ -90,7 +92,8 @@ def _readings(architecture: Spec) -> Iterator[str]:
 def _coverage(architecture: Spec) -> Iterator[str]:
     def cited(clause: str) -> str:
         basis = Specs().clauses[clause].basis
-        return f"`{clause.partition('.')[2]}`" + f" ({basis})" * (basis not in DOCUMENTS_OWN)
+        name = f"`{clause.partition('.')[2]}`"
+        return name if basis in DOCUMENTS_OWN else f"{name} ({basis})"
 
     statements = architecture.statements
     without = sum(not each.clauses for each in statements)
@@ -128,17 +131,23 @@ _PAGES = {
     "readings": (
         "Readings and errata",
         "A reading is our choice where a document is silent. An adapter that chooses otherwise "
-        "[declares that](verdicts.md#other-readings), with a choice from the last column or with "
-        '`"other"`. An erratum is our ruling where a document contradicts itself.',
+        "[declares that](../guides/model.md#other-readings), with a choice from the last column or "
+        'with `"other"`. An erratum is our ruling where a document contradicts itself.',
         _readings,
     ),
     "weights": ("Configs and weights", weights_page.INTRODUCTION, weights_page.section),
 }
 
 
+def _glossary() -> str:
+    notice = "Generated from `conformance/report/glossary.py` by `nox -s generate`."
+    rows = [_row(term, meaning) for term, meaning in TERMS.items()]
+    return "\n\n".join(["# Glossary", notice, table(("Term", "Meaning"), rows)])
+
+
 def generated_files() -> dict[str, str]:
     """Each file's content, by its path in the repository."""
-    files = _schemas()
+    files = _schemas() | {"docs/reference/glossary.md": _glossary()}
     for name, (title, introduction, section) in _PAGES.items():
         parts = [f"# {title}", _NOTICE, introduction]
         for architecture in architectures().values():

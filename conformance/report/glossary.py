@@ -7,6 +7,7 @@ TERMS: dict[str, str] = {
     "operation": "A function that an adapter may offer, such as gdn.scan or a whole model.",
     "clause": "One requirement of a spec, with an id that never changes.",
     "case": "One drawn input, or one series of calls, on which a clause is checked.",
+    "size case": "A case that every seed runs, with one or two sizes as large as in production.",
     "oracle": "The spec's equations, run in float64 to give the expected values.",
     "limit": "The largest error that rounding at the run's precision can explain.",
     "document": "The paper or standard that a spec is taken from.",

@@ -61,7 +61,7 @@ def test_every_operation_builds_and_earns_nothing_until_it_is_filled_in(user):
 
 def test_the_guide_leads_to_its_verdict(user):
     page = (ROOT / "docs/guides/port.md").read_text("utf-8")
-    assert len(page.partition("# Vectors")[0].splitlines()) < 60
+    assert len(page.partition("## Vectors")[0].splitlines()) < 60
     assert run_as_written(user, re.search("`(seqconform init .*?)`", page)[1]).status == 0
     fill(SCAN)
     _, ran = (
