@@ -39,7 +39,8 @@ class Trial(Caller):
         self.situations: set[str] = set()
         self.margins: list[Margin] = []
         self.built: tuple[Mapping[str, Any], Weights] | None = None  # the last model
-        self.judged = False  # whether anything was held to more than the implementation's zeros
+        self.judged = False  # whether anything was required at all
+        self.gave_zeros = False  # whether it was held to its own zeros, where the oracle has none
         self._nonzero = False  # whether anything was held to more than an all-zero expectation
         self.swamped = False  # whether some limit was as large as the values that it judged
 
@@ -69,7 +70,6 @@ class Trial(Caller):
     def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
         """Require the oracle's result. `axes` names the axes for the report, as in "B H T V"."""
         self.agree(what, actual, oracle.exact, oracle, axes)
-        self.judged = True
 
     def agree(
         self,
@@ -90,6 +90,7 @@ class Trial(Caller):
         if judged.violation and not (self._lenient and isinstance(judged.violation, Inexact)):
             raise judged.violation
         self._note_judged(expected.any())
+        self.gave_zeros |= not expected.any() and bool(np.any(oracle.exact))
         self.swamped |= judged.swamped
 
     def same(self, what: str, actual: Array, expected: Array, axes: str = "") -> None:
@@ -103,8 +104,8 @@ class Trial(Caller):
         self._note_judged(True)
 
     def _note_judged(self, nonzero: object) -> None:
-        if nonzero:
-            self._nonzero = self.judged = True
+        self.judged = True
+        self._nonzero |= bool(nonzero)
 
     def holds(self, requirement: Callable[[], object]) -> bool:
         """Whether a requirement is met. If it is not, it leaves no margin behind."""

@@ -64,7 +64,7 @@ def replay(
         raise CannotGrade(f"{plan.target} declined the case: {outcome}")
     if isinstance(outcome, OutOfRange):
         raise CannotGrade(f"cannot replay {clause.id}: {outcome}")
-    if not trial.judged:
+    if not trial.judged or (trial.gave_zeros and not trial.decisive):
         raise CannotGrade(
             f"the case shows nothing of {clause.id}: the results were all zero or NaN"
         )

@@ -213,12 +213,10 @@ class Report(Frozen):
     @property
     def exit_status(self) -> int:
         """0 only if some clause passed, and each of the others passed or was declared."""
-        statuses = {each.status for each in self.results if each.scored or each.broke}
-        if self.problems or not self.complete:
+        if self.problems or not self.complete or any(each.red for each in self.results):
             return 1
-        if statuses <= {"not_offered"}:
-            return 2
-        return 0 if "pass" in statuses and not any(each.red for each in self.results) else 1
+        statuses = {each.status for each in self.results if each.scored}
+        return 0 if "pass" in statuses else 1 if "known_failure" in statuses else 2
 
     def __bool__(self) -> bool:
         return self.exit_status == 0

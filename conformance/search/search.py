@@ -56,12 +56,12 @@ class Findings:
     failure: Failure | None = None
     expected_failure: Failure | None = None  # the first that was declared
     uses: set[Use] = field(default_factory=set)
-    swamped: bool = False  # whether rounding alone kept some case from being decisive
+    gave_zeros: bool = False  # as in a `Trial`, of any case
 
     def keep(self, trial: Trial, outcome: object) -> None:
         self.uses |= trial.use_log
         self.shapes |= trial.shapes
-        self.swamped |= trial.swamped
+        self.gave_zeros |= trial.gave_zeros
         if outcome is None:
             self.cases += 1
             self.seen |= trial.situations
