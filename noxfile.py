@@ -267,7 +267,7 @@ def variants(session: nox.Session) -> None:
 
 @nox.session
 def limits(session: nox.Session) -> None:
-    """Print each precision's catch rate and room, from what mutants and variants recorded."""
+    """Print each precision's catch rate and margin, from what mutants and variants recorded."""
     prepare(session)
     run(session, "python", "-m", "evidence", "limits")
 

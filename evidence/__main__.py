@@ -146,7 +146,7 @@ def vectors(only: Only = "*", jobs: Jobs = 1) -> None:
 
 @app.command()
 def limits(reports: Path = Path("reports")) -> None:
-    """Print each precision's catch rate and room, from what `mutants` and `variants` recorded."""
+    """Print each precision's catch rate and margin, from what mutants and variants recorded."""
     right, wrong = (
         keeping.read(reports.glob(f"{each}/*.jsonl")) for each in ("variants", "mutants")
     )

@@ -26,7 +26,7 @@ from seqconform.conformance.suites.results import skipped
 from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.spec.architecture import architectures
 
-_HEADERS = ("Precision", "Mutant runs caught", "Right runs", "False alarms", "Least room")
+_HEADERS = ("Precision", "Mutant runs caught", "Right runs", "False alarms", "Least margin")
 
 
 class _Fault(NamedTuple):
