@@ -52,7 +52,7 @@ class ReportFolder:
                     ownership.require_writable(unfinished / name, lambda _: False)
             _require_ours(unfinished)
             _clear(unfinished)
-            if earlier and _is_finished(earlier):
+            if earlier is not None and _is_finished(earlier):
                 self.location = unfinished
                 self._supersede(earlier)
             else:
@@ -194,7 +194,7 @@ def _is_attachment(file: Path) -> bool:
 def _attachments(folder: Path) -> list[Path]:
     """Those of the report that is there. A case that it does not name was kept by the user."""
     report = _report_in(folder)
-    examples = (each.counterexample for each in (report.results if report else ()))
+    examples = (each.counterexample for each in (() if report is None else report.results))
     named = {folder / each.file for each in examples if each and each.file}
     return [
         file
