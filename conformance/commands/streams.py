@@ -22,7 +22,7 @@ def _unfailing(stream: TextIO) -> TextIO:
 
 def make_unfailing() -> None:
     """A stream that was closed from the start is None, and one that a caller has set is theirs."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
+    if sys.stdout is sys.__stdout__ and sys.stdout is not None:
         sys.stdout = _unfailing(sys.stdout)
-    if sys.stderr and sys.stderr is sys.__stderr__:
+    if sys.stderr is sys.__stderr__ and sys.stderr is not None:
         sys.stderr = _unfailing(sys.stderr)

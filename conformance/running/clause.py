@@ -191,7 +191,11 @@ def _without_a_failure(
     missing = "; ".join(sorted(findings.missing))
     # What the declared precision or sizes rule out is declared with them. Results of zeros are not.
     if findings.gave_zeros and SOMETHING_JUDGED in findings.missing:
-        return "not_offered", "its results were all zero, so that they agree shows nothing", inconclusive
+        return (
+            "not_offered",
+            "its results were all zero, so that they agree shows nothing",
+            inconclusive,
+        )
     if findings.missing == {SOMETHING_JUDGED} and dtype != "float32":
         return "not_offered", f"{dtype} is too coarse to tell right from wrong here", {}
     if adapter.supports.keys() & set(clause.operations):

@@ -8,6 +8,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 from hypothesis import strategies as st
@@ -82,6 +83,6 @@ def _survey(adapter: Adapter, operation: str, checks: Collection[Check]) -> Coun
     for check in checks:
         if operation in adapter.specs.clauses[check.clause].operations:
             with drawing_for(adapter, check), scope.within(profile="standard"):
-                calls = some_cases(check, _SURVEYED, lambda x, c=check: _first_call(adapter, c, x))
+                calls = some_cases(check, _SURVEYED, partial(_first_call, adapter, check))
             found.update(shape for called, shape in calls if called == operation)
     return found

@@ -117,7 +117,11 @@ def test_only_finite_numbers_can_be_a_reading(
 @pytest.mark.parametrize(
     ("line", "options", "complaint"),
     [
-        ("OPERATIONS['PRIZMA.causal_conv'] = scan", ["--spec=prizma"], "did you mean prizma.causal"),
+        (
+            "OPERATIONS['PRIZMA.causal_conv'] = scan",
+            ["--spec=prizma"],
+            "did you mean prizma.causal",
+        ),
         ("OPERATIONS['mine.causal_conv'] = scan", ["--spec=prizma"], "unknown operation"),
         ("OPERATIONS['prizma_conv'] = scan", only(OUTPUT), "unknown operation"),
         ("BACKWARDS = {'prizma.delta_scan': scan}", [], "did you mean BACKWARD?"),
@@ -167,7 +171,9 @@ def test_narrower_sizes_stand_on_the_badge_and_are_a_regression(user):
     narrow = scan_adapter() + "SUPPORTS = {'prizma.delta_scan': {'K': %s}}"
     sources = {"all": scan_adapter(), "some": narrow % "range(1, 99)", "one": narrow % "[1]"}
     reports = {name: graded(user, each, OUTPUT, out=name) for name, each in sources.items()}
-    assert "conforms with limits: 1 of 1 clause; K = 1; no gradients; 12 not run" in badge(reports["one"])
+    assert "conforms with limits: 1 of 1 clause; K = 1; no gradients; 12 not run" in badge(
+        reports["one"]
+    )
     pairs = {("all", "some"): 1, ("some", "one"): 1, ("one", "some"): 0, ("some", "all"): 0}
     assert {pair: user.call("compare", *pair).status for pair in pairs} == pairs
 
