@@ -46,20 +46,20 @@ def read_table(path: Path, limit: int = MIB) -> dict[str, Any]:
     text = read_text(path, limit)
     if all(line.lstrip()[:1] in ("", "#") for line in text.split("\n")):
         raise CannotGrade(f"{path} is empty" + ", apart from comments" * ("#" in text))
-    too_deep = CannotGrade(f"{path} is nested deeper than the limit of {_DEEPEST} levels")
+    too_deep = f"is nested deeper than the limit of {_DEEPEST} levels"
     if kind == "toml" and _most_dots_in_a_key(text) > _DEEPEST:  # which takes quadratic time
-        raise too_deep
+        raise CannotGrade(f"{path} {too_deep}")
     try:
         table = tomllib.loads(text) if kind == "toml" else json.loads(text, object_pairs_hook=_once)
     except RecursionError:
-        raise too_deep from None
+        raise CannotGrade(f"{path} is not valid {kind.upper()}, or {too_deep}") from None
     except ValueError as error:
         raise CannotGrade(f"{path} is not valid {kind.upper()}: {reason(error)}") from None
     if not isinstance(table, dict):
         raise CannotGrade(f"{path} must hold an object with named fields")
     for keys, value in _leaves(table):
         if len(keys) > _DEEPEST:
-            raise too_deep
+            raise CannotGrade(f"{path} {too_deep}")
         if isinstance(value, int) and abs(value) >= 10**MOST_DIGITS:
             raise CannotGrade(f"{path}: {'.'.join(keys):.80} has more than {MOST_DIGITS} digits")
     return table
