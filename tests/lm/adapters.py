@@ -71,7 +71,7 @@ class _Cancelling(nn.Linear):
         super().__init__(32, 32)
 
     def forward(self, x):
-        offset = x.new_full([32], 300 if x.shape[1] == 1 else 400)
+        offset = x.new_full([32], 3000 if x.shape[1] == 1 else 5000)
         return nn.functional.linear(x, self.weight, offset) - offset
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from seqconform.conformance.lm.judging import SHARP
 from tests.lm.grading import graded, outcomes
 
 OURS, RIGHT, WRONG = "tests.lm.adapters:", "evidence.variants:lm_", "evidence.mutants:lm_"
@@ -19,9 +20,10 @@ def test_float32_sees_an_error_of_one_in_ten_thousand(target):
     assert outcomes(target, STEP) == {STEP: "fail"}
 
 
-def test_a_model_that_rounds_badly_gets_a_wider_limit():
+def test_a_model_that_rounds_badly_gets_a_wider_limit_which_the_result_states():
     (result,) = graded(f"{OURS}badly_conditioned", STEP).values()
-    assert result.status == "pass"
+    assert (result.status, result.unseen) == ("pass", (SHARP,))
+    assert graded(f"{RIGHT}deep_black_box", STEP)[STEP].unseen == ()
 
 
 @pytest.mark.parametrize(
