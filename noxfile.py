@@ -188,6 +188,17 @@ def third_party(session: nox.Session) -> None:
 
 
 @nox.session
+def survey(session: nox.Session) -> None:
+    """Grade every causal model type of transformers and mlx-lm. Run it again to resume."""
+    prepare(session)
+    command = ("python", "-m", "evidence.survey")
+    for library in ("transformers", "mlx-lm"):
+        run(session, *command, "run", library, *JOBS, *session.posargs)
+        run(session, *command, "confirm", library)
+    run(session, *command, "page")
+
+
+@nox.session
 def triton(session: nox.Session) -> None:
     """Grade the GPU scan on the CPU, in Triton's interpreter."""
     prepare(session)

@@ -16,6 +16,7 @@ def right_plans(dtype: Dtype) -> dict[str, Plan]:
         f"{spec}_{name}": Plan(target=name, specs=(spec,), dtype=dtype)
         for spec in architectures()
         for name in BUILT_IN
+        if spec != "lm"  # which they do not offer
     }
     return built_in | {
         name: Plan(target=f"{PACKAGE}:{name}", dtype=dtype)

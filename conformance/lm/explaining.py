@@ -12,8 +12,7 @@ from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.server import Sent, call_with_states
 from seqconform.conformance.core.errors import Broke, Declined, NotOffered, Violation
 from seqconform.conformance.lm.answers import unmasked
-from seqconform.conformance.lm.judging import Scenario
-from seqconform.conformance.lm.recomputation import Wrong
+from seqconform.conformance.lm.judging import Scenario, Wrong
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.worker.wire import Handle
 from seqconform.spec.lm.operations import MODEL
@@ -43,7 +42,7 @@ def explain(trial: Trial, case: Case) -> Explanation | None:
 
 
 def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
-    log, wrong, where, notes = scenario.server.log, scenario.judge.wrong, None, []
+    log, wrong, where, notes = scenario.server.log, scenario.wrong, None, []
     if wrong:
         origin = wrong.answer.origins[wrong.place]
         log = log[: origin.call + 1]

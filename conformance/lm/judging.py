@@ -1,7 +1,7 @@
 """Plays one session on a fresh model, and holds every answer to `forward`."""
 
-import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,32 @@ from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.sessions import Session
 from seqconform.conformance.core.errors import NotOffered
 from seqconform.conformance.lm.answers import Answer
-from seqconform.conformance.lm.recomputation import Recomputation, Tally, Verdict
+from seqconform.conformance.lm.limits import Comparison, Verdict
+from seqconform.conformance.lm.recomputation import Recomputation
 from seqconform.conformance.lm.rows import rows_of
 from seqconform.conformance.lm.scenarios import SCENARIOS
 from seqconform.conformance.lm.server import AnyModelServer
 from seqconform.conformance.numerics import precision
+from seqconform.conformance.numerics.comparator import Limited
+from seqconform.spec.tensor import Array
 
 SHARP = "a float32 limit as tight as 1e-4 of the logits"
 _MOST_EXCUSED = 3 / 4  # of a case's positions
+
+
+@dataclass
+class Tally:
+    """How much a case's comparisons could have shown."""
+
+    widest: float = 1.0  # of their limits, in least limits
+    positions: int = 0
+    excused: int = 0
+
+
+class Wrong(NamedTuple):
+    answer: Answer
+    place: int  # among the answer's positions
+    limits: Array  # on the largest error and on the RMS
 
 
 class Scenario:
@@ -34,7 +52,7 @@ class Scenario:
         self.rows = replace(rows, longest=min(rows.longest, trial.largest("T")))
         self.tally: Tally = earlier.tally if earlier else Tally()
         self.server = AnyModelServer(trial, self.model, self.rows, seed)
-        self.judge = Recomputation(trial, self.model, self.rows, self.tally)
+        self.wrong: Wrong | None = None
 
     def fresh_model(self) -> Model:
         return self._trial.model({}, {})
@@ -48,42 +66,54 @@ class Scenario:
     def require_agreement(self) -> None:
         self.server.play(self._session)
         for number, answer in enumerate(self.server.answers):
-            found = self.judge.verdict(answer)
+            comparison, found = Recomputation(self._trial, self.model, self.rows).judge(answer)
             if found.by_shapes and found.used.max() > 1:
                 found = self._unless_fragile(number, found)
-                self.model = self.judge.model = self.fresh_model()  # the replays dropped the last
-            self.judge.require(answer, functools.partial(self._describe, answer), found)
+                self.model = self.fresh_variant()  # the replays have dropped the last
+            self._require(answer, comparison, found)
             self.model.keep_only([])
 
     def require_memory(self) -> None:
         """A model that forgets at once agrees with itself, however its cache is broken."""
         trial, tally, declared = self._trial, self.tally, precision.current()
-        memory, exact = self.judge.memory(self._seed), declared.name == "float32"
-        remembers = memory > (1 if exact else 0)
+        memory = Recomputation(trial, self.model, self.rows).memory(self._seed, tally.widest)
+        coarse = declared.name != "float32"
+        remembers = memory > (0 if coarse else 1)
         trial.require(remembers, "the last logits do not depend on the earlier tokens")
         # Rounding or ties can hide a memory that is there. Then nothing is shown either way.
         trial.swamped |= memory <= tally.widest or tally.excused > _MOST_EXCUSED * tally.positions
-        trial.saw(
-            SHARP, not exact or tally.widest * declared.multiple * declared.least_error < 1e-4
-        )
+        trial.saw(SHARP, coarse or tally.widest * declared.multiple * declared.least_error < 1e-4)
 
-    def _describe(self, answer: Answer, index: int) -> str:
-        origin = answer.origins[index]
-        score = "a logit" if answer.chosen is None else "a score"
-        return (
+    def _require(self, answer: Answer, comparison: Comparison, found: Verdict) -> None:
+        """The comparator gets the first wrong position, or else the worst before any tie."""
+        used, tally = found.used, self.tally
+        tally.widest = max(tally.widest, found.widened)
+        tally.positions += len(used)
+        tally.excused += int(found.excused.sum())
+        before_ties = np.where(found.excused.cumsum() > 0, 0, used)
+        place = int(np.argmax(used > 1) if used.max() > 1 else before_ties.argmax())
+        if found.excused[place]:
+            return
+        self.wrong = Wrong(answer, place, found.limits[place]) if used[place] > 1 else None
+        origin, score = answer.origins[place], "a logit" if answer.chosen is None else "a score"
+        what = (
             f"against `forward` on the row alone, {score} that "
-            f"`{self.server.log[origin.call].method}` gave for position {answer.first + index} "
+            f"`{self.server.log[origin.call].method}` gave for position {answer.first + place} "
             f"of row {origin.row}"
         )
+        # Whether the limit hides too much is decided for the whole case, by the model's memory.
+        limited = Limited(np.zeros(1), *found.limits[place])
+        claimed, expected = comparison.claimed[place], comparison.expected[place]
+        self._trial.agree(what, claimed, expected, limited, "id")
 
     def _unless_fragile(self, number: int, found: Verdict) -> Verdict:
         """Without noise, a tie is known by this: any change to the earlier tokens ends it.
 
         A fault that depends on some token's value outlives a change to one of the others.
         """
-        index = int(np.argmax(found.used > 1))
-        position = self.server.answers[number].first + index
-        if not position or np.isinf(found.used[index]):
+        place = int(np.argmax(found.used > 1))
+        position = self.server.answers[number].first + place
+        if not position or np.isinf(found.used[place]):
             return found
         for altered in dict.fromkeys((0, position - 1, position // 2)):
             model = self.fresh_model()
@@ -91,11 +121,7 @@ class Scenario:
             server.play(self._session)
             if len(server.answers) != len(self.server.answers):
                 return found
-            used = (
-                Recomputation(self._trial, model, self.rows, Tally())
-                .verdict(server.answers[number])
-                .used
-            )
-            if len(used) <= index or used[index] > 1:
+            _, again = Recomputation(self._trial, model, self.rows).judge(server.answers[number])
+            if len(again.used) <= place or again.used[place] > 1:
                 return found
-        return replace(found, excused=np.arange(len(found.used)) >= index)
+        return replace(found, excused=np.arange(len(found.used)) >= place)

@@ -119,6 +119,7 @@ def _rollbacks(machine: AnyModel) -> Iterator[object]:
         (2, [("extend", 2, 1)]),
         (INSIDE, [("extend", 4, 3), ("steps", 2, 2)]),
         (WELL_PAST, [("steps", 3, 1), ("extend", 5, 4)]),
+        (2, [("steps", 8, 7)]),  # a cache that drops its front cannot go back so far
     ):
         request = machine.prompted(1, ("extend", length))
         for draft in drafts:

@@ -28,15 +28,15 @@ def confirmed(record: Surveyed) -> Surveyed:
     found = dict(record.confirmations)
     for result in record.results:
         if result.counterexample and result.counterexample.script and result.clause not in found:
-            found[result.clause] = confirm(record.library, result)
+            found[result.clause] = confirm(result, _PRELOADED[record.library])
     return record.model_copy(update={"confirmations": found})
 
 
-def confirm(library: str, result: Result) -> Confirmation:
+def confirm(result: Result, preloaded: list[str]) -> Confirmation:
     """Wrong numbers must trip the script's own assertion, and a crash must be of the same type."""
     assert result.counterexample
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, *_PRELOADED[library]])
+    context.set_forkserver_preload([__name__, *preloaded])
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_run, args=(result.counterexample.script, theirs))
     process.start()

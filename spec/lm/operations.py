@@ -142,7 +142,7 @@ _FOR_THE_GRADER = (
         "use_variant",
         "Become one of several models, such as with another attention kernel. This comes before "
         "any other call.",
-        (plain("number", "Each clause's scenarios count from 0. Take it modulo the variants."),),
+        (plain("variant", "Each clause's scenarios count from 0. Take it modulo the variants."),),
         plain("name", "A few words on that variant, for the report."),
     ),
     _optional(

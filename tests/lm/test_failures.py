@@ -1,19 +1,21 @@
 """What a failure of `lm` says, and the four kinds of outcome."""
 
+import re
 import shlex
 
 import pytest
 
 import seqconform
 from tests.lm.grading import graded, outcomes
-from tests.user import only
+from tests.user import ROOT, only
 
-OURS = "tests.lm.adapters:"
+NUMPY = f"{ROOT}/tests/lm/numpy_model.py:"
+OURS = f"{ROOT}/tests/lm/adapters.py:"
 UNPROMISED = ("forward.packed", "cache.rollback", "cache.saved", "cache.reset")
 
 
 def test_three_methods_are_enough():
-    found = outcomes(f"{OURS}numpy_right")
+    found = outcomes(f"{NUMPY}numpy_right")
     assert {name for name, outcome in found.items() if outcome == "pass"} == {
         *("forward.memory", "forward.repeatable", "forward.causal", "forward.batch"),
         *("cache.step", "cache.batch", "cache.long-decode", "cache.fork"),
@@ -61,8 +63,8 @@ def test_an_unpromised_path_is_tried_and_fails_nothing(user):
 
 def test_the_model_reaches_the_adapter_and_the_commands_that_repeat_a_failure(user):
     options = ("--model=off", "--trust-remote-code", "--seed=3", "--clause=lm.cache.step")
-    ran = user.call("grade", f"{OURS}named", *options, "--out=out")
-    assert (ran.status, ran.report["implementation"]["name"]) == (1, f"{OURS}named off")
+    ran = user.call("grade", f"{NUMPY}named", *options, "--out=out")
+    assert (ran.status, ran.report["implementation"]["name"]) == (1, f"{NUMPY}named off")
     replay, rerun = (shlex.split(each)[1:] for each in ran.results["lm.cache.step"]["reproduce"])
     assert replay[-2:] == ["--seed", "3"]
     assert (user.call(*replay).status, user.call(*rerun).status) == (1, 1)
@@ -73,7 +75,7 @@ def test_the_model_reaches_the_adapter_and_the_commands_that_repeat_a_failure(us
 )
 def test_a_model_that_cannot_be_had_is_refused(user, adapter, said):
     with pytest.raises(seqconform.CannotGrade, match=said):
-        seqconform.grade(OURS + adapter, model="other")
+        seqconform.grade(NUMPY + adapter, model="other")
 
 
 def test_a_missing_library_is_named(user):
@@ -81,3 +83,9 @@ def test_a_missing_library_is_named(user):
     ran = user.run("grade", "mlx-lm", "--model=mamba", PYTHONPATH=str(user.folder))
     assert ran.status == 2
     assert "the package mlx is not installed" in ran.printed and "Traceback" not in ran.printed
+
+
+def test_the_guides_model_conforms(user):
+    guide = (ROOT / "docs/guides/language-models.md").read_text("utf-8")
+    adapter = user.write("adapter.py", re.findall(r"```python\n(.*?)```", guide, re.DOTALL)[1])
+    assert set(outcomes(adapter, "forward.causal", "cache.step", "cache.fork").values()) == {"pass"}

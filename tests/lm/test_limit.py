@@ -5,6 +5,7 @@ import pytest
 from seqconform.conformance.lm.judging import SHARP
 from tests.lm.grading import graded, outcomes
 
+NUMPY = "tests.lm.numpy_model:"
 OURS, RIGHT, WRONG = "tests.lm.adapters:", "evidence.variants:lm_", "evidence.mutants:lm_"
 STEP = "cache.step"
 
@@ -15,7 +16,7 @@ def test_each_precision_passes_a_right_black_box_and_fails_a_lost_state(dtype):
     assert outcomes(f"{WRONG}scan_restarts", "cache.split", dtype=dtype) == {"cache.split": "fail"}
 
 
-@pytest.mark.parametrize("target", [f"{WRONG}step_off_by_one_in_ten_thousand", f"{OURS}numpy_off"])
+@pytest.mark.parametrize("target", [f"{WRONG}step_off_by_one_in_ten_thousand", f"{NUMPY}numpy_off"])
 def test_float32_sees_an_error_of_one_in_ten_thousand(target):
     assert outcomes(target, STEP) == {STEP: "fail"}
 
@@ -30,7 +31,7 @@ def test_a_model_that_rounds_badly_gets_a_wider_limit_which_the_result_states():
     ("target", "clause"),
     [
         (f"{OURS}noisy_steps", STEP),
-        (f"{OURS}numpy_batch_off", "forward.batch"),
+        (f"{NUMPY}numpy_batch_off", "forward.batch"),
         (f"{WRONG}dropout_left_on", "forward.repeatable"),
     ],
 )
@@ -45,7 +46,7 @@ def test_a_wrong_path_does_not_widen_its_own_limit(target, clause):
         (f"{RIGHT}exact_ties", "float32"),
         (f"{RIGHT}exact_ties", "bfloat16"),
         (f"{RIGHT}routed", "bfloat16"),
-        (f"{OURS}numpy_ties", "float32"),
+        (f"{NUMPY}numpy_ties", "float32"),
     ],
 )
 def test_a_tie_is_no_failure(target, dtype):
@@ -58,7 +59,7 @@ def test_a_tie_is_no_failure(target, dtype):
     [
         (f"{WRONG}step_takes_zero_for_a_pad", "float32"),
         (f"{WRONG}step_takes_zero_for_a_pad", "bfloat16"),
-        (f"{OURS}numpy_bad_token", "float32"),
+        (f"{NUMPY}numpy_bad_token", "float32"),
     ],
 )
 def test_a_fault_on_one_token_value_is_no_tie(target, dtype):
@@ -79,6 +80,6 @@ def test_ids_that_are_ruled_out_neither_fail_nor_widen_the_limit():
 
 
 def test_rows_keep_to_the_limits_that_the_model_gives():
-    assert "fail" not in outcomes(f"{OURS}numpy_short").values()
-    (result,) = graded(f"{OURS}numpy_bad_limits", STEP).values()
+    assert "fail" not in outcomes(f"{NUMPY}numpy_short").values()
+    (result,) = graded(f"{NUMPY}numpy_bad_limits", STEP).values()
     assert result.status == "fail" and "longest" in result.message
