@@ -11,7 +11,8 @@ from seqconform.conformance.running import known_failures
 from tests.user import ROOT
 
 FLOAT = r"\d+\.\d+(?:e-\d+)?"
-PAGES = [*ROOT.glob("*.md"), ROOT / "reports/README.md", *ROOT.glob("docs/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+PAGES += [ROOT / "reports/README.md", *ROOT.glob("reports/lm/*.md")]
 
 
 def blocks(page, language):
