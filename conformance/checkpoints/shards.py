@@ -80,5 +80,6 @@ def require_as_indexed(
 def _refuse(what: str, problems: list[str]) -> None:
     if problems:
         more = len(problems) - _LISTED_PROBLEMS
-        lines = [f"{what}:", *problems[:_LISTED_PROBLEMS], *[f"and {more:,} more"] * (more > 0)]
+        rest = [f"and {more:,} more"] if more > 0 else []
+        lines = [f"{what}:", *problems[:_LISTED_PROBLEMS], *rest]
         raise CannotGrade("\n  ".join(lines))

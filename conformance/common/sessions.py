@@ -165,7 +165,7 @@ def shared_prefixes(machine: Machine, load: Load) -> None:
     for length, call in itertools.product(load.prefixes, load.prompt_calls):
         short = length != load.prefixes[-1]
         saved = machine.use(machine.start(), (call, length))
-        uses = load.uses if short else [STEP, PIECE] * (call == load.prompt_calls[0])
+        uses = load.uses if short else [STEP, PIECE] if call == load.prompt_calls[0] else []
         forks = [machine.use(machine.fork(saved), use) for use in uses]
         # Each goes on after its siblings have written.
         machine.close(*(machine.use(fork, STEP) for fork in forks))

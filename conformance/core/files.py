@@ -45,7 +45,7 @@ def read_table(path: Path, limit: int = MIB) -> dict[str, Any]:
         raise CannotGrade(f"{path} must be a .json or a .toml file")
     text = read_text(path, limit)
     if all(line.lstrip()[:1] in ("", "#") for line in text.split("\n")):
-        raise CannotGrade(f"{path} is empty" + ", apart from comments" * ("#" in text))
+        raise CannotGrade(f"{path} is empty{', apart from comments' if '#' in text else ''}")
     too_deep = f"is nested deeper than the limit of {_DEEPEST} levels"
     if kind == "toml" and _most_dots_in_a_key(text) > _DEEPEST:  # which takes quadratic time
         raise CannotGrade(f"{path} {too_deep}")

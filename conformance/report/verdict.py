@@ -24,6 +24,7 @@ TONES: dict[Verdict, str] = {
     "known failures": "warning",
     "unverified": "warning",
 }  # any other is bad
+_MOST_NAMED = 4  # skipped clauses, before they are only counted
 HEADERS = ("Graded", "Verdict", "Against the document", "Limits")
 _COUNTED: dict[Outcome, str] = {
     "fail": "failed",
@@ -51,7 +52,7 @@ class Tally(NamedTuple):
         others = [
             f"{found[outcome]} {word}" for outcome, word in _COUNTED.items() if found[outcome]
         ]
-        return ", ".join([f"{passed} pass", *others]) if others else passed
+        return ", ".join([f"{passed} passed", *others]) if others else passed
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.counts}"
@@ -164,7 +165,9 @@ def limits(report: Report, spec: str) -> list[str]:
     for each in _on_offer(report, spec):
         if each.status == "not_offered" and not each.red:
             reasons[note(each)].append(each.clause)
-    found += [f"Skipped {some(clauses)}: {why}." for why, clauses in reasons.items()]
+    for why, clauses in reasons.items():
+        named = some(clauses) if len(clauses) <= _MOST_NAMED else counted(len(clauses), "clause")
+        found.append(f"Skipped {named}: {why}.")
     found += [
         f"With these weights, {some(clauses)} did not see {situation}, so that is untested there."
         for situation, clauses in unseen(report, spec).items()

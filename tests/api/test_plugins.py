@@ -38,7 +38,7 @@ def test_the_manuals_spec_installs_and_gets_every_command(user, ema):
     assert user.run("vectors", "ema.scan", "--out=vectors", **site).status == 0
     assert "is missing" in user.run("check", "vectors", ".", **site).printed
     right = user.run("grade", "right.py", "--out=out", "--jobs=2", **site)
-    assert (right.status, "7 of 8 clauses pass, 1 skipped" in right.printed) == (0, True)
+    assert (right.status, "7 of 8 clauses passed, 1 skipped" in right.printed) == (0, True)
     (user.folder / "out").rename(user.folder / "right")
 
     wrong = user.run("grade", "wrong.py", "--out=out", "--spec=ema", **site)
