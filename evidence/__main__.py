@@ -128,6 +128,7 @@ def variants(
 def vectors(only: Only = "*", jobs: Jobs = 1) -> None:
     """Print the share of the mutants that vectors catch. Fail if they fail `reference`."""
     names = [name for name in entries(hunting.PACKAGE) if fnmatchcase(name, only)]
+    names = [name for name in names if not name.startswith("lm_")]  # it has no equations to record
     if not names:
         raise typer.BadParameter(f"no mutant matches {only!r}")
     specs = tuple(dict.fromkeys(name.partition("_")[0] for name in names))

@@ -14,7 +14,9 @@ from seqconform.spec.prizma.weights import parameter_count, weight_layout
 from seqconform.spec.statement import NoClause, Statement, listed
 from seqconform.spec.thretnet.config import ThRetNetConfig
 
-each_architecture = pytest.mark.parametrize("name", architectures())
+each_architecture = pytest.mark.parametrize(
+    "name", [name for name in architectures() if name != "lm"]
+)
 
 
 def statements_of(name):

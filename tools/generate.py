@@ -151,7 +151,8 @@ def generated_files() -> dict[str, str]:
     for name, (title, introduction, section) in _PAGES.items():
         parts = [f"# {title}", _NOTICE, introduction]
         for architecture in architectures().values():
-            if body := list(section(architecture)):
+            has_no_document = not architecture.statements and name in ("coverage", "readings")
+            if not has_no_document and (body := list(section(architecture))):
                 parts += [f"## {architecture.title}", *body]
         files[f"docs/reference/{name}.md"] = "\n\n".join(parts)
     return {path: f"{text}\n" for path, text in files.items()}

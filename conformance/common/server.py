@@ -78,7 +78,7 @@ class Server(ABC):
         self._longest = min(vocabulary.longest, trial.largest("T"))
         self._open: dict[int, Request] = {}
         self._sent: dict[int, list[Row]] = {}
-        self._in_place = False
+        self._in_place = False  # if so, a fork makes its own state by repeating its source's calls
 
     @abstractmethod
     def _judge(self, request: Request) -> None:
@@ -161,11 +161,6 @@ class Server(ABC):
         self._send(request, "select", np.array(rows))
         request.rows = [request.rows[row] for row in rows]
 
-    def _find_out_if_in_place(self, optional: str | None = None) -> None:
-        batch = next(n for n in itertools.count(1) if self._trial.supports("B", n))
-        tokens = self._vocabulary.words(self._rng, batch, 2)
-        self._in_place = _updates_in_place(self._model, tokens, optional)
-
     def _next_tokens(self, number: int, row: Row, count: int) -> list[int]:
         known = row.upcoming[len(row.tokens) :][:count]
         return [*known, *self._drawn(number, row.tokens + known, count - len(known))]
@@ -227,16 +222,3 @@ def call_with_states(
     inputs = [states[x.name] if x.kind == "opaque" else next(others) for x in signature.inputs]
     results, names = model.call(method, *inputs), [value.name for value in signature.outputs]
     return dict(zip(names, results if len(names) > 1 else [results], strict=True))
-
-
-def _updates_in_place(model: Model, tokens: Array, optional: str | None) -> bool:
-    """Whether some method returns the state that it was given."""
-    states = [model.init_state(len(tokens))]
-    states.append(model.step(tokens[:, :1], states[-1])[1])
-    if model.has("extend"):
-        states.append(model.extend(tokens, states[-1])[1])
-    if optional == "extend_padded":
-        states.append(model.call(optional, tokens, np.full(tokens.shape, True), states[-1])[1])
-    if optional in ("select", "extend_padded") and model.has("select"):
-        states.append(model.call("select", states[-1], np.arange(len(tokens))))
-    return len(set(states)) < len(states)

@@ -1,5 +1,6 @@
 """The serving clauses of a model that has equations: they judge each request's logits."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from seqconform.conformance.checkpoints.user_model import UserModel
 from seqconform.conformance.checks.caller import Scored
 from seqconform.conformance.checks.check import Always, Cases, Checks, Property, check_each
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.drawing import normal
 from seqconform.conformance.common.model_equations import Config, ModelEquations
@@ -14,7 +16,7 @@ from seqconform.conformance.common.server import Request, Server
 from seqconform.conformance.common.sessions import TOURS, Load, Session, toured, walked
 from seqconform.conformance.core.errors import NotOffered
 from seqconform.conformance.numerics.precision import stored
-from seqconform.spec.tensor import Weights, parameters
+from seqconform.spec.tensor import Array, Weights, parameters
 
 _METHODS = {"select": "select", "padded": "extend_padded", "updates": "trainable"}  # by clause
 _NUDGE = 0.1  # an update moves each weight by about this share of it
@@ -35,7 +37,9 @@ class ServerWithEquations(Server):
         if needed and not self._model.has(needed):
             raise NotOffered(f"the model has no method {needed}")
         if any(call[0] in ("fork", "select") for call in session):
-            self._find_out_if_in_place(needed)
+            batch = next(n for n in itertools.count(1) if self._trial.supports("B", n))
+            tokens = self._vocabulary.words(self._rng, batch, 2)
+            self._in_place = _updates_in_place(self._model, tokens, needed)
         super().play(session)
 
     def update(self, _number: int, share: float) -> None:
@@ -67,6 +71,19 @@ class ServerWithEquations(Server):
                 )
                 logits = np.array([row.logits for row in rows])
                 judge(self._trial, f"in {where} ({story}), a logit", logits)
+
+
+def _updates_in_place(model: Model, tokens: Array, optional: str | None) -> bool:
+    """Whether some method returns the state that it was given."""
+    states = [model.init_state(len(tokens))]
+    states.append(model.step(tokens[:, :1], states[-1])[1])
+    if model.has("extend"):
+        states.append(model.extend(tokens, states[-1])[1])
+    if optional == "extend_padded":
+        states.append(model.call(optional, tokens, np.full(tokens.shape, True), states[-1])[1])
+    if optional in ("select", "extend_padded") and model.has("select"):
+        states.append(model.call("select", states[-1], np.arange(len(tokens))))
+    return len(set(states)) < len(states)
 
 
 def check_serving(

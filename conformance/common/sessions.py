@@ -71,7 +71,7 @@ class Machine:
         rows = fit("B", rows)
         return self._begin("start", rows, rows, *([like, changed] if like else []))
 
-    def use(self, request: int, *uses: tuple[str, int]) -> int:
+    def use(self, request: int, *uses: tuple[str, int | str]) -> int:
         self.calls += [[call, request, count] for call, count in uses]
         return request
 

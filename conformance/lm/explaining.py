@@ -1,6 +1,7 @@
 """Tells a shrunk failure: its calls, the first layer that departs, and a standalone script."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ _PARAMETERS = {
     method.name: [value.name for value in method.inputs if value.kind != "opaque"]
     for method in MODEL.methods
 }
+_SHORT_ROW = 16
 _SHOWN_CHARACTERS = 110
 
 
@@ -60,6 +62,8 @@ def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
         last = Sent("forward", trial.sent_calls[-1].arguments)
         log = log if log and log[-1].method == "forward" else [*log, last]
     calls, script = _as_data(log), ""
+    if raised and scenario.rows.longest == math.inf and _tokens_in(log) > _SHORT_ROW:
+        notes.append('if rows cannot be so long, give the model `row_limits() -> {"longest": N}`')
     if (wrong or raised) and scenario.model.has("write_script"):
         try:
             script = str(scenario.fresh_variant().call("write_script", calls, where))
@@ -94,6 +98,11 @@ def _first_departure(model: Model, log: Sequence[Sent], wrong: Wrong) -> str:
             if nearest > allowed * size > 0:
                 return f"{name} (by {nearest / size:.2g} of its output)"
     return ""
+
+
+def _tokens_in(log: Sequence[Sent]) -> int:
+    arrays = [call.arguments[0] for call in log if call.arguments]
+    return sum(each.shape[-1] for each in arrays if isinstance(each, np.ndarray))
 
 
 def _as_data(log: Sequence[Sent]) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from seqconform.conformance.core.errors import NotOffered
 from seqconform.conformance.lm.answers import Answer
 from seqconform.conformance.lm.limits import Comparison, Verdict
 from seqconform.conformance.lm.recomputation import Recomputation
-from seqconform.conformance.lm.rows import rows_of
+from seqconform.conformance.lm.rows import Rows, rows_of
 from seqconform.conformance.lm.scenarios import SCENARIOS
 from seqconform.conformance.lm.server import AnyModelServer
 from seqconform.conformance.numerics import precision
@@ -49,7 +49,7 @@ class Scenario:
         if (needed := SCENARIOS[trial.clause.id][0]) and not self.model.has(needed):
             raise NotOffered(f"the model has no method {needed}")
         rows = earlier.rows if earlier else rows_of(self.model, trial.adapter.plan.profile)
-        self.rows = replace(rows, longest=min(rows.longest, trial.largest("T")))
+        self.rows: Rows = replace(rows, longest=min(rows.longest, trial.largest("T")))
         self.tally: Tally = earlier.tally if earlier else Tally()
         self.server = AnyModelServer(trial, self.model, self.rows, seed)
         self.wrong: Wrong | None = None

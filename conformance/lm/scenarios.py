@@ -31,9 +31,10 @@ class AnyModel(Machine):
         self.calls.append([call, request, *arguments])
         return request
 
-    def once(self, call: str, *arguments: Any) -> None:
+    def once(self, call: str, *arguments: Any) -> int:
         """A call that needs no state."""
-        del self.open[self._begin(call, 0, *arguments)]
+        del self.open[request := self._begin(call, 0, *arguments)]
+        return request
 
     def pad(self, request: int, side: str, width: int) -> int:
         lengths = [width, *self.rng.integers(1, width, self.open[request] - 1).tolist()]
@@ -124,7 +125,7 @@ def _rollbacks(machine: AnyModel) -> Iterator[object]:
         request = machine.prompted(1, ("extend", length))
         for draft in drafts:
             machine.use(machine.send(request, "draft", *draft), _STEPS)
-        yield
+        yield None
 
 
 def _after(call: str, *uses: tuple[str, Length]) -> Scenarios:
@@ -160,7 +161,7 @@ def _interleaved(machine: AnyModel) -> Iterator[object]:
         machine.once("score", "batch", [3])
         for request in requests:
             machine.use(request, STEP)
-        yield
+        yield None
 
 
 def _merges(machine: AnyModel) -> Iterator[object]:
@@ -168,7 +169,7 @@ def _merges(machine: AnyModel) -> Iterator[object]:
         batch = machine.prompted(1, ("extend", lengths[0]))
         for length in lengths[1:]:
             machine.use(machine.merge(batch, machine.prompted(1, ("extend", length))), _STEPS)
-        yield
+        yield None
 
 
 def _forks(machine: AnyModel) -> Iterator[object]:
@@ -177,7 +178,7 @@ def _forks(machine: AnyModel) -> Iterator[object]:
         forks = [machine.fork(source), machine.fork(source)]
         for request in (*forks, source, *forks):  # each goes on after the others have written
             machine.use(request, STEP)
-        yield
+        yield None
 
 
 def _mixed(machine: AnyModel) -> Iterator[object]:
@@ -194,7 +195,7 @@ def _mixed(machine: AnyModel) -> Iterator[object]:
     plain = machine.rng.choice(PLAIN_RULES, _TURNS - len(_OWN_RULES)).tolist()
     for rule in machine.rng.permutation([*_OWN_RULES, *plain]).tolist():
         machine.take_turn(rule, Load())
-    yield
+    yield None
 
 
 _UNPOSITIONED = 3 * [("unpositioned", 1)]

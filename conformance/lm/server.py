@@ -39,6 +39,7 @@ class AnyModelServer(Server):
         self.answers: list[Answer] = []
         self.variant_name = ""
         self._rows, self._seed, self._altered = rows, seed, altered
+        self._sharing: set[int] = set()  # the forks that were not copied, and their sources
         self._streams: dict[int, Iterator[int]] = {}
 
     def play(self, session: Session) -> None:
@@ -116,26 +117,25 @@ class AnyModelServer(Server):
         self._choose(number, "resize", rows)
 
     def fork(self, number: int, source: int) -> None:
-        if source not in self._open or not self._may("fork"):
-            return
-        if not self._model.has("fork_state"):
-            self._find_out_if_in_place()
-        if self._in_place and self._trial.clause.id == "lm.cache.fork":
-            raise NotOffered("the model has no method fork_state, and updates a state in place")
-        if not self._in_place:
+        if source in self._open and self._may("fork"):
             super().fork(number, source)
             self.log.append(Sent("fork_state", (), number, source))
             if self._model.has("fork_state"):
                 self._open[number].state = self._model.call("fork_state", self._open[source].state)
+            else:
+                self._sharing |= {number, source}
 
     def merge(self, number: int, source: int) -> None:
         request, other = self._open[number], self._open.get(source)
         if not (other and request.length and other.length and self._may("merge")):
             return
         if self._trial.supports("B", len(request.rows) + len(other.rows)):
+            self._end_sharing(request)
+            self._end_sharing(other)
             self.log.append(Sent("merge_states", (), number, source))
             request.state = self._model.call("merge_states", request.state, other.state)
-            request.rows, request.judged = request.rows + self._open.pop(source).rows, False
+            request.rows, request.judged = request.rows + other.rows, False
+            self._open.pop(source, None)
 
     def draft(self, number: int, call: str, count: int, rejected: int) -> None:
         request, rejected = self._open[number], min(rejected, count)
@@ -160,6 +160,21 @@ class AnyModelServer(Server):
     def save(self, number: int) -> None:
         if self._open[number].length and self._may("saved"):
             self._send(self._open[number], "reload_state")
+
+    def _send(self, request: Request, method: str, *arguments: Any) -> Any:
+        given = request.state
+        logits = super()._send(request, method, *arguments)
+        if request.state == given:
+            self._end_sharing(request)
+        return logits
+
+    def _end_sharing(self, request: Request) -> None:
+        """Its state was updated in place, so the forks that share it can go no further."""
+        for number in (self._sharing & self._open.keys()) - {request.number}:
+            if self._open[number].state == request.state:
+                if self._trial.clause.id == "lm.cache.fork":
+                    raise NotOffered("the model updates a state in place, and has no fork_state")
+                self.close(number)
 
     def _judge(self, request: Request) -> None:
         self.answers += [answer_of(row) for row in request.rows if row.tokens]

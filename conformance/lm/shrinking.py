@@ -27,7 +27,7 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> None:
             tried[key] = fails(case | {"scenarios": [session]})
         return tried[key]
 
-    session = next(filter(still_fails, case["scenarios"]), [])
+    session: Session = next(filter(still_fails, case["scenarios"]), [])
     for _ in range(_ROUNDS if session else 0):
         for number in list(dict.fromkeys(call[1] for call in session if call[1]))[::-1]:
             if still_fails(fewer := [call for call in session if call[1] != number]):

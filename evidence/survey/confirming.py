@@ -42,7 +42,7 @@ def confirm(result: Result, preloaded: list[str]) -> Confirmation:
     process.start()
     theirs.close()
     try:
-        raised, output = ours.recv() if ours.poll(_SECONDS) else (None, "it did not end")
+        raised, output = ours.recv() if ours.poll(_SECONDS) else ("", "it did not end")
     except EOFError:
         raised, output = "was killed", "its process was killed"
     process.kill()
@@ -53,7 +53,7 @@ def confirm(result: Result, preloaded: list[str]) -> Confirmation:
 
 
 def _run(script: str, answer: Connection) -> None:
-    raised, output = None, io.StringIO()
+    raised, output = "", io.StringIO()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the libraries' warnings
     with contextlib.redirect_stdout(output):
         try:

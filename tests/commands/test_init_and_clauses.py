@@ -13,7 +13,8 @@ def test_init_writes_an_adapter_with_the_contracts_arguments(user, operation):
     assert user.call("init", operation.name).status == 0
     function = runpy.run_path("adapter.py")["OPERATIONS"][operation.name]
     assert list(inspect.signature(function).parameters) == [each.name for each in operation.inputs]
-    assert all(hasattr(function, method.name) for method in operation.methods)
+    written = [x for x in operation.methods if not x.optional or operation.name != "lm.model"]
+    assert all(hasattr(function, method.name) for method in written)
 
 
 def test_an_adapter_not_yet_filled_in_earns_nothing(user):

@@ -64,3 +64,22 @@ def _named(model, trust_remote_code):
 
 
 named = SimpleNamespace(adapter_for=_named)
+
+
+def _select_in_place(self, state, rows):
+    state[:] = state[rows] if len(rows) == len(state) else state
+    return state if len(rows) == len(state) else state[rows]
+
+
+def _step_in_place(self, tokens, state):
+    logits, state[0] = NumPyModel.step(self, tokens, state[0])
+    return logits, state
+
+
+numpy_select_in_place = in_numpy(select=_select_in_place)
+numpy_step_in_place = in_numpy(
+    init_state=lambda self, batch: [np.zeros((batch, 0), int)], step=_step_in_place
+)
+numpy_table_of_32 = in_numpy(
+    read=lambda self, x: x @ self.head.T + np.zeros(32)[x.shape[1] - 1].item()
+)

@@ -89,3 +89,14 @@ def test_the_guides_model_conforms(user):
     guide = (ROOT / "docs/guides/language-models.md").read_text("utf-8")
     adapter = user.write("adapter.py", re.findall(r"```python\n(.*?)```", guide, re.DOTALL)[1])
     assert set(outcomes(adapter, "forward.causal", "cache.step", "cache.fork").values()) == {"pass"}
+
+
+@pytest.mark.parametrize(("name", "fork"), [("select", "pass"), ("step", "not_offered")])
+def test_an_announced_update_in_place_is_no_fault(name, fork):
+    found = outcomes(f"{NUMPY}numpy_{name}_in_place", "cache.fork", "serving.mixed")
+    assert found == {"cache.fork": fork, "serving.mixed": "pass"}
+
+
+def test_a_crash_on_a_long_row_says_how_to_declare_the_longest():
+    (result,) = graded(f"{NUMPY}numpy_table_of_32", "cache.long-decode").values()
+    assert result.status == "error" and "row_limits" in result.counterexample.diagnosis[0]
