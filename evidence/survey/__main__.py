@@ -74,10 +74,18 @@ def run(
 
 
 @app.command()
-def confirm(library: Library, types: Types = None, folder: Folder = _RECORDS) -> None:
-    """Run each standalone script that has not been run."""
+def confirm(
+    library: Library,
+    types: Types = None,
+    silent: Annotated[
+        bool, typer.Option(help="Also those of inputs that were never promised.")
+    ] = False,
+    folder: Folder = _RECORDS,
+) -> None:
+    """Run the standalone script of each red cell, unless that has been done."""
     os.environ["OMP_NUM_THREADS"] = "1"
-    for record in map(confirming.confirmed, _kept(folder, library, types)):
+    for kept in _kept(folder, library, types):
+        record = confirming.confirmed(kept, silent)
         record.write(folder)
         for clause, found in record.confirmations.items():
             if not found.shown:
@@ -102,7 +110,11 @@ def show(
 def page(folder: Folder = _RECORDS, out: Path = Path("reports/lm")) -> None:
     """Write README.md and index.html. Fail if a red cell lacks its confirmation or its cause."""
     kept = {library: records.read(folder, library) for library in LIBRARIES}
-    tables = [Table(name, each.values(), causes_of(name)) for name, each in kept.items() if each]
+    tables = [
+        Table(name, each.values(), causes_of(name), grading.model_types(name))
+        for name, each in kept.items()
+        if each
+    ]
     if not tables:
         raise typer.BadParameter(f"{folder} has no records: use `run` first")
     write_atomically(out / "README.md", rendering.render_markdown(tables))
@@ -111,10 +123,12 @@ def page(folder: Folder = _RECORDS, out: Path = Path("reports/lm")) -> None:
         for cell in each.unexplained:
             lacking = "NO CAUSE" if cell.kind in ("wrong", "crash") else cell.kind.upper()
             print(f"{lacking}: {each.library}, {cell.model}, {cell.result.clause}")
+        if each.not_run:
+            print(f"NOT RUN: {each.library}, {wording.some(each.not_run)}")
         for cause in each.unused_causes:
             print(f"no cell has this cause: {each.library}, {cause.title}")
     print(f"The survey is in {out / 'index.html'}.")
-    raise typer.Exit(1 if any(each.unexplained for each in tables) else 0)
+    raise typer.Exit(1 if any(each.unexplained or each.not_run for each in tables) else 0)
 
 
 if __name__ == "__main__":

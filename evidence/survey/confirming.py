@@ -24,10 +24,11 @@ _PRELOADED = {
 }
 
 
-def confirmed(record: Surveyed) -> Surveyed:
+def confirmed(record: Surveyed, silent: bool) -> Surveyed:
     found = dict(record.confirmations)
     for result in record.results:
-        if result.counterexample and result.counterexample.script and result.clause not in found:
+        wanted = (result.broke or silent) and result.clause not in found
+        if wanted and result.counterexample and result.counterexample.script:
             found[result.clause] = confirm(result, _PRELOADED[record.library])
     return record.model_copy(update={"confirmations": found})
 

@@ -13,7 +13,7 @@ from seqconform.spec.lm.clauses import CLAUSES
 INTRODUCTION = (
     "Every causal model type of each library was built small, with drawn weights, and graded as "
     "`seqconform grade LIBRARY --model TYPE` grades it: each way of using the model is held to its "
-    "own uncached forward pass. A cell counts as a fault only if its standalone script, which uses "
+    "own uncached forward pass. A cell is red only if its standalone script, which uses "
     "the library alone, failed too. The causes are model-written, from the libraries' source. A "
     "fault without a link may or may not have been reported."
 )
@@ -33,7 +33,7 @@ def summary(each: Table) -> list[str]:
     faulty = each.models_with("wrong", "crash", "follows", "unconfirmed", "undecided")
     return [
         each.settings,
-        f"{len(each.rows)} of {len(each.records)}",
+        f"{len(each.rows)} of {len(each.rows) + len(each.ungraded)}",
         *(str(len(each.models_with(kind))) for kind in ("wrong", "crash")),
         str(len(each.rows) - len(faulty)),
         *(str(each.causes_of(kind)) for kind in ("wrong", "crash")),

@@ -65,21 +65,25 @@ class Cell:
 
 
 def _kind(result: Result, confirmation: Confirmation | None) -> Kind:
-    if result.broke or result.observed == "silently wrong":
+    if result.broke:
         if not (confirmation and confirmation.shown):
-            return "unconfirmed" if result.broke else "absent"
-        if result.echo_of:
-            return "follows"
-        return "wrong" if result.status == "fail" else "crash" if result.broke else "silent"
+            return "unconfirmed"
+        return "follows" if result.echo_of else "wrong" if result.status == "fail" else "crash"
+    if result.observed == "silently wrong":
+        return "absent" if confirmation and not confirmation.shown else "silent"
     if result.status == "pass" or result.observed == "right":
         return "pass"
     return "undecided" if result.red else "refused" if result.observed == "refused" else "absent"
 
 
 class Table:
-    def __init__(self, library: str, records: Iterable[Surveyed], causes: list[Cause]) -> None:
+    def __init__(
+        self, library: str, records: Iterable[Surveyed], causes: list[Cause], types: Iterable[str]
+    ) -> None:
         self.library, self.records = library, list(records)
         self.ungraded = {each.model: each.ungraded for each in self.records if each.ungraded}
+        self.not_run = sorted(set(types) - {each.model for each in self.records})
+        self.ungraded |= dict.fromkeys(self.not_run, "the survey has not reached it")
         self.rows = {
             record.model: [_cell(record, result, causes) for result in record.results]
             for record in self.records

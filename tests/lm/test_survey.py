@@ -47,12 +47,18 @@ def test_a_red_cell_counts_only_with_its_script_and_its_cause():
         result("cache.rollback", "not_offered", observed="refused"),
         unshown=["lm.cache.fork"],
     )
-    table = Table("mlx-lm", [mamba, record("bitnet", ungraded="it needs Metal")], [RESTART])
+    table = Table(
+        "mlx-lm",
+        [mamba, record("bitnet", ungraded="it needs Metal")],
+        [RESTART],
+        ["mamba", "bitnet", "jamba"],
+    )
     kinds = [cell.kind for cell in table.rows["mamba"]]
     assert kinds == ["pass", "wrong", "follows", "crash", "unconfirmed", "silent", "refused"]
     assert [(cause, len(cells)) for cause, cells in table.by_cause] == [(RESTART, 2)]
     assert [x.result.clause for x in table.unexplained] == ["lm.cache.resize", "lm.cache.fork"]
-    assert page.summary(table)[1:] == ["1 of 2", "1", "1", "0", "1", "0"]
+    assert page.summary(table)[1:] == ["1 of 3", "1", "1", "0", "1", "0"]
+    assert table.not_run == ["jamba"]
     for text in (page.render_html([table]), page.render_markdown([table])):
         assert "it needs Metal" in text and "&lt;b&gt;The scan restarts" in text
     assert "assert &lt;x&gt;" in page.render_html([table])
