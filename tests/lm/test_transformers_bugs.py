@@ -97,3 +97,9 @@ def test_a_script_passes_where_there_is_no_bug(llama, calls, capsys):
     where = {"row": row, "column": column, "tokens": [5, 6, 7, 8], "position": 3, "limit": 1e-4}
     run(llama.write_script(calls, where))
     assert "Off by" in capsys.readouterr().out
+
+
+def test_a_refusal_leaves_no_trace_on_later_models():
+    """Continuous batching changes the config's attention, and then refuses this model's layers."""
+    found = outcomes("transformers", "forward.causal", model="deepseek_v4")
+    assert found == {"forward.causal": "pass"}
