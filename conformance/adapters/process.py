@@ -142,7 +142,7 @@ class WorkerProcess:
     def _limit_exceeded(self) -> Overran | None:
         waiting = self._waiting
         if waiting and time.monotonic() - waiting[0] > waiting[1]:
-            hint = "; a program must flush each reply" * self._command
+            hint = "; a program must flush each reply" if self._command else ""
             return Overran(f"gave no answer within {waiting[1]:g} s (--timeout){hint}")
         if self._memory.exceeded():
             limit = f"{self._max_bytes / _GIB:.3g} GiB"

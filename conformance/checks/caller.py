@@ -185,7 +185,7 @@ class Caller:
         """Send a `call` or a `gradients`, and hold the reply's results to the contract."""
         backward = action == "gradients"
         subject = self._subject(owner, signature)
-        subject = f"the backward pass of {subject}" if backward else subject
+        subject = f"with gradients, {subject}" if backward else subject
         operation = f"{self.clause.spec}.model" if owner else signature.name
         sizes = _named_sizes(signature, request["arguments"])
         supported, ties = self.adapter.supports, self.adapter.ties

@@ -82,10 +82,10 @@ def render_badge(report: Report) -> str:
         notes.append("some paths not reached")
     if left_out := verdict.left_out(report):
         notes.append(f"{left_out} not run")
+    passed = f"{tally.verdict}: {tally.passed}"
+    parts = [passed] if tally.tone == "bad" else [passed, *notes]
     return _TEMPLATES.get_template("badge.svg.jinja").render(
         label=" ".join([subject, *unusual]),
-        message=textwrap.shorten(
-            "; ".join([str(tally), *notes]), _BADGE_CHARACTERS, placeholder=" …"
-        ),
+        message=textwrap.shorten("; ".join(parts), _BADGE_CHARACTERS, placeholder=" …"),
         colour=_BADGE_COLOURS[tally.tone],
     )

@@ -11,7 +11,7 @@ from seqconform.spec.clause import ABOUT_THE_DOCUMENT
 Verdict = Literal[
     "conforms",
     "conforms with limits",
-    "known failures",
+    "has known failures",
     "unverified",
     "inconclusive",
     "fails",
@@ -21,14 +21,14 @@ Verdict = Literal[
 TONES: dict[Verdict, str] = {
     "conforms": "good",
     "conforms with limits": "limited",
-    "known failures": "warning",
+    "has known failures": "warning",
     "unverified": "warning",
 }  # any other is bad
 _MOST_NAMED = 4  # skipped clauses, before they are only counted
 HEADERS = ("Graded", "Verdict", "Against the document", "Limits")
 _COUNTED: dict[Outcome, str] = {
     "fail": "failed",
-    "echo": "failed with another",
+    "echo": "following from those",
     "error": "in error",
     "inconclusive": "inconclusive",
     "known_failure": "known to fail",
@@ -46,9 +46,12 @@ class Tally(NamedTuple):
         return TONES.get(self.verdict, "bad")
 
     @property
+    def passed(self) -> str:
+        return f"{self.outcomes['pass']} of {counted(self.outcomes.total(), 'clause')}"
+
+    @property
     def counts(self) -> str:
-        found = self.outcomes
-        passed = f"{found['pass']} of {counted(found.total(), 'clause')}"
+        found, passed = self.outcomes, self.passed
         others = [
             f"{found[outcome]} {word}" for outcome, word in _COUNTED.items() if found[outcome]
         ]
@@ -92,7 +95,7 @@ def tally(report: Report, spec: str | None = None, level: Level = "reading") -> 
         "incomplete": not report.complete,
         "fails": found["fail"] or found["error"] or found["echo"],
         "inconclusive": found["inconclusive"],
-        "known failures": found["known_failure"],
+        "has known failures": found["known_failure"],
         "unverified": found["not shown"],
         "nothing graded": not found["pass"],
         "conforms with limits": limited,

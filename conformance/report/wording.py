@@ -197,6 +197,8 @@ def failure_lines(result: Result) -> list[str]:
         lines += [f"  {name:{width}}  {text}" for name, text in example.inputs.items()]
     if example and example.script_file:
         lines.append(f"a script that shows it with the library alone: {example.script_file}")
+    if result.status == "error" and not result.cases and "raised AssertionError" in result.message:
+        lines.append("if it takes only some sizes, declare them in SUPPORTS")
     if result.declaration:
         lines += ["if that is meant, declare it:", f"  {result.declaration}"]
     if result.reproduce:

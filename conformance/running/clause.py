@@ -122,7 +122,9 @@ def _grade(
             diagnosis = diagnose(adapter, check, failure, suite.ablations)
         if explain and not plan.own:  # such a case would be a copy of the user's checkpoint
             saved = _saved(adapter, suite, clause, failure)
-        if wrong or unusable:  # it is known to fail, but in the other way
+        if failure.margin:  # that of the case which the report shows
+            details["margins"] = (failure.margin,)
+        if plan.known_failures or plan.known_errors:
             table = "errors" if failure.unusable else "failures"
             details["declaration"] = f'"{clause.id}" = "REASON"  # under [{table}]'
         result = failure_result(suite, clause, failure, diagnosis, **details)

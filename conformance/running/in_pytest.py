@@ -108,7 +108,7 @@ def _test(run: Run, clause: str, folder: Path) -> None:
     if result.status == "known_failure":
         pytest.xfail(wording.printable(result.message))
     if result.status != "pass":
-        pytest.skip(wording.printable(result.message))
+        pytest.skip(wording.printable(f"{clause}: {result.message}"))
 
 
 def _some_clause_passes(run: Run) -> bool:

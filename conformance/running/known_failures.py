@@ -66,7 +66,7 @@ def stale_entries(specs: Specs, plan: Plan, results: Collection[Result]) -> list
         if not any(matches(clause, pattern) for clause in specs.clauses):
             why = f"matches no clause{suggestion(pattern, specs.clauses)}"
         elif passing:
-            why = f"now passes: {', '.join(passing)}"
+            why = f"names a clause that passes: {', '.join(passing)}"
         elif named and all(each.outcome == "not_offered" for each in named):
             why = "matches no clause that the adapter offers"
         else:

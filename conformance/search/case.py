@@ -23,7 +23,7 @@ from seqconform.conformance.core.errors import (
     Violation,
     exception_in,
 )
-from seqconform.conformance.core.results import Dtype
+from seqconform.conformance.core.results import Dtype, Margin
 from seqconform.conformance.numerics import precision
 from seqconform.spec.clause import DOCUMENTS_OWN
 from seqconform.spec.departure import replaced
@@ -36,9 +36,14 @@ class Failure:
     cause: Violation | Broke
     output: str
     model: tuple[Mapping[str, Any], Weights] | None = None  # the last that the case built
-    excess: float = math.inf  # its error in limits, if a limit decided it
+    margin: Margin | None = None  # if a limit decided it
     sent_calls: Sequence[SentCall] = ()
     scored: Scored | None = None
+
+    @property
+    def excess(self) -> float:
+        """Its error, in limits."""
+        return self.margin.used if self.margin else math.inf
 
     @property
     def kind(self) -> type[Exception]:
@@ -110,5 +115,5 @@ def _run(trial: Trial, check: Check, case: Case) -> Ran:
     except Exception as error:  # e.g. an index out of range in what the implementation returned
         cause = Broke(f"the check could not use the results: {error!r}", traceback.format_exc())
     output = trial.adapter.take_output() + getattr(cause, "traceback", "")
-    excess = trial.margins[-1].used if isinstance(cause, Inexact) else math.inf
-    return trial, Failure(case, cause, output, trial.built, excess, trial.sent_calls, trial.scored)
+    margin = trial.margins[-1] if isinstance(cause, Inexact) else None
+    return trial, Failure(case, cause, output, trial.built, margin, trial.sent_calls, trial.scored)

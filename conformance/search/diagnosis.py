@@ -35,6 +35,7 @@ _REPEATS, _REPEAT_SECONDS = 8, 2.0
 _SLOW_SECONDS = 10.0  # a case that takes longer is only repeated
 _FIELDS_SECONDS = 15.0  # fields that are not tried by then may matter
 _BORDERLINE = 2  # limits: any change to such a case may hide its fault
+_WIDESPREAD = 1 / 8  # of a result's values
 _SHORT_ROWS = (9, 33, 130)
 _TELLING_VALUES = 64  # so many wrong values do not match a departure by chance
 
@@ -134,16 +135,19 @@ class _Reruns:
         )
         return trial if outcome is None else None
 
-    def _holds_on_drawn_cases(self, dtype: Dtype | None = None, hasty: bool = False) -> bool:
+    def _holds(self, check: Check, dtype: Dtype | None = None, hasty: bool = False) -> bool:
         """The case alone would mislead: once it has shrunk, many faults give the same numbers."""
-        findings = search(self._adapter, replace(self._check, always=tuple), 0, dtype, hasty=hasty)
+        findings = search(self._adapter, check, 0, dtype, hasty=hasty)
         return findings.failure is None and not findings.missing
 
     def passes_at_tf32(self) -> bool:
         at_full_precision = self._adapter.plan.dtype == "float32" and not self._check.float32_only
-        rounded_off = at_full_precision and isinstance(self._failure.cause, Inexact)
+        found = self._failure.cause.difference if isinstance(self._failure.cause, Inexact) else None
+        # Rounding spoils a result all over, and a fault of logic often only in one place.
+        widespread = found and found.wrong_values >= _WIDESPREAD * found.total_values
+        rounded_off = at_full_precision and widespread
         trial = self._passing_trial("tf32") if rounded_off else None
-        return trial is not None and trial.decisive and self._holds_on_drawn_cases("tf32")
+        return trial is not None and trial.decisive and self._holds(self._check, "tf32")
 
     def matching_departure(self, reported: Case) -> str:
         """The known departure from the equations under which the results are right, if any."""
@@ -163,7 +167,7 @@ class _Reruns:
             return _named(matching[0])
         for each in matching:
             with replaced(each.replacements):
-                if self._holds_on_drawn_cases(hasty=True):
+                if self._holds(replace(self._check, always=tuple), hasty=True):
                     return _named(each)
         return ""
 

@@ -106,4 +106,6 @@ def _describe(value: Any) -> str:
     shape = f"[{','.join(map(str, value.shape))}]"
     if value.size <= _SHOWN_VALUES:
         return f"{shape} {' '.join(f'{each:.6g}' for each in value.flat)}".rstrip()
+    if value.min() == value.max():
+        return f"{shape} all {value.min():.4g}"
     return f"{shape} from {value.min():.4g} to {value.max():.4g}"

@@ -23,7 +23,10 @@ def test_a_known_failure_passes_the_run(user):
 
 @pytest.mark.parametrize(
     ("entry", "complaint"),
-    [("prizma.delta-scan", f"now passes: {OUTPUT}"), ("prizma.scan.state", "matches no clause")],
+    [
+        ("prizma.delta-scan", f"a clause that passes: {OUTPUT}"),
+        ("prizma.scan.state", "matches no clause"),
+    ],
 )
 def test_a_stale_entry_fails_the_run(user, entry, complaint):
     ran = grade_with(user, STATE, entry)

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from seqconform.conformance.adapters.process import WorkerProcess
 from seqconform.conformance.numerics import precision
 from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.conformance.worker.wire import leaves
 from seqconform.spec.architecture import architectures
 from tests.drawn import drawn
+from tests.graded import result_for
 from tests.user import OUTPUT, STATE, only, scan_adapter
 
 ON_TF32 = "evidence.variants:prizma_tf32_products"
@@ -61,3 +63,11 @@ def test_a_loss_is_scaled_so_that_its_gradients_fit_float16(user):
         "grade", "reference", "--out=out", "--dtype=float16", "--seed=1068", *only(clause)
     )
     assert ran.statuses(clause) == ["pass"]
+
+
+def test_a_small_fault_in_one_place_is_not_put_down_to_tf32(user):
+    source = scan_adapter("out[:, :, 32:33] *= 1.001")
+    result = result_for(user.write("adapter.py", source), OUTPUT, explain=True, host=WorkerProcess)
+    assert (result.status, "TF32" in result.message) == ("fail", False)
+    shown = max(result.counterexample.difference.error_by_position)
+    assert result.tightest.used == pytest.approx(shown, rel=0.01)

@@ -23,7 +23,7 @@ HOSTILE = report({OUTPUT: "fail", STATE: "known_failure"}, MARKUP, problems=(MAR
         (dict.fromkeys(PRIZMA, "pass"), {}, "conforms", 0),
         (dict.fromkeys(PRIZMA, "pass"), {"complete": False}, "incomplete", 1),
         ({OUTPUT: "pass"}, {}, "conforms with limits", 0),
-        ({OUTPUT: "pass", STATE: "known_failure"}, {}, "known failures", 0),
+        ({OUTPUT: "pass", STATE: "known_failure"}, {}, "has known failures", 0),
         ({OUTPUT: "pass", STATE: "error"}, {}, "fails", 1),
         ({}, {}, "nothing graded", 2),
     ],
