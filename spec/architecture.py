@@ -40,6 +40,15 @@ class Spec:
     def operation(self, name: str) -> Operation:
         return next(each for each in self.operations if each.name == name)
 
+    def changed_by(self, reading: Reading) -> set[str]:
+        """The operations whose results the choice can change: its own, and all that hold those."""
+
+        def with_larger(name: str) -> set[str]:
+            return {name}.union(*map(with_larger, self.operation(name).part_of))
+
+        smallest = reading.operations or [each.name for each in self.operations]
+        return set().union(*map(with_larger, smallest))
+
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
             raise ValueError("; ".join(problems))
@@ -55,6 +64,7 @@ class Spec:
         named = {
             "operation": [
                 *(name for each in self.clauses for name in each.operations),
+                *(name for each in self.readings for name in each.operations),
                 *(name for each in self.operations for name in each.part_of),
             ],
             "clause": [name for each in self.clauses for name in each.presumes],

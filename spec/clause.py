@@ -71,6 +71,8 @@ class Reading(Frozen):
     reason: str
     others: dict[str, str] = {}  # by name, the other choices that the equations can follow
     field: str | None = None  # the config field that holds the choice, if one does
+    # The smallest operations whose results it can change. If none is named, it is any of them.
+    operations: tuple[str, ...] = ()
 
 
 class Erratum(Frozen):

@@ -62,6 +62,12 @@ def test_weights_that_each_call_copies_are_not_taken_for_slots():
     assert statuses("prisme_float64_inside", (clause,)) == {clause: ("pass", "")}
 
 
+@pytest.mark.parametrize("name", [each for each in FAITHFUL if len(VARIANTS[each].READINGS) == 1])
+def test_a_reading_can_change_each_operation_that_its_variant_does(name):
+    (declared,), specs = VARIANTS[name].READINGS, Specs()
+    assert set(VARIANTS[name].OPERATIONS) <= specs.of(declared).changed_by(specs.readings[declared])
+
+
 def test_every_choice_at_once_gives_the_declared_equations():
     found = statuses("thretnet_reads_everything_otherwise", ("thretnet.model.cached",))
     assert found == {"thretnet.model.cached": ("pass", "")}

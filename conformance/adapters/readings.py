@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from seqconform.conformance.core.errors import suggestion
 from seqconform.conformance.core.specs import Specs
 from seqconform.spec.architecture import Spec
-from seqconform.spec.clause import UNLISTED
+from seqconform.spec.clause import UNLISTED, Clause
 from seqconform.spec.departure import Departure
 
 
@@ -31,7 +31,8 @@ def parse(specs: Specs, declared: Mapping[str, str]) -> list[Departure]:
     return [each for each in possible if each.choice == declared[each.reading or ""]]
 
 
-def without_equations(declared: Mapping[str, str], spec: Spec) -> list[str]:
-    """The spec's readings that bear on its equations, and whose declared choice has none."""
-    unlisted = [name for name, choice in declared.items() if choice == UNLISTED]
-    return [name for name in unlisted if choices_of(spec, name)]
+def without_equations(declared: Mapping[str, str], spec: Spec, clause: Clause) -> list[str]:
+    """The readings that bear on the clause's equations, and whose declared choice has none."""
+    unlisted = [each for each in spec.readings if declared.get(each.id) == UNLISTED]
+    bearing = [each.id for each in unlisted if spec.changed_by(each) & set(clause.operations)]
+    return [name for name in bearing if clause.basis == "composed" and choices_of(spec, name)]

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.result_shapes import fitted
 from seqconform.conformance.adapters.supports import Shape, require_supported
@@ -16,9 +18,9 @@ from seqconform.conformance.core.errors import (
     Raised,
     Violation,
 )
-from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.numerics.precision import is_float_array, stored
 from seqconform.conformance.worker.repeating import furthest
-from seqconform.conformance.worker.wire import Handle
+from seqconform.conformance.worker.wire import Handle, leaves
 from seqconform.spec.clause import Clause
 from seqconform.spec.operation import ARRAY_KINDS, Operation, Signature, bind_sizes
 from seqconform.spec.tensor import Array, Weights
@@ -68,6 +70,7 @@ class Caller:
         self.shapes: set[Shape] = set()
         self.use_log: set[Use] = set()
         self.scored: Scored | None = None  # the last rows that a model began from their start
+        self.gave_nan = False  # or +inf, in any result so far; −inf can be a mask
         self._changed_inputs: list[str] | None = []  # by any call so far; None if nobody looks
         self._methods: list[str] = []  # of the last object that was built
 
@@ -235,6 +238,8 @@ class Caller:
         except ValueError as misfit:
             raise Misfit(f"{subject}: {misfit}") from None
         sent.results = reply.results
+        returned = leaves([reply.results, reply.gradients if backward else None])
+        self.gave_nan |= not all((x < np.inf).all() for x in filter(is_float_array, returned))
         return reply
 
     def _subject(self, owner: Handle | None, signature: Signature) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 from tabulate import tabulate
@@ -10,7 +10,7 @@ from tabulate import tabulate
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.files import write_atomically
 from seqconform.conformance.core.ownership import stamped
-from seqconform.conformance.core.results import Range, Report, Result, Values
+from seqconform.conformance.core.results import Profile, Range, Report, Result, Values
 from seqconform.conformance.numerics.precision import PRECISIONS
 from seqconform.conformance.report import pages, verdict, wording
 from seqconform.conformance.report.store import is_superseded, read_report, require_free_for_a_page
@@ -94,10 +94,18 @@ def _losses(baseline: Report, later: Report) -> Iterator[str]:
         for name, values in table.items() if operation in before.operations else ():
             if not _includes(values, before.supports.get(operation, {}).get(name)):
                 yield f"SUPPORTS of {operation} now leaves out more values of {name}."
+    for operation, names in after.compiles_for.items():
+        new = [each for each in names if each not in before.compiles_for.get(operation, ())]
+        if new and operation in before.operations:
+            yield f"COMPILES_FOR of {operation} now keeps to a few values of {', '.join(new)}."
     for reading, choice in after.readings.items() - before.readings.items():
         yield f"it now declares {reading} as {choice!r}."
     if PRECISIONS[later.run.dtype].least_error > PRECISIONS[baseline.run.dtype].least_error:
         yield f"it was graded in {later.run.dtype}, whose limits are wider."
+    if get_args(Profile).index(later.run.profile) < get_args(Profile).index(baseline.run.profile):
+        yield f"it was graded in the {later.run.profile} profile, which has fewer cases."
+    if later.run.checkpoint and not baseline.run.checkpoint:
+        yield "it was graded on one checkpoint only."
     for situation in set(verdict.unseen(later)) - set(verdict.unseen(baseline)):
         yield f"this no longer came up: {situation}."
     yield from (each for each in wording.problems(later) if each not in wording.problems(baseline))
@@ -116,9 +124,16 @@ def _includes(values: Values, earlier: Values | None) -> bool:
 
 
 def _change(baseline: Result | None, later: list[Result | None]) -> str:
-    """No longer offering a clause that passed is a regression too."""
-    passed, broke = bool(baseline and baseline.status == "pass"), bool(baseline and baseline.red)
-    passes = [bool(each and each.status == "pass") for each in later]
-    if (passed and not all(passes)) or (not broke and any(each and each.red for each in later)):
+    if any(_regressed(baseline, each) for each in later):
         return "regressed"
-    return "improved" if any(passes) else ""
+    return "improved" if any(each and each.status == "pass" for each in later) else ""
+
+
+def _regressed(before: Result | None, after: Result | None) -> bool:
+    """To leave a clause out is a regression too, even one that failed."""
+    was, now = (each.status if each else "not_offered" for each in (before, after))
+    if was != now and (was == "pass" or now == "not_offered"):
+        return True
+    if after and after.broke:
+        return not (before and before.broke)
+    return bool(after and after.red) and not (before and before.red)

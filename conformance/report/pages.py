@@ -76,6 +76,8 @@ def render_badge(report: Report) -> str:
     subject = verdict.subject(report, specs[0]) if len(specs) == 1 else " ".join(specs)
     unusual = [each for each in (run.dtype, run.profile) if each not in ("float32", "standard")]
     notes = verdict.declared(report)
+    if any(each.shapes for each in report.results):
+        notes.append("on a few shapes")
     if run.checkpoint:
         notes.append("on one checkpoint")
     if verdict.unseen(report):

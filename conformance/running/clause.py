@@ -96,12 +96,11 @@ def _grade(
     wrong, unusable = (
         reason_in(each, clause.id) for each in (plan.known_failures, plan.known_errors)
     )
-    unlisted = without_equations(adapter.implementation.readings, suite.spec)
-    read_otherwise = clause.basis == "composed" and bool(unlisted)
+    unlisted = without_equations(adapter.implementation.readings, suite.spec, clause)
     follows = any(failed.get(each) == "fail" for each in clause.presumes)
     seconds = _SHRINK_SECONDS if len(failed) < _TELLING_FAILURES else _LATER_SHRINK_SECONDS
 
-    started, expected = time.monotonic(), Expected(bool(wrong) or read_otherwise, bool(unusable))
+    started, expected = time.monotonic(), Expected(bool(wrong or unlisted), bool(unusable))
     seconds = seconds if explain and shrink and not follows else 0
     findings = search(adapter, check, seconds, expected=expected)
     details: dict[str, Any] = {
@@ -191,16 +190,19 @@ def _without_a_failure(
     if not findings.missing:
         return "pass", "", {}
     missing = "; ".join(sorted(findings.missing))
-    # What the declared precision or sizes rule out is declared with them. Results of zeros are not.
-    if findings.gave_zeros and SOMETHING_JUDGED in findings.missing:
-        return (
-            "not_offered",
-            "its results were all zero, so that they agree shows nothing",
-            inconclusive,
-        )
+    # What the declared precision or sizes rule out is declared with them. Its results are not.
+    if SOMETHING_JUDGED in findings.missing:
+        if findings.gave_nothing:
+            return (
+                "not_offered",
+                "its results were all zero or NaN, which shows nothing",
+                inconclusive,
+            )
+        if findings.swamped and dtype == "float32":
+            return "not_offered", "rounding or ties would have hidden a wrong result", inconclusive
     if findings.missing == {SOMETHING_JUDGED} and dtype != "float32":
         return "not_offered", f"{dtype} is too coarse to tell right from wrong here", {}
-    if adapter.supports.keys() & set(clause.operations):
+    if any(map(adapter.implementation.supports.get, clause.operations)):
         return "not_offered", f"at the supported sizes this never came up: {missing}", {}
     if dtype == "float16":
         return "not_offered", f"within float16's range this never came up: {missing}", {}

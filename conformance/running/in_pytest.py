@@ -33,8 +33,8 @@ def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
         raise CannotGrade("pytest runs these tests, so use its -n in place of jobs or gateway")
     if _would_go_uncollected():
         raise CannotGrade(
-            "pytest would never run these tests. Bind clause_tests(...) to a name at the top level "
-            "of a test file, or inside a test use `assert seqconform.grade(...)`"
+            "pytest would never run these tests. Bind each clause_tests(...) to a name of its own "
+            "at the top level of a test file, or inside a test use `assert seqconform.grade(...)`"
         )
 
     @functools.cache
@@ -75,12 +75,17 @@ def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
 
 
 def _would_go_uncollected() -> bool:
-    """Whether `clause_tests` was called while a test runs, or by code that drops its result."""
+    """Whether `clause_tests` is called in a test, or by code that drops one of its results."""
     # A pytest that another's test has started inherits the variable.
     inherited = psutil.Process().environ().get(_RUNNING_TEST)
     caller = sys._getframe(2)
     later = (each for each in dis.get_instructions(caller.f_code) if each.offset > caller.f_lasti)
-    return os.environ.get(_RUNNING_TEST) not in (None, inherited) or next(later).opname == "POP_TOP"
+    use, bound = next(later), caller.f_locals
+    replaced = bound.get(use.argval) if use.opname == "STORE_NAME" else None
+    is_ours = isinstance(replaced, type) and replaced.__module__ == __name__
+    drops_earlier = is_ours and sum(each is replaced for each in bound.values()) == 1
+    in_a_test = os.environ.get(_RUNNING_TEST) not in (None, inherited)
+    return in_a_test or use.opname == "POP_TOP" or drops_earlier
 
 
 def _test(run: Run, clause: str, folder: Path) -> None:

@@ -18,6 +18,7 @@ from seqconform.conformance.core.errors import (
     UNUSABLE,
     Broke,
     Inexact,
+    NotFinite,
     NotOffered,
     OutOfRange,
     Violation,
@@ -112,6 +113,8 @@ def _run(trial: Trial, check: Check, case: Case) -> Ran:
         return trial, unjudged
     except (Violation, Broke) as error:
         cause = error
+        if type(error) is Violation and trial.gave_nan:  # a NaN fails any requirement
+            cause = NotFinite(f"{error} (its results hold a NaN or an infinity)", error.difference)
     except Exception as error:  # e.g. an index out of range in what the implementation returned
         cause = Broke(f"the check could not use the results: {error!r}", traceback.format_exc())
     output = trial.adapter.take_output() + getattr(cause, "traceback", "")

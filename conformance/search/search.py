@@ -56,12 +56,14 @@ class Findings:
     failure: Failure | None = None
     expected_failure: Failure | None = None  # the first that was declared
     uses: set[Use] = field(default_factory=set)
-    gave_zeros: bool = False  # as in a `Trial`, of any case
+    gave_nothing: bool = False  # whether zeros or NaNs left some case with nothing to judge
+    swamped: bool = False  # as in a `Trial`, of any case
 
     def keep(self, trial: Trial, outcome: object) -> None:
         self.uses |= trial.use_log
         self.shapes |= trial.shapes
-        self.gave_zeros |= trial.gave_zeros
+        self.gave_nothing |= trial.gave_zeros or (trial.gave_nan and not trial.judged)
+        self.swamped |= trial.swamped
         if outcome is None:
             self.cases += 1
             self.seen |= trial.situations

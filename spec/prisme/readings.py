@@ -16,6 +16,7 @@ NORM_EPSILON = Reading(
     choice="1e-6, added to the mean square, in every norm.",
     reason="The backbone is a Llama, and this is the default of transformers' LlamaConfig.",
     others={"1e-5": "1e-5, in every norm."},
+    operations=("prisme.backbone", "prisme.bank", "prisme.edit", "prisme.controller"),
 )
 ROTARY_PAIRS = Reading(
     id="prisme.rotary-pairs",
@@ -23,6 +24,7 @@ ROTARY_PAIRS = Reading(
     choice="Channel i and channel i + D/2.",
     reason="It is the layout of transformers' Llama, so its checkpoints load as they are.",
     others={"neighbours": "Channels 2i and 2i + 1, which is the other rotary layout."},
+    operations=("prisme.backbone",),
 )
 HEAD_GROUPS = Reading(
     id="prisme.head-groups",
@@ -30,6 +32,7 @@ HEAD_GROUPS = Reading(
     choice="Consecutive ones.",
     reason="It is the layout of transformers' Llama, so its checkpoints load as they are.",
     others={"alternating": "Query head h uses key and value head h mod n_kv_heads."},
+    operations=("prisme.backbone",),
 )
 PROGRESS = Reading(
     id="prisme.progress",
@@ -38,6 +41,7 @@ PROGRESS = Reading(
     reason="R_max is the only R that the document defines, and dividing by the budget would make "
     "remaining/R a copy of 1 − step/R.",
     others={"over-budget": "R is `max_budget`, in the editor and in the controller."},
+    operations=("prisme.edit", "prisme.controller"),
 )
 CLIP_EPSILON = Reading(
     id="prisme.clip-epsilon",
@@ -45,6 +49,7 @@ CLIP_EPSILON = Reading(
     choice="1e-6.",
     reason="It only has to keep δ = 0 finite, so it is the norms' epsilon.",
     others={"1e-8": "1e-8."},
+    operations=("prisme.edit",),
 )
 STATE_FEATURES = Reading(
     id="prisme.state-features",
@@ -52,6 +57,7 @@ STATE_FEATURES = Reading(
     choice="A projection with bias, then a pre-norm residual SwiGLU. ĉ and harm are linear too.",
     reason="It has one SwiGLU, as the document says, and the parameters that the counts leave.",
     others={"no-residual": "u is the SwiGLU's output alone."},
+    operations=("prisme.controller",),
 )
 COST = Reading(
     id="prisme.cost",
@@ -59,6 +65,7 @@ COST = Reading(
     choice="The multiply-adds of the edit over those of the backbone, at the token's position.",
     reason="The document names the ratio, and leaves its terms to a file that is not public.",
     others={"position-free": "Attention over the prefix is left out of both counts."},
+    operations=("prisme.controller",),
 )
 PRICES = Reading(
     id="prisme.prices",

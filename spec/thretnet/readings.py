@@ -21,6 +21,7 @@ UNWRITTEN_BANK = Reading(
     choice="It is not visible, so a row may have an empty prompt.",
     reason="Giving it a share of the softmax would make it the null bank that is ruled out.",
     others={"visible": "It reads as zeros, and keeps its share of the softmax."},
+    operations=("thretnet.cell",),
 )
 PROMPT_LOGITS = Reading(
     id="thretnet.prompt-logits",
@@ -28,6 +29,7 @@ PROMPT_LOGITS = Reading(
     choice="The reasoning-owned one. Each branch reads its own bank with its phase's read head.",
     reason="Reasoning continues the prompt, and the five read heads include none for the prompt.",
     others={"finalization": "The finalization-owned one."},
+    operations=("thretnet.cell",),
 )
 LIFT_NORM = Reading(
     id="thretnet.lift-norm",
@@ -46,6 +48,7 @@ DCT_COLUMNS = Reading(
         "matrix-corner": "With the DCT-II vectors as the rows of C: C[:, :4] for a lift, and "
         "C[:4] for a reduction.",
     },
+    operations=("thretnet.lift", "thretnet.reduction"),
 )
 OWN_DELTAS = Reading(
     id="thretnet.shared-butterflies",
@@ -56,6 +59,7 @@ OWN_DELTAS = Reading(
         "key-and-value": "A value writer uses its key writer's butterfly.",
         "values-and-output": "A layer's four value writers all use its output butterfly.",
     },
+    operations=("thretnet.cell",),
 )
 DIGIT_ORDER = Reading(
     id="thretnet.digit-order",
@@ -65,6 +69,7 @@ DIGIT_ORDER = Reading(
     others={
         "most-significant": "They lie 4^(3 − s) apart. Groups still go by their lowest channel."
     },
+    operations=("thretnet.butterfly",),
 )
 SCORE_MASS = Reading(
     id="thretnet.score-mass",
@@ -72,6 +77,7 @@ SCORE_MASS = Reading(
     choice="The sum of the absolute scores, clamped to [1, 5e4].",
     reason="It is the form in the torchscale repository.",
     others={"absolute-sum": "The absolute value of the sum, at least 1, as in torchscale 0.3.0."},
+    operations=("thretnet.parallel_retention", "thretnet.recurrent_retention"),
 )
 FROZEN_READ = Reading(
     id="thretnet.frozen-read",
@@ -79,6 +85,7 @@ FROZEN_READ = Reading(
     choice="Neither: the read is the query times the state that the last write left.",
     reason="The document gives that product and no more, and a state holds no scores to sum.",
     others={"decaying": "The nth token of a region reads a frozen bank times γ^n."},
+    operations=("thretnet.frozen_read",),
 )
 META = Reading(
     id="thretnet.meta",
@@ -87,6 +94,7 @@ META = Reading(
     "normalised read for all phases. One softmax per token takes their scaled dot products.",
     reason="It is ordinary attention over the banks, and selects one 384-wide value as described.",
     others={"unscaled": "The dot products are not divided by √32."},
+    operations=("thretnet.select_banks",),
 )
 CLOCK = Reading(
     id="thretnet.clock",
@@ -96,6 +104,7 @@ CLOCK = Reading(
     reason="RetNet rotates its queries and keys, and the clock is said to be the same throughout "
     "the model.",
     others={"halves": "Channels i and i + 16 turn together, which is the other rotary layout."},
+    operations=("thretnet.class_phase", "thretnet.cell"),
 )
 KEY_SCALE = Reading(
     id="thretnet.key-scale",
@@ -103,6 +112,7 @@ KEY_SCALE = Reading(
     choice="They are divided by √32.",
     reason="RetNet scales its keys.",
     others={"unscaled": "They are not: the scale is missing."},
+    operations=("thretnet.cell",),
 )
 CLASS_PHASE = Reading(
     id="thretnet.class-phase",
@@ -111,6 +121,7 @@ CLASS_PHASE = Reading(
     "and −1 for finalization.",
     reason="Nothing simpler has unit length, and fixed directions stay distinct under training.",
     others={"reversed": "The model gives reasoning −1 and finalization +1."},
+    operations=("thretnet.class_phase",),
 )
 VOCABULARY_SHOCK = Reading(
     id="thretnet.vocabulary-shock",
@@ -119,6 +130,7 @@ VOCABULARY_SHOCK = Reading(
     reason="It mirrors a cell's ingress and egress pairs, and leaves the class vector to be added "
     "to the embedding itself.",
     others={"on-the-stream": "The class vector is added to the shocked embedding."},
+    operations=("thretnet.model",),
 )
 FINAL_NORM = Reading(
     id="thretnet.final-norm",
@@ -126,6 +138,7 @@ FINAL_NORM = Reading(
     choice="A layer norm comes before the decoder's shock.",
     reason="A stack that normalises its inputs needs a norm at its end.",
     others={"none": "There is no such norm."},
+    operations=("thretnet.model",),
 )
 LAYER_NORM = Reading(
     id="thretnet.layer-norm",
@@ -133,6 +146,7 @@ LAYER_NORM = Reading(
     choice="It has epsilon 1e-5, and a gain and a bias that the phases share.",
     reason="These are PyTorch's defaults.",
     others={"1e-6": "Its epsilon is 1e-6."},
+    operations=("thretnet.cell",),
 )
 BIASES = Reading(
     id="thretnet.biases",
@@ -141,6 +155,7 @@ BIASES = Reading(
     "output gate.",
     reason="It is PyTorch's default for the part named, and no unnamed part is added.",
     others={"none": "The MLP has none either."},
+    operations=("thretnet.cell",),
 )
 INITIALISATION = Reading(
     id="thretnet.initialisation",

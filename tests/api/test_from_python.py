@@ -110,10 +110,13 @@ nothing = clause_tests("wrong.py", spec="gdn")
 
 
 def test_tests_that_are_not_bound_to_a_name_are_refused(user):
-    user.write(
-        "test_mine.py", "import seqconform\nseqconform.clause_tests('a.py')\ndef test(): pass"
-    )
-    assert "pytest would never run these tests" in python("-m", "pytest")
+    start, loop = "import seqconform\n", "for x in 'ab':\n tests = seqconform.clause_tests('a.py')"
+    user.write("test_dropped.py", start + "seqconform.clause_tests('a.py')\ndef test(): pass")
+    user.write("test_replaced.py", start + loop)
+    user.write("test_kept.py", start + loop + "\n globals()[x] = tests")
+    printed = python("-m", "pytest")
+    assert "pytest would never run these tests" in printed
+    assert re.findall(r"(?m)^ERROR (\S+)", printed) == ["test_dropped.py", "test_replaced.py"]
 
 
 def test_the_adapter_may_be_the_tests_own_file_and_may_crash(user):

@@ -14,6 +14,9 @@ from tests.user import OUTPUT, STATE
         ("pass", "not_offered", True),
         ("pass", "known_failure", True),
         ("not_offered", "error", True),
+        ("fail", "not_offered", True),
+        ("known_failure", "not_offered", True),
+        ("fail", "known_failure", False),
         ("fail", "error", False),
         ("fail", "pass", False),
     ],
@@ -27,6 +30,36 @@ def test_what_counts_as_a_regression(user, before, after, regressed):
     assert row.startswith(OUTPUT)
     assert row.endswith("regressed") == regressed
     assert "Conformance of old, new" in (user.folder / "both.html").read_text("utf-8")
+
+
+def test_a_clause_that_was_inconclusive_may_be_declared_but_not_fail(user):
+    declared = report({STATE: "pass"})
+    doubted = [
+        each.model_copy(update={"doubt": "inconclusive"}) if each.clause == OUTPUT else each
+        for each in declared.results
+    ]
+    write_report(declared.model_copy(update={"results": tuple(doubted)}), user.folder / "old")
+    write_report(declared, user.folder / "declared")
+    write_report(report({OUTPUT: "fail", STATE: "pass"}), user.folder / "wrong")
+    assert [user.call("compare", "old", each).status for each in ("declared", "wrong")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "loss"),
+    [
+        ("run", {"profile": "quick"}, "the quick profile"),
+        ("run", {"checkpoint": "mine.safetensors"}, "on one checkpoint"),
+        ("implementation", {"compiles_for": {"prizma.delta_scan": ("K",)}}, "a few values of K"),
+    ],
+)
+def test_the_same_passes_on_fewer_cases_are_a_regression(user, part, change, loss):
+    full = report({OUTPUT: "pass"})
+    less = full.model_copy(update={part: getattr(full, part).model_copy(update=change)})
+    write_report(full, user.folder / "full")
+    write_report(less, user.folder / "less")
+    ran = user.call("compare", "full", "less")
+    assert (ran.status, loss in ran.printed) == (1, True)
+    assert user.call("compare", "less", "full").status == 0
 
 
 FLAWED = [

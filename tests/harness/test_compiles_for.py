@@ -30,6 +30,8 @@ def test_a_whole_verdict_and_a_shrunk_failure_come_from_one_dozen(user):
     assert {64, 96, 128, 256} <= {k for _, _, k, _ in dozen}
     assert f"COMPILES_FOR kept (H, G, K, V) to {len(dozen)} shapes: (1, 1, " in ran.printed
 
+    assert "on a few shapes" in (ran.out / "badge.svg").read_text("utf-8")
+
     wrong = PER_SHAPE.replace("# after", "out[:, 2:, -1] *= 1.01")
     ran = user.grade(wrong, "--seed=1", "--profile=quick", *only("gdn.scan.grouped-heads"))
     assert (ran.status, len(shapes_sent(user)) <= 12) == (1, True)  # in both runs together

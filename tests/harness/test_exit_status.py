@@ -107,11 +107,25 @@ def test_it_is_red_until_the_line_that_it_gives_is_added(user, source, clause, l
 def test_only_finite_numbers_can_be_a_reading(
     user, worse, reading, level, status, against_the_document
 ):
-    declared = f"READINGS = {{'thretnet.digit-order': '{reading}'}}" if reading else ""
+    declared = f"READINGS = {{'thretnet.dct-columns': '{reading}'}}" if reading else ""
     source = LIFT.format(worse=worse) + declared
     report = graded(user, source, "thretnet.lift.equation", "thretnet.shock.equation", level=level)
     assert report.exit_status == status
     assert verdict.tally(report, level="document").verdict == against_the_document
+
+
+def test_another_reading_excuses_only_the_operations_that_it_can_change(user):
+    source = LIFT.format(worse="pass") + "READINGS = {'thretnet.final-norm': 'other'}"
+    report = graded(user, source, "thretnet.lift.equation", "thretnet.shock.equation")
+    assert [(x.clause, x.status) for x in report.failures] == [("thretnet.lift.equation", "fail")]
+
+
+def test_supports_does_not_excuse_a_clause_that_nans_leave_unjudged(user):
+    source = scan_adapter("state = state * np.nan")
+    source += "SUPPORTS = {'prizma.delta_scan': {'K': [8]}}"
+    clauses = [f"prizma.delta-scan.{name}" for name in ("independent-calls", "inputs-unchanged")]
+    failures = graded(user, source, *clauses).failures
+    assert [(each.clause, each.outcome) for each in failures] == [(clauses[0], "inconclusive")]
 
 
 @pytest.mark.parametrize(

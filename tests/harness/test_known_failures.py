@@ -4,6 +4,7 @@ import pytest
 
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.running import known_failures
+from tests.graded import result_for
 from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
 
 
@@ -60,6 +61,22 @@ def test_an_entry_covers_only_its_own_kind_of_failure(user, fault, tables, outco
     assert ran.statuses(STATE) == [outcome]
     assert ran.results[STATE]["declaration"] or outcome == "known_failure"
     assert ran.status == (outcome != "known_failure")
+
+
+def test_a_nan_is_no_wrong_number_in_a_clause_without_an_oracle(user):
+    source = """
+import numpy as np
+FRAMEWORK, OPERATIONS = "numpy", {"prizma.window_attention": lambda q, k, v, *_: v * %s}
+"""
+    clause, known = (
+        "prizma.window.reach",
+        {"known_failures": {"prizma.window": "It sees only itself."}},
+    )
+    results = [
+        result_for(user.write("adapter.py", source % factor), clause, **known)
+        for factor in ("1", "np.nan")
+    ]
+    assert [each.status for each in results] == ["known_failure", "fail"]
 
 
 def test_a_run_of_known_failures_alone_has_shown_nothing(user):

@@ -19,7 +19,7 @@ def graded(user):
     user.write("adapter.py", scan_adapter())
 
     def grade(holds, needs=(), simplest=True, **options):
-        check = Check(OUTPUT, NUMBERS, holds, 20, needs, simplest)
+        check = Check(OUTPUT, NUMBERS, holds, 20, needs, simplest=simplest)
         return result_for("adapter.py", OUTPUT, True, check, WorkerProcess, **options)
 
     return grade
@@ -75,6 +75,20 @@ def test_a_precision_whose_limit_zeros_would_meet_gives_no_pass(graded):
     assert graded(holds).status == "pass"
     result = graded(holds, dtype="float16")
     assert (result.status, "too coarse" in result.message) == ("not_offered", True)
+
+
+def test_only_sizes_that_supports_leaves_out_excuse_a_clause(graded, user):
+    def swamped(trial, n):
+        oracle = Oracle(lambda x: (x + 1e7) - 1e7, np.linspace(-1, 1, 50))
+        trial.close("x", oracle.rounded(0), oracle)
+
+    def outcomes(table):
+        user.write("adapter.py", scan_adapter() + f"SUPPORTS = {{'prizma.delta_scan': {table}}}")
+        lacking = graded(lambda trial, n: trial.require(True, ""), needs=["an edit"])
+        return lacking.outcome, graded(swamped).outcome
+
+    assert outcomes({"K": [8]}) == ("not_offered", "inconclusive")
+    assert outcomes({}) == ("inconclusive", "inconclusive")
 
 
 def test_a_case_past_the_dtypes_range_is_drawn_again(graded):
