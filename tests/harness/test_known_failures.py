@@ -5,7 +5,7 @@ import pytest
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.running import known_failures
 from tests.graded import result_for
-from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
+from tests.user import OUTPUT, STATE, only, scan_adapter
 
 
 def grade_with(user, *entries):
@@ -56,8 +56,11 @@ def test_a_stale_entry_fails_the_run(user, entry, complaint):
 )
 def test_an_entry_covers_only_its_own_kind_of_failure(user, fault, tables, outcome):
     user.write("known.toml", "".join(f'[{table}]\n"{STATE}" = "Known."\n' for table in tables))
-    options = only(STATE, CAUSAL)
-    ran = user.grade(scan_adapter(fault), "--known-failures=known.toml", *options)
+    # The clause that passes is on another operation, since the fault may reach any on the scan.
+    source = scan_adapter(fault) + "OPERATIONS['prizma.window_attention'] = lambda q, *_: 2 * q"
+    ran = user.grade(
+        source, "--known-failures=known.toml", *only(STATE, "*.window.inputs-unchanged")
+    )
     assert ran.statuses(STATE) == [outcome]
     assert ran.results[STATE]["declaration"] or outcome == "known_failure"
     assert ran.status == (outcome != "known_failure")

@@ -113,8 +113,9 @@ def test_a_value_that_no_config_has_is_refused(user):
 def test_running_out_of_memory_on_a_large_case_is_not_a_wrong_result(user):
     hungry = "if q.shape[2] > 8000: kept = np.ones(2**27); time.sleep(5)"
     ran = user.grade(scan_adapter(hungry), "--max-memory=0.5", *only(SIZES, OUTPUT))
-    assert (ran.status, *ran.statuses(SIZES, OUTPUT)) == (0, "not_offered", "pass")
-    assert "(--max-memory); SUPPORTS can rule such sizes out" in ran.printed
+    assert (ran.status, *ran.statuses(SIZES, OUTPUT)) == (1, "not_offered", "pass")
+    assert "(--max-memory)" in ran.results[SIZES]["message"]
+    assert ran.results[SIZES]["declaration"].startswith("SUPPORTS")
 
 
 def test_a_large_case_has_five_timeouts(user):
