@@ -15,7 +15,9 @@ from seqconform.conformance.core.specs import Specs
 from seqconform.spec.clause import DOCUMENTS_OWN
 from tests.user import only, scan_adapter
 
-pytestmark = pytest.mark.filterwarnings("ignore::spec.prizma.config.IneffectiveOptionWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::seqconform.spec.prizma.config.IneffectiveOptionWarning"
+)
 
 VARIANTS = entries("evidence.variants")
 FAITHFUL = [name for name in VARIANTS if "_reads_" in name or "_preallocated_" in name]

@@ -19,7 +19,9 @@ from seqconform.impls.compiled.prizma import fused
 from seqconform.impls.compiled.prizma.library import MODEL_LIBRARY, OPERATIONS_LIBRARY
 from seqconform.models import CompiledPrizmaLM, PrizmaLM
 
-pytestmark = pytest.mark.filterwarnings("ignore::spec.prizma.config.IneffectiveOptionWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::seqconform.spec.prizma.config.IneffectiveOptionWarning"
+)
 
 VECTORS = sorted(Path(__file__).with_name("vectors").glob("*.npz"))
 SMALL = {"vocab": 11, "d_model": 12, "n_heads": 2, "window": 3, "gated": True}
