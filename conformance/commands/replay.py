@@ -10,6 +10,7 @@ from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
 from seqconform.conformance.adapters.process import WorkerProcess
 from seqconform.conformance.commands import options
+from seqconform.conformance.commands.sudden_exit import failing_on_exit
 from seqconform.conformance.core.errors import CannotGrade, NotOffered, OutOfRange
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.report import terminal, wording
@@ -52,7 +53,7 @@ def replay(
     target |= {"model": model, "trust_remote_code": trust_remote_code, "seed": seed}
     plan = Plan(**target, specs=(clause.spec,), dtype=header.dtype, device=device)
     host = WorkerProcess if python or command else InProcess
-    with contextlib.closing(Adapter(plan, host, catalog)) as adapter:
+    with failing_on_exit(), contextlib.closing(Adapter(plan, host, catalog)) as adapter:
         if ruled_out := skipped(adapter, suite, clause):
             raise CannotGrade(f"cannot replay {clause.id}: {ruled_out.message}")
         trial, outcome = run_case(adapter, check, case)

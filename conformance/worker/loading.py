@@ -9,6 +9,7 @@ import inspect
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from .frameworks import UnusableAdapter
@@ -34,7 +35,10 @@ def import_adapter(target: str, directory: str | None) -> tuple[Any, str]:
 
 
 def configured(adapter: Any, run: Mapping[str, Any]) -> Any:
-    """What its `adapter_for` returns, if it has one. That gets the options which it names."""
+    """What its `adapter_for` returns, if it has one. That gets the options which it names.
+
+    Declarations beside that function are added to those that it returns.
+    """
     make = getattr(adapter, "adapter_for", None)
     parameters = dict(inspect.signature(make).parameters) if make else {}
     if (run.get("model") or run.get("trust_remote_code")) and "model" not in parameters:
@@ -46,9 +50,15 @@ def configured(adapter: Any, run: Mapping[str, Any]) -> Any:
         return adapter
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     try:
-        return make(**{name: each for name, each in run.items() if takes_all or name in parameters})
+        made = make(**{name: each for name, each in run.items() if takes_all or name in parameters})
     except SystemExit as refusal:
         raise UnusableAdapter(str(refusal)) from None
+    merged = {name: getattr(made, name) for name in dir(made) if name.isupper()}
+    for name in filter(str.isupper, dir(adapter)):
+        value, inner = getattr(adapter, name), merged.get(name)
+        tables = isinstance(value, Mapping) and isinstance(inner, Mapping)
+        merged[name] = {**value, **merged[name]} if tables else merged.get(name, value)
+    return SimpleNamespace(**merged)
 
 
 def _import_module(name: str) -> Any:

@@ -205,3 +205,17 @@ def test_replay_does_not_pass_a_case_on_results_of_zeros(user):
     for body, status in {"pass": 0, "out = 0 * out": 2, "raise NotImplementedError": 2}.items():
         user.write("other.py", scan_adapter(body))
         assert user.run("replay", f"out/{failure.counterexample.file}", "other.py").status == status
+
+
+@pytest.mark.parametrize("body", ["os._exit(0)", "ctypes.CDLL(None).exit(0)", "sys.exit(0)"])
+def test_replay_does_not_pass_code_that_ends_the_process(user, body):
+    (failure,) = graded(user, scan_adapter("state = 2 * state"), STATE, out="out").failures
+    user.write("other.py", scan_adapter(body))
+    assert user.run("replay", f"out/{failure.counterexample.file}", "other.py").status == 1
+
+
+def test_a_declaration_beside_adapter_for_counts(user):
+    user.write("inner.py", scan_adapter() + f"UNSUPPORTED = {{'{STATE}': 'Inner.'}}")
+    source = f"import inner\nadapter_for = lambda: inner\nUNSUPPORTED = {{'{OUTPUT}': 'Outer.'}}"
+    report = graded(user, source, OUTPUT, STATE, CAUSAL)
+    assert report.implementation.unsupported == {STATE: "Inner.", OUTPUT: "Outer."}
