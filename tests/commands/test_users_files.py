@@ -10,7 +10,7 @@ import pytest
 
 import seqconform
 from seqconform.conformance.core.ownership import locked
-from tests.harness.test_broken_adapters import wait_for
+from tests.grader.test_broken_adapters import wait_for
 from tests.report.samples import report
 from tests.report.test_folder import contents, publish, remove_checksums
 from tests.user import OUTPUT, ROOT, SEQCONFORM, only, scan_adapter

@@ -7,7 +7,7 @@ import pytest
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.core.errors import Broke, OutOfMemory
 from seqconform.conformance.core.plan import Plan
-from tests.harness.test_broken_adapters import still_running, wait_for
+from tests.grader.test_broken_adapters import still_running, wait_for
 from tests.user import CAUSAL, only, scan_adapter
 
 HELPERS = """

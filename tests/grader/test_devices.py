@@ -14,7 +14,7 @@ import torch
 from seqconform.conformance.worker.failures import describe_error
 from seqconform.conformance.worker.host import Host
 from seqconform.conformance.worker.layouts import all_laid_out
-from tests.harness.test_broken_adapters import still_running, wait_for
+from tests.grader.test_broken_adapters import still_running, wait_for
 from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
 
 # As on CUDA, a bad launch returns as usual. From then on, all that waits for the device raises.
