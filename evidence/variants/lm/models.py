@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from evidence.variants.lm.chunked import Chunked
 from evidence.variants.lm.experts import ExactlyTiedExperts, Experts, NearlyTiedExperts
 from evidence.variants.lm.generating import Generating
 from evidence.variants.lm.hybrid import State
 from evidence.variants.lm.listing import listed
+from evidence.variants.lm.paged import Paged
 
 THREE_METHODS = ("forward", "init_state", "step")
 
@@ -52,3 +54,13 @@ class MaskedIds(Generating):
         logits = super().run(tokens, real, state)
         logits[..., 7], logits[..., 8] = -torch.inf, torch.finfo(logits.dtype).min
         return logits
+
+
+@listed()
+class PagedCache(Paged):
+    """Rotary attention on blocks that are written in place, with a prefix cache."""
+
+
+@listed()
+class ChunkedScan(Chunked):
+    """A short convolution and linear attention, in chunks or by steps, on an immutable state."""
