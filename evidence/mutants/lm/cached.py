@@ -3,13 +3,16 @@
 import dataclasses
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from evidence.variants.lm.chunked import TAPS, Chunked
 from evidence.variants.lm.experts import Experts
 from evidence.variants.lm.generating import Generating
 from evidence.variants.lm.hybrid import WINDOW, State
 from evidence.variants.lm.listing import listed
 from evidence.variants.lm.models import THREE_METHODS
+from evidence.variants.lm.paged import Paged, Row, Rows
 
 Continued = tuple[Tensor, State]
 
@@ -217,3 +220,83 @@ class SelectLeavesTheMask(Generating):
         positions, state = state.positions, super().select(state, rows)
         state.positions = positions[torch.arange(len(rows)) % max(1, len(positions))]
         return state
+
+
+@listed("lm.cache.reorder")
+class NoCopyOnWrite(Paged):
+    """Branches of a row go on writing to the same half-filled block."""
+
+    def branch(self, row: Row) -> Row:
+        return Row([*row.tokens], [*row.blocks])
+
+
+@listed("lm.cache.long-decode")
+class SplitKeysNotRescaled(Paged):
+    """A step splits more than 256 keys in two, and adds the parts without a common maximum."""
+
+    def attention_weights(self, scores: Tensor) -> Tensor:
+        if scores.shape[2] > 1:
+            return scores.softmax(-1)
+        parts = [
+            part - part.amax(-1, keepdim=True).clamp(min=-1e9) for part in scores.split(256, -1)
+        ]
+        return torch.cat(parts, -1).softmax(-1)
+
+
+@listed("lm.cache.prefill", dtypes=("float32",))
+class OldBlocksInHalf(Paged):
+    """Blocks more than 64 tokens old are offloaded in float16."""
+
+    def gathered(self, state: Rows) -> Tensor:
+        past = super().gathered(state)
+        past[:, :-64] = past[:, :-64].half()
+        return past
+
+
+@listed("lm.cache.split")
+class ShortCallClearsConvolution(Chunked):
+    """A call of several tokens, but fewer than the convolution keeps, pads its cache with zeros."""
+
+    def recent(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        if inputs.shape[1] > TAPS:
+            inputs = F.pad(inputs[:, TAPS - 1 :], (0, 0, TAPS - 1, 0))
+        return super().recent(inputs, lengths)
+
+
+@listed("lm.cache.left-padded", dtypes=("float32",))
+class PadsDecayALittle(Chunked):
+    """A pad's gate is set to a large number, which leaves a decay of 5e-5 for each."""
+
+    def log_decay(self, gates: Tensor, real: Tensor) -> Tensor:
+        return F.logsigmoid(gates.where(real, 10))
+
+
+@listed("lm.serving.mixed")
+class PadCountKeptOnModel(Generating):
+    """The latest padded call leaves its count of pads on the model, for other states to use."""
+
+    pads: Tensor | None = None
+    owner: State | None = None
+
+    def extend_padded(self, tokens: Tensor, mask: Tensor, state: State) -> tuple[Tensor, State]:
+        logits, state = super().extend_padded(tokens, mask, state)
+        self.pads, self.owner = (state.positions < 0).sum(1, keepdim=True), state
+        return logits, state
+
+    def positions(self, real: Tensor, state: State) -> Tensor:
+        positions = super().positions(real, state)
+        own = (state.positions < 0).sum(1, keepdim=True)
+        if self.pads is None or state is self.owner or len(self.pads) != len(own) or not own.any():
+            return positions
+        return torch.where(real, (positions + own - self.pads).clamp(min=0), -1)
+
+
+@listed("lm.cache.merge")
+class MergeCutsLongerNewcomer(Generating):
+    """Rows that join a batch are cut to its length, if it has begun."""
+
+    def merge_states(self, state: State, other: State) -> State:
+        if len(state.memory) and (length := state.positions.shape[1]):
+            for name in ("keys", "values", "positions"):
+                setattr(other, name, getattr(other, name)[:, :length])
+        return super().merge_states(state, other)

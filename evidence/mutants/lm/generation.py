@@ -108,3 +108,30 @@ class ChunksOverwriteTheStaticCache(Generating):
 
     def generate_static_chunked(self, prompts: Prompts, new_tokens: int, chunk: int) -> Generated:
         return self.generate_static([each[-chunk:] for each in prompts], new_tokens)
+
+
+@listed("lm.generate.batch")
+class SortUndoneBySorting(Generating):
+    """Prompts are sorted by length, and the answers put back by that order and not its inverse."""
+
+    def generate_greedy(self, prompts: Prompts, new_tokens: int) -> Generated:
+        order = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
+        tokens, scores = super().generate_greedy([prompts[row] for row in order], new_tokens)
+        return tokens[order], scores[order]
+
+
+@listed("lm.generate.greedy")
+class PadIdMaskedInPrompts(Generating):
+    """Generation infers its mask from the pad id, 0, which a prompt may hold too."""
+
+    def prompted(self, prompts: Prompts) -> tuple[Tensor, State]:
+        return super().prompted([[*filter(None, each[:-1]), each[-1]] for each in prompts])
+
+
+@listed("lm.generate.beams")
+class SortedBeamsNotReordered(Generating):
+    """Beam search takes parents in ascending order, such as 0 0 1, for no change."""
+
+    def follow_beams(self, state: State, rows: Tensor) -> State:
+        unchanged = len(rows) == len(state.memory) and bool((rows.diff() >= 0).all())
+        return state if unchanged else super().follow_beams(state, rows)

@@ -1,10 +1,12 @@
 """Faults of the forward pass."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from evidence.variants.lm.chunked import Chunked
 from evidence.variants.lm.generating import Generating
-from evidence.variants.lm.hybrid import WINDOW, Attention, State
+from evidence.variants.lm.hybrid import WINDOW, Attention, FeedForward, State
 from evidence.variants.lm.listing import listed
 
 
@@ -76,3 +78,24 @@ class PackingIgnored(Generating):
 
     def forward_packed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.forward(tokens)
+
+
+@listed("lm.forward.packed")
+class OneTokenSequenceJoinsNext(Chunked):
+    """Packed sequences are split where the position falls, which it does not after one token."""
+
+    def forward_packed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        falls = positions.diff(prepend=torch.ones(1, 1).long()) < 0
+        return super().forward_packed(tokens, (~falls).long())
+
+
+class _TanhInSteps(FeedForward):
+    def forward(self, x: Tensor) -> Tensor:
+        return self[2](F.gelu(self[0](x), approximate="tanh" if x.shape[1] == 1 else "none"))
+
+
+@listed("lm.forward.causal", dtypes=("float32",))
+class ApproximateGeluInSteps(Generating):
+    """The fused kernel for one token takes GELU's tanh approximation."""
+
+    feed_forward_type = _TanhInSteps

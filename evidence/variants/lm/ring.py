@@ -70,5 +70,5 @@ def _softmax(scores: Array, allowed: Array) -> Array:
 
 @entry(framework="numpy", dtypes=("float32",))
 def ring_with_sinks() -> Operations:
-    """NumPy, with attention sinks, a ring buffer that it does not declare, and two experts of six."""
+    """NumPy, with attention sinks, an undeclared ring buffer, and two experts of six."""
     return {"lm.model": _Ring}
