@@ -18,6 +18,8 @@ INSIDE, PAST, WELL_PAST = "window-2", "window+1", "window+5"
 _STEPS, _MORE_STEPS = ("steps", 2), ("steps", 4)
 _LONG_DECODE = {"quick": 35, "standard": 135, "deep": 1100}
 _TURNS = 12
+_ROUND = 128  # tokens: it ends a block or chunk of any smaller power of two
+_CROWD = 7  # rows: more than 4, and no power of two
 _OWN_RULES = ("pad", "select", "fork", "merge", "draft", "reset", "resend", "save")
 
 
@@ -77,7 +79,13 @@ def _each(call: str, *argument_lists: Sequence[Any]) -> Scenarios:
 
 
 def _whole(layout: str, *batches: Sequence[Length]) -> Scenarios:
-    return _each("score", *([layout, list(lengths)] for lengths in batches))
+    def scenarios(machine: AnyModel) -> Iterator[object]:
+        for lengths in batches:
+            if list(lengths) != list(reversed(lengths)):  # the same shape, laid out otherwise
+                machine.once("score", layout, list(reversed(lengths)))
+            yield machine.once("score", layout, list(lengths))
+
+    return scenarios
 
 
 def _generated(door: str, *argument_lists: Sequence[Any]) -> Scenarios:
@@ -93,6 +101,7 @@ def _batches(machine: AnyModel) -> Iterator[object]:
     yield machine.prompted(2, ("steps", 3))
     yield machine.prompted(3, ("extend", 5), _STEPS)
     yield machine.prompted(2, ("extend", PAST), _STEPS)
+    yield machine.prompted(_CROWD, ("extend", 2), _STEPS)
 
 
 def _padded(side: str, *earlier: tuple[str, Length]) -> Scenarios:
@@ -121,11 +130,16 @@ def _rollbacks(machine: AnyModel) -> Iterator[object]:
         (INSIDE, [("extend", 4, 3), ("steps", 2, 2)]),
         (WELL_PAST, [("steps", 3, 1), ("extend", 5, 4)]),
         (2, [("steps", 8, 7)]),  # a cache that drops its front cannot go back so far
+        (3, 2 * [("extend", 2 * BLOCK + 2, 2 * BLOCK + 1)]),
     ):
         request = machine.prompted(1, ("extend", length))
         for draft in drafts:
             machine.use(machine.send(request, "draft", *draft), _STEPS)
         yield None
+    # A cache of prefixes has seen the draft whole, and another request now sends it.
+    first = machine.prompted(1, ("extend", BLOCK - 2))
+    machine.use(machine.send(first, "draft", "extend", 3, 3), STEP)
+    yield machine.use(machine.start(like=-first), ("extend", BLOCK + 1), STEP)
 
 
 def _after(call: str, *uses: tuple[str, Length]) -> Scenarios:
@@ -147,9 +161,10 @@ def _one_after_another(machine: AnyModel) -> Iterator[object]:
         machine.close(machine.prompted(1, ("extend", 6), STEP))
         yield machine.prompted(rows, ("extend", length), STEP)
     # A longer request, then prompts that a cache of prefixes could confuse with it.
-    machine.close(first := machine.prompted(1, ("extend", PAST), STEP))
+    prompt = ("extend", f"window+{2 * BLOCK}")
+    machine.close(first := machine.prompted(1, prompt, STEP))
     for changed in (0, 2, -1):
-        machine.close(machine.use(machine.start(like=first, changed=changed), ("extend", PAST)))
+        machine.close(machine.use(machine.start(like=first, changed=changed), prompt, STEP))
     yield machine.once("score", "batch", [1])
 
 
@@ -192,6 +207,8 @@ def _mixed(machine: AnyModel) -> Iterator[object]:
         machine.use(machine.merge(fork, machine.prompted(1, ("extend", 2))), ("extend", 2))
         machine.use(machine.send(fork, "pad", later, [1, 3, 2]), STEP)
         yield machine.use(machine.send(request, "reset"), ("extend", 2), STEP)
+    request = machine.send(machine.start(2), "pad", "left", [5, 1])  # with pads still in sight
+    yield machine.use(machine.send(request, "save"), STEP)
     plain = machine.rng.choice(PLAIN_RULES, _TURNS - len(_OWN_RULES)).tolist()
     for rule in machine.rng.permutation([*_OWN_RULES, *plain]).tolist():
         machine.take_turn(rule, Load())
@@ -207,14 +224,20 @@ SCENARIOS: Mapping[str, tuple[str | None, Scenarios]] = {
     "lm.forward.memory": (None, lambda machine: iter([None])),  # each case ends with that check
     "lm.forward.repeatable": (None, _whole("batch", [1], [9], [WELL_PAST])),
     "lm.forward.causal": (None, _each("causal", [2, 1], [7, 3], ["window+9", PAST], [70, 37])),
-    "lm.forward.batch": (None, _whole("batch", [1, 1], [5, 5, 5], [WELL_PAST, WELL_PAST])),
+    "lm.forward.batch": (
+        None,
+        _whole("batch", [1, 1], [5, 5, 5], [WELL_PAST, WELL_PAST], _CROWD * [_ROUND]),
+    ),
     "lm.forward.left-padded": ("forward_padded", _whole("left", *_UNEVEN)),
     "lm.forward.right-padded": ("forward_padded", _whole("right", *_UNEVEN)),
-    "lm.forward.packed": ("forward_packed", _whole("packed", [5, 1, 3], [WELL_PAST, PAST])),
+    "lm.forward.packed": (
+        "forward_packed",
+        _whole("packed", [5, 1, 3], [WELL_PAST, PAST], [_ROUND, 3]),
+    ),
     "lm.cache.step": (None, _decoded(1, [("steps", 3)], [("steps", BLOCK + 1)])),
     "lm.cache.prefill": (
         "extend",
-        _decoded(1, *([("extend", n), _MORE_STEPS] for n in (2, INSIDE, "window+0", 67))),
+        _decoded(1, *([("extend", n), _MORE_STEPS] for n in (2, INSIDE, "window+0", 67, _ROUND))),
     ),
     "lm.cache.batch": (None, _batches),
     "lm.cache.split": (
@@ -237,7 +260,11 @@ SCENARIOS: Mapping[str, tuple[str | None, Scenarios]] = {
     "lm.cache.reorder": ("select", _selected((3, 5, [[2, 0, 1], [1, 1, 0]]), (2, PAST, [[1, 0]]))),
     "lm.cache.resize": (
         "select",
-        _selected((3, 5, [[2, 0], [1, 0, 1], [2]]), (1, PAST, [[0, 0, 0], [2, 1]])),
+        _selected(
+            (3, 5, [[2, 0], [1, 0, 1], [2]]),
+            (1, PAST, [[0, 0, 0], [2, 1]]),
+            (2, BLOCK + 1, [[0, 1, 0]]),
+        ),
     ),
     "lm.cache.rollback": ("rollback_state", _rollbacks),
     "lm.cache.saved": ("reload_state", _after("save", _MORE_STEPS)),
@@ -281,7 +308,9 @@ SCENARIOS: Mapping[str, tuple[str | None, Scenarios]] = {
     ),
     "lm.generate.continuous-batching": (
         "generate_continuous",
-        _generated("continuous", [[5, 12], 4, 2], [[3, PAST, 1, 7, 2], 5, 3]),
+        _generated(
+            "continuous", [[5, 12], 4, 2], [[3, PAST, 1, 7, 2], 5, 3], [[_ROUND, 67, _ROUND], 4, 3]
+        ),
     ),
 }
 

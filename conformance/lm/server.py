@@ -21,6 +21,7 @@ from seqconform.conformance.lm.rows import Rows
 from seqconform.conformance.lm.scenarios import SCENARIOS
 from seqconform.spec.tensor import Array
 
+_MOST_LOGITS, _SHORT_ROW = 2**24, 32  # a large vocabulary gets shorter rows in an uncached call
 _PADDED_TURN = {"left": "padded-turn", "right": "right-padded-turn"}
 
 
@@ -50,7 +51,8 @@ class AnyModelServer(Server):
             self.variant_name = str(self._model.call("use_variant", variant))
 
     def score(self, number: int, layout: str, lengths: Sequence[int]) -> None:
-        lengths = [int(min(each, self._longest)) for each in lengths]
+        affordable = max(_SHORT_ROW, _MOST_LOGITS // (len(lengths) * self._rows.size))
+        lengths = [int(min(each, self._longest, affordable)) for each in lengths]
         if layout == "packed":
             self._score_packed(number, lengths)
             return
@@ -138,6 +140,7 @@ class AnyModelServer(Server):
             self._open.pop(source, None)
 
     def draft(self, number: int, call: str, count: int, rejected: int) -> None:
+        """A later request that starts `like` minus `number` is sent the draft as it was."""
         request, rejected = self._open[number], min(rejected, count)
         if not (0 < request.length <= self._longest - count and self._may("rollback")):
             return
@@ -145,6 +148,7 @@ class AnyModelServer(Server):
             self._send(request, "begin_draft", count)
         getattr(self, call)(number, count)
         self._judge(request)
+        self._sent[-number] = request.rows
         self._send(request, "rollback_state", rejected)
         request.rows = [
             Row(row.tokens[:-rejected], row.logits[:-rejected], row.origins[:-rejected])
