@@ -11,6 +11,7 @@ from seqconform.conformance.core.results import Declared, Implementation, Range,
 from seqconform.conformance.running.clause import Graded
 
 _FLAGS = {"gradients": "GRADIENTS", "views": "VIEWS"}
+_ANY_AXIS = "AXIS"
 _MOST_LISTED = 12  # more sizes than this, evenly spaced, are given as a range
 
 
@@ -59,6 +60,8 @@ def _narrowed(declared: Declared, taken: list[Use], refused: list[Use]) -> Decla
         table = narrowed.setdefault(operation, {})
         table[name] = _values(accepted[size], bad, table.get(name))
         refused = [use for use in refused if size not in never_taken(use)]
+    for operation in {use.operation for use in refused} - {use.operation for use in taken}:
+        narrowed.setdefault(operation, {})[_ANY_AXIS] = ("SIZES",)  # nothing tells which it takes
     return narrowed
 
 
@@ -80,7 +83,8 @@ def _ruled_out(supports: Declared, use: Use) -> bool:
             return size in range(values.start, values.stop, values.step)
         return not isinstance(values, tuple) or size in values
 
-    return not all(allows(supports.get(use.operation, {}).get(n), size) for n, size in use.sizes)
+    table = supports.get(use.operation, {})
+    return _ANY_AXIS in table or not all(allows(table.get(n), size) for n, size in use.sizes)
 
 
 def _literal(value: Any, as_json: bool) -> str:

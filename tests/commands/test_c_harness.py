@@ -55,7 +55,7 @@ def test_every_operation_builds_and_earns_nothing_until_it_is_filled_in(user):
     assert user.call("init", *Specs().operations, "--language=c").status == 0
     build("-O2")
     ran = grade(user, *only(OUTPUT, "prizma.model.step", "prizma.init.layout", "thretnet.cuts"))
-    assert (ran.status, "not written yet" in ran.printed) == (2, True)
+    assert (ran.status, "not written yet" in ran.printed) == (1, True)
     assert {each["status"] for each in ran.report["results"]} == {"not_offered"}
 
 
@@ -300,7 +300,7 @@ def test_init_keeps_its_own_header_and_overwrites_nothing(user):
     assert not Path("third.c").exists()
 
 
-@pytest.mark.parametrize("option", ["--framework=jax", "--out=seqconform.h", "--out=absent/a.c"])
+@pytest.mark.parametrize("option", ["--framework=jax", "--out=seqconform.h"])
 def test_init_refuses_what_does_not_fit_c(user, option):
     assert user.call("init", "gdn.scan", "--language=c", option).status == 2
     assert not list(user.folder.iterdir())

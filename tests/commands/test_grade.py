@@ -60,7 +60,7 @@ def test_the_document_level_leaves_out_the_readings(user):
     clauses = ("prizma.window.output", "prizma.window.large-scores")
     mutant = "evidence.mutants:prizma_window_mask_is_finite"
     for level, second in (("reading", "fail"), ("document", "not_offered")):
-        ran = user.run("grade", mutant, f"--level={level}", "--out=out", *only(*clauses))
+        ran = user.run("grade", mutant, f"--level={level}", "--out=out", *only("*.window.[lo]*"))
         assert ran.statuses(*clauses) == ["pass", second]
 
 

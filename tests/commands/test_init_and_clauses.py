@@ -20,8 +20,9 @@ def test_init_writes_an_adapter_with_the_contracts_arguments(user, operation):
 def test_an_adapter_not_yet_filled_in_earns_nothing(user):
     user.call("init", "prizma.causal_conv", "--framework=numpy")
     ran = user.run("grade", "adapter.py", "--profile=quick")
-    assert ran.status == 2
+    assert ran.status == 1
     assert "not written yet" in ran.printed
+    assert 'SUPPORTS = {"prizma.causal_conv": {"AXIS": ["SIZES"]}}' in ran.printed
 
 
 def test_init_overwrites_nothing(user):
