@@ -11,7 +11,7 @@ from seqconform.conformance.checks.check import Case, Explanation
 from seqconform.conformance.checks.model import Model
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.server import Sent, call_with_states
-from seqconform.conformance.core.errors import Broke, Declined, NotOffered, Violation
+from seqconform.conformance.core.errors import Broke, Declined, Misfit, NotOffered, Violation
 from seqconform.conformance.lm.answers import unmasked
 from seqconform.conformance.lm.judging import Scenario, Wrong
 from seqconform.conformance.numerics.comparator import rms
@@ -35,7 +35,7 @@ def explain(trial: Trial, case: Case) -> Explanation | None:
         except Declined:
             continue
         except (Violation, Broke) as error:
-            return _explained(trial, scenario, isinstance(error, Broke))
+            return _explained(trial, scenario, isinstance(error, Broke | Misfit))
     try:
         scenario.require_memory()
     except (Violation, Broke):
@@ -44,6 +44,7 @@ def explain(trial: Trial, case: Case) -> Explanation | None:
 
 
 def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
+    """A result of the wrong shape counts as `raised`."""
     log, wrong, where, notes = scenario.server.log, scenario.wrong, None, []
     if wrong:
         origin = wrong.answer.origins[wrong.place]
@@ -53,7 +54,8 @@ def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
             "column": origin.column,
             "tokens": list(wrong.answer.tokens),
             "position": wrong.answer.first + wrong.place,
-            "limit": float(wrong.limits[0]),
+            # A script tests the largest error. Where only the RMS is over, that is over its limit.
+            "limit": float(wrong.limits[1 if wrong.largest_error <= wrong.limits[0] else 0]),
         }
         with contextlib.suppress(Violation, Broke, NotOffered):
             if layer := _first_departure(scenario.fresh_variant(), log, wrong):

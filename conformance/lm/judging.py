@@ -36,6 +36,7 @@ class Wrong(NamedTuple):
     answer: Answer
     place: int  # among the answer's positions
     limits: Array  # on the largest error and on the RMS
+    largest_error: float
 
 
 class Scenario:
@@ -94,7 +95,8 @@ class Scenario:
         place = int(np.argmax(used > 1) if used.max() > 1 else before_ties.argmax())
         if found.excused[place]:
             return
-        self.wrong = Wrong(answer, place, found.limits[place]) if used[place] > 1 else None
+        largest = float(np.abs(comparison.claimed[place] - comparison.expected[place]).max())
+        self.wrong = Wrong(answer, place, found.limits[place], largest) if used[place] > 1 else None
         origin, score = answer.origins[place], "a logit" if answer.chosen is None else "a score"
         what = (
             f"against `forward` on the row alone, {score} that "

@@ -174,8 +174,9 @@ _FOR_THE_GRADER = (
             plain("calls", "Dicts of method, arguments by name, and the numbers state and source."),
             plain(
                 "wrong",
-                "None if the last call raised. Otherwise a dict: its logits at [row, column] are "
-                "further than limit from those of forward([tokens]) at [0, position].",
+                "None if the last call raised or gave a wrong shape. Otherwise a dict: its logits "
+                "at [row, column] are further than limit from those of forward([tokens]) at "
+                "[0, position].",
             ),
         ),
         plain("script", "Python source, which ends in an exception while the fault is there."),

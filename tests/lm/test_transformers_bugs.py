@@ -19,6 +19,7 @@ def run(script):
     ("broken", "sound", "clause", "layer"),
     [
         ("mamba", "mamba2", "cache.split", "backbone.layers.0.mixer"),
+        ("jamba", "bamba", "cache.rollback", "model.layers.0.mamba"),
         ("bamba", "lfm2", "cache.inferred-positions", "model.rotary_emb"),
         ("minimax", "mistral", "generate.beams", "model.layers.1.self_attn"),
         ("recurrent_gemma", "mamba", "serving.after-another", "model.layers.0.temporal_block"),
@@ -42,6 +43,8 @@ def test_rwkv_mixes_rows_and_what_it_does_not_promise_is_kept_apart():
     results = graded("transformers", *clauses, model="rwkv")
     assert [results[each].status for each in clauses[:2]] == ["pass", "fail"]
     assert [results[each].observed for each in clauses[2:]] == ["silently wrong", "refused"]
+    with pytest.raises(AssertionError, match="2, 2, 128"):
+        run(results["cache.batch"].counterexample.script)
 
 
 def test_a_crash_on_a_promised_path_is_an_error_that_its_script_repeats():
