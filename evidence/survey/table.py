@@ -84,11 +84,17 @@ class Table:
         self.ungraded = {each.model: each.ungraded for each in self.records if each.ungraded}
         self.not_run = sorted(set(types) - {each.model for each in self.records})
         self.ungraded |= dict.fromkeys(self.not_run, "the survey has not reached it")
-        self.rows = {
+        rows = {
             record.model: [_cell(record, result, causes) for result in record.results]
             for record in self.records
             if not record.ungraded
         }
+
+        def faults_first(model: str) -> tuple[bool, bool, str]:
+            kinds = {cell.kind for cell in rows[model]}
+            return "wrong" not in kinds, "crash" not in kinds, model
+
+        self.rows = {model: rows[model] for model in sorted(rows, key=faults_first)}
         self.cells = [cell for row in self.rows.values() for cell in row]
         self.counts = Counter(cell.kind for cell in self.cells)
         grouped = [(each, [x for x in self.cells if x.cause is each]) for each in causes]
