@@ -185,6 +185,9 @@ def _merges(machine: AnyModel) -> Iterator[object]:
         for length in lengths[1:]:
             machine.use(machine.merge(batch, machine.prompted(1, ("extend", length))), _STEPS)
         yield None
+    # Several tokens at once, when one row has wrapped round a ring buffer and the other has not.
+    batch = machine.merge(machine.prompted(1, ("extend", PAST)), machine.prompted(1, STEP))
+    yield machine.use(batch, STEP, ("extend", 2), STEP)
 
 
 def _forks(machine: AnyModel) -> Iterator[object]:

@@ -68,6 +68,7 @@ _PRESUMED = {
     "serving.after-another generate.batch generate.beams generate.continuous-*": "cache.batch",
     "cache.left-padded": "forward.left-padded",
     "cache.right-padded": "forward.right-padded",
+    "cache.merge": "cache.split",
     "cache.padded-turn": "cache.left-padded cache.split",
     "cache.right-padded-turn": "cache.right-padded cache.split",
     "cache.resize generate.beams": "cache.reorder",
