@@ -23,7 +23,7 @@ def run(script):
         ("bamba", "lfm2", "cache.inferred-positions", "model.rotary_emb"),
         ("minimax", "mistral", "generate.beams", "model.layers.1.self_attn"),
         ("recurrent_gemma", "mamba", "serving.after-another", "model.layers.0.temporal_block"),
-        ("zamba2", "mamba2", "cache.step", r"model.layers.\d.mamba"),  # needs a small time step
+        ("zamba2", "mamba2", "cache.step", r"model.layers.\d.mamba\w*"),  # needs a small time step
         ("lfm2", "gpt2", "forward.left-padded", "model.layers.0.conv"),  # needs an option
         ("roberta", "bert", "generate.greedy", "roberta.embeddings.position_embeddings"),
     ],
