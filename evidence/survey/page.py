@@ -97,7 +97,7 @@ def render_markdown(tables: Sequence[Table]) -> str:
 
 def _causes(each: Table) -> Iterator[str]:
     def described(cause: Cause) -> str:
-        link = f" [Upstream](<{cause.upstream}>)." if cause.upstream else ""
+        link = f" [Upstream]({cause.upstream})." if cause.upstream else ""
         return f"**{escape(cause.title)}.** {escape(cause.explanation)}{link}"
 
     yield f"## Causes in {each.library}"
