@@ -80,6 +80,11 @@ def test_a_name_that_cannot_be_graded_is_refused(name, message):
         model_of(name)
 
 
+def test_a_dtype_that_the_device_lacks_is_refused_and_not_blamed_on_the_model():
+    with pytest.raises(SystemExit, match="only with --dtype float32"):
+        model_of("mixtral", dtype="bfloat16")
+
+
 @pytest.mark.skipif(mx.is_available(mx.gpu), reason="it needs a machine without a GPU")
 def test_a_missing_gpu_is_refused_and_not_replaced_by_the_cpu():
     with pytest.raises(SystemExit, match="sees no such GPU"):
