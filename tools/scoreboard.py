@@ -25,15 +25,19 @@ says what each row grades.
 """
 # Copies of the reports that were named, since any later grading may write over reports/NAME.
 _ADMITTED = ".scoreboard"
-_HEADERS = ("Implementation", "Spec", *verdict.HEADERS, "Graded with")
+_HEADERS = ("Implementation", "Spec", *verdict.HEADERS[:3], "Declared", "Graded with")
 
 
 def _rows(name: str, report: Report) -> list[list[str]]:
     versions = dict(report.implementation.versions)
     del versions["python"], versions["numpy"]
-    graded_with = markdown.escape(f"{wording.versions(versions)}; {wording.settings(report)}")
-    rows = ((name, spec, *verdict.row(report, spec)) for spec in verdict.graded_specs(report))
-    return [[*map(markdown.escape, row), graded_with] for row in rows]
+    versions["seqconform"] = report.run.versions["seqconform"]
+    graded_with = f"{wording.versions(versions)}; {wording.settings(report)}"
+    rows = (
+        (name, spec, *verdict.row(report, spec)[:3], "; ".join(verdict.declared(report, spec)))
+        for spec in verdict.graded_specs(report)
+    )
+    return [[*map(markdown.escape, (*row, graded_with))] for row in rows]
 
 
 def write_scoreboard(folder: Path, graded: Sequence[str]) -> None:
