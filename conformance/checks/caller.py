@@ -85,7 +85,6 @@ class Caller:
 
     def call_on_views(self, operation: Operation, *arguments: Any, layout: str) -> Any:
         """Call it on arrays that are not contiguous. To raise on those is to decline the case."""
-        self.require_feature("views", "it takes only contiguous arrays")
         return self.invoke(None, operation, arguments, {}, layout=layout)
 
     def repeat(self, seconds: float) -> Any:

@@ -67,6 +67,7 @@ class Part:
         self.require_results(trial, self.call(trial, inputs), self.oracle(inputs), only)
 
     def require_views(self, trial: Trial, inputs: Inputs, layout: str) -> None:
+        trial.require_feature("views", "it takes only contiguous arrays")
         contiguous = self.call(trial, inputs)  # first, so that only a refusal of views is excused
         found = trial.call_on_views(self.operation, *self.arguments(inputs), layout=layout)
         what = f"against that of contiguous arrays, the {{}} of views ({layout})"

@@ -170,7 +170,7 @@ def limits(report: Report, spec: str) -> list[str]:
             reasons[note(each)].append(each.clause)
     for why, clauses in reasons.items():
         named = some(clauses) if len(clauses) <= _MOST_NAMED else counted(len(clauses), "clause")
-        found.append(f"Skipped {named}: {why}.")
+        found.append(f"Skipped {named}: {why.removesuffix('.')}.")
     found += [
         f"With these weights, {some(clauses)} did not see {situation}, so that is untested there."
         for situation, clauses in unseen(report, spec).items()
