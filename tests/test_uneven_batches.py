@@ -182,7 +182,11 @@ def test_gradients_are_those_of_the_rows_alone(model):
         wholes = [[*PROMPTS[r], *new, end] for r, new, end in zip(rows, more, last, strict=True)]
         expected = [alone(model, whole)[-1:] for whole in wholes] + [alone(model, PROMPTS[1])]
         ours = torch.cat([logits[:, 0], first[1]])
-        assert_close(gradients(ours), gradients(torch.cat(expected)))
+        # A gradient rounds in proportion to its largest value, and ThRetNet's pass 20,000.
+        for found, wanted in zip(gradients(ours), gradients(torch.cat(expected)), strict=True):
+            torch.testing.assert_close(
+                found, wanted, rtol=0, atol=1e-9 * max(1, wanted.abs().max())
+            )
         assert not model.step(torch.tensor(last)[:, None], state)[0].requires_grad
 
 
