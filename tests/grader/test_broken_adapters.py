@@ -134,18 +134,21 @@ def test_an_interrupted_parallel_run_leaves_no_process(user):
     wait_for(lambda: not still_running(user))
 
 
-def test_a_killed_run_does_not_leave_the_last_pass_standing(user):
+def test_a_killed_run_keeps_the_last_report_but_not_as_its_own(user):
     assert user.grade(scan_adapter(), *only(CAUSAL)).status == 0
     process = start_and_hang(user)
     process.kill()
-    assert user.finish(process).report["complete"] is False
+    ran = user.finish(process)
+    assert ran.report["complete"] is True
+    assert "<error" in (ran.out / "junit.xml").read_text("utf-8")
+    assert '"complete": false' in (ran.out / "unfinished/report.json").read_text("utf-8")
     wait_for(lambda: not still_running(user))
 
 
 def test_declining_hard_cases_earns_no_pass(user):
     body = "if q.shape[2] > 64:\n    raise NotImplementedError('too long')"
     ran = user.grade(scan_adapter(body), *only(OUTPUT))
-    assert (ran.status, ran.statuses(OUTPUT)) == (2, ["not_offered"])
+    assert (ran.status, ran.statuses(OUTPUT)) == (1, ["not_offered"])
     assert ran.results[OUTPUT]["declined"] > 0
-    assert "nothing graded" in (ran.out / "badge.svg").read_text("utf-8")
-    assert "<error" in (ran.out / "junit.xml").read_text("utf-8")
+    assert "inconclusive" in (ran.out / "badge.svg").read_text("utf-8")
+    assert "<failure" in (ran.out / "junit.xml").read_text("utf-8")

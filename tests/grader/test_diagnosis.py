@@ -86,7 +86,7 @@ def test_a_nan_left_by_an_earlier_call_breaks_the_independence_of_calls(user):
 def test_the_summary_leaves_out_the_specs_that_the_run_left_out(user):
     source = "from seqconform.impls.reference import FRAMEWORK, OPERATIONS"
     ran = user.grade(source, "--profile=quick", *only(OUTPUT))
-    assert "prizma: all 10 operations" in ran.printed
+    assert "prizma.delta_scan conforms with limits" in ran.printed
     assert "nothing graded" not in ran.printed
 
 
