@@ -14,7 +14,7 @@ from tests.drawn import drawn
 # These change when a check's cases do. They must not change with the version of hypothesis.
 DIGESTS = {
     "gdn": "23faf63d77b0",
-    "lm": "f38f90a6bdb4",
+    "lm": "dd503589259f",
     "prisme": "2d4d5c27bf09",
     "prizma": "9af50f2821c7",
     "thretnet": "d0a289d01876",

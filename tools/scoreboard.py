@@ -37,7 +37,8 @@ def _rows(name: str, report: Report) -> list[list[str]]:
         (name, spec, *verdict.row(report, spec)[:3], "; ".join(verdict.declared(report, spec)))
         for spec in verdict.graded_specs(report)
     )
-    return [[*map(markdown.escape, (*row, graded_with))] for row in rows]
+    # An empty cell would be lost when the page is read back.
+    return [[markdown.escape(cell or "none") for cell in (*row, graded_with)] for row in rows]
 
 
 def write_scoreboard(folder: Path, graded: Sequence[str]) -> None:
