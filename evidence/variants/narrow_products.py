@@ -72,7 +72,7 @@ def _round(x: Tensor, of_value: Rounding, of_gradient: Rounding) -> Tensor:
     return _Round.apply(x, of_value, of_gradient)  # type: ignore[no-untyped-call]
 
 
-def _cast(values: Any, dtype: torch.dtype) -> Any:
+def cast_floats(values: Any, dtype: torch.dtype) -> Any:
     return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)
 
 
@@ -142,6 +142,6 @@ def on_tensor_cores(operations: Operations) -> Operations:
             return operations[name](*arguments)
         if name.endswith(".model"):
             return _Model(operations[name](*arguments), dtype)
-        return _cast(_run(dtype, operations[name], *arguments), dtype)
+        return cast_floats(_run(dtype, operations[name], *arguments), dtype)
 
     return {name: functools.partial(call, name) for name in operations}

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils._pytree import tree_map_only
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.tools import Function, after_init, changed, untraced
+from evidence.variants.narrow_products import cast_floats
 from seqconform.impls.reference.prisme.adapter import OPERATIONS, operations
 from seqconform.impls.reference.prisme.backbone import Backbone
 from seqconform.impls.reference.prisme.bank import Bank
@@ -22,10 +22,6 @@ from seqconform.spec.prisme.config import ROPE_BASE
 _PARTS = [f"prisme.{name}" for name in ("backbone", "bank", "edit", "controller", "readout")]
 
 
-def _cast(value: Any, dtype: torch.dtype) -> Any:
-    return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, value)
-
-
 class _WideModel(PrismeLM):
     """The parameters keep their dtype, and each call runs on widened copies."""
 
@@ -34,9 +30,9 @@ class _WideModel(PrismeLM):
         return super().forward(tokens) if state is None else super().advance(tokens, state)
 
     def advance(self, tokens: Tensor, state: PrismeState) -> Any:
-        wide = _cast(self.trainable(), torch.float64)
+        wide = cast_floats(self.trainable(), torch.float64)
         logits, trace, state = torch.func.functional_call(self, wide, (tokens, state))
-        return *_cast((logits, trace), self.bank.norm.weight.dtype), state
+        return *cast_floats((logits, trace), self.bank.norm.weight.dtype), state
 
 
 @entry()
@@ -45,8 +41,8 @@ def float64_inside() -> Operations:
 
     def widened(right: Function) -> Function:
         def call(config: Any, weights: dict[str, Tensor], *arguments: Any) -> Any:
-            results = right(config, *_cast((weights, *arguments), torch.float64))
-            return _cast(results, next(iter(weights.values())).dtype)
+            results = right(config, *cast_floats((weights, *arguments), torch.float64))
+            return cast_floats(results, next(iter(weights.values())).dtype)
 
         return call
 

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils._pytree import tree_map_only
 
 from evidence.catalog import Operations, entry
-from evidence.variants.narrow_products import SIXTEEN_BITS, TF32, on_tensor_cores
+from evidence.variants.narrow_products import SIXTEEN_BITS, TF32, cast_floats, on_tensor_cores
 from seqconform.impls.reference.layers import in_wide_range
 from seqconform.impls.reference.thretnet import Bank, Kernels, ThRetNetLM
 from seqconform.impls.reference.thretnet.adapter import operations
@@ -82,13 +81,11 @@ def rearranged() -> Operations:
     return _running(_Rearranged)
 
 
-def _cast(values: Any, dtype: torch.dtype) -> Any:
-    return tree_map_only(Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, values)
-
-
 def _in_float64(function: Callable[..., Any], dtype: torch.dtype | None) -> Callable[..., Any]:
     """Its results are in `dtype`, or else in that of its first argument."""
-    return lambda *given: _cast(function(*_cast(given, torch.float64)), dtype or given[0].dtype)
+    return lambda *given: cast_floats(
+        function(*cast_floats(given, torch.float64)), dtype or given[0].dtype
+    )
 
 
 class _Wide(Kernels):
