@@ -115,9 +115,7 @@ def _includes(values: Values, earlier: Values | None) -> bool:
     """None stands for any value."""
     if earlier is None or isinstance(values, str) or isinstance(earlier, str):
         return values == earlier
-    now, then = (
-        range(x.start, x.stop, x.step) if isinstance(x, Range) else x for x in (values, earlier)
-    )
+    now, then = (x.span if isinstance(x, Range) else x for x in (values, earlier))
     # A range is inside another if its first two values and its last are.
     telling = [*then[:2], then[-1]] if isinstance(now, range) and isinstance(then, range) else then
     return all(each in now for each in telling)

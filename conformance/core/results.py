@@ -22,6 +22,10 @@ class Range(Frozen):
     stop: int
     step: int
 
+    @property
+    def span(self) -> range:
+        return range(self.start, self.stop, self.step)
+
 
 Values: TypeAlias = Range | tuple[bool | int | float | str | None, ...] | str
 """Those that a size may have. A string is another axis, which it must equal."""
@@ -164,6 +168,10 @@ class Implementation(Frozen):
     )
     versions: dict[str, str]
 
+    @property
+    def specs(self) -> set[str]:
+        return {name.partition(".")[0] for name in self.operations}
+
 
 class RunInfo(Frozen):
     started: str
@@ -197,7 +205,7 @@ class Report(Frozen):
 
     @property
     def offered_specs(self) -> list[str]:
-        offered = {name.partition(".")[0] for name in self.implementation.operations}
+        offered = self.implementation.specs
         return [spec for spec in self.specs if spec in offered]
 
     @property

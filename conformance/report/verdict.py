@@ -146,7 +146,7 @@ def declared(report: Report, spec: str | None = None) -> list[str]:
 
 def _only(name: str, values: Values) -> str:
     if isinstance(values, Range):
-        span = range(values.start, values.stop, values.step)
+        span = values.span
         steps = f" in steps of {span.step}" if span.step > 1 else ""
         return f"{name} from {span[0]} to {span[-1]}{steps}"
     return f"{name} = {values if isinstance(values, str) else ' or '.join(map(str, values))}"

@@ -80,7 +80,7 @@ def _values(good: set[Any], bad: set[Any], declared: Values | None) -> Values:
 def _ruled_out(supports: Declared, use: Use) -> bool:
     def allows(values: Values | None, size: Any) -> bool:
         if isinstance(values, Range):
-            return size in range(values.start, values.stop, values.step)
+            return size in values.span
         return not isinstance(values, tuple) or size in values
 
     table = supports.get(use.operation, {})

@@ -86,10 +86,11 @@ def _start_jobs(group: execnet.Group, run: Run) -> list[execnet.Channel]:
     for gateway in given or ["popen"] * min(plan.jobs, len(run.pending)):
         with gateways.blaming(gateway):
             jobs[gateways.start(group, gateway, __name__, serve.__name__)] = gateway
+    our_digest, identity = _our_digest(), _identity(run)
     for job, gateway in jobs.items():
         with gateways.blaming(gateway):
             hosts[job], folder, digest = job.receive()
-            if digest != _our_digest():
+            if digest != our_digest:
                 raise CannotGrade(f"the seqconform in {folder} there differs from this one")
     sharing = Counter(hosts.values())
     for job in jobs:
@@ -97,7 +98,7 @@ def _start_jobs(group: execnet.Group, run: Run) -> list[execnet.Channel]:
     for job, gateway in jobs.items():
         with gateways.blaming(gateway):
             theirs = job.receive()
-            for difference, ours in _identity(run).items():
+            for difference, ours in identity.items():
                 if theirs.get(difference) != ours:
                     raise CannotGrade(difference)
     return list(jobs)
@@ -121,12 +122,11 @@ def serve(channel: execnet.Channel) -> None:
 def _identity(run: Run) -> dict[str, Any]:
     """What must be the same on every host, by the message for a difference."""
     offer = run.adapter.implementation
-    specs = {name.partition(".")[0] for name in offer.operations}
     return {
         f"{offer.name} offers something else there": offer.model_dump_json(exclude={"versions"}),
         **{
             f"the spec {name} there differs from this one": _digest(run.catalog.suite(name).files)
-            for name in sorted(specs)
+            for name in sorted(offer.specs)
         },
     }
 

@@ -46,7 +46,7 @@ class Run:
         self.pending: list[str] = []
         self._graded: dict[str, Graded] = {}
         self._stopwatch = Stopwatch()
-        offered = {name.partition(".")[0] for name in adapter.implementation.operations}
+        offered = adapter.implementation.specs
         for clause in filter(self.plan.covers, catalog.clauses.values()):
             spec = catalog.of(clause.id)
             if spec.name in offered:
