@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from seqconform.spec.architecture import Spec
 from seqconform.spec.clause import Reading
 from seqconform.spec.departure import Departure, replaceable
-from seqconform.spec.operation import Method, Operation, Value, floats, ints
+from seqconform.spec.operation import Method, Operation, Value, floats, ints, plain
 from seqconform.spec.section import Section, presuming
 from seqconform.spec.statement import Statement
 from seqconform.spec.tensor import Array, TensorSpec
@@ -39,6 +39,7 @@ __all__ = [  # noqa: RUF022 (by job)
     "Value",
     "floats",
     "ints",
+    "plain",
     "TensorSpec",
     "Section",
     "presuming",

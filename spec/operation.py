@@ -26,6 +26,10 @@ class Value(Frozen):
     )
     meaning: str
     wide: bool = Field(default=False, description="True if it stays float32 in a 16-bit run.")
+    in_place: bool = Field(
+        default=False,
+        description="True for an argument that may be updated, and returned under its name.",
+    )
 
     @property
     def type_text(self) -> str:
@@ -74,12 +78,14 @@ class Operation(Signature):
     )
 
 
-def _array(kind: Kind, name: str, shape: str, meaning: str, wide: bool = False) -> Value:
-    return Value(name=name, kind=kind, shape=tuple(shape.split()), meaning=meaning, wide=wide)
+def _array(kind: Kind, name: str, shape: str, meaning: str, **flags: bool) -> Value:
+    return Value(name=name, kind=kind, shape=tuple(shape.split()), meaning=meaning, **flags)
 
 
-def floats(name: str, shape: str, meaning: str, *, wide: bool = False) -> Value:
-    return _array("float", name, shape, meaning, wide)
+def floats(
+    name: str, shape: str, meaning: str, *, wide: bool = False, in_place: bool = False
+) -> Value:
+    return _array("float", name, shape, meaning, wide=wide, in_place=in_place)
 
 
 def ints(name: str, shape: str, meaning: str) -> Value:
