@@ -5,7 +5,7 @@ import graphlib
 import importlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,17 @@ from seqconform.spec.departure import Departure
 from seqconform.spec.operation import Operation
 from seqconform.spec.statement import Statement
 from seqconform.spec.tensor import Array, TensorSpec
+from seqconform.spec.ways_of_use import SECTION, GenericClause, generic_clauses
 
 BUILT_IN_SPECS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/contract.py"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    """What an implementation must be. Each id in it starts with `name` and a dot."""
+    """What an implementation must be. Each id in it starts with `name` and a dot.
+
+    The clauses on ways of use are added to those that it is given.
+    """
 
     name: str
     title: str
@@ -36,6 +40,7 @@ class Spec:
     weight_layout: Callable[[Any], dict[str, TensorSpec]] = lambda config: {}
     # Why the equations give no logits for a config and a row of valid ids, or "" if they do.
     scoring_problem: Callable[[Any, Array], str] = lambda config, row: ""
+    generic: dict[str, GenericClause] = field(init=False, default_factory=dict)  # by id
 
     def operation(self, name: str) -> Operation:
         return next(each for each in self.operations if each.name == name)
@@ -52,6 +57,18 @@ class Spec:
     def __post_init__(self) -> None:
         if problems := list(self._problems()):
             raise ValueError("; ".join(problems))
+        object.__setattr__(self, "clauses", self._with_generic_clauses())
+
+    def _with_generic_clauses(self) -> tuple[Clause, ...]:
+        """Each comes after the last clause of its operation. A copy of a spec has some already."""
+        written = [x for x in self.clauses if (x.section, x.basis) != (SECTION, "protocol")]
+        clauses = list(written)
+        for operation in self.operations:
+            for each in generic_clauses(operation, written):
+                alike = (n for n, x in enumerate(clauses) if x.operations == (operation.name,))
+                clauses.insert(max(alike) + 1, each.clause)
+                self.generic[each.clause.id] = each
+        return tuple(clauses)
 
     def _problems(self) -> Iterator[str]:
         if not self.clauses:

@@ -50,7 +50,7 @@ class Check:
 
     def run(self, trial: Trial, case: Case) -> None:
         """Pass the entries and fixtures that the property names. Others only describe the case."""
-        arguments = self.fixtures.arguments(self.holds, {**case, "trial": trial})
+        arguments = self.fixtures.arguments(self.holds, {"case": case, **case, "trial": trial})
         arguments.pop("trial", None)  # it comes first, under any name
         self.holds(trial, **arguments)
 

@@ -79,6 +79,11 @@ def skipped(adapter: Adapter, suite: Suite, clause: Clause) -> Result | None:
         return result_of(spec, clause, "not_offered", "it does not load weights", doubt=doubt)
     if clause.basis == "reading" and (choice := offer.readings.get(clause.reading or "")):
         return result_of(spec, clause, "not_offered", f"it declares {clause.reading} as {choice!r}")
+    if generic := spec.generic.get(clause.id):
+        for declared in (offer.unsupported, plan.known_errors):
+            if why := reason_in(declared, generic.base):
+                message = f"it builds on {generic.base}, which is declared not to work: {why}"
+                return result_of(spec, clause, "not_offered", message)
     reason = reason_in(offer.unsupported, clause.id)
     if reason and not suite.checks[clause.id].tried_if_unsupported:
         return unsupported(spec, clause, reason)

@@ -13,6 +13,8 @@ from seqconform.conformance.common.model_equations import ModelEquations
 from seqconform.conformance.common.part import Part
 from seqconform.conformance.core.errors import suggestion
 from seqconform.conformance.search.diagnosis import Ablations
+from seqconform.conformance.uses.subject import Subject
+from seqconform.conformance.uses.table import CHECKS
 from seqconform.spec.architecture import Spec, architectures
 
 
@@ -29,6 +31,7 @@ def collect(spec: Spec, home: ModuleType, *others: str) -> Suite:
     """From what `home`, its `test_*` modules and its modules called `others` bind to a name.
 
     That is how a plug-in hands its checks over. Raise ValueError unless each clause has just one.
+    The checks of the ways of use are added here.
     """
     inside = [each.name for each in pkgutil.iter_modules(getattr(home, "__path__", []))]
     names = [f"{home.__name__}.{n}" for n in inside if n.startswith("test_") or n in others]
@@ -36,7 +39,7 @@ def collect(spec: Spec, home: ModuleType, *others: str) -> Suite:
     bound = [value for module in modules for value in vars(module).values()]
     bound += [each for value in bound if isinstance(value, dict) for each in value.values()]
 
-    clauses = [clause.id for clause in spec.clauses]
+    clauses = [clause.id for clause in spec.clauses if clause.id not in spec.generic]
     checks: dict[str, Check] = {}
     for each in (each for value in bound if isinstance(value, Checks) for each in value):
         if each.clause in clauses:
@@ -54,6 +57,10 @@ def collect(spec: Spec, home: ModuleType, *others: str) -> Suite:
             equations.setdefault(value.operation.name, value)
         elif isinstance(value, ModelEquations):
             equations.setdefault(f"{spec.name}.model", value)
+    for clause, way, base in spec.generic.values():
+        operation = spec.operation(clause.operations[0])
+        subject = Subject(clause.id, operation, checks[base], equations.get(operation.name))
+        checks[clause.id] = CHECKS[way](subject)
     ablations = next((value for value in bound if isinstance(value, Ablations)), None)
     file = Path(home.__file__ or "")
     files = sorted(file.parent.rglob("*.py")) if hasattr(home, "__path__") else [file]
