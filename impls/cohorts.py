@@ -54,18 +54,32 @@ def extend_padded(
     model: RowHooks, extend: Callable[[Tensor, Any], Any], tokens: Tensor, mask: Tensor, state: Any
 ) -> tuple[Tensor, Any]:
     """One `extend` for each cohort and number of real tokens in it."""
+    _check_batch(tokens, _cohorts_of(model, state))
+    return advance_runs(model, extend, tokens, state, *_checked_runs(mask, tokens))
+
+
+def advance_runs(
+    model: RowHooks,
+    extend: Callable[[Tensor, Any], Any],
+    tokens: Tensor,
+    state: Any,
+    starts: list[int],
+    lengths: list[int],
+) -> tuple[Tensor, Any]:
+    """Row i consumes `lengths[i]` tokens, or none, from column `starts[i]`."""
     cohorts = _cohorts_of(model, state)
-    _check_batch(tokens, cohorts)
-    starts, lengths = _checked_runs(mask, tokens)
     width, flat = tokens.shape[1], tokens.flatten()
     scores, cells, after = [], [], []
     for cohort in cohorts:
         by_length = defaultdict(list)
         for place, row in enumerate(cohort.rows):
-            by_length[lengths[row]].append(place)
+            by_length[int(lengths[row])].append(place)
         for length, places in by_length.items():
             rows = tuple(cohort.rows[place] for place in places)
             before = cohort.state if rows == cohort.rows else _take(model, [cohort.state], places)
+            if not length:
+                after.append(Cohort(rows, before))
+                continue
             firsts = torch.tensor([row * width + starts[row] for row in rows], device=flat.device)
             real = firsts[:, None] + torch.arange(length, device=flat.device)
             logits, longer = _run(extend, flat[real], Cohort(rows, before))

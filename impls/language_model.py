@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -14,7 +15,9 @@ from torch.overrides import TorchFunctionMode
 
 from seqconform.impls import cohorts
 from seqconform.impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
-from seqconform.impls.sampling import Sampler, last_real, sample
+from seqconform.impls.configured import Configured
+from seqconform.impls.generation import decode, last_real
+from seqconform.impls.sampling import Sampler, sample
 from seqconform.impls.torch_internals import assert_in_graph
 from seqconform.spec.tensor import TensorSpec
 
@@ -96,7 +99,7 @@ def _inherited(cls: type[Any], name: str) -> Callable[..., Any]:
     return call
 
 
-class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
+class LanguageModel(Configured[ConfigT], ABC, Generic[ConfigT, StateT]):
     """A subclass sets the three class attributes and writes `forward`, `init_state` and `extend`.
 
     Its constructor takes the config alone, and its `state_dict` follows `weight_layout`. Draw
@@ -127,11 +130,12 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
                 setattr(cls, name, _per_cohort(_inherited(cls, name)))
 
     def __init__(self, config: ConfigT) -> None:
-        super().__init__()
         if not isinstance(config, self.config_type):
             wanted, given = self.config_type.__name__, type(config).__name__
             raise TypeError(f"config must be a {wanted}, not {given}")
-        self.config: ConfigT = config
+        with warnings.catch_warnings(action="ignore"):  # they were given when it was made
+            type(config).model_validate(vars(config))  # `model_copy` checks nothing
+        super().__init__(config)
 
     @abstractmethod
     def init_state(self, batch: int) -> StateT:
@@ -156,6 +160,24 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
         """
         check_token_layout(tokens)
         return cohorts.extend_padded(self, self.extend, tokens, mask, state)
+
+    def prefill(self, tokens: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Any]:
+        """The logits of `forward`, and the state after them. `mask` is that of `extend_padded`."""
+        check_token_layout(tokens)
+        return self._continue(tokens, mask, self.init_state(len(tokens)))
+
+    def _continue(self, tokens: Tensor, mask: Tensor | None, state: Any) -> tuple[Tensor, Any]:
+        if mask is None:
+            return self.extend(tokens, state)
+        return self.extend_padded(tokens, mask, state)
+
+    def step_live(self, tokens: Tensor, state: Any, live: Tensor) -> tuple[Tensor, Any]:
+        """`step` for the rows that are `live` [B]. The others keep their state, and get zeros."""
+        return cohorts.advance_runs(self, self.step, tokens, state, [0] * len(live), live.tolist())
+
+    def ends(self, chosen: Tensor, state: StateT) -> Tensor | bool:
+        """[B]: whether the architecture itself ends a row at its token [B, 1]."""
+        return False
 
     def select(self, state: Any, rows: Tensor) -> Any:
         """A new state whose row i continues row `rows[i]` of `state`."""
@@ -182,30 +204,32 @@ class LanguageModel(nn.Module, ABC, Generic[ConfigT, StateT]):
         new_tokens: int,
         *,
         mask: Tensor | None = None,
+        state: Any = None,
+        return_state: bool = False,
         stop: Collection[int] = (),
-        temperature: float = 0.0,
-        top_p: float = 1.0,
+        temperature: float | None = None,
+        top_p: float | None = None,
         generator: torch.Generator | None = None,
-    ) -> Tensor:
-        """Return the prompts [B, T] followed by `new_tokens` more. Temperature 0 is greedy.
+    ) -> Any:
+        """Return the prompts [B, T] followed by `new_tokens` more, and if asked the state.
 
-        `mask` is that of `extend_padded`. A row that has chosen a token in `stop` repeats it, and
-        the result ends early once every row has.
+        It is greedy unless `temperature` or `top_p` is given. `mask` is that of `extend_padded`.
+        A row that has chosen a token in `stop` repeats it, and the result ends once every row has.
+
+        The prompts continue `state`. The returned state has not consumed a row's last token, so
+        the result's last column and that state are what the next call takes.
         """
         check_token_layout(tokens)
-        check_count("new_tokens", new_tokens, least=0)
-        sampler = Sampler(temperature, top_p, stop, generator)
-        state = self.init_state(len(tokens))
-        if mask is None:
-            logits, state = self.extend(tokens, state)
+        check_count("new_tokens", new_tokens, least=int(return_state))
+        sampler = Sampler.of(temperature, top_p, stop, generator)
+        if state is not None:
+            logits, state = self._continue(tokens, mask, state)
         else:
-            logits, state = self.extend_padded(tokens, mask, state)
+            logits, state = self.prefill(tokens) if mask is None else self.prefill(tokens, mask)
         sampler.check_stop(logits.shape[-1])  # a subclass's config need not name its vocabulary
-        pieces = [tokens, sampler.choose(last_real(logits, mask))] if new_tokens else [tokens]
-        while len(pieces) <= new_tokens and not (ended := sampler.stops(pieces[-1])).all():
-            logits, state = self.step(pieces[-1], state)
-            pieces.append(torch.where(ended[:, None], pieces[-1], sampler.choose(logits[:, -1])))
-        return torch.cat(pieces, dim=1)
+        columns, state = decode(self, last_real(logits, mask), state, new_tokens, sampler)
+        rows = torch.cat([tokens, *columns], dim=1)
+        return (rows, state) if return_state else rows
 
     def trainable(self) -> dict[str, Tensor]:
         """The parameters by checkpoint name, with a tied one listed once."""

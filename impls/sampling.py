@@ -15,10 +15,17 @@ def sample(
 
     Only the fewest likeliest tokens whose probabilities add up to `top_p` can be drawn.
     """
+    best, greedy = logits.max(-1, keepdim=True)  # NaN in a row that holds one
+    if not all(map(math.isfinite, scores := best.flatten().tolist())):
+        row = [*map(math.isfinite, scores)].index(False)
+        raise ValueError(
+            f"no token can be chosen: the largest logit of row {row} is {scores[row]}. "
+            "The weights may not be finite, or the dtype may have overflowed"
+        )
     if temperature == 0:
-        return logits.argmax(-1, keepdim=True)
+        return greedy
     # With the best score at 0 and float64, the smallest temperature cannot overflow.
-    gaps = (logits - logits.amax(-1, keepdim=True)).double()
+    gaps = (logits - best).double()
     chances = (gaps / temperature).softmax(-1)
     if top_p < 1:
         ranked, order = chances.sort(descending=True, stable=True)
@@ -34,6 +41,19 @@ class Sampler:
     top_p: float
     stop: Collection[int]
     generator: torch.Generator | None
+
+    @classmethod
+    def of(
+        cls,
+        temperature: float | None,
+        top_p: float | None,
+        stop: Collection[int],
+        generator: torch.Generator | None,
+    ) -> "Sampler":
+        """To give `top_p` is to ask for sampling, so the temperature is then 1 by default."""
+        if temperature is None:
+            temperature = 0.0 if top_p is None else 1.0
+        return cls(temperature, 1.0 if top_p is None else top_p, stop, generator)
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf:
@@ -51,10 +71,3 @@ class Sampler:
     def stops(self, chosen: Tensor) -> Tensor:
         """[B]: whether the token [B, 1] ends its row."""
         return torch.isin(chosen[:, 0], chosen.new_tensor([int(each) for each in self.stop]))
-
-
-def last_real(logits: Tensor, mask: Tensor | None) -> Tensor:
-    """[B, vocab]: of logits [B, T, vocab], those at each row's last real token."""
-    if mask is None:
-        return logits[:, -1]
-    return logits[torch.arange(len(mask)), mask.cumsum(1).argmax(1)]

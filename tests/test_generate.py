@@ -1,5 +1,7 @@
 """The options of `generate`, in every architecture."""
 
+import copy
+
 import pytest
 import torch
 
@@ -20,8 +22,7 @@ def model(request, models):
 
 
 def new_tokens(model, tokens, count, **options):
-    result = model.generate(tokens, count, **options)
-    return result[0] if model.architecture == "thretnet" else result[:, tokens.shape[1] :].tolist()
+    return model.generate(tokens, count, **options)[:, tokens.shape[1] :].tolist()
 
 
 def padded(side):
@@ -46,8 +47,7 @@ def test_a_row_ends_at_a_stop_token_and_the_others_go_on(model):
     assert any(stop not in row for row in free)
     for row, whole in zip(stopped, free, strict=True):
         kept = whole[: whole.index(stop) + 1] if stop in whole else whole
-        filler = [] if model.architecture == "thretnet" else [stop] * (4 - len(kept))
-        assert row == kept + filler
+        assert row == kept + [stop] * (4 - len(kept))
 
 
 def test_it_returns_once_every_row_has_stopped(model):
@@ -97,3 +97,52 @@ def test_no_new_tokens_draw_no_random_numbers(model):
     tokens = torch.tensor([[3, 1]])
     assert new_tokens(model, tokens, 0, temperature=1.0, generator=generator) == [[]]
     assert generator.get_state().equal(before)
+
+
+def seeded():
+    return torch.Generator().manual_seed(0)
+
+
+def test_top_p_alone_samples_at_temperature_one(model):
+    tokens = torch.tensor([[3, 1]]).expand(16, 2)
+    alone = new_tokens(model, tokens, 1, top_p=0.999, generator=seeded())
+    assert alone == new_tokens(model, tokens, 1, top_p=0.999, temperature=1, generator=seeded())
+    assert new_tokens(model, tokens, 1, top_p=0.9, temperature=0) == new_tokens(model, tokens, 1)
+
+
+def test_generation_in_two_calls_is_generation_in_one(model):
+    tokens, hot = padded("right"), {"temperature": 50.0}
+    whole = model.generate(tokens, 4, mask=tokens >= 0, generator=seeded(), **hot)
+    hot["generator"] = seeded()
+    first, state = model.generate(tokens, 2, mask=tokens >= 0, return_state=True, **hot)
+    second = model.generate(first[:, -1:], 2, state=state, **hot)
+    assert torch.equal(torch.cat([first, second[:, 1:]], 1), whole)
+
+
+def test_the_state_lacks_only_each_rows_last_token_whenever_it_stopped(model):
+    tokens, hot = torch.tensor([[3, 1], [9, 5]]), {"temperature": 50.0}
+    stop = new_tokens(model, tokens, 1, generator=seeded(), **hot)[0]
+    rows, state = model.generate(tokens, 3, stop=stop, return_state=True, generator=seeded(), **hot)
+    assert rows[0, 2:].tolist() == stop * 3 and stop[0] not in rows[1, 2:-1]
+    found, _ = model.step(rows[:, -1:], state)
+    for row, made in enumerate((1, 3)):
+        prompt, new = rows[[row], :2], rows[[row], 2 : 2 + made]
+        expected, _ = model.extend(new, model.prefill(prompt)[1])
+        torch.testing.assert_close(found[row, 0], expected[0, -1], atol=1e-3, rtol=1e-3)
+
+
+def test_a_state_needs_a_new_token_to_go_on_from(model):
+    with pytest.raises(ValueError, match="new_tokens"):
+        model.generate(torch.tensor([[3, 1]]), 0, return_state=True)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_weights_that_are_not_finite_give_an_error_and_no_token(model, temperature):
+    broken = copy.deepcopy(model)
+    next(broken.parameters()).detach()[7] = torch.nan  # one token's embedding, and so its logit
+    with pytest.raises(ValueError, match="logit of row 0 is nan"):
+        broken.generate(torch.tensor([[3, 1]]), 2, temperature=temperature)
+
+
+def test_a_banned_token_is_no_fault():
+    assert sample(torch.tensor([[-torch.inf, 0.0]]), 1.0).item() == 1

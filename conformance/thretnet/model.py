@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from seqconform import Array, Oracle
+from seqconform.conformance.checks.model import Model
 from seqconform.conformance.common.language_model import judged_by
 from seqconform.conformance.common.model_equations import Config, ModelEquations
 from seqconform.conformance.common.weights import matching, scaled
@@ -69,3 +70,8 @@ EQUATIONS = ModelEquations(
     lambda config: "thretnet.model.recurrent",
     two_forms=True,
 )
+
+
+def generation(model: Model) -> str:
+    """The name under which the model offers the contract's generation."""
+    return "generate_rows" if model.has("generate_rows") else "generate"

@@ -21,6 +21,7 @@ from seqconform.conformance.core.errors import NotOffered
 from seqconform.conformance.thretnet.configs import OPTIONS
 from seqconform.conformance.thretnet.fixtures import agree_in_same_arithmetic, model_check
 from seqconform.conformance.thretnet.ladders import schedule_sizes
+from seqconform.conformance.thretnet.model import generation
 from seqconform.conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases, words
 from seqconform.conformance.thretnet.weights import model_weights
 from seqconform.spec.tensor import Weights
@@ -170,6 +171,6 @@ def test_updates(
 
 @model_check("thretnet.model.inputs-unchanged", BRIEF, user_batch=4)
 def test_inputs_unchanged(trial: Trial, model: Model, tokens: Array) -> None:
-    if model.has("generate"):
-        model.call("generate", tokens, 1)
+    if model.has(generation(model)):
+        model.call(generation(model), tokens, 1)
     language_model.require_own_arrays(trial, model, tokens, ("prefill", *_SCHEDULES))

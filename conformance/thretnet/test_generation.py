@@ -16,7 +16,7 @@ from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.thretnet.configs import OPTIONS
 from seqconform.conformance.thretnet.fixtures import model_check
 from seqconform.conformance.thretnet.ladders import generation_sizes
-from seqconform.conformance.thretnet.model import logits
+from seqconform.conformance.thretnet.model import generation, logits
 from seqconform.conformance.thretnet.model_cases import Batch, model_cases, with_eors, words
 from seqconform.spec.tensor import Weights
 from seqconform.spec.thretnet.banks import PHASES
@@ -47,12 +47,12 @@ def test_final_eor(
     probe = words(np.random.default_rng(seed), config, 1, 1)
     for row in np.split(tokens, len(tokens)):
         to_consume = [eor] * (MAX_CONSUMED_EORS - int((row == eor).sum()))
-        generated, state = model.call("generate", row, 5)
+        generated, state = model.call(generation(model), row, 5)
         trial.require(
             generated == [[*to_consume, eor]],
             f"after {row[0].tolist()}, a model that always predicts EOR generated {generated}",
         )
-        nothing, prefilled = model.call("generate", row, 0)
+        nothing, prefilled = model.call(generation(model), row, 0)
         trial.require(nothing == [[]], f"with a limit of 0 it generated {nothing}")
         expected, _ = model.steps(np.array([[*to_consume, probe.item()]]), prefilled)
         what = "against a state that has not consumed the final EOR, the next token's logit"
@@ -80,7 +80,7 @@ def test_generate(
     weights = _towards_eor(config, weights, pushed)
     model, parsed = trial.model(config, weights), ThRetNetConfig(**config)
     limit = (rung or {}).get("limit", 2 if len(pushed) == len(PHASES) else 3)
-    generated, state = model.call("generate", tokens, limit)
+    generated, state = model.call(generation(model), tokens, limit)
     trial.require(len(generated) == len(tokens), f"it generated {generated}: not a list per row")
     probes = words(np.random.default_rng(seed), config, len(tokens), 1)
     probed, _ = model.step(probes, state)
@@ -108,8 +108,8 @@ def test_third_eor(trial: Trial, model: Model, config: Config, tokens: Array) ->
     of_full_rows = ("forward", "prefill", "forward_by_cuts", "forward_by_regions")
     for method in filter(model.has, of_full_rows):
         trial.refuses(f"a third EOR in `{method}`", partial(model.call, method, rows), "EOR")
-    if model.has("generate"):
-        trial.refuses("a third EOR in `generate`", partial(model.call, "generate", rows, 1), "EOR")
+    if model.has(method := generation(model)):
+        trial.refuses(f"a third EOR in `{method}`", partial(model.call, method, rows, 1), "EOR")
     for method in filter(model.has, ("step", "extend")):
         if method == "extend" and model.has("prefill"):
             _, state = model.call("prefill", rows[:, :-1])

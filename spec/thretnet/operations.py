@@ -13,18 +13,25 @@ def _method(name: str, summary: str, *outputs: Value, extra: tuple[Value, ...] =
     )
 
 
+def _generation(name: str, summary: str) -> Method:
+    generated = plain("generated", "Per row, the list of new token ids, a final EOR included.")
+    limit = plain("limit", "The most tokens to add to a row; it may be 0.")
+    return _method(name, summary, generated, STATE, extra=(limit,))
+
+
 MODEL = model_operation(
     "thretnet",
     (
         _method("prefill", "Do what `forward` does, and keep the banks.", _LOGITS, STATE),
         _method("forward_by_cuts", "Do what `forward` does, cut by cut.", _LOGITS),
         _method("forward_by_regions", "Do what `forward` does, region by region.", _LOGITS),
-        _method(
+        _generation(
             "generate",
             "Prefill, then step greedily. A row stops at its third EOR, which it does not consume.",
-            plain("generated", "Per row, the list of new token ids, a final EOR included."),
-            STATE,
-            extra=(plain("limit", "The most tokens to add to a row; it may be 0."),),
+        ),
+        _generation(
+            "generate_rows",
+            "Graded in place of `generate`, for a model whose own `generate` has another form.",
         ),
     ),
 )

@@ -173,7 +173,7 @@ def test_a_checkpoint_moves_between_the_implementations(model, tmp_path):
     model.save(tmp_path / "model.safetensors")
     loaded = eager.ThRetNetLM.load(tmp_path / "model.safetensors")
     prompts = rows(4, (1, 2), ())
-    assert loaded.generate(prompts, 3)[0] == model.generate(prompts, 3)[0]
+    assert loaded.generate(prompts, 3).equal(model.generate(prompts, 3))
 
 
 def test_another_device_reaches_no_native_kernel(model, monkeypatch):

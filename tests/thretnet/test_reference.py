@@ -58,7 +58,7 @@ def test_a_third_eor_is_named_even_across_calls(model):
         (lambda m: m(torch.tensor([[9]])), "ids run from 0 to 8"),
         (lambda m: m.extend(ROWS, m.init_state(2)), "the state has 2"),
         (lambda m: m.extend(ROWS, None), "state must come from"),
-        (lambda m: m.generate(ROWS, -1), "limit"),
+        (lambda m: m.generate(ROWS, -1), "new_tokens"),
         (lambda m: m.generate(ROWS, 1, temperature=-1.0), "temperature"),
         (lambda m: m.from_weights({"layers": 12}, {}), "layers is 13, not 12"),
         (lambda m: m.kernels.lift(None, None, "unit"), "lift_norm"),
@@ -86,7 +86,7 @@ def test_it_learns_to_reason_and_then_answer():
     learner = ThRetNetLM.from_seed(ThRetNetConfig(vocab=7), 0)
     optimizer = torch.optim.Adam(learner.parameters(), lr=1e-3, betas=(0.8, 0.95), fused=True)
     wanted = rows[:, 3:]
-    assert learner.generate(rows[:, :3], 6)[0] != wanted.tolist()
+    assert learner.generate_rows(rows[:, :3], 6)[0] != wanted.tolist()
     for _ in range(60):
         logits = learner(rows[:, :-1])[:, 2:]
         loss = F.cross_entropy(logits.mT, wanted)
@@ -95,4 +95,4 @@ def test_it_learns_to_reason_and_then_answer():
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-    assert learner.generate(rows[:, :3], 6)[0] == wanted.tolist()
+    assert learner.generate_rows(rows[:, :3], 6)[0] == wanted.tolist()

@@ -19,7 +19,7 @@ def _step_follows(**options: Any) -> Operations:
     def change(model: Any) -> None:
         decoder = copy.deepcopy(model)
         for block in decoder.blocks:
-            block.config = model.config.model_copy(update=options)
+            vars(block)["config"] = model.config.model_copy(update=options)
         model.step = decoder.step
 
     return after_call(MODEL, change)

@@ -17,7 +17,9 @@ from seqconform.spec.prizma.operations import MODEL
 
 def _when(applies: Callable[[PrizmaConfig], object], **changes: Any) -> Operations:
     def adjust(block: PrizmaBlock) -> None:
-        block.config = block.config.model_copy(update=changes if applies(block.config) else {})
+        vars(block)["config"] = block.config.model_copy(
+            update=changes if applies(block.config) else {}
+        )
 
     return mutate(after_init(PrizmaBlock, adjust))
 

@@ -168,10 +168,10 @@ def last_token_not_consumed() -> Operations:
     """At the limit, the returned state lacks the last token."""
 
     def generate(self: ThRetNetLM, tokens: Tensor, limit: int) -> tuple[Any, ThRetNetState]:
-        short = ThRetNetLM.generate(self, tokens, max(limit - 1, 0))
-        return ThRetNetLM.generate(self, tokens, limit)[0], short[1]
+        short = ThRetNetLM.generate_rows(self, tokens, max(limit - 1, 0))
+        return ThRetNetLM.generate_rows(self, tokens, limit)[0], short[1]
 
-    return mutate(ThRetNetLM, generate=generate)
+    return mutate(ThRetNetLM, generate_rows=generate)
 
 
 @entry("thretnet.model.recurrent", slow=True)

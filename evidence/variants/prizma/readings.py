@@ -25,12 +25,12 @@ def step_in_mode(configured: str, used: str) -> Function:
     def step(self: Any, tokens: Tensor, state: Any) -> Any:
         if self.config.surprise_mode == configured:
             for block in self.blocks:
-                block.config = self.config.model_copy(update={"surprise_mode": used})
+                vars(block)["config"] = self.config.model_copy(update={"surprise_mode": used})
         try:
             return PrizmaLM.step(self, tokens, state)
         finally:
             for block in self.blocks:
-                block.config = self.config
+                vars(block)["config"] = self.config
 
     return step
 

@@ -140,9 +140,11 @@ def _redraw(model: Any) -> None:
             head.copy_(first)
 
 
-def _sampled(self: ThRetNetLM, tokens: Tensor, limit: int) -> Any:
+def _sampled(self: ThRetNetLM, tokens: Tensor, limit: int, **options: Any) -> Any:
     generator = torch.Generator(tokens.device).manual_seed(0)
-    return ThRetNetLM.generate(self, tokens, limit, temperature=0.05, generator=generator)
+    return ThRetNetLM.generate(
+        self, tokens, limit, temperature=0.05, generator=generator, **options
+    )
 
 
 _CHOICES = (

@@ -77,7 +77,7 @@ class PrismeEngine(Engine, PrismeLM):
 
         def shapes(rows: int) -> list[tuple[int, int, int]]:
             layer = (len(tokens), rows, config.n_kv_heads * config.head_dim)
-            bank = (len(tokens), rows if config.max_budget else 0, config.workspace_width)
+            bank = (len(tokens), rows if self.keeps_bank else 0, config.workspace_width)
             return [layer] * 2 * config.n_layers + [bank] * 2
 
         def run(own: list[Tensor]) -> tuple[Tensor, Trace]:
@@ -86,7 +86,7 @@ class PrismeEngine(Engine, PrismeLM):
             turn, trace = self.backbone.rotation(length, h), Trace.idle(h)
             for layer, cache in zip(self.backbone.layers, caches, strict=True):
                 h = replayed(_layer, layer, h, cache, turn)
-            h = self._deliberate(h, bank, trace) if config.max_budget else h
+            h = self._deliberate(h, bank, trace) if self.keeps_bank else h
             return self.backbone.head(h), trace
 
         tensors = [part for it in (*state.layers, state.bank) for part in (it.keys, it.values)]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from seqconform.impls.configured import Configured
 from seqconform.impls.language_model import check_tokens
 from seqconform.impls.reference.layers import widened
 from seqconform.impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, Table, attend
@@ -14,10 +15,9 @@ from seqconform.spec.prisme.config import ROPE_BASE, PrismeConfig
 Rotation = tuple[Tensor, Tensor]  # cosines and sines, [T, head_dim / 2]
 
 
-class Attention(nn.Module):
+class Attention(Configured[PrismeConfig]):
     def __init__(self, config: PrismeConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         d, kv_width = config.d_model, config.n_kv_heads * config.head_dim
         self.q_proj = Dense(d, d)
         self.k_proj = Dense(d, kv_width)
@@ -62,13 +62,12 @@ class Layer(nn.Module):
         return h + self.mlp(self.post_attention_layernorm(h)), cache
 
 
-class Backbone(nn.Module):
+class Backbone(Configured[PrismeConfig]):
     attention_type: ClassVar[type[Attention]] = Attention
     layer_type: ClassVar[type[Layer]] = Layer
 
     def __init__(self, config: PrismeConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.embed_tokens = Table(config.vocab, config.d_model)
         self.layers = nn.ModuleList(
             self.layer_type(config, self.attention_type(config)) for _ in range(config.n_layers)

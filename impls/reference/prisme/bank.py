@@ -1,15 +1,15 @@
 """The source bank, and each position's first slots."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from seqconform.impls.configured import Configured
 from seqconform.impls.reference.prisme.layers import Dense, Norm, Table
 from seqconform.spec.prisme.config import SLOTS, PrismeConfig
 
 
-class Bank(nn.Module):
+class Bank(Configured[PrismeConfig]):
     def __init__(self, config: PrismeConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         d, w = config.d_model, config.workspace_width
         self.norm = Norm(d)
         self.k_proj = Dense(d, w)

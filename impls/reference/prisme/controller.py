@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
+from seqconform.impls.configured import Configured
 from seqconform.impls.reference.layers import in_wide_range
 from seqconform.impls.reference.prisme import catalog
 from seqconform.impls.reference.prisme.catalog import STOP
@@ -20,10 +21,9 @@ class Decision(NamedTuple):
     actions: Tensor  # [B,T]
 
 
-class Controller(nn.Module):
+class Controller(Configured[PrismeConfig]):
     def __init__(self, config: PrismeConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         w = config.workspace_width
         self.in_proj = Dense(w + 2, w, bias=True)
         self.mlp_norm = Norm(w)

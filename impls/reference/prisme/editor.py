@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from seqconform.impls.configured import Configured
 from seqconform.impls.reference.layers import widened
 from seqconform.impls.reference.prisme import catalog
 from seqconform.impls.reference.prisme.layers import (
@@ -55,12 +56,11 @@ class SlotAttention(nn.Module):
         return self.o_proj(attend(self.q_proj(x), keys, values, self.heads))
 
 
-class Editor(nn.Module):
+class Editor(Configured[PrismeConfig]):
     """Every position has two queries: a pair's members, or a single's slot twice."""
 
     def __init__(self, config: PrismeConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         w = config.workspace_width
         self.ctx_proj = Dense(3, w, bias=True)
         self.cross_norm = Norm(w)

@@ -1,12 +1,14 @@
 """The PRISME language model."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from seqconform.impls.cohorts import gather_rows
+from seqconform.impls.configured import reconfigured
 from seqconform.impls.language_model import LanguageModel, check_count
 from seqconform.impls.reference.prisme.arguments import checked_plan
 from seqconform.impls.reference.prisme.backbone import Backbone
@@ -18,6 +20,8 @@ from seqconform.impls.reference.prisme.layers import Cache
 from seqconform.impls.reference.prisme.readout import Readout
 from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
 from seqconform.spec.prisme.weights import weight_layout
+
+_SETTINGS = ("max_budget", "cost_weight", "risk_weight")
 
 
 class PrismeState(NamedTuple):
@@ -45,6 +49,17 @@ class Trace(NamedTuple):
         return self.actions[..., 0] != STOP
 
 
+def _with_settings_per_call(method: Callable[..., Any]) -> Any:
+    """`method`, which now also takes the keywords of `with_settings`."""
+
+    @functools.wraps(method)
+    def call(self: "PrismeLM", /, *arguments: Any, **options: Any) -> Any:
+        settings = {name: options.pop(name) for name in _SETTINGS if name in options}
+        return method(self.with_settings(**settings) if settings else self, *arguments, **options)
+
+    return call
+
+
 class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     """Every method runs `advance`. A subclass changes a part by naming its own type for it."""
 
@@ -65,12 +80,35 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         self.editor = self.editor_type(config)
         self.controller = self.controller_type(config)
         self.readout = self.readout_type(config)
+        self.keeps_bank = config.max_budget > 0
+
+    def with_settings(
+        self,
+        *,
+        max_budget: int | None = None,
+        cost_weight: float | None = None,
+        risk_weight: float | None = None,
+    ) -> Self:
+        """This model, on the very same parameters, with another budget, λ or κ."""
+        given = zip(_SETTINGS, (max_budget, cost_weight, risk_weight), strict=True)
+        changes = {name: value for name, value in given if value is not None}
+        config = type(self.config).model_validate(vars(self.config) | changes)
+        twin = reconfigured(self, config, shared=[self.backbone])
+        # A call at budget 0 still fills the bank, since a later call may edit.
+        twin.keeps_bank = self.keeps_bank or config.max_budget > 0
+        return twin
+
+    step = _with_settings_per_call(LanguageModel.step)
+    extend_padded = _with_settings_per_call(LanguageModel.extend_padded)
+    prefill = _with_settings_per_call(LanguageModel.prefill)
+    generate = _with_settings_per_call(LanguageModel.generate)
 
     def init_state(self, batch: int) -> PrismeState:
         check_count("batch", batch, least=1)
         bank = Cache.empty(batch, self.config.workspace_width, like=self.bank.norm.weight)
         return PrismeState(self.backbone.empty_caches(batch), bank)
 
+    @_with_settings_per_call
     def forward(self, tokens: Tensor, actions: Tensor | None = None) -> Any:
         """Logits [B,T,vocab] for whole rows of tokens [B,T].
 
@@ -94,16 +132,19 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         hidden = self.corrected(hidden, self.readout(summary, initial, slots), trace)
         return self.backbone.head(hidden), torch.stack(heads, 2)
 
+    @_with_settings_per_call
     def forward_traced(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, and per position and step [B,T,8] the action taken and its Q."""
         self.backbone.check(tokens)
         logits, trace, _ = self.advance(tokens, self.init_state(tokens.shape[0]))
         return logits, *trace
 
+    @_with_settings_per_call
     def extend(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, PrismeState]:
         logits, _, _, state = self.extend_traced(tokens, state)
         return logits, state
 
+    @_with_settings_per_call
     def extend_traced(
         self, tokens: Tensor, state: PrismeState
     ) -> tuple[Tensor, Tensor, Tensor, PrismeState]:
@@ -131,7 +172,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
         """Consume tokens that have been checked."""
         hidden, layers = self.backbone.advance(tokens, state.layers)
-        if self.config.max_budget == 0:
+        if not self.keeps_bank:
             return self.backbone.head(hidden), Trace.idle(hidden), PrismeState(layers, state.bank)
         hidden, trace, bank = self.workspace(hidden, state.bank)
         return self.backbone.head(hidden), trace, PrismeState(layers, bank)
@@ -178,7 +219,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
             raise TypeError(f"state must come from init_state, not be a {type(state).__name__}")
         config, keys = self.config, state.layers[0].keys
         found = (len(state.layers), keys.shape[2], *state.bank.keys.shape[1:])
-        banked = keys.shape[1] if config.max_budget else 0
+        banked = keys.shape[1] if self.keeps_bank else 0
         kv_width = config.n_kv_heads * config.head_dim
         if found != (config.n_layers, kv_width, banked, config.workspace_width):
             raise ValueError("state comes from a model with another config")

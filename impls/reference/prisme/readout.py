@@ -2,14 +2,14 @@
 
 from torch import Tensor, nn
 
+from seqconform.impls.configured import Configured
 from seqconform.impls.reference.prisme.layers import Dense, attend
 from seqconform.spec.prisme.config import PrismeConfig
 
 
-class Readout(nn.Module):
+class Readout(Configured[PrismeConfig]):
     def __init__(self, config: PrismeConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         w = config.workspace_width
         self.q_proj = Dense(w, w)
         self.k_proj = Dense(w, w)

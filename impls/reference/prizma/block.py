@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from seqconform.impls.configured import Configured
 from seqconform.impls.reference.layers import RMSNorm, SwiGLU, widened
 from seqconform.impls.reference.prizma.features import Rotation, draw_feature_buffers, rotate, unit
 from seqconform.impls.reference.prizma.kernels import Kernels, Scanned
@@ -20,12 +21,11 @@ class BlockState(NamedTuple):
     conv_history: Tensor  # [B, short_conv − 1, d_model]
 
 
-class PrizmaBlock(nn.Module):
+class PrizmaBlock(Configured[PrizmaConfig]):
     """Attribute names are those of the authors' checkpoints."""
 
     def __init__(self, config: PrizmaConfig, kernels: Kernels) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.kernels = kernels
         d, heads, extra_writes = config.d_model, config.n_heads, range(config.n_delta - 1)
 

@@ -1,6 +1,6 @@
 """The ThRetNet language model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -29,7 +29,6 @@ from seqconform.impls.reference.thretnet.kernels import Kernels
 from seqconform.impls.reference.thretnet.parameters import Group
 from seqconform.impls.reference.thretnet.retention import Bank
 from seqconform.impls.reference.thretnet.rows import NO_REGION, Rows
-from seqconform.impls.sampling import Sampler, last_real
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import LAYERS, WIDTH
 from seqconform.spec.thretnet.weights import weight_layout
@@ -83,9 +82,13 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
     def forward_by_regions(self, tokens: Tensor) -> Tensor:
         return self._parallel(tokens, self.rows.by_regions())[0]
 
-    def prefill(self, tokens: Tensor) -> tuple[Tensor, ThRetNetState]:
+    def prefill(self, tokens: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ThRetNetState]:
         """`forward`, and the state that `step` and `extend` continue."""
-        return self._parallel(tokens, self.rows.by_regions())
+        if mask is None:
+            return self._parallel(tokens, self.rows.by_regions())
+        check_token_layout(tokens)
+        empty = self.init_state(len(tokens))
+        return extend_padded(self, lambda ids, _: self.prefill(ids), tokens, mask, empty)
 
     def _parallel(self, tokens: Tensor, order: Sequence[Cell]) -> tuple[Tensor, ThRetNetState]:
         check_tokens(tokens, self.config.vocab)
@@ -118,44 +121,19 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         return ThRetNetState(gather_rows(clocks, rows), gather_rows(eors, rows), taken)
 
     @torch.no_grad()
-    def generate(  # type: ignore[override]  # rows end at different times, so no tensor holds them
-        self,
-        tokens: Tensor,
-        limit: int,
-        *,
-        mask: Tensor | None = None,
-        stop: Collection[int] = (),
-        temperature: float = 0.0,
-        top_p: float = 1.0,
-        generator: torch.Generator | None = None,
-    ) -> tuple[list[list[int]], ThRetNetState]:
-        """Each row's new tokens, and the state.
-
-        A row ends after `limit`, at its third EOR or at a token in `stop`. The state has not
-        consumed such a token. `mask` is that of `extend_padded`.
+    def generate_rows(self, tokens: Tensor, limit: int) -> tuple[list[list[int]], ThRetNetState]:
+        """Greedy `generate` as the grader asks for it: each row's new tokens up to its final EOR,
+        and a state that has consumed all but that EOR.
         """
-        check_count("limit", limit, least=0)
-        sampler = Sampler(temperature, top_p, stop, generator)
-        sampler.check_stop(self.config.vocab)
-        if mask is None:
-            logits, state = self.prefill(tokens)
-        else:
-            check_token_layout(tokens)
-            logits, state = extend_padded(
-                self, lambda ids, _: self.prefill(ids), tokens, mask, self.init_state(len(tokens))
-            )
-        logits = last_real(logits, mask)[:, None]
-        generated: list[list[int]] = [[] for _ in tokens]
-        live = torch.ones_like(state.clock, dtype=torch.bool)
-        for _ in range(limit):
-            chosen = sampler.choose(logits[:, -1])
-            for row, token, going in zip(generated, chosen.tolist(), live.tolist(), strict=True):
-                row.extend(token if going else [])
-            live = live & ~self.ends(chosen, state) & ~sampler.stops(chosen)
-            if not live.any():
-                break
-            logits, state = self.step_live(chosen, state, live)
-        return generated, state
+        if limit == 0:
+            return [[] for _ in tokens], self.prefill(tokens)[1]
+        rows, state = self.generate(tokens, limit, return_state=True)
+        last, length = rows[:, -1:], tokens.shape[1]
+        eors = (rows == self.config.eor).cumsum(1)[:, length - 1 : -1]  # before each new token
+        new = zip(rows[:, length:], eors <= MAX_CONSUMED_EORS, strict=True)
+        if (live := ~self.ends(last, state)).any():
+            _, state = self.step_live(last, state, live)
+        return [row[kept].tolist() for row, kept in new], state
 
     def ends(self, chosen: Tensor, state: ThRetNetState) -> Tensor:
         """[B]: whether the token [B,1] is its row's final EOR."""
