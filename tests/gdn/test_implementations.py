@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from seqconform.impls import compiled, reference
-from seqconform.impls.reference.gdn.scan import GatedDelta
-from seqconform.impls.reference.prizma.kernels import Kernels
+from seqconform.impls.reference.gdn.layouts import packed
 
 
 @pytest.fixture(params=[reference, compiled], ids=["reference", "compiled"])
@@ -74,10 +73,11 @@ def test_autocast_changes_nothing(operations):
 def test_sequences_of_one_length_share_a_call():
     batches = []
 
-    def delta_scan(q, *others):
-        batches.append(len(q))
-        return Kernels().delta_scan(q, *others)
+    def scan(q, *others):
+        if q.shape[1]:
+            batches.append(len(q))
+        return reference.OPERATIONS["gdn.scan"](q, *others)
 
     offsets = torch.tensor([0, *[1, 0, 2] * 100]).cumsum(0)
-    GatedDelta(delta_scan).packed_scan(*draw(300, states=300), offsets)
+    packed(scan)(*draw(300, states=300), offsets)
     assert batches == [100, 100]
