@@ -1,8 +1,9 @@
 """A model in one safetensors file, whose metadata says what the model is."""
 
+import contextlib
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,12 +13,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from seqconform.checkpoint_format import CHECKSUM, FORMAT_VERSION, checksum, problem_with
 from seqconform.impls.whole_file import write_whole
 from seqconform.spec.tensor import TensorSpec, layout_problems
-
-__all__ = ["FORMAT_VERSION", "CheckpointError", "fit_weights", "load_checkpoint", "save_checkpoint"]
-
-FORMAT_VERSION = 1
 
 ConfigT = TypeVar("ConfigT", bound=BaseModel)
 Layout = Mapping[str, TensorSpec]
@@ -51,11 +49,24 @@ def _content_problems(layout: Layout, weights: Mapping[str, Tensor]) -> list[str
         if tensor.is_floating_point() == (entry.role == "indices"):
             wanted = "integers" if entry.role == "indices" else "floating point"
             problems.append(f"mistyped: {name} is {tensor.dtype}, not {wanted}")
-        elif entry.tied_to and entry.tied_to in weights:
-            twin = weights[entry.tied_to].to(tensor)
-            if not torch.allclose(tensor, twin, rtol=0, atol=0, equal_nan=True):
-                problems.append(f"untied: {name} differs from {entry.tied_to}")
-    return problems
+    differing = untied(layout, weights)
+    return problems + [f"untied: {name} differs from {layout[name].tied_to}" for name in differing]
+
+
+def untied(layout: Layout, weights: Mapping[str, Tensor]) -> list[str]:
+    """The names of the tensors that differ from the one that `layout` ties them to."""
+
+    def same(tensor: Tensor, twin: Tensor) -> bool:
+        return tensor.shape == twin.shape and torch.allclose(
+            tensor, twin.to(tensor), rtol=0, atol=0, equal_nan=True
+        )
+
+    return [
+        name
+        for name, entry in layout.items()
+        if name in weights and entry.tied_to in weights
+        if not same(weights[name], weights[entry.tied_to or ""])
+    ]
 
 
 def save_checkpoint(
@@ -65,14 +76,20 @@ def save_checkpoint(
     layout: Layout,
     weights: Mapping[str, Tensor],
 ) -> None:
-    """Write the file whole or not at all: a failure leaves an earlier file as it was."""
-    target = Path(path)
+    """Write the file whole or not at all: a failure leaves an earlier file as it was.
+
+    Whatever `weights` holds is kept, whether or not it follows `layout`.
+    """
+    target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {target}: there is no folder {target.parent}")
+        raise FileNotFoundError(f"cannot save {path}: there is no folder {target.parent}")
     if target.is_dir():
-        raise IsADirectoryError(f"cannot save {target}: it is a folder")
-    complete = fit_weights(layout, weights)
-    own = {name: it.detach().cpu() for name, it in complete.items() if not layout[name].tied_to}
+        raise IsADirectoryError(f"cannot save {path}: it is a folder")
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot save {path}: it is not a regular file")
+    aliases = {name for name, entry in layout.items() if entry.tied_to in weights}
+    aliases -= set(untied(layout, weights))
+    own = {name: it.detach().cpu() for name, it in weights.items() if name not in aliases}
     # safetensors refuses strided tensors, and views of one buffer.
     users = Counter(it.untyped_storage().data_ptr() for it in own.values())
     tensors = {
@@ -86,24 +103,23 @@ def save_checkpoint(
         "architecture": architecture,
         "config": config.model_dump_json(),
     }
-    write_whole(target, save(tensors, metadata))
+    write_whole(target, save(tensors, metadata | {CHECKSUM: checksum(metadata, tensors)}))
 
 
-def load_checkpoint(
-    path: str | os.PathLike[str],
-    architecture: str,
-    config_type: type[ConfigT],
-    weight_layout: Callable[[ConfigT], Layout],
-) -> tuple[ConfigT, dict[str, Tensor]]:
-    """Read a config and its weights, on the CPU."""
+@contextlib.contextmanager
+def reading_checkpoint(
+    path: str | os.PathLike[str], architecture: str, config_type: type[ConfigT]
+) -> Iterator[tuple[ConfigT, dict[str, Tensor]]]:
+    """A config and its weights, on the CPU. A `CheckpointError` in the block names the file."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no checkpoint file at {path}")
     try:
         with safe_open(path, framework="pt") as file:
-            config = _read_config(file.metadata() or {}, architecture, config_type)
-            names = file.keys()
+            metadata, names = file.metadata() or {}, file.keys()
             weights = {name: file.get_tensor(name) for name in names}
-        return config, fit_weights(weight_layout(config), weights)
+        if problem := problem_with(metadata, weights):
+            raise CheckpointError(problem)
+        yield _read_config(metadata, architecture, config_type), weights
     except SafetensorError as error:
         raise CheckpointError(f"{path}: truncated, or not a safetensors file ({error})") from error
     except CheckpointError as error:
@@ -113,23 +129,9 @@ def load_checkpoint(
 def _read_config(
     metadata: Mapping[str, str], architecture: str, config_type: type[ConfigT]
 ) -> ConfigT:
-    # The version comes first, since a newer format may have other fields.
-    version = _field(metadata, "format_version")
-    if not version.isdecimal() or int(version) < 1:
-        raise CheckpointError(f"format_version is {version!r}, not a positive integer")
-    if int(version) > FORMAT_VERSION:
-        raise CheckpointError(
-            f"format_version {version} is newer than {FORMAT_VERSION}; upgrade seqconform"
-        )
-    if (stored := _field(metadata, "architecture")) != architecture:
+    if (stored := metadata["architecture"]) != architecture:
         raise CheckpointError(f"its architecture is {stored!r}, not {architecture!r}")
     try:
-        return config_type.model_validate_json(_field(metadata, "config"))
+        return config_type.model_validate_json(metadata["config"])
     except ValidationError as error:
         raise CheckpointError(f"its config is invalid: {error}") from error
-
-
-def _field(metadata: Mapping[str, str], name: str) -> str:
-    if name not in metadata:
-        raise CheckpointError(f"its metadata has no {name}; give bare weights to from_weights")
-    return metadata[name]

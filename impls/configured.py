@@ -38,7 +38,7 @@ def reconfigured(module: ModuleT, config: object, shared: Collection[nn.Module] 
     children = {
         name: reconfigured(child, config, shared) for name, child in module.named_children()
     }
-    fields = nn.Module.__getstate__(module)  # type: ignore[no-untyped-call]
+    fields = nn.Module.__getstate__(module)
     vars(twin).update(fields, _modules=module._modules | children)
     if isinstance(module, Configured):
         vars(twin)["config"] = config

@@ -1,25 +1,20 @@
-"""What every language model here shares: building from weights, files, and decoding."""
+"""What every language model here shares: its checks of tokens, and decoding."""
 
 import functools
 import inspect
-import os
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from pydantic import BaseModel
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 from seqconform.impls import cohorts
-from seqconform.impls.checkpoint import fit_weights, load_checkpoint, save_checkpoint
-from seqconform.impls.configured import Configured
 from seqconform.impls.generation import decode, last_real
 from seqconform.impls.sampling import Sampler, sample
+from seqconform.impls.stored import Stored
 from seqconform.impls.torch_internals import assert_in_graph
-from seqconform.spec.tensor import TensorSpec
 
 __all__ = ["LanguageModel", "check_count", "check_token_layout", "check_tokens", "sample"]
 
@@ -56,20 +51,6 @@ def check_tokens(tokens: Tensor, vocab: int, *, batch: int | None = None) -> Non
             raise ValueError(f"tokens holds {extreme}, but ids run from 0 to {vocab - 1}")
 
 
-class _SkipRandomFills(TorchFunctionMode):
-    """Leaves tensors unfilled. Unlike the meta device, it lets a model build its fixed tables."""
-
-    FILLS = (
-        *(nn.init.normal_, nn.init.uniform_, nn.init.kaiming_uniform_),
-        *(Tensor.normal_, Tensor.uniform_),
-    )
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in self.FILLS:
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **(kwargs or {}))
-
-
 def _per_cohort(method: Callable[..., Any]) -> Callable[..., Any]:
     """`method(self, tokens, state)`, called once for each cohort if the state is uneven."""
 
@@ -99,20 +80,14 @@ def _inherited(cls: type[Any], name: str) -> Callable[..., Any]:
     return call
 
 
-class LanguageModel(Configured[ConfigT], ABC, Generic[ConfigT, StateT]):
-    """A subclass sets the three class attributes and writes `forward`, `init_state` and `extend`.
-
-    Its constructor takes the config alone, and its `state_dict` follows `weight_layout`. Draw
-    initial weights in place (`nn.init.normal_`), which is what `from_weights` skips.
+class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
+    """A subclass writes `forward`, `init_state` and `extend`, besides what `Stored` asks.
 
     With `locate` and `take_rows` it also gets `select` and `extend_padded`. Those may return an
     `UnevenState`, which a subclass never sees: each of its `continuations` is wrapped, and is
     called once for each ordinary state inside.
     """
 
-    architecture: ClassVar[str]
-    config_type: ClassVar[type[BaseModel]]
-    weight_layout: ClassVar["staticmethod[[Any], Mapping[str, TensorSpec]]"]
     # The methods that take (tokens, state), and return tensors [B, ...] and then a state.
     continuations: ClassVar[tuple[str, ...]] = ("step", "extend")
 
@@ -128,14 +103,6 @@ class LanguageModel(Configured[ConfigT], ABC, Generic[ConfigT, StateT]):
                 setattr(cls, name, _per_cohort(vars(cls)[name]))
             elif not issubclass(owner, LanguageModel):  # a mixin
                 setattr(cls, name, _per_cohort(_inherited(cls, name)))
-
-    def __init__(self, config: ConfigT) -> None:
-        if not isinstance(config, self.config_type):
-            wanted, given = self.config_type.__name__, type(config).__name__
-            raise TypeError(f"config must be a {wanted}, not {given}")
-        with warnings.catch_warnings(action="ignore"):  # they were given when it was made
-            type(config).model_validate(vars(config))  # `model_copy` checks nothing
-        super().__init__(config)
 
     @abstractmethod
     def init_state(self, batch: int) -> StateT:
@@ -230,50 +197,3 @@ class LanguageModel(Configured[ConfigT], ABC, Generic[ConfigT, StateT]):
         columns, state = decode(self, last_real(logits, mask), state, new_tokens, sampler)
         rows = torch.cat([tokens, *columns], dim=1)
         return (rows, state) if return_state else rows
-
-    def trainable(self) -> dict[str, Tensor]:
-        """The parameters by checkpoint name, with a tied one listed once."""
-        layout = type(self).weight_layout(self.config)
-        return {
-            name: parameter
-            for name, parameter in self.named_parameters(remove_duplicate=False)
-            if layout[name].tied_to is None
-        }
-
-    @classmethod
-    def _parse_config(cls, config: BaseModel | Mapping[str, Any]) -> Any:
-        return cls.config_type.model_validate(config)
-
-    @classmethod
-    def from_seed(cls, config: ConfigT | Mapping[str, Any], seed: int) -> Self:
-        """An untrained model that depends on `seed` alone; the global generator is left as is."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return cls(cls._parse_config(config))
-
-    @classmethod
-    def from_weights(
-        cls, config: ConfigT | Mapping[str, Any], weights: Mapping[str, Tensor]
-    ) -> Self:
-        """A model that holds copies of `weights`, on their device and in their widest dtype."""
-        parsed = cls._parse_config(config)
-        complete = fit_weights(cls.weight_layout(parsed), weights)
-        floats = [tensor for tensor in complete.values() if tensor.is_floating_point()]
-        dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in floats})
-        with torch.random.fork_rng(devices=[]), _SkipRandomFills():
-            model = cls(parsed)
-        model.to(floats[0].device, dtype).load_state_dict(complete)
-        return model
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the config and the weights to one safetensors file."""
-        layout = type(self).weight_layout(self.config)
-        save_checkpoint(path, self.architecture, self.config, layout, self.state_dict())
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a file that `save` wrote, onto the CPU."""
-        config, weights = load_checkpoint(
-            path, cls.architecture, cls.config_type, cls.weight_layout
-        )
-        return cls.from_weights(cls._parse_config(config), weights)

@@ -16,8 +16,9 @@ from seqconform.models import CheckpointError, PrizmaLM
 CONFIG = {"vocab": 5, "d_model": 4, "n_layers": 1, "feat_map": "quad2", "feat_n2": 3}
 TOKENS = torch.tensor([[1, 4, 0, 2, 3, 3]])
 
-# Every release must load this file as it is: never write it again.
+# Every release must load these files as they are: never write them again.
 FORMAT_1 = Path(__file__).parent / "prizma" / "format-1.safetensors"
+FORMAT_2 = FORMAT_1.with_name("format-2.safetensors")  # the same model
 FORMAT_1_LAST_LOGITS = [-0.17603, 0.03459, 0.6161, 0.57316, -1.06898]
 
 
@@ -34,7 +35,11 @@ def metadata_of(path):
 
 
 def edited(path, tensors=(), **metadata):
-    """A copy of the file with these entries replaced, or removed where they are None."""
+    """A copy of the file with these entries replaced, or removed where they are None.
+
+    It has format 1, whose lack of a checksum lets other faults show.
+    """
+    metadata = {"format_version": "1", "sha256": None} | metadata
 
     def merged(old, new):
         return {name: value for name, value in (old | dict(new)).items() if value is not None}
@@ -44,16 +49,18 @@ def edited(path, tensors=(), **metadata):
     return copy
 
 
-def test_a_format_1_file_still_gives_its_logits():
-    assert metadata_of(FORMAT_1)["format_version"] == "1"
-    logits = PrizmaLM.load(FORMAT_1)(TOKENS)[0, -1]
+@pytest.mark.parametrize(("version", "path"), [("1", FORMAT_1), ("2", FORMAT_2)])
+def test_a_stored_file_still_gives_its_logits(version, path):
+    assert metadata_of(path)["format_version"] == version
+    logits = PrizmaLM.load(path)(TOKENS)[0, -1]
     assert logits.tolist() == pytest.approx(FORMAT_1_LAST_LOGITS, abs=1e-4)
 
 
 def test_holds_the_whole_config_and_a_tied_matrix_once(saved):
     metadata, model = metadata_of(saved), PrizmaLM.load(saved)
     assert json.loads(metadata.pop("config")) == model.config.model_dump()
-    assert metadata == {"format_version": "1", "architecture": "prizma"}
+    assert len(metadata.pop("sha256")) == 64
+    assert metadata == {"format_version": "2", "architecture": "prizma"}
     assert set(load_file(saved)) == set(model.state_dict()) - {"head.weight"}
 
 
@@ -88,7 +95,8 @@ def test_refuses_a_pickle(saved):
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [
-        ({"format_version": "2", "config": None}, "2 is newer than 1; upgrade"),
+        ({"format_version": "3", "config": None}, "3 is newer than 2; upgrade"),
+        ({"format_version": "2"}, "does not match its checksum"),
         ({"format_version": "0"}, "not a positive integer"),
         ({"format_version": "1.0"}, "not a positive integer"),
         ({"format_version": None}, "no format_version; give bare weights to from_weights"),
@@ -178,3 +186,29 @@ def test_the_file_gets_the_usual_permissions(saved):
     plain = saved.with_name("plain")
     plain.touch()
     assert saved.stat().st_mode == plain.stat().st_mode
+
+
+def test_a_flipped_bit_in_any_byte_is_refused(saved):
+    whole = saved.read_bytes()
+    for place in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << place % 8
+        saved.write_bytes(damaged)
+        with pytest.raises(CheckpointError):
+            PrizmaLM.load(saved)
+
+
+def test_a_symbolic_link_is_written_through(saved):
+    link = saved.with_name("latest.safetensors")
+    link.symlink_to(saved.name)
+    model = PrizmaLM.from_seed(CONFIG, 1)
+    model.save(link)
+    assert link.is_symlink()
+    assert PrizmaLM.load(saved)(TOKENS).equal(model(TOKENS))
+
+
+def test_a_pipe_is_not_replaced(saved):
+    os.mkfifo(pipe := saved.with_name("pipe"))
+    with pytest.raises(OSError, match="not a regular file"):
+        PrizmaLM.load(saved).save(pipe)
+    assert pipe.is_fifo()

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
+from seqconform.checkpoint_format import CHECKSUM, FIELDS, problem_with
 from seqconform.conformance.checkpoints import shards
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.files import MIB
 
 _LARGEST_INDEX = 16 * MIB  # of names and shapes; the tensors themselves are mapped, not read
 _BLANK_BYTES = 4096  # a longer blank file is refused as one of another format
-_FIELDS = ("format_version", "architecture", "config")
 _WRAPPER = re.compile(r"(module\.|_orig_mod\.)+")  # DistributedDataParallel and torch.compile
 
 
@@ -36,6 +36,13 @@ def open_checkpoint(path: Path) -> Checkpoint:
     tensors = whole.tensors
     if all(_WRAPPER.match(name) for name in tensors):
         tensors = {_WRAPPER.sub("", name, count=1): tensor for name, tensor in tensors.items()}
+    # Shards were written by another program, which may keep a tied tensor under its other name.
+    if (
+        whole.fields
+        and file.suffix.lower() != ".json"
+        and (problem := problem_with(whole.fields, tensors))
+    ):
+        raise CannotGrade(f"{path}: {problem}")
     return Checkpoint(path, tensors, whole.fields)
 
 
@@ -65,9 +72,9 @@ def _open_file(path: Path) -> Checkpoint:
 
 
 def _ours(metadata: Mapping[str, Any]) -> dict[str, str]:
-    if not metadata.keys() >= set(_FIELDS):
-        return {}
-    return {name: str(metadata[name]) for name in _FIELDS}
+    """Other programs use a few of these names too. A damaged file of ours may have lost one."""
+    found = {name: str(metadata[name]) for name in (*FIELDS, CHECKSUM) if name in metadata}
+    return found if len(found) >= len(FIELDS) else {}
 
 
 def _require_small_index(path: Path, size: int) -> None:

@@ -57,8 +57,6 @@ def read_user_model(specs: Specs, plan: Plan) -> UserModel | None:
         weights[name] = (tensor.float() if tensor.is_floating_point() else tensor.long()).numpy(
             force=True
         )
-        if not np.isfinite(weights[name]).all():
-            raise CannotGrade(f"{path} cannot be graded: {name} holds a NaN or an infinity")
     for name, entry in architecture.weight_layout(config).items():
         if entry.tied_to:
             weights[name] = weights[entry.tied_to] = weights[

@@ -110,6 +110,8 @@ def _misfits(architecture: Spec, config: BaseModel, checkpoint: "Checkpoint") ->
         if tensor is not None and tensor.is_floating_point() == (entry.role == "indices"):
             wanted = "integers" if entry.role == "indices" else "floats"
             problems.append(f"wrong type: {name} is {tensor.dtype}, but must hold {wanted}")
+        elif tensor is not None and not tensor.float().isfinite().all():
+            problems.append(f"not finite: {name} holds a NaN or an infinity")
         elif tensor is not None and twin is not None and not tensor.equal(twin.to(tensor.dtype)):
             problems.append(f"untied: {name} differs from {entry.tied_to}")
     return problems

@@ -162,3 +162,21 @@ def test_a_checkpoints_code_is_not_run(user):
     assert ran.status == 2
     assert "save a state_dict" in ran.printed
     assert not (user.folder / "touched").exists()
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_weights_that_are_not_finite_do_not_fit(user, weights, value):
+    weights["nf.w"][3] = value
+    save_file(weights, "bare.safetensors")
+    ran = validate(user, "bare.safetensors")
+    assert ran.status == 1
+    assert "not finite: nf.w" in ran.printed
+
+
+def test_a_damaged_checkpoint_of_ours_is_refused(user):
+    PrizmaLM.from_seed(CONFIG, 0).save(path := pathlib.Path("ours.safetensors"))
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-4] + bytes([whole[-4] ^ 1]) + whole[-3:])
+    ran = validate(user, path)
+    assert ran.status == 2
+    assert "checksum" in ran.printed

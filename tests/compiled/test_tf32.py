@@ -29,6 +29,8 @@ def behaviour():
 @pytest.fixture(autouse=True)
 def restored():
     yield
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.mkldnn.matmul.fp32_precision = "none"
     configure(["none"] * 3)
 
 
@@ -51,3 +53,25 @@ def test_of_two_overlapping_calls_the_last_to_leave_restores_it():
         without_tf32.__exit__()
         assert MATMUL.fp32_precision == "ieee"
     assert MATMUL.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize(
+    "allow",
+    [
+        lambda: torch.set_float32_matmul_precision("high"),
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(MATMUL, "allow_tf32", True),
+    ],
+)
+def test_the_older_settings_can_be_read_inside_and_are_restored(allow):
+    def read():
+        older = torch.get_float32_matmul_precision(), MATMUL.allow_tf32
+        return *older, MATMUL.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
+
+    model, seen = pair("prizma")[0], []
+    model.nf.register_forward_hook(lambda *_: seen.append(read()))
+    allow()
+    before = read()
+    model(TOKENS)
+    assert seen == [("highest", False, "ieee", "ieee")]
+    assert read() == before

@@ -67,6 +67,17 @@ def test_every_kernel_compiles_without_tf32(compiled, keys, values, dtype, error
         assert kernel.metadata.shared <= PORTABLE_SHARED_MEMORY
 
 
+@pytest.mark.parametrize("kernel", ["forward", "backward"])
+def test_a_memory_that_the_gpu_cannot_hold_is_refused_by_its_size(compiled, monkeypatch, kernel):
+    def launch(function, *arguments, **options):
+        if function.__name__ == kernel:
+            raise triton.OutOfResources(196_732, 166_912, "shared memory")
+
+    monkeypatch.setattr(triton.JITFunction, "run", launch)
+    with pytest.raises(NotImplementedError, match=r"K=4200 is too wide.*196,732 of shared memory"):
+        launch_all(4200, 8, length=2)
+
+
 def test_a_new_length_compiles_nothing(compiled):
     for length in (100, 1, 16, 257):
         launch_all(64, 64, length)

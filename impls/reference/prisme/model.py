@@ -72,6 +72,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     editor_type: ClassVar[type[Editor]] = Editor
     controller_type: ClassVar[type[Controller]] = Controller
     readout_type: ClassVar[type[Readout]] = Readout
+    _others_edit = False
 
     def __init__(self, config: PrismeConfig) -> None:
         super().__init__(config)
@@ -80,7 +81,11 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         self.editor = self.editor_type(config)
         self.controller = self.controller_type(config)
         self.readout = self.readout_type(config)
-        self.keeps_bank = config.max_budget > 0
+
+    @property
+    def keeps_bank(self) -> bool:
+        """A call at budget 0 fills it too, if a later call on the same state may edit."""
+        return self.config.max_budget > 0 or self._others_edit
 
     def with_settings(
         self,
@@ -94,8 +99,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         changes = {name: value for name, value in given if value is not None}
         config = type(self.config).model_validate(vars(self.config) | changes)
         twin = reconfigured(self, config, shared=[self.backbone])
-        # A call at budget 0 still fills the bank, since a later call may edit.
-        twin.keeps_bank = self.keeps_bank or config.max_budget > 0
+        twin._others_edit = self.keeps_bank
         return twin
 
     step = _with_settings_per_call(LanguageModel.step)

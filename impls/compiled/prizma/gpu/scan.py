@@ -1,6 +1,8 @@
 """The GPU's scan as one differentiable operator, into which no tracer looks."""
 
+import contextlib
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -73,12 +75,26 @@ def _widened(*tensors: Tensor) -> list[Tensor]:
     return [x.to(compute_dtype("an input", x)).contiguous() for x in tensors]
 
 
+@contextlib.contextmanager
+def _refusing_what_does_not_fit(sizes: Mapping[str, Any]) -> Iterator[None]:
+    """The loads in flight take about 24 bytes of shared memory for each key, up to a power of 2."""
+    try:
+        yield
+    except triton.OutOfResources as error:
+        raise NotImplementedError(
+            f"a memory of V={sizes['V']} by K={sizes['K']} is too wide for the Triton scan on this "
+            f"GPU: it needs {error.required:,} of {error.name}, and the GPU has {error.limit:,}. "
+            "Use narrower keys, or the reference"
+        ) from None
+
+
 def _by_token(inputs: list[Tensor], error_gated: bool, trains: bool) -> list[Tensor]:
     q, _, v, *_, state = wide = _widened(*inputs)
     _, grid, sizes = _plan(q, v, error_gated)
     out, last = v.new_empty(v.shape), state.new_empty(state.shape)
     checkpoints = state.new_empty(_segments(q.shape[2]), *state.shape) if trains else None
-    token_loop.forward[grid](*wide, out, last, checkpoints, **sizes)
+    with _refusing_what_does_not_fit(sizes):
+        token_loop.forward[grid](*wide, out, last, checkpoints, **sizes)
     kept = [] if checkpoints is None else [checkpoints]
     return [out.to(inputs[2].dtype), last.to(inputs[-1].dtype), *kept]
 
@@ -90,7 +106,8 @@ def _back_by_token(given: list[Tensor], error_gated: bool) -> list[Tensor]:
     d_v, *d_gates = (v.new_empty(v.shape) for _ in range(4))
     d_state = q.new_empty(d_last.shape)
     history = q.new_empty(math.prod(grid), sizes["interval"], tiling.cells)
-    token_loop.backward[grid](*given, d_q, d_k, d_v, *d_gates, d_state, history, **sizes)
+    with _refusing_what_does_not_fit(sizes):
+        token_loop.backward[grid](*given, d_q, d_k, d_v, *d_gates, d_state, history, **sizes)
     return [d_q.sum(0), d_k.sum(0), d_v, *(rows.sum(3) for rows in d_gates), d_state]
 
 
