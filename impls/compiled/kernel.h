@@ -58,12 +58,13 @@ inline int words_in(Index left) { return std::clamp<Index>(left, 0, LANES) * (si
 #endif
 #if defined(__AVX512F__)
 INLINE Vec load(const Real* from, Index left) {
+  // A mask takes several instructions to make, and a masked load has to wait for an earlier store.
+  if (__builtin_expect(left >= LANES, 1)) return load(from);
   return (Vec)__builtin_ia32_loadups512_mask((const float*)from, Words{},
                                              (1 << words_in(left)) - 1);
 }
 
 INLINE void store(Real* to, Vec x, Index left) {
-  // A load has to wait for a masked store to the same place, but not for a plain one.
   if (__builtin_expect(left >= LANES, 1)) return store(to, x);
   __builtin_ia32_storeups512_mask((float*)to, (Words)x, (1 << words_in(left)) - 1);
 }
@@ -98,15 +99,16 @@ INLINE Vec load_once(const Real* from) {
 }
 
 // Think of a and b as the rows of 2 x 2 blocks, each entry STEP lanes wide: this transposes them.
-template <int STEP, size_t... I>
-INLINE void exchange(Vec& a, Vec& b, std::index_sequence<I...>) {
+template <int STEP, typename Vector, size_t... I>
+INLINE void exchange(Vector& a, Vector& b, std::index_sequence<I...>) {
+  constexpr size_t SIZE = sizeof...(I);
 #if defined(__clang__)
 #define SHUFFLE(...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define SHUFFLE(...) __builtin_shuffle(a, b, decltype(a < b){__VA_ARGS__})
 #endif
-  const Vec low = SHUFFLE((I & STEP ? LANES + I - STEP : I)...);
-  b = SHUFFLE((I & STEP ? LANES + I : I + STEP)...);
+  const Vector low = SHUFFLE((I & STEP ? SIZE + I - STEP : I)...);
+  b = SHUFFLE((I & STEP ? SIZE + I : I + STEP)...);
   a = low;
 #undef SHUFFLE
 }

@@ -8,6 +8,15 @@ KERNEL linear_forward(Index threads, const Real* x, const Real* weight, const Re
   return linear(threads, x, weight, out, rows, inputs, outputs, bias);
 }
 
+KERNEL linear_backward(Index threads, const Real* d_out, const Real* x, const Real* weight,
+                       Real* d_x, Real* d_weight, Index rows, Index inputs, Index outputs) {
+  return guarded(threads, [&] {
+    const Matrix d{d_out, outputs, 1};
+    matmul(threads, d, {weight, inputs, 1}, {d_x, inputs}, rows, outputs, inputs);
+    matmul(threads, d.transposed(), {x, inputs, 1}, {d_weight, inputs}, outputs, rows, inputs);
+  });
+}
+
 KERNEL rms_norm_forward(Index threads, const Real* x, const Real* gain, Real* out, Index rows,
                         Index width, double eps) {
   return for_each(threads, rows, 2 * width, [&](Index row) {

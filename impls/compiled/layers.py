@@ -14,6 +14,9 @@ from seqconform.impls.reference import layers as eager
 
 LIBRARY = Library(Path(__file__).with_name("layers.cpp"))
 ROWS_PER_SUM = 64  # a sum over rows is taken in fixed groups, whatever the number of threads
+# For a gradient's layouts torch's product is as fast as ours with AVX2, but on an AMD CPU it does
+# not use AVX-512.
+_OWN_BACKWARD_PRODUCT = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def row_count(x: Tensor) -> int:
@@ -39,9 +42,11 @@ def _linear_backward(
 ) -> list[Tensor]:
     (d_out,), (outputs, inputs), rows = d_outputs, weight.shape, row_count(x)
     gradients, d_rows = [torch.empty_like(x), torch.empty_like(weight)], d_out.view(rows, outputs)
-    # torch's product is the faster one for these layouts. With `out`, autocast leaves it alone.
-    torch.mm(d_rows, weight, out=gradients[0].view(rows, inputs))
-    torch.mm(d_rows.T, x.view(rows, inputs), out=gradients[1])
+    if _OWN_BACKWARD_PRODUCT:
+        LIBRARY.call("linear_backward", d_out, x, weight, *gradients, rows, inputs, outputs)
+    else:  # with `out`, autocast leaves it alone
+        torch.mm(d_rows, weight, out=gradients[0].view(rows, inputs))
+        torch.mm(d_rows.T, x.view(rows, inputs), out=gradients[1])
     return gradients if bias is None else [*gradients, d_rows.sum(0)]
 
 

@@ -24,12 +24,6 @@ struct Destination {
     if (residual) x += load(residual + at, left);
     store(data + at, x, left);
   }
-
-  INLINE void put(Index row, Index column, Real x) const {
-    const Index at = row * row_step + column;
-    if (bias) x += bias[column];
-    data[at] = residual ? x + residual[at] : x;
-  }
 };
 
 namespace matmul_detail {
@@ -41,62 +35,121 @@ constexpr Index STRIP = 8 * BLOCK_ROWS, FEW_ROWS = 3;
 // Copies b [depth, columns] to tiles [columns / LANES, depth].
 inline void pack_tiles(Matrix b, Index depth, Index columns, Vec* tiles) {
   if (b.column_step != 1) return to_tiles(b.data, b.column_step, columns, depth, tiles);
-  for (Index k = 0; k < depth; ++k)
+  // A few rows at a time: one place in every tile can be more than its cache set holds.
+  for (Index first = 0; first < depth; first += 8)
     for (Index j = 0; j < columns; j += LANES)
-      tiles[j / LANES * depth + k] = load(b.from(k, j).data, columns - j);
+      for (Index k = first; k < std::min(first + 8, depth); ++k) {
+        __builtin_prefetch(b.from(k + 8, j).data, 0, 2);
+        tiles[j / LANES * depth + k] = load(b.from(k, j).data, columns - j);
+      }
 }
 
-// Up to STRIP rows of a against up to PANEL packed columns.
-template <bool FLIPPED>
-void panel(Matrix a, const Vec* tiles, Destination out, Index rows, Index depth, Index columns) {
-  Vec sums[SPAN * STRIP];
-  const Index count = ceil_div(columns, LANES);
-  const auto put = [&](Index i, Index j, Vec x) {
-    out.put(i, j, x, (FLIPPED ? rows : columns) - j);
-  };
-  for (Index i = 0; i < rows && !FLIPPED; ++i)
-    for (Index j = 0; j < columns; j += LANES) __builtin_prefetch(out.from(i, j).data, 1);
-  multiply_tiles<FLIPPED>(a, tiles, sums, rows, rows, depth, count);
-  if (FLIPPED) return from_tiles(sums, rows, columns, put);
+// Up to BLOCK_ROWS rows of a against up to PANEL packed columns. Meanwhile it fetches from `ahead`,
+// at a pace that brings 8 rows of a during a BLOCK of columns.
+template <int TILES = SPAN>
+void panel(Matrix a, const Vec* tiles, Destination out, Index rows, Index depth, Index columns,
+           const Real* ahead) {
+  if constexpr (TILES > 1)
+    if (columns <= (TILES - 1) * LANES)
+      return panel<TILES - 1>(a, tiles, out, rows, depth, columns, ahead);
   for (Index i = 0; i < rows; ++i)
-    for (Index t = 0; t < count; ++t) put(i, t * LANES, sums[t * rows + i]);
+    for (Index j = 0; j < columns; j += LANES) __builtin_prefetch(out.from(i, j).data, 1);
+  Vec sums[BLOCK_ROWS][TILES];
+  const auto keep = [&](int r, int t, Vec x) { sums[r][t] = x; };
+  const auto fetch = [=](Index k) __attribute__((always_inline)) {
+    __builtin_prefetch((const char*)ahead + k * (8 * sizeof(Real) * PANEL / BLOCK), 0, 2);
+  };
+  multiply<BLOCK_ROWS, TILES>(a, tiles, depth, keep, depth, 1, fetch, rows);
+  for (Index i = 0; i < rows; ++i) UNROLLED
+    for (int t = 0; t < TILES; ++t) out.put(i, t * LANES, sums[i][t], columns - t * LANES);
 }
 
-// Packs b. If FLIPPED, `out` takes the product's transpose, and a is a weight that passes by once.
-// It is static, or the loader would give all libraries one buffer.
+// A copy of up to STRIP rows of a column-major a, whose columns may all fall in a few cache sets.
+static Matrix gathered(Matrix a, Index rows, Index depth) {
+  static thread_local const Buffer strip(DEPTH * STRIP);
+  Real* const to = strip;
+  for (Index k = 0; k < depth; ++k) UNROLLED
+    for (Index i = 0; i < STRIP; i += LANES)
+      store(to + k * STRIP + i, load(a.from(i, k).data, rows - i));
+  return {to, 1, STRIP};
+}
+
+// Every row of a against the packed columns.
+static void sweep(Matrix a, const Vec* tiles, Destination out, Index rows, Index depth,
+                  Index columns) {
+  for (Index first = 0; first < rows; first += STRIP) {
+    const Index count = std::min(STRIP, rows - first);
+    Matrix strip = a.from(first, 0);
+    if (a.column_step != 1) strip = gathered(strip, count, depth);
+    for (Index i = 0; i < count; i += BLOCK_ROWS)
+      for (Index j = 0; j < columns; j += PANEL)
+        panel(strip.from(i, 0), tiles + j / LANES * depth, out.from(first + i, j),
+              std::min<Index>(BLOCK_ROWS, count - i), depth, std::min(PANEL, columns - j),
+              strip.from(i + BLOCK_ROWS, 0).data + 8 * depth * j / BLOCK);
+  }
+}
+
+// The same, where `out` takes the product's transpose, and a is a weight that passes by once.
+inline void sweep_flipped(Matrix a, const Vec* tiles, Destination out, Index rows, Index depth,
+                          Index columns) {
+  Vec sums[SPAN * STRIP];
+  for (Index i = 0; i < rows; i += STRIP)
+    for (Index j = 0; j < columns; j += PANEL) {
+      const Index height = std::min(STRIP, rows - i), width = std::min(PANEL, columns - j);
+      const Destination to = out.from(j, i);
+      multiply_tiles<true>(a.from(i, 0), tiles + j / LANES * depth, sums, height, height, depth,
+                           ceil_div(width, LANES));
+      from_tiles(sums, height, width,
+                 [&](Index r, Index c, Vec x) { to.put(r, c, x, height - c); });
+    }
+}
+
+// Packs b, and sweeps a over it. It is static, or the loader would give all libraries one buffer.
 template <bool FLIPPED>
 static void packed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index columns) {
-  constexpr Index STEP = FLIPPED ? STRIP : BLOCK_ROWS;
   static thread_local const Buffer tiles(DEPTH * BLOCK);
-  const Index even_depth = round_up(ceil_div(inner, ceil_div(inner, DEPTH)), LANES);
+  const Index deepest = a.column_step == 1 ? DEPTH : DEPTH / 2;  // to leave room for `gathered`
+  const Index even_depth = round_up(ceil_div(inner, ceil_div(inner, deepest)), LANES);
   for (Index first = 0; first < columns; first += BLOCK)
     for (Index k = 0; k < inner; k += even_depth) {
-      const Index last = std::min(first + BLOCK, columns), depth = std::min(even_depth, inner - k);
+      const Index width = std::min(BLOCK, columns - first), depth = std::min(even_depth, inner - k);
       const Destination to = k ? Destination{out.data, out.row_step, nullptr, out.data} : out;
-      pack_tiles(b.from(k, first), depth, last - first, tiles.vectors());
-      for (Index i = 0; i < rows; i += STEP)
-        for (Index j = first; j < last; j += PANEL)
-          panel<FLIPPED>(a.from(i, k), tiles.vectors() + (j - first) / LANES * depth,
-                         FLIPPED ? to.from(j, i) : to.from(i, j), std::min(STEP, rows - i), depth,
-                         std::min(PANEL, last - j));
+      pack_tiles(b.from(k, first), depth, width, tiles.vectors());
+      const Matrix part = a.from(0, k);
+      if (FLIPPED) sweep_flipped(part, tiles.vectors(), to.from(first, 0), rows, depth, width);
+      else sweep(part, tiles.vectors(), to.from(0, first), rows, depth, width);
     }
 }
 
-// For a few rows of a against a column-major b, which is read once, as RUNS long runs side by side.
+// The lanes of totals[j][n] sum to x · column j of run n, for `count` columns that are `step`
+// apart. Inlined, it would lack registers for its pointers.
+template <int RUNS>
+__attribute__((noinline)) void run_dots(const Real* x, const Real* column, Index step, Index run,
+                                        Index count, Index size, Vec (*totals)[RUNS]) {
+  for (Index j = 0; j < count; ++j, column += step)
+    lanewise_dots<RUNS>(x, column, run * step, RUNS, size, totals[j]);
+}
+
+// The product's columns from `first` on, as RUNS runs of `run` columns.
+template <int RUNS>
+void in_runs(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index first, Index run) {
+  Vec totals[LANES][RUNS], same_run[LANES];
+  for (Index j = first; j < first + run; j += LANES)
+    for (Index i = 0, count = std::min(LANES, first + run - j); i < rows; ++i) {
+      run_dots(a.from(i, 0).data, b.from(0, j).data, b.column_step, run, count, inner, totals);
+      for (int n = 0; n < RUNS; ++n) {
+        UNROLLED for (int lane = 0; lane < LANES; ++lane)
+          same_run[lane] = lane < count ? totals[lane][n] : Vec{};
+        out.put(i, j + n * run, sums(same_run), count);
+      }
+    }
+}
+
+// For a few rows of a against a column-major b, which is read once, as four long runs side by side.
 // Memory serves those faster than it serves one run, or neighbouring columns.
 inline void streamed(Matrix a, Matrix b, Destination out, Index rows, Index inner, Index columns) {
-  constexpr int RUNS = 4;
-  const Index run = ceil_div(columns, RUNS);
-  for (Index j = 0, count = RUNS; j < run; ++j) {
-    while (j + (count - 1) * run >= columns) --count;
-    for (Index i = 0; i < rows; ++i) {
-      Vec totals[RUNS];
-      lanewise_dots<RUNS>(a.from(i, 0).data, b.from(0, j).data, run * b.column_step, count, inner,
-                          totals);
-      UNROLLED for (int n = 0; n < RUNS; ++n)
-        if (n < count) out.put(i, j + n * run, sum(totals[n]));
-    }
-  }
+  in_runs<4>(a, b, out, rows, inner, 0, columns / 4);
+  in_runs<1>(a, b, out, rows, inner, columns / 4 * 4, columns % 4);
 }
 
 // For up to some hundred rows, packing them costs less than packing a column-major b.

@@ -17,16 +17,19 @@ struct Matrix {
   Matrix transposed() const { return {data, column_step, row_step}; }
 };
 
+struct NoFetch {
+  void operator()(Index) const {}
+};
+
 // finish(r, t, Σ_k a[r, k] x[t * tile_step + k * x_step]) for r < ROWS and t < TILES, with the sums
-// in registers. Beyond `rows`, a repeats its last row. `ahead`, if not null, is where the next rows
-// of a row-major a begin, to fetch meanwhile.
-template <int ROWS, int TILES = 1, typename Finish>
+// in registers. Beyond `rows`, a repeats its last row. fetch(k) may ask for memory that is needed
+// later: here, unlike in a loop of its own, the wait for it is hidden.
+template <int ROWS, int TILES = 1, typename Finish, typename Fetch = NoFetch>
 INLINE void multiply(Matrix a, const Vec* x, Index depth, Finish finish, Index tile_step = 0,
-                     Index x_step = 1, const Real* ahead = nullptr, Index rows = ROWS) {
+                     Index x_step = 1, Fetch fetch = {}, Index rows = ROWS) {
   Vec sums[ROWS][TILES] = {};
   for (Index k = 0; k < depth; ++k) {
-    // Not at k itself: with a step of 4 KiB, that would evict the rows in use from their cache set.
-    if (ahead) __builtin_prefetch(ahead + (k & 7) * a.row_step + (k ^ 64), 0, 2);
+    fetch(k);
     Vec column[TILES];
     UNROLLED for (int t = 0; t < TILES; ++t)
       column[t] = load_once(reinterpret_cast<const Real*>(x + t * tile_step + k * x_step));
@@ -52,8 +55,12 @@ void multiply_tiles(Matrix a, const Vec* x, Vec* out, Index out_step, Index rows
     const auto finish = [&](int r, int t, Vec sum) {
       if (i + r < rows) out[t * out_step + i + r] = sum;
     };
-    const Real* ahead = FETCHES ? a.from(i + BLOCK_ROWS, 0).data : nullptr;
-    multiply<BLOCK_ROWS, TILES>(a.from(i, 0), x, depth, finish, depth, 1, ahead, rows - i);
+    // Not at k itself: with a step of 4 KiB, that would evict the rows in use from their cache set.
+    const auto fetch = [=](Index k) __attribute__((always_inline)) {
+      const Real* ahead = a.data + (i + BLOCK_ROWS + (k & 7)) * a.row_step;
+      if (FETCHES) __builtin_prefetch(ahead + (k ^ 64), 0, 2);
+    };
+    multiply<BLOCK_ROWS, TILES>(a.from(i, 0), x, depth, finish, depth, 1, fetch, rows - i);
   }
 }
 

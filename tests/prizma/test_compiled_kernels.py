@@ -136,8 +136,9 @@ def test_decays_whose_products_vanish(rule, alpha):
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("length", [1, 2, 7, 8, 9, 21, 22, 63, 64, 65, 129])
-def test_float64_scans_at_the_edges_of_chunks_and_stretches(rule, length):
-    name, arguments = f"{rule}_scan", scan_arguments(rule, length, 19, 9)
+@pytest.mark.parametrize("values", [9, 16])  # whole vectors go a column at a time
+def test_float64_scans_at_the_edges_of_chunks_and_stretches(rule, length, values):
+    name, arguments = f"{rule}_scan", scan_arguments(rule, length, 19, values)
     found, wanted = (
         results(kernels, name, arguments, torch.float64)
         for kernels in (CompiledKernels(), Kernels())
@@ -150,8 +151,9 @@ def test_float64_scans_at_the_edges_of_chunks_and_stretches(rule, length):
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_a_nan_reaches_no_earlier_read_of_its_chunk(rule):
-    run, arguments = getattr(CompiledKernels(), f"{rule}_scan"), scan_arguments(rule, 20, 9, 10)
+@pytest.mark.parametrize("values", [10, 16])
+def test_a_nan_reaches_no_earlier_read_of_its_chunk(rule, values):
+    run, arguments = getattr(CompiledKernels(), f"{rule}_scan"), scan_arguments(rule, 20, 9, values)
     clean = run(*arguments)[0]
     for token in range(1, 18):
         spoiled = [x.clone() if torch.is_tensor(x) else x for x in arguments]

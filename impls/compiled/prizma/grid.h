@@ -32,7 +32,7 @@ struct Grid {
   // Zeros follow the `size` numbers.
   INLINE void fill(Index row, const Real* x, Index size) const {
     Vec* const to = (*this)[row];
-    for (Index j = 0; j < vectors; ++j) to[j] = load(x + j * LANES, size - j * LANES);
+    for (Index j = 0, end = vectors; j < end; ++j) to[j] = load(x + j * LANES, size - j * LANES);
   }
 
   INLINE void copy(Index row, Real* to, Index size) const { scale(at(row), 1, to, size); }
@@ -44,10 +44,36 @@ struct Grid {
   }
 };
 
+// Memory that will be needed soon. Products fetch it a little at a time while they multiply.
+class Upcoming {
+ public:
+  static constexpr Index PACE = 32 / sizeof(Real);  // numbers for each step of a product's depth
+
+  void clear() { next = count = 0; }
+
+  void add(const Real* data, Index size) {
+    if (count < MOST) ranges[count++] = {data, data + size};
+  }
+
+  // Where a product of this depth is to fetch from, or `cached` if nothing is left.
+  INLINE const Real* take(Index depth, const Real* cached) {
+    if (next == count) return cached;
+    const Real* from = ranges[next].first;
+    if ((ranges[next].first += depth * PACE) >= ranges[next].second) ++next;
+    return from;
+  }
+
+ private:
+  static constexpr int MOST = 8;
+  std::pair<const Real*, const Real*> ranges[MOST];
+  int next = 0, count = 0;
+};
+
 // ROWS rows of to = a x, for x [depth, width]. ADDS adds factor * base, which is laid out as `to`.
 // The factor is a reference because the sums leave no register for it.
 template <bool ADDS, int ROWS, int WIDEST = SPAN>
-INLINE void strip(Grid to, Matrix a, Grid x, Index depth, const Vec* base, const Real& factor) {
+INLINE void strip(Grid to, Matrix a, Grid x, Index depth, const Vec* base, const Real& factor,
+                  Upcoming* upcoming = nullptr) {
   for_spans<WIDEST>(x.width(), [&](Index start, auto span) __attribute__((always_inline)) {
     Vec* row = to.data + start / LANES;
     const Vec* old = base + start / LANES;
@@ -55,21 +81,26 @@ INLINE void strip(Grid to, Matrix a, Grid x, Index depth, const Vec* base, const
       row[t] = ADDS ? total + factor * old[t] : total;
       if (t == span - 1) row += to.vectors, old += to.vectors;
     };
-    multiply<ROWS, span>(a, x.data + start / LANES, depth, finish, 1, x.vectors);
+    const Real* ahead = upcoming ? upcoming->take(depth, x.at(0)) : nullptr;
+    const auto fetch = [=](Index k) __attribute__((always_inline)) {
+      if (upcoming) __builtin_prefetch(ahead + k * Upcoming::PACE, 0, 2);
+    };
+    multiply<ROWS, span>(a, x.data + start / LANES, depth, finish, 1, x.vectors, fetch);
   });
 }
 
 // The same for any number of rows, in strips whose sums are enough to keep the multipliers busy.
 // With ADDS the sums are short and their stores dominate, which favours a low strip.
 template <bool ADDS = false>
-void product(Grid to, Matrix a, Index rows, Grid x, Index depth, const Vec* base = nullptr,
-             const Real& factor = 1) {
+void product(Upcoming& upcoming, Grid to, Matrix a, Index rows, Grid x, Index depth,
+             const Vec* base = nullptr, const Real& factor = 1) {
   Index i = 0;
   const auto old = [&] { return base + i * to.vectors; };
   for (; x.vectors == 1 && rows - i >= 8; i += 8)
     strip<ADDS, 8, 1>(to.from(i), a.from(i, 0), x, depth, old(), factor);
   for (; !ADDS && rows - i >= 10; i += 6)
-    strip<ADDS, 6>(to.from(i), a.from(i, 0), x, depth, old(), factor);
-  for (; rows - i >= 4; i += 4) strip<ADDS, 4>(to.from(i), a.from(i, 0), x, depth, old(), factor);
+    strip<ADDS, 6>(to.from(i), a.from(i, 0), x, depth, old(), factor, &upcoming);
+  for (; rows - i >= 4; i += 4)
+    strip<ADDS, 4>(to.from(i), a.from(i, 0), x, depth, old(), factor, &upcoming);
   for (; i < rows; ++i) strip<ADDS, 1>(to.from(i), a.from(i, 0), x, depth, old(), factor);
 }

@@ -67,16 +67,16 @@ class Memory {
     };
     for (Index first = 0; first < length * writes; first += CHUNK) {
       begin(in, first, length * writes);
-      weigh(in, first, rows);
-      product(answers, probes.matrix(), rows, cells, keys);
-      for (Index i = 0; i < count; ++i) {
-        for (Index p = i; p < rows; p += CHUNK)
-          strip<true, 1, 4>(answers.from(p), Grid{weights + p, 1}.matrix(), updates, i, answers[p],
-                            kept[i]);
-        prepare_update(in, first, i);
-        if (tokens[i] >= 0) answers.copy(i, out + tokens[i] * values, values);
-        fetch(in, out, first + CHUNK + i);
+      upcoming.clear();
+      expect(in, out, first + CHUNK);
+      if (notes.data) {  // this chunk's notes, which have a memory where a stretch begins
+        const Index memory = first % notes.stretch ? 0 : keys;
+        upcoming.add(notes.data, (memory + CHUNK) * values);
       }
+      weigh(in, first, rows);
+      product(upcoming, answers, probes.matrix(), rows, cells, keys);
+      if (goes_by_column(in)) settle_by_column(in, first, out);
+      else settle_by_step(in, first, rows, out);
       if (notes.data && first % notes.stretch == 0) note(cells, keys);
       if (notes.data) note(answers.from(CHUNK), count);
       write(in, first, cells, cells);
@@ -111,27 +111,28 @@ class Memory {
   Real alphas[CHUNK], kept[CHUNK + 1];
   Vec fades[CHUNK + 1], overlaps[2 * CHUNK];  // overlaps[i][j] = probe i . key j
   Vec weights[2 * CHUNK];                     // overlaps times fades
+  Upcoming upcoming;
 
   Grid grid(Index rows, Index size) {
     return {buffers.emplace_front(rows * round_up(size, LANES)).vectors(), ceil_div(size, LANES)};
   }
 
-  // Brings a step's rows to the cache, with its token's row of out [T,V].
+  // Adds the rows of the chunk that begins at step `first` to what is upcoming. `out` is [T,V].
   template <typename Number>
-  INLINE void fetch(ScanTensors<Number> rows, const Real* out, Index step) const {
-    const Index token = step / writes, line = 64 / sizeof(Real);
-    for (const Real* row : {rows.q + token * keys, rows.k + step * keys})
-      for (Index i = 0; i < keys; i += line) __builtin_prefetch(row + i, 0, 2);
-    for (const Real* row : {out + token * values, (const Real*)rows.v + step * values})
-      for (Index i = 0; i < values; i += line) __builtin_prefetch(row + i, 0, 2);
+  void expect(ScanTensors<Number> rows, const Real* out, Index first) {
+    const Index token = first / writes, length = ceil_div(CHUNK, writes);
+    upcoming.add(rows.q + token * keys, length * keys);
+    upcoming.add(rows.k + first * keys, CHUNK * keys);
+    upcoming.add(rows.v + first * values, CHUNK * values);
+    upcoming.add(out + token * values, length * values);
   }
 
   // Finds the tokens and decays of the chunk that begins at step `first`.
   void begin(ScanInputs in, Index first, Index steps) {
     count = std::min(CHUNK, steps - first);
     kept[0] = 1, fades[0] = Vec{};
-    for (Index i = 0, step = first; i < CHUNK; ++i, ++step) {
-      tokens[i] = i < count && step % writes == 0 ? step / writes : -1;
+    for (Index i = 0, token = ceil_div(first, writes); i < CHUNK; ++i) {
+      tokens[i] = i < count && first + i == token * writes ? token++ : -1;
       alphas[i] = in.alpha && tokens[i] >= 0 ? in.alpha[tokens[i]] : 1;
       kept[i + 1] = alphas[i] * kept[i];
       fades[i + 1] = lane_numbers() == Real(i) ? splat(1) : alphas[i] * fades[i];
@@ -145,7 +146,7 @@ class Memory {
       probes.fill(CHUNK + i, in.k + (first + i) * keys, i < count ? keys : 0);
     }
     probes.from(CHUNK).transpose_to(key_columns, CHUNK);
-    product({overlaps, 1}, probes.matrix(), rows, key_columns, keys);
+    product(upcoming, {overlaps, 1}, probes.matrix(), rows, key_columns, keys);
     for (Index i = 0; i < rows; ++i) weights[i] = overlaps[i] * fades[i % CHUNK];
   }
 
@@ -176,10 +177,55 @@ class Memory {
       u[j] = write * load(v + j * LANES, left) - (in.erase ? erase * answer[j] : Vec{});
   }
 
+  // In the delta rule no column of V depends on another. It takes a whole chunk of whole vectors.
+  bool goes_by_column(ScanInputs in) const {
+    return in.erase && !error_gated && count == CHUNK && values == width;
+  }
+
+  // Adds the chunk's own updates to the answers, finding each in turn, and writes the reads.
+  void settle_by_step(ScanInputs in, Index first, Index rows, Real* out) {
+    for (Index i = 0; i < count; ++i) {
+      for (Index p = i; p < rows; p += CHUNK)
+        strip<true, 1, 4>(answers.from(p), Grid{weights + p, 1}.matrix(), updates, i, answers[p],
+                          kept[i]);
+      prepare_update(in, first, i);
+      if (tokens[i] >= 0) answers.copy(i, out + tokens[i] * values, values);
+    }
+  }
+
+  // The same, for one vector of columns at a time, with all its steps in registers.
+  void settle_by_column(ScanInputs in, Index first, Real* out) {
+    Real erase[CHUNK];
+    store(erase, load(in.erase + first) * load(alphas));
+    const Real *write = in.write + first, *weight = Grid{weights, 1}.at(0);
+    const Index size = values;
+    for (Index j = 0; j < size; j += LANES) {
+      const Real *v = in.v + first * size + j, *read = answers.at(0) + j;
+      Real *const answer = answers.at(CHUNK) + j, *const u = updates.at(0) + j;
+      Vec x[CHUNK];  // a step's answer, until its turn makes it the update
+      UNROLLED for (int i = 0; i < CHUNK; ++i)
+        x[i] = kept[i] * load(answer + i * size);
+      UNROLLED for (int i = 0; i < CHUNK; ++i) {
+        store(answer + i * size, x[i]);
+        x[i] = write[i] * load(v + i * size) - erase[i] * x[i];
+        store(u + i * size, x[i]);
+        UNROLLED for (int later = i + 1; later < CHUNK; ++later)
+          x[later] += weight[(CHUNK + later) * CHUNK + i] * x[i];
+      }
+      UNROLLED for (int i = 0; i < CHUNK; ++i) {
+        if (tokens[i] < 0) continue;
+        Vec total = kept[i] * load(read + i * size);
+        UNROLLED for (int earlier = 0; earlier < i; ++earlier)
+          total += weight[i * CHUNK + earlier] * x[earlier];
+        store(out + tokens[i] * size + j, total);
+      }
+    }
+  }
+
   // Takes a memory from the start of the chunk to its end. This fades the updates.
   void write(ScanInputs in, Index first, Grid before, Grid after) {
     for (Index i = 0; i < count; ++i) scale(updates.at(i), fades[CHUNK][i], updates.at(i), width);
     const Matrix columns{in.k + first * keys, 1, keys};
-    product<true>(after, columns, keys, updates, count, before.data, kept[CHUNK]);
+    product<true>(upcoming, after, columns, keys, updates, count, before.data, kept[CHUNK]);
   }
 };

@@ -27,6 +27,7 @@ class ScanBackward : Memory {
       for (; first + CHUNK < std::min(start + stretch, steps); first += CHUNK)
         restore(first), write(in, first, before(first), before(first + CHUNK));
       for (; first >= start; first -= CHUNK) {
+        look_back(in, d_out, d, noted, first);
         restore(first);
         weigh(in, first, 2 * CHUNK);
         through_updates(in, d_out, d, first);
@@ -49,13 +50,35 @@ class ScanBackward : Memory {
   Real d_alphas[CHUNK], d_kept[CHUNK + 1];
   Vec d_fades[CHUNK + 1];
 
+  // What is upcoming: the chunk before this one, and a share of the stretch before this one, whose
+  // notes end at `noted`.
+  void look_back(ScanInputs in, const Real* d_out, ScanTensors<Real> d, const Real* noted,
+                 Index first) {
+    upcoming.clear();
+    if (first == 0) return;
+    const Index token = (first - CHUNK) / writes, length = ceil_div(CHUNK, writes);
+    expect(d, d_out, first - CHUNK);
+    upcoming.add(in.q + token * keys, length * keys);
+    if (first < stretch) return;
+    const Index share = (keys + stretch) * values * CHUNK / stretch;
+    upcoming.add(noted - (first % stretch / CHUNK + 1) * share, share);
+    upcoming.add(in.k + (first - stretch) * keys, CHUNK * keys);
+    upcoming.add(in.v + (first - stretch) * values, CHUNK * values);
+  }
+
   // Finds d_answers, and the gradients of v and of the write and erase gates.
   void through_updates(ScanInputs in, const Real* d_out, ScanTensors<Real> d, Index first) {
     for (Index i = 0; i < CHUNK; ++i) {
       d_answers.fill(i, d_out + tokens[i] * values, tokens[i] < 0 ? 0 : values);
       if (i >= count) updates.fill(i, d_out, 0), d_answers.fill(CHUNK + i, d_out, 0);
     }
-    product(d_updates, probes.from(CHUNK).matrix(), CHUNK, d_cells, keys);
+    product(upcoming, d_updates, probes.from(CHUNK).matrix(), CHUNK, d_cells, keys);
+    if (goes_by_column(in)) unsettle_by_column(in, d, first);
+    else unsettle_by_step(in, d, first);
+  }
+
+  // These two are the way back through settle_by_step and settle_by_column.
+  void unsettle_by_step(ScanInputs in, ScanTensors<Real> d, Index first) {
     const Matrix uses = Grid{weights, 1}.matrix().transposed();
     for (Index i = count - 1; i >= 0; --i) {
       for (const Index p : {i + 1, CHUNK + i + 1})  // the later queries, and then the later keys
@@ -80,9 +103,40 @@ class ScanBackward : Memory {
         d_alpha += d_predicted * answer[j];
       }
       d_alphas[i] = sum(d_alpha);
-      fetch(in, d_out, step - stretch);
-      fetch(d, d_out, step - CHUNK);
     }
+  }
+
+  void unsettle_by_column(ScanInputs in, ScanTensors<Real> d, Index first) {
+    const Vec erase = load(in.erase + first), alpha = load(alphas);
+    Real slope[CHUNK];  // of a step's update in its answer
+    store(slope, -erase * alpha);
+    const Real *write = in.write + first, *weight = Grid{weights, 1}.at(0);
+    const Real* fade = Grid{fades, 1}.at(CHUNK);
+    const Index size = values;
+    Vec with_v[CHUNK] = {}, with_answer[CHUNK] = {};  // the lanes of d_u . v and of d_u . answer
+    for (Index j = 0; j < size; j += LANES) {
+      const Real *v = in.v + first * size + j, *answer = answers.at(CHUNK) + j;
+      const Real *d_read = d_answers.at(0) + j, *by_memory = d_updates.at(0) + j;
+      Real *const d_v = d.v + first * size + j, *const d_answer = d_answers.at(CHUNK) + j;
+      Vec d_u[CHUNK];
+      UNROLLED for (int i = 0; i < CHUNK; ++i)
+        d_u[i] = fade[i] * load(by_memory + i * size);
+      UNROLLED for (int i = CHUNK - 1; i >= 0; --i) {
+        const Vec by_query = load(d_read + i * size), by_key = slope[i] * d_u[i];
+        UNROLLED for (int earlier = i - 1; earlier >= 0; --earlier) {
+          d_u[earlier] += weight[i * CHUNK + earlier] * by_query;
+          d_u[earlier] += weight[(CHUNK + i) * CHUNK + earlier] * by_key;
+        }
+        store(d_answer + i * size, by_key);
+        store(d_v + i * size, write[i] * d_u[i]);
+        with_v[i] += d_u[i] * load(v + i * size);
+        with_answer[i] += d_u[i] * load(answer + i * size);
+      }
+    }
+    const Vec along_answers = sums(with_answer);
+    store(d.write + first, sums(with_v));
+    store(d.erase + first, -alpha * along_answers);
+    store(d_alphas, -erase * along_answers);
   }
 
   // Takes d_cells to the start of the chunk, and begins d_probes, d_kept and d_fades.
@@ -90,9 +144,9 @@ class ScanBackward : Memory {
     updates.transpose_to(update_columns, CHUNK);
     d_answers.transpose_to(d_answer_columns, 2 * CHUNK);
     probes.transpose_to(query_columns, CHUNK);
-    product(d_written, d_cells.matrix(), keys, update_columns, values);
+    product(upcoming, d_written, d_cells.matrix(), keys, update_columns, values);
     d_kept[CHUNK] = dot(d_cells.at(0), before.at(0), keys * width);
-    product(d_probe_columns, before.matrix(), keys, d_answer_columns, values);
+    product(upcoming, d_probe_columns, before.matrix(), keys, d_answer_columns, values);
     Vec by_probe = {}, by_key = {};
     const Vec decays = load(kept), fade = fades[CHUNK];
     for (Index i = 0; i < keys; ++i) {
@@ -109,15 +163,15 @@ class ScanBackward : Memory {
       d_probe_columns[i][0] = decays * query_columns.data[i];
       d_probe_columns[i][1] = decays * key_columns.data[i];
     }
-    product<true>(d_cells, d_probe_columns.matrix(), keys, d_answers, 2 * CHUNK, d_cells[0],
-                  kept[CHUNK]);
+    product<true>(upcoming, d_cells, d_probe_columns.matrix(), keys, d_answers, 2 * CHUNK,
+                  d_cells[0], kept[CHUNK]);
   }
 
   // Finishes d_probes and d_fades.
   void through_overlaps() {
     Vec d_overlaps[2 * CHUNK], mirrored[CHUNK];
     const Grid factors{d_overlaps, 1};
-    product(factors, d_answers.matrix(), 2 * CHUNK, update_columns, values);
+    product(upcoming, factors, d_answers.matrix(), 2 * CHUNK, update_columns, values);
     for (Index i = 0; i < CHUNK; ++i) {
       d_fades[i] = d_overlaps[i] * overlaps[i] + d_overlaps[CHUNK + i] * overlaps[CHUNK + i];
       d_overlaps[i] *= fades[i];
@@ -125,9 +179,10 @@ class ScanBackward : Memory {
     }
     transpose(mirrored);  // a key is on both sides of the keys' overlaps
     for (Index i = 0; i < CHUNK; ++i) d_overlaps[CHUNK + i] += mirrored[i];
-    product<true>(d_probes, factors.matrix(), CHUNK, probes.from(CHUNK), CHUNK, d_probes[0]);
-    product<true>(d_probes.from(CHUNK), factors.matrix().transposed(), CHUNK, probes, 2 * CHUNK,
-                  d_probes[CHUNK]);
+    product<true>(upcoming, d_probes, factors.matrix(), CHUNK, probes.from(CHUNK), CHUNK,
+                  d_probes[0]);
+    product<true>(upcoming, d_probes.from(CHUNK), factors.matrix().transposed(), CHUNK, probes,
+                  2 * CHUNK, d_probes[CHUNK]);
   }
 
   // Writes the gradients of q, k and alpha.
