@@ -34,7 +34,8 @@ class Device(StrEnum):
 def _hardware(setup: Setup, threads: int) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.+)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    cpu = f"{names[0] if names else platform.machine()}, {threads} threads"
+    name = names[0] if names else platform.machine()
+    cpu = f"{name} with {torch.backends.cpu.get_cpu_capability()}, {threads} threads"
     return f"{torch.cuda.get_device_name(setup.device)}; {cpu}" if setup.on_gpu else cpu
 
 

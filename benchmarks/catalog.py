@@ -19,11 +19,13 @@ CASES: dict[str, Callable[[Setup], Case]] = {
     "prizma.forward": prizma.rows,
     "prizma.train": partial(prizma.rows, trains=True),
     "prizma.decode": prizma.decode,
+    "prizma.step": partial(prizma.decode, generates=False),
     "prisme.prefill": prisme.prefill,
     "prisme.decode": prisme.decode,
     "prisme.workspace": prisme.workspace,
     "thretnet.forward": thretnet.row,
     "thretnet.decode": thretnet.decode,
+    "thretnet.step": partial(thretnet.decode, generates=False),
 }
 _bfloat16 = partial(scans.delta, dtype=torch.bfloat16)
 GPU_CASES: dict[str, Callable[[Setup], Case]] = {
@@ -40,7 +42,7 @@ FLOOR_LIMITS = {
     "prizma.train": 1.35,
     "prizma.decode": 2.5,
     "prisme.decode": 1.25,
-    "thretnet.decode": 3.0,
+    "thretnet.decode": 2.5,
 }
 CLAIMS: dict[str, Callable[[str, Setup, Stopwatch], list[Claim]]] = {
     "prizma.scaling": scaling.of_prizma,

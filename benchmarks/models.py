@@ -1,5 +1,6 @@
 """What the cases of all three language models share."""
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -76,19 +77,48 @@ def train(model: Any, tokens: Tensor) -> Prepare:
     return ready(step)
 
 
+def _steps(model: Any, tokens: Tensor, state: Any) -> tuple[Tensor, Any]:
+    for token in tokens.split(1, dim=1):
+        logits, state = model.step(token, state)
+    return logits, state
+
+
+def _state_after(model: Any, prompt: Tensor) -> Any:
+    extend = getattr(model, "extend", functools.partial(_steps, model))
+    return extend(prompt, model.init_state(len(prompt)))[1]
+
+
 def decode(model: Any, prompt: Tensor, tokens: Tensor) -> Prepare:
     """Steps through `tokens` after an untimed prompt, which each call needs afresh."""
 
-    def steps(pieces: Tensor, state: Any) -> tuple[Tensor, Any]:
-        for token in pieces.split(1, dim=1):
-            logits, state = model.step(token, state)
-        return logits, state
-
     def prepare() -> Callable[[], dict[str, Tensor]]:
-        _, state = getattr(model, "extend", steps)(prompt, model.init_state(len(prompt)))
-        return lambda: {"last logits": steps(tokens, state)[0]}
+        state = _state_after(model, prompt)
+        return lambda: {"last logits": _steps(model, tokens, state)[0]}
 
     return prepare
+
+
+def generate(model: Any, prompt: Tensor, tokens: Tensor) -> Prepare:
+    """One greedy `generate` after an untimed prompt, from the first of `tokens` and for as many.
+
+    So the model takes as many steps as in `decode`. A peer without `generate` gets a bare loop.
+    """
+    first, count = tokens[:, :1], tokens.shape[1]
+
+    def run(state: Any) -> dict[str, Tensor]:
+        if hasattr(model, "generate"):
+            rows = model.generate(first, count, state=state)
+        else:
+            columns = [first]
+            for _ in range(count):
+                logits, state = model.step(columns[-1], state)
+                columns.append(logits.argmax(-1))
+            rows = torch.cat(columns, dim=1)
+        if rows.shape[1] <= count:
+            raise RuntimeError(f"generation ended after {rows.shape[1] - 1} of {count} tokens")
+        return {"tokens": rows}
+
+    return lambda: functools.partial(run, _state_after(model, prompt))
 
 
 def row_case(
@@ -113,8 +143,15 @@ def row_case(
 
 
 def decode_case(
-    title: str, models: Models, prompt: Tensor, tokens: Tensor, target: Target, setup: Setup
+    title: str,
+    call: Callable[[Any, Tensor, Tensor], Prepare],
+    models: Models,
+    prompt: Tensor,
+    tokens: Tensor,
+    target: Target,
+    setup: Setup,
 ) -> Case:
+    """A case of `decode` or `generate`."""
     with torch.no_grad():
         one_step = decode(_any_reference(models), prompt, tokens[:, :1])()
         with DenseLayers() as dense:
@@ -122,7 +159,7 @@ def decode_case(
     steps = tokens.shape[1]
     return Case(
         title,
-        _contenders(models, lambda model: decode(model, prompt, tokens)),
+        _contenders(models, lambda model: call(model, prompt, tokens)),
         reading_floor(sum(dense.weights.values()), steps, setup),
         GPU_DECODE_TARGET if setup.on_gpu else target,
         steps=steps,

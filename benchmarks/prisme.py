@@ -80,8 +80,9 @@ def train(setup: Setup) -> Case:
 def decode(setup: Setup) -> Case:
     length = setup.length(LENGTH)
     built, tokens = _backbones(setup, length + setup.length(STEPS))
-    title, target = f"PRISME 103M, budget 0: decode after {length}", Target(2, (TRANSFORMERS,))
-    return models.decode_case(title, built, tokens[:, :length], tokens[:, length:], target, setup)
+    title, target = f"PRISME 103M, budget 0: step after {length}", Target(2, (TRANSFORMERS,))
+    prompt, steps = tokens[:, :length], tokens[:, length:]
+    return models.decode_case(title, models.decode, built, prompt, steps, target, setup)
 
 
 def _actions(model: Any, hidden: Tensor) -> Tensor:

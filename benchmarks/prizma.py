@@ -53,8 +53,11 @@ def rows(setup: Setup, trains: bool = False) -> Case:
     return models.row_case(title, call, _models(setup, SETTINGS), tokens, target, setup)
 
 
-def decode(setup: Setup) -> Case:
+def decode(setup: Setup, generates: bool = True) -> Case:
     tokens = models.draw_tokens(CONFIG["vocab"], 1, PROMPT + setup.length(STEPS), setup)
     built, target = _models(setup, {models.DEFAULT: {}}), Target(4, (AUTHORS,))
     prompt, steps = tokens[:, :PROMPT], tokens[:, PROMPT:]
-    return models.decode_case(f"{TITLE}: decode, B1", built, prompt, steps, target, setup)
+    what, call = (
+        (f"generate {steps.shape[1]}", models.generate) if generates else ("step", models.decode)
+    )
+    return models.decode_case(f"{TITLE}: {what}, B1", call, built, prompt, steps, target, setup)

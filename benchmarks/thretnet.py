@@ -9,7 +9,7 @@ from benchmarks.case import REFERENCE, Case, Setup, Target
 from seqconform.models import ThRetNetConfig
 
 CONFIG = ThRetNetConfig(vocab=256).model_dump()
-LENGTH, PROMPT, STEPS = 512, 4, 16
+LENGTH, PROMPT, STEPS, GENERATED = 512, 4, 16, 64
 # The head norm magnifies rounding at a bank's first tokens, where a read can be near 0. Against
 # float64, the reference was off by up to 2e-3 of the RMS there, and `compiled` by 5e-3.
 LARGEST_ERROR = 2e-2
@@ -45,10 +45,12 @@ def train(setup: Setup) -> Case:
     return replace(case, contenders=contenders)
 
 
-def decode(setup: Setup) -> Case:
-    tokens = models.draw_tokens(CONFIG["vocab"], 1, PROMPT + setup.length(STEPS), setup)
+def decode(setup: Setup, generates: bool = True) -> Case:
+    count = setup.length(GENERATED if generates else STEPS)
+    tokens = models.draw_tokens(CONFIG["vocab"], 1, PROMPT + count, setup)
     tokens[0, PROMPT - 1] = CONFIG["eor"]
-    title, target = "ThRetNet: decode in the reasoning region, B1", Target(5, (REFERENCE,))
+    what, call = (f"generate {count}", models.generate) if generates else ("step", models.decode)
+    title, target = f"ThRetNet: {what} in the reasoning region, B1", Target(5, (REFERENCE,))
     prompt, steps = tokens[:, :PROMPT], tokens[:, PROMPT:]
-    case = models.decode_case(title, _models(setup), prompt, steps, target, setup)
+    case = models.decode_case(title, call, _models(setup), prompt, steps, target, setup)
     return replace(case, largest_error=LARGEST_ERROR)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from seqconform.impls import cohorts
-from seqconform.impls.generation import decode, last_real
+from seqconform.impls.generation import Decoder, decode, last_real
 from seqconform.impls.sampling import Sampler, sample
 from seqconform.impls.stored import Stored
 from seqconform.impls.torch_internals import assert_in_graph
@@ -146,6 +146,10 @@ class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
         """[B]: whether the architecture itself ends a row at its token [B, 1]."""
         return False
 
+    def bind_decoder(self, state: Any) -> Decoder:
+        """What steps one `generate` on from `state`, which it must leave as it is."""
+        return Decoder(self, state)
+
     def select(self, state: Any, rows: Tensor) -> Any:
         """A new state whose row i continues row `rows[i]` of `state`."""
         return cohorts.select(self, state, rows)
@@ -194,6 +198,7 @@ class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
         else:
             logits, state = self.prefill(tokens) if mask is None else self.prefill(tokens, mask)
         sampler.check_stop(logits.shape[-1])  # a subclass's config need not name its vocabulary
-        columns, state = decode(self, last_real(logits, mask), state, new_tokens, sampler)
+        decoder = self.bind_decoder(state)
+        columns, state = decode(decoder, last_real(logits, mask), new_tokens, sampler)
         rows = torch.cat([tokens, *columns], dim=1)
         return (rows, state) if return_state else rows

@@ -16,7 +16,7 @@ def sample(
     Only the fewest likeliest tokens whose probabilities add up to `top_p` can be drawn.
     """
     best, greedy = logits.max(-1, keepdim=True)  # NaN in a row that holds one
-    if not all(map(math.isfinite, scores := best.flatten().tolist())):
+    if not all(map(math.isfinite, scores := [score for (score,) in best.tolist()])):
         row = [*map(math.isfinite, scores)].index(False)
         raise ValueError(
             f"no token can be chosen: the largest logit of row {row} is {scores[row]}. "
@@ -67,7 +67,3 @@ class Sampler:
 
     def choose(self, logits: Tensor) -> Tensor:
         return sample(logits, self.temperature, self.generator, self.top_p)
-
-    def stops(self, chosen: Tensor) -> Tensor:
-        """[B]: whether the token [B, 1] ends its row."""
-        return torch.isin(chosen[:, 0], chosen.new_tensor([int(each) for each in self.stop]))

@@ -15,7 +15,7 @@ put the call behind an `operators.Operator`; `layers.py` has small examples.
 
 import ctypes
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -61,20 +61,32 @@ class Library:
         None is a null pointer, an int or a bool is an `Index`, and a float is a `double`.
         Bytes, such as `struct.pack` makes, arrive as a reference to a const struct.
         """
-        if _SHAPES_ONLY.get():
-            return
+        if not _SHAPES_ONLY.get():
+            self.bind(kernel, first, *others)()
+
+    def bind(
+        self, kernel: str, first: Tensor, *others: Argument, holding: object = None
+    ) -> Callable[[], None]:
+        """`call`, checked now and run later, any number of times.
+
+        It keeps its tensors alive. `holding` is for those whose addresses are in bytes.
+        """
         # Both would miss the kernel.
         if in_forward_mode() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             raise NotImplementedError(
                 "native kernels support neither forward-mode derivatives nor torch.jit.trace; "
                 "the reference implementation does"
             )
-        real = first.dtype
-        arguments = [_to_c(value, real, kernel) for value in (first, *others)]
+        real, given = first.dtype, (torch.get_num_threads(), first, *others)
+        arguments = [_to_c(value, real, kernel) for value in given]
         function = getattr(self._loaded.get(real) or self._load(real), kernel)
-        if function(ctypes.c_int64(torch.get_num_threads()), *arguments):
-            raise MemoryError(f"{kernel} could not allocate its working memory")
-        self.calls[kernel] += 1
+
+        def run(_alive: object = (given, holding)) -> None:
+            if function(*arguments):
+                raise MemoryError(f"{kernel} could not allocate its working memory")
+            self.calls[kernel] += 1
+
+        return run
 
     def _load(self, real: torch.dtype) -> ctypes.CDLL:
         if real not in _C_TYPES:

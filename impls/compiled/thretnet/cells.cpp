@@ -34,6 +34,15 @@ struct Call {
   Index layer_bytes() const { return sizeof(Weights) + reads * sizeof(Real*); }
 };
 
+// One thread reads these while the others wait, and each would be a cache miss of its own.
+void fetch_small_weights(const Weights& w) {
+  for (const Real* row : {w.memory_norm.weight, w.memory_norm.bias, w.memory_in.offset,
+                          w.memory_in.scale, w.memory_out.offset, w.memory_out.scale,
+                          w.mlp_norm.weight, w.mlp_norm.bias, w.mlp_in.offset, w.mlp_in.scale,
+                          w.mlp_out.offset, w.mlp_out.scale, w.reduction, w.output})
+    for (Index c = 0; c < WIDTH; c += 64 / sizeof(Real)) __builtin_prefetch(row + c, 0, 2);
+}
+
 // The tokens of one row in one tile.
 struct Run {
   Index row;
@@ -165,6 +174,7 @@ struct Branch : Call {
     const bool by_tile = TOKENS<T> > 1 && size >= threads;
     const Index outer = by_tile ? threads : 1, team = by_tile ? 1 : threads;
     constexpr Index TILE_COST = WIDTH * WIDTH * TOKENS<T>;
+    if (TOKENS<T> == 1) fetch_small_weights(w);
     parallel_for(outer, size, TILE_COST, [&](Index a, Index b) { prepare(w, team, a, b); });
     parallel_for(threads, HEADS, 4 * HEAD_STATE * size * TOKENS<T>, [&](Index first, Index last) {
       for (Index item = first; item < last; ++item) {
@@ -227,7 +237,8 @@ KERNEL run_cells(Index threads, const Real* x, Real* out, const Call& call, cons
       const size_t before = places.size();
       for (Index at = row * call.length; at < (row + 1) * call.length; ++at)
         if (regions[at] == call.region) places.push_back(at);
-      if (places.size() == before) copy_bank(call, row);
+      if (places.size() == before && call.written.state != call.banks[0].state)
+        copy_bank(call, row);
     }
     const Index tokens = places.size(), width = call.classes ? call.vocab : WIDTH;
     if (tokens == 0) return;

@@ -2,7 +2,9 @@
 
 import functools
 import struct
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -68,7 +70,7 @@ class Cells:
             *(config.vocab, config.classes if whole else 0, PHASE_DIRECTIONS[own.phase]),
         )
 
-    def run(
+    def bind(
         self,
         weights: list[Tensor],
         form: str,
@@ -77,10 +79,13 @@ class Cells:
         regions: Tensor,
         positions: Tensor,
         banks: Banks,
-    ) -> Bank:
-        """Take the branch's tokens of x [B,T,256] to their places in `out`; return its bank.
+        repeats: bool = False,
+    ) -> tuple[Callable[[], None], Bank]:
+        """A call that takes the branch's tokens of x [B,T,256] to their places in `out`, and the
+        bank that it writes.
 
-        `weights` is what `table` found. The banks have the layers as their first axis.
+        `weights` is what `table` found. The banks have the layers as their first axis. If the call
+        `repeats`, that bank starts as a copy, and each call continues it in place.
         """
         batch, length = regions.shape
         require_shape("x", x, batch, length, WIDTH)
@@ -93,12 +98,28 @@ class Cells:
             require_shape(f"bank {name}", state, *heads, KEY_WIDTH, VALUE_WIDTH)
             require_shape(f"the count of bank {name}", count, *heads)
             read += [state.to(x).contiguous(), count.to(x).contiguous()]
-        written = Bank(*map(torch.empty_like, read[:2]))
+        written = Bank(*map(torch.clone if repeats else torch.empty_like, read[:2]))
+        if repeats:
+            read[:2] = written
         call = self.options + struct.pack("3q", batch, length, form == "parallel")
         call += addresses([*written, *read]).ljust(_BANK_BYTES, b"\0")
         places = regions.long().contiguous(), positions.long().contiguous()
-        LIBRARY.call("run_cells", x.contiguous(), out, call, addresses(weights), *places)
-        return written
+        arguments = (x.contiguous(), out, call, addresses(weights), *places)
+        return LIBRARY.bind("run_cells", *arguments, holding=(weights, read, written)), written
+
+
+class Branches(NamedTuple):
+    """The bound calls of a whole model's branches, with what they read and write."""
+
+    calls: list[Callable[[], None]]
+    embedded: Tensor  # [B,T,256]
+    logits: Tensor
+    banks: Banks
+
+    def run(self) -> Tensor:
+        for call in self.calls:
+            call()
+        return self.logits
 
 
 cells = functools.lru_cache(maxsize=256)(Cells)

@@ -41,9 +41,15 @@ INLINE Vec magnitude(Vec x) {
   return (Vec)((Bits)x & ~(Bits)splat(Real(-0.0)));
 }
 
-// Σ term(i) for i < SIZE, in four chains.
+// Σ term(i) for i < SIZE, in four chains, or for a single token in one for each lane.
 template <int SIZE, typename Term>
 INLINE auto total(Term term) {
+  if constexpr (TOKENS<decltype(term(0))> == 1 && SIZE % LANES == 0) {
+    Real lanes[LANES] = {};
+    for (int i = 0; i < SIZE; i += LANES) BY_CHANNEL
+      for (int j = 0; j < LANES; ++j) lanes[j] += term(i + j);
+    return sum(load(lanes));
+  }
   decltype(term(0)) part[4] = {};
   for (int i = 0; i < SIZE; i += 4) UNROLLED
     for (int j = 0; j < 4; ++j) part[j] += term(i + j);

@@ -54,6 +54,39 @@ void stage(const T* x, const Real* delta, int stride, T* out) {
   }
 }
 
+typedef Real Quad __attribute__((vector_size(4 * sizeof(Real))));
+
+INLINE void transpose_quads(Quad* x) {
+  constexpr auto FOUR = std::make_index_sequence<4>();
+  exchange<2>(x[0], x[2], FOUR), exchange<2>(x[1], x[3], FOUR);
+  exchange<1>(x[0], x[1], FOUR), exchange<1>(x[2], x[3], FOUR);
+}
+
+// A single token has no neighbours to fill a vector with, so it takes four groups side by side.
+inline void stage(const Real* x, const Real* delta, int stride, Real* out) {
+  const int step = std::max(stride, 4);
+  for (int group = 0; group < GROUPS; group += 4, delta += 64) {
+    const int at = first_member(group, stride);
+    Quad four[4], mixed[4];
+    UNROLLED for (int b = 0; b < 4; ++b)
+      std::memcpy(four + b, x + at + b * step, sizeof(Quad));
+    if (stride == 1) transpose_quads(four);
+    UNROLLED for (int a = 0; a < 4; ++a) {
+      Quad row[4];
+      UNROLLED for (int n = 0; n < 4; ++n)
+        std::memcpy(row + n, delta + 16 * n + 4 * a, sizeof(Quad));
+      __builtin_prefetch(delta + 16 * a + STAGE_SIZE);
+      transpose_quads(row);
+      mixed[a] = four[a];
+      UNROLLED for (int b = 0; b < 4; ++b)
+        mixed[a] += row[b] * four[b];
+    }
+    if (stride == 1) transpose_quads(mixed);
+    UNROLLED for (int a = 0; a < 4; ++a)
+      std::memcpy(out + at + a * step, mixed + a, sizeof(Quad));
+  }
+}
+
 template <typename T>
 void butterfly(const T* x, const Real* delta, T* out) {
   for (int n = 0; n < STAGES; ++n) stage(n ? out : x, delta + n * STAGE_SIZE, STRIDES[n], out);

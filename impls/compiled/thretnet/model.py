@@ -9,9 +9,12 @@ from torch.nn import functional as F
 
 from seqconform.impls.compiled.checks import is_native, needs_gradient
 from seqconform.impls.compiled.engine import Block
-from seqconform.impls.compiled.thretnet.cells import cells
+from seqconform.impls.compiled.stock_methods import StockMethods
+from seqconform.impls.compiled.thretnet.cells import Branches, cells
+from seqconform.impls.compiled.thretnet.decoder import NativeDecoder
 from seqconform.impls.compiled.thretnet.engine import ThRetNetEngine
 from seqconform.impls.compiled.thretnet.kernels import Kernels
+from seqconform.impls.generation import Decoder
 from seqconform.impls.language_model import check_tokens
 from seqconform.impls.reference import thretnet as eager
 from seqconform.impls.reference.thretnet import Bank, Span, ThRetNetState
@@ -51,7 +54,8 @@ class Layer(Block, eager.Layer):
         out = x.clone(memory_format=torch.contiguous_format)
         regions = torch.where(span.valid, BRANCHES[branch].region, NO_REGION)
         stacked = {name: Bank(state[None], count[None]) for name, (state, count) in banks.items()}
-        bank = own.run(weights, form, x, out, regions, span.positions, stacked)
+        call, bank = own.bind(weights, form, x, out, regions, span.positions, stacked)
+        call()
         return out, Bank(bank.state[0], bank.count[0])
 
 
@@ -99,6 +103,23 @@ class CompiledThRetNetLM(ThRetNetEngine):
     def _fused(
         self, tokens: Tensor, regions: Tensor, positions: Tensor, state: ThRetNetState, form: str
     ) -> tuple[Tensor, Banks] | None:
+        bound = self.bind_branches(tokens, regions, positions, state, form)
+        return bound and (bound.run(), bound.banks)
+
+    def bind_decoder(self, state: ThRetNetState) -> Decoder:
+        stock = _STOCK.are_those_of(self) and type(self.rows) is Rows
+        return NativeDecoder(self, state) if stock else Decoder(self, state)
+
+    def bind_branches(
+        self,
+        tokens: Tensor,
+        regions: Tensor,
+        positions: Tensor,
+        state: ThRetNetState,
+        form: str,
+        repeats: bool = False,
+    ) -> Branches | None:
+        """The native calls of `Cells.bind`, or None if the modules have to be called one by one."""
         if not is_native(tokens) or self.compiles(tokens) or self._overrides(*_ENDS):
             return None
         x, present = F.embedding(tokens, self.embedding.weight), regions.flatten().tolist()
@@ -112,11 +133,16 @@ class CompiledThRetNetLM(ThRetNetEngine):
                     return None
                 found[name] = own, weights
         banks, logits = dict(state.banks), x.new_zeros(*tokens.shape, self.config.vocab)
+        calls = []
         for name, (own, weights) in found.items():
             out = logits if name == self.decoded_branch(BRANCHES[name].region) else None
-            banks[name] = own.run(weights, form, x, out, regions, positions, banks)
-        return logits, banks
+            call, banks[name] = own.bind(weights, form, x, out, regions, positions, banks, repeats)
+            calls.append(call)
+        return Branches(calls, x, logits, banks)
 
     def _overrides(self, *methods: str) -> bool:
         own, base = type(self), CompiledThRetNetLM
         return any(it in vars(self) or getattr(own, it) is not getattr(base, it) for it in methods)
+
+
+_STOCK = StockMethods(CompiledThRetNetLM)
