@@ -1,7 +1,7 @@
 """The private parts of torch that the models use, where it has no public way or a slower one.
 
 tests/compiled/test_torch_internals.py holds them to what we assume, and tests/gpu/test_engine.py
-does for the two that compile. Run both on a new torch before adding it to `TESTED`. The first
+and test_tracing.py do for those that compile. Run both on a new torch before adding it to `TESTED`. The first
 also covers three that stay beside their users: the dicts of `nn.Module` (weight_table.py),
 `Module._apply` (engine.py), and the flag that spares a gradient of zeros (operators.py).
 """
@@ -49,6 +49,29 @@ def in_func_transform() -> bool:
 def assert_in_graph(holds: Tensor, message: str) -> None:
     """An assertion that a traced graph keeps, and that raises RuntimeError when the graph runs."""
     torch._assert_async(holds, message)
+
+
+def outside_the_graph(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` eagerly under `torch.compile`, unless the caller has asked for one graph."""
+    if torch.compiler.is_dynamo_compiling() and _may_break_the_graph():
+        return _call_eagerly(function, *arguments)
+    return function(*arguments)
+
+
+def _may_break_the_graph() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    tracer = InstructionTranslator.current_tx()
+    return not (tracer.one_graph or tracer.error_on_graph_break or tracer.export)
+
+
+# These are `torch.compiler.assume_constant_result` and `disable`, which import for two seconds.
+_may_break_the_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@torch._disable_dynamo
+def _call_eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 def clone_tensors(tree: Any) -> Any:

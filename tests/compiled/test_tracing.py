@@ -91,6 +91,21 @@ def test_supplied_actions_are_one_graph_that_checks_them():
             traced(TOKENS, actions)
 
 
+@pytest.mark.parametrize("actions", [(), (torch.tensor([17, 2]).repeat(3, 6, 1),)])
+@pytest.mark.parametrize("which", [0, 1], ids=["compiled", "reference"])
+def test_prismes_workspace_stays_out_of_a_graph_that_may_break(which, actions):
+    model, reference, sources = pair("prisme")[which], pair("prisme")[1], []
+
+    def record(graph, inputs):
+        sources.append(graph.code)
+        return graph
+
+    found = with_gradients(model, torch.compile(model, backend=record), TOKENS, *actions)
+    assert_same(found, with_gradients(reference, reference, TOKENS, *actions))
+    assert any("layers" in code for code in sources)
+    assert not any("editor" in code or "controller" in code for code in sources)
+
+
 def test_inductor_trains_and_decodes_a_single_row():
     ours, reference = pair("prizma", torch.float32, rope=True, feat_map="quad2", window=16)
     ours.use_engine("torch.compile")

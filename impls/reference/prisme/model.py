@@ -18,6 +18,7 @@ from seqconform.impls.reference.prisme.controller import Controller, Decision
 from seqconform.impls.reference.prisme.editor import Editor
 from seqconform.impls.reference.prisme.layers import Cache
 from seqconform.impls.reference.prisme.readout import Readout
+from seqconform.impls.torch_internals import outside_the_graph
 from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
 from seqconform.spec.prisme.weights import weight_layout
 
@@ -57,6 +58,8 @@ def _with_settings_per_call(method: Callable[..., Any]) -> Any:
         settings = {name: options.pop(name) for name in _SETTINGS if name in options}
         return method(self.with_settings(**settings) if settings else self, *arguments, **options)
 
+    # torch.compile limits the graphs of each code object, so the methods must not share one.
+    call.__code__ = call.__code__.replace(co_name=method.__name__)
     return call
 
 
@@ -127,6 +130,11 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     def follow(self, tokens: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """`forward` on checked tokens and actions [B,T,max_budget]."""
         hidden, _ = self.backbone.advance(tokens, self.backbone.empty_caches(tokens.shape[0]))
+        hidden, heads = outside_the_graph(self.apply_edits, hidden, actions)
+        return self.backbone.head(hidden), heads
+
+    def apply_edits(self, hidden: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The corrected H, and the controller's heads before each step."""
         keys, values, summary, initial = self.bank(hidden)
         slots, positions, heads = initial, self.positions(summary, Cache(keys, values)), []
         for step in self.steps():
@@ -134,7 +142,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
             slots = self.editor(slots, keys, values, actions[..., step], step)
         trace = Trace.idle(hidden)._replace(actions=actions)
         hidden = self.corrected(hidden, self.readout(summary, initial, slots), trace)
-        return self.backbone.head(hidden), torch.stack(heads, 2)
+        return hidden, torch.stack(heads, 2)
 
     @_with_settings_per_call
     def forward_traced(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -178,7 +186,8 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         hidden, layers = self.backbone.advance(tokens, state.layers)
         if not self.keeps_bank:
             return self.backbone.head(hidden), Trace.idle(hidden), PrismeState(layers, state.bank)
-        hidden, trace, bank = self.workspace(hidden, state.bank)
+        # A graph would hold every step at every position, and take minutes to compile.
+        hidden, trace, bank = outside_the_graph(self.workspace, hidden, state.bank)
         return self.backbone.head(hidden), trace, PrismeState(layers, bank)
 
     def workspace(self, hidden: Tensor, bank: Cache) -> tuple[Tensor, Trace, Cache]:
