@@ -1,9 +1,10 @@
 """The private parts of torch that the models use, where it has no public way or a slower one.
 
 tests/compiled/test_torch_internals.py holds them to what we assume, and tests/gpu/test_engine.py
-and test_tracing.py do for those that compile. Run both on a new torch before adding it to `TESTED`. The first
-also covers three that stay beside their users: the dicts of `nn.Module` (weight_table.py),
-`Module._apply` (engine.py), and the flag that spares a gradient of zeros (operators.py).
+and test_tracing.py do for those that compile. Run them on a new torch before adding it to `TESTED`.
+The first also covers three that stay beside their users: the dicts of `nn.Module`
+(weight_table.py), `Module._apply` (engine.py), and the flag that spares a gradient of zeros
+(operators.py).
 """
 
 import importlib
