@@ -88,7 +88,7 @@ def prepare(session: nox.Session) -> None:
     if not stamp.exists():
         session.run(sys.executable, "-m", "venv", "--clear", ENVIRONMENT)
         install = (ENVIRONMENT / "bin" / "pip", "install", "--quiet", "-c", "constraints.txt")
-        session.run(*install, "--editable", ".[dev,gpu,third-party]")
+        session.run(*install, "--editable", ".[dev,gpu,third-party,transformers]")
         session.run(*install, "--no-deps", *WITHOUT_DEPENDENCIES)
         stamp.touch()
     session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"

@@ -49,14 +49,13 @@ DENSE = [
     ("prisme", "bank.v_proj"),
     ("prisme", "editor.mlp.up_proj"),
     ("prisme", "readout.out_proj"),
+    ("thretnet", "layers.3.mlp_up"),
 ]
 CHANGES = [
     *((*at, change) for at in DENSE for change in (lora, pruned_and_trained, weight_norm, hook)),
     ("prisme", "backbone.norm", weight_norm),
     ("prisme", "backbone.embed_tokens", weight_norm),
     ("prisme", "readout", hook),
-    ("thretnet", "layers.3.mlp_up", pruned_and_trained),
-    ("thretnet", "layers.3.mlp_up", weight_norm),
     ("thretnet", "layers.3", hook),
     ("thretnet", "head", weight_norm),
     ("thretnet", "final_norm", weight_norm),

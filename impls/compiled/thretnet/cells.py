@@ -15,7 +15,7 @@ from seqconform.impls.compiled.weight_table import WeightTable, addresses
 from seqconform.impls.reference.thretnet import Bank
 from seqconform.impls.reference.thretnet.banks import BRANCHES, PHASE_DIRECTIONS
 from seqconform.impls.reference.thretnet.cell import Banks
-from seqconform.impls.reference.thretnet.parameters import Group
+from seqconform.impls.reference.thretnet.parameters import Dense, Group, ReadHeads
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import HEADS, KEY_WIDTH, LAYERS, VALUE_WIDTH, WIDTH
 from seqconform.spec.thretnet.weights import (
@@ -63,7 +63,7 @@ class Cells:
             names += _end_names(own.phase)
         layout = weight_layout(config) if whole else layer_layout()
         wanted = [(name, layout[name]) for name in names]
-        self.table = WeightTable(wanted, (layer_type, Group, nn.ModuleList))
+        self.table = WeightTable(wanted, (layer_type, Dense, Group, ReadHeads, nn.ModuleList))
         self.options = struct.pack(
             "7q",
             *(own.region, len(self.reads), self.layers, config.lift_norm == "rescaled"),

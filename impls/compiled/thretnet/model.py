@@ -20,7 +20,7 @@ from seqconform.impls.reference import thretnet as eager
 from seqconform.impls.reference.thretnet import Bank, Span, ThRetNetState
 from seqconform.impls.reference.thretnet.banks import BRANCHES, Cell, Region
 from seqconform.impls.reference.thretnet.cell import Banks
-from seqconform.impls.reference.thretnet.parameters import Group
+from seqconform.impls.reference.thretnet.parameters import Dense, Group, ReadHeads
 from seqconform.impls.reference.thretnet.retention import LONGEST_WHOLE
 from seqconform.impls.reference.thretnet.rows import NO_REGION, Rows
 from seqconform.spec.thretnet.config import ThRetNetConfig
@@ -64,7 +64,7 @@ class CompiledThRetNetLM(ThRetNetEngine):
 
     kernels_type = Kernels
     layer_type = Layer
-    known_types = (Layer, Group, nn.ModuleList)
+    known_types = (Layer, Dense, Group, ReadHeads, nn.ModuleList)
 
     def __init__(self, config: ThRetNetConfig) -> None:
         super().__init__(config)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from seqconform.impls.reference.thretnet import parameters
 from seqconform.impls.reference.thretnet.banks import BANKS, BRANCHES
 from seqconform.impls.reference.thretnet.kernels import Kernels
-from seqconform.impls.reference.thretnet.parameters import Group, zeros
+from seqconform.impls.reference.thretnet.parameters import Dense, Group, zeros
 from seqconform.impls.reference.thretnet.retention import Bank
 from seqconform.spec.thretnet.config import ThRetNetConfig
 from seqconform.spec.thretnet.geometry import (
@@ -57,8 +57,8 @@ class Layer(nn.Module):
         self.meta_key = parameters.normal(META_WIDTH, READ_WIDTH)
         self.reduction = zeros(*REDUCTION_SHAPE)
         self.output = zeros(*BUTTERFLY_SHAPE)
-        self.mlp_up = parameters.dense(MLP_WIDTH, WIDTH)
-        self.mlp_down = parameters.dense(WIDTH, MLP_WIDTH)
+        self.mlp_up = Dense(MLP_WIDTH, WIDTH, kernels)
+        self.mlp_down = Dense(WIDTH, MLP_WIDTH, kernels)
 
     def forward(
         self, branch: str, form: str, x: Tensor, span: Span, banks: Banks
@@ -81,8 +81,7 @@ class Layer(nn.Module):
         return self.kernels.shock(x, shock.offset, shock.scale)
 
     def mlp(self, w: Tensor) -> Tensor:
-        hidden = self.kernels.gelu(self.kernels.linear(w, self.mlp_up.weight, self.mlp_up.bias))
-        return self.kernels.linear(hidden, self.mlp_down.weight, self.mlp_down.bias)
+        return self.mlp_down(self.kernels.gelu(self.mlp_up(w)))
 
     def memory(
         self, branch: str, form: str, u: Tensor, span: Span, banks: Banks
@@ -101,7 +100,7 @@ class Layer(nn.Module):
         return self.project(selected.to(u.dtype)), bank
 
     def read_head(self, branch: str, bank: str) -> Tensor:
-        return self.read[self.branches[branch].phase][bank]
+        return self.read[self.branches[branch].phase](bank)
 
     def queries(self, branch: str, bank: str, u: Tensor, span: Span) -> Tensor:
         return by_head(

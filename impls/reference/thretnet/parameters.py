@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from seqconform.impls.reference.thretnet.banks import PHASES, READ_GROUPINGS
+from seqconform.impls.reference.thretnet.kernels import Kernels
 from seqconform.spec.thretnet.geometry import INIT_STD, WIDTH
 
 
@@ -33,12 +34,27 @@ class Group(nn.Module):
         def __getattr__(self, name: str) -> Any: ...
 
 
+class Dense(nn.Linear):
+    """An `nn.Linear`, which is what a LoRA attaches to, with our initial values and kernels."""
+
+    def __init__(self, outputs: int, inputs: int, kernels: Kernels) -> None:
+        nn.Module.__init__(self)  # torch's own draw would move every later one
+        self.in_features, self.out_features, self.kernels = inputs, outputs, kernels
+        self.weight, self.bias = normal(outputs, inputs), zeros(outputs)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.kernels.linear(input, self.weight, self.bias)
+
+
+class ReadHeads(Group):
+    """A phase's read heads, by bank. A LoRA on a parameter acts only while its module is called."""
+
+    def forward(self, bank: str) -> Tensor:
+        return self[bank]
+
+
 def norm() -> Group:
     return Group(weight=nn.Parameter(torch.ones(WIDTH)), bias=zeros(WIDTH))
-
-
-def dense(outputs: int, inputs: int) -> Group:
-    return Group(weight=normal(outputs, inputs), bias=zeros(outputs))
 
 
 def shocks() -> Group:
@@ -52,7 +68,7 @@ def per_phase(*shape: int) -> Group:
 def read_heads() -> Group:
     """Five separate copies of one draw, by phase and then by bank."""
     draw = normal(WIDTH, WIDTH).detach()
-    heads = Group(**{phase: Group() for phase in PHASES})
+    heads = Group(**{phase: ReadHeads() for phase in PHASES})
     for phase, bank in READ_GROUPINGS:
         setattr(heads[phase], bank, nn.Parameter(draw.clone()))
     return heads
