@@ -88,6 +88,17 @@ class Stored(Configured[ConfigT]):
         model.to(floats[0].device, dtype).load_state_dict(complete)
         return model
 
+    def state_dict(self, *arguments: Any, **options: Any) -> Any:
+        """As part of another module's, it holds a copy of a tied head.
+
+        Trainer hands that module's to safetensors, which refuses tensors that share memory.
+        """
+        weights = super().state_dict(*arguments, **options)
+        if (prefix := options.get("prefix")) and not options.get("keep_vars"):
+            for name in self._tied_now():
+                weights[prefix + name] = weights[prefix + name].clone()
+        return weights
+
     def trainable(self) -> dict[str, Tensor]:
         """The parameters by checkpoint name, with a tied one listed once."""
         tied, named = self._tied_now(), self.named_parameters(remove_duplicate=False)

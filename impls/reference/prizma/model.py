@@ -52,18 +52,21 @@ class PrizmaLM(LanguageModel[PrizmaConfig, PrizmaState]):
     def from_weights(
         cls, config: PrizmaConfig | Mapping[str, Any], weights: Mapping[str, Tensor]
     ) -> Self:
-        """Also checks the feature map's indices, which a fused kernel follows blindly."""
         model = super().from_weights(config, weights)
-        parsed = model.config
-        channels = parsed.d_h if parsed.feat_map == "quad2" else parsed.feature_rank
-        for name, tensor in weights.items():
+        model.check_indices()
+        return model
+
+    def check_indices(self) -> None:
+        """Those of the feature map, which a fused kernel follows blindly."""
+        config = self.config
+        channels = config.d_h if config.feat_map == "quad2" else config.feature_rank
+        for name, tensor in self.named_buffers():
             if tensor.is_floating_point():
                 continue
             if outside := [index for index in tensor.tolist() if not 0 <= index < channels]:
                 raise CheckpointError(
                     f"{name} holds {outside[0]}, but its channels run from 0 to {channels - 1}"
                 )
-        return model
 
     def initialise(self, module: nn.Module) -> None:
         """The convolution is left out, as in the source: it keeps torch's default."""
