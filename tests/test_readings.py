@@ -41,6 +41,7 @@ UNDECLARED = {
     "thretnet_reads_digit_order_most_significant": ("*.butterfly.equation", "*.butterflies"),
     "thretnet_reads_dct_columns_matrix_corner": ("*.dct",),
     "thretnet_reads_everything_otherwise": ("*.mlp", "*.retention", "*.dct", "*.final-eor"),
+    "thretnet_reads_vocabulary_shock_other": ("*.final-eor", "*.fixed-bases"),
     "prisme_reads_everything_otherwise": ("*.backbone.rotary", "*.editor.blocks", "*.model.cost"),
     "prizma_reads_feature_buffers_other": ("*.model.output",),
 }

@@ -11,7 +11,7 @@ from seqconform.conformance.checks.model import Model
 from seqconform.conformance.common.language_model import agreement
 from seqconform.conformance.common.model_equations import Config
 from seqconform.conformance.common.sizes import Sizes
-from seqconform.conformance.common.weights import replaced, scaled
+from seqconform.conformance.common.weights import matching, replaced, scaled
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.thretnet.configs import OPTIONS
 from seqconform.conformance.thretnet.fixtures import model_check
@@ -43,6 +43,9 @@ def test_final_eor(
 ) -> None:
     """A state shows what it has consumed in the logits of one more token."""
     weights, eor = _towards_eor(config, weights, PHASES), config["eor"]
+    # The document lets one vocabulary shock serve in both places, under either name.
+    for name in matching(weights, "vocab_out.*"):
+        weights[name.replace("vocab_out", "vocab_in")] = weights[name]
     model = trial.model(config, weights)
     probe = words(np.random.default_rng(seed), config, 1, 1)
     for row in np.split(tokens, len(tokens)):

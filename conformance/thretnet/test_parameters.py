@@ -35,6 +35,7 @@ OTHER_GEOMETRY = {
 }
 # The document names no bias and no final norm, and a value's butterfly may be another's.
 _OPTIONAL = ("*.bias", "final_norm.*", "*.value")
+_VOCABULARY_SHOCKS = ("vocab_in.*", "vocab_out.*")  # the document lets one serve in both places
 # A relative change that is at most an eighth of the spacing of float16 and TF32.
 NUDGE = 2.0**-14
 # A loss of size 1 gives these weights gradients from 0.01 to 90,000, which float16 cannot hold.
@@ -100,13 +101,16 @@ def test_tied(trial: Trial, config: Config, seed: int, tokens: Array) -> None:
 def test_fixed_bases(trial: Trial, model: Model, config: Config, seed: int, tokens: Array) -> None:
     shapes = {name: tensor.shape for name, tensor in model.call("trainable").items()}
     layout = parameters(weight_layout(ThRetNetConfig(**config)))
-    optional = set(matching(layout, *_OPTIONAL))
+    optional = set(matching(layout, *_OPTIONAL, *_VOCABULARY_SHOCKS))
     named = [name for name in layout if name not in optional]
     problems = layout_problems({n: layout[n] for n in layout if n in named or n in shapes}, shapes)
     trial.require(not problems, f"what trains is not the checkpoint: {'; '.join(problems[:3])}")
     found = _gradients(model, tokens, seed)
     for name in named:
         require_gradient(trial, found, name, "every region")
+    sites = [matching(layout, pattern) for pattern in _VOCABULARY_SHOCKS]
+    trains = any(all(np.any(found.get(name, 0)) for name in site) for site in sites)
+    trial.require(trains, "no vocabulary shock has a gradient in all its offsets and scales")
 
 
 @model_check("thretnet.model.float32", ROW, float32_only=True)

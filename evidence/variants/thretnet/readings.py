@@ -140,6 +140,10 @@ def _redraw(model: Any) -> None:
             head.copy_(first)
 
 
+def _one_shock(self: ThRetNetLM, site: Any, branch: str, x: Tensor) -> Tensor:
+    return ThRetNetLM.shock(self, self.vocab_in, branch, x)
+
+
 def _sampled(self: ThRetNetLM, tokens: Tensor, limit: int, **options: Any) -> Any:
     generator = torch.Generator(tokens.device).manual_seed(0)
     return ThRetNetLM.generate(
@@ -249,6 +253,14 @@ _CHOICES = (
         "on-the-stream",
         _MODEL,
         [changed(ThRetNetLM, embed=_embed_shocked)],
+    ),
+    Choice(
+        readings.VOCABULARY_SHOCK,
+        UNLISTED,
+        _MODEL,
+        [changed(ThRetNetLM, shock=_one_shock)],
+        "The shock before the classifier serves before the decoder too.",
+        unused=["vocab_out.*"],
     ),
     Choice(
         readings.FINAL_NORM,
