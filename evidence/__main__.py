@@ -116,6 +116,8 @@ def variants(
         problems += [
             f"FALSE ALARM: {run}: {each.clause}: {each.message}" for each in false_alarms(record)
         ]
+        if not record.results:
+            problems.append(f"NOTHING GRADED: {run}")
         seconds = sum(each.seconds for each in record.results)
         print(
             f"{run}, {seconds:.1f} s: {len(record.broken)} of {len(record.results)} clauses fail",

@@ -38,6 +38,15 @@ def grade(
         list[str] | None, Option(metavar="NAME|FOLDER", help="Grade this spec only. Repeatable.")
     ] = None,
     clause: options.Clauses = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Leave these clauses out. Repeatable.")
+    ] = None,
+    last_failed: Annotated[
+        bool, Option("--last-failed", help="Grade only what failed in the last run into --out.")
+    ] = False,
+    exit_first: Annotated[
+        bool, Option("--exit-first", "-x", help="Stop at the first failure.")
+    ] = False,
     weights: Annotated[
         Path | None, Option(metavar="PATH", help="Grade the model on this checkpoint.")
     ] = None,
@@ -85,10 +94,11 @@ def grade(
     """
     given = {name: value for name, value in locals().items() if name != "out"}
     catalog = options.catalog_of(spec)
-    plan = plan_of(catalog, Options(**given))
+    out = out or options.default_out(impl or command or "", model)
+    plan = plan_of(catalog, Options(**given), out)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with this
     # The folder first: if the adapter does not load, an earlier report must not pass for this one.
-    with ReportFolder(out or options.default_out(plan.target, model)) as folder:
+    with ReportFolder(out) as folder:
         run = load(catalog, plan)
         with terminal.progress(len(run.pending)) as advance:
             report = grade_all(run, folder, advance)

@@ -37,6 +37,8 @@ class Plan(Frozen):
     specs: tuple[str, ...] = ()  # empty: all
     folders: dict[str, str] = Field(default_factory=dict)  # of the specs that were given as paths
     clauses: tuple[str, ...] = ()  # patterns; empty: all
+    excluded: tuple[str, ...] = ()  # patterns
+    exit_first: bool = False
     level: Level = "reading"
     profile: Profile = "standard"
     dtype: Dtype = "float32"
@@ -79,6 +81,7 @@ class Plan(Frozen):
             self.covers(clause)
             and (self.level == "reading" or clause.basis in ABOUT_THE_DOCUMENT)
             and (not self.clauses or any(matches(clause.id, each) for each in self.clauses))
+            and not any(matches(clause.id, each) for each in self.excluded)
         )
 
 

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.files import explain
+from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Report
 from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running.jobs import grade_all
 from seqconform.conformance.running.options import Options, load, plan_of, require_a_verdict
-from seqconform.conformance.running.run import Run
 from seqconform.conformance.suites.catalog import Catalog
 
 
@@ -29,7 +29,7 @@ def options_of(impl: str | Path | None, options: dict[str, Any]) -> Options:
         raise CannotGrade("; ".join(explain(error, Options))) from None
 
 
-def start(options: Options) -> Run:
+def planned(options: Options, out: Path | None = None) -> tuple[Catalog, Plan]:
     if "_seqconform_worker" in sys.modules:
         raise CannotGrade(
             'an adapter that grades itself must do so under `if __name__ == "__main__"`'
@@ -37,7 +37,7 @@ def start(options: Options) -> Run:
     # The adapter finds whatever its caller would, as through pytest's `pythonpath`.
     path = tuple(str(Path(each).absolute()) for each in sys.path)
     catalog = Catalog(options.spec)
-    return load(catalog, plan_of(catalog, options).model_copy(update={"import_path": path}))
+    return catalog, plan_of(catalog, options, out).model_copy(update={"import_path": path})
 
 
 def grade(
@@ -48,9 +48,9 @@ def grade(
     The report is true only if the command would exit with 0. Where that would exit with 2,
     this raises CannotGrade.
     """
-    chosen = options_of(impl, options)
+    catalog, plan = planned(options_of(impl, options), None if out is None else Path(out))
     with contextlib.nullcontext() if out is None else ReportFolder(Path(out)) as folder:
-        report = grade_all(start(chosen), folder, lambda result: None)
+        report = grade_all(load(catalog, plan), folder, lambda result: None)
     if not report.complete and not report.problems:
         raise KeyboardInterrupt
     require_a_verdict(report)

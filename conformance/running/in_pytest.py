@@ -16,8 +16,9 @@ from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.plan import matches
 from seqconform.conformance.report import wording
 from seqconform.conformance.report.store import ReportFolder
-from seqconform.conformance.running.from_python import options_of, start
+from seqconform.conformance.running.from_python import options_of, planned
 from seqconform.conformance.running.known_failures import stale_entries
+from seqconform.conformance.running.options import load
 from seqconform.conformance.running.run import Run
 
 _RUNNING_TEST = "PYTEST_CURRENT_TEST"
@@ -31,6 +32,8 @@ def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
     chosen = options_of(impl, options)
     if chosen.jobs > 1 or chosen.gateway:
         raise CannotGrade("pytest runs these tests, so use its -n in place of jobs or gateway")
+    if chosen.exit_first or chosen.last_failed:
+        raise CannotGrade("pytest runs these tests, so use its own -x and --last-failed")
     if _would_go_uncollected():
         raise CannotGrade(
             "pytest would never run these tests. Bind each clause_tests(...) to a name of its own "
@@ -39,7 +42,7 @@ def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
 
     @functools.cache
     def run() -> Run:
-        started = start(chosen)
+        started = load(*planned(chosen))
         started.adapter.close()  # its first test starts the worker again
         return started
 

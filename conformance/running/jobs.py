@@ -40,6 +40,9 @@ def grade_all(run: Run, folder: ReportFolder | None, on_result: Callable[[Result
                 clause = each.result.clause
                 run.save_case(clause, folder)
                 on_result(with_its_cause(run.catalog.of(clause), each.result, run.results))
+                if plan.exit_first and each.result.red:
+                    run.stop()
+                    break
                 if folder and time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                     folder.write(run.report())
                     saved_at = time.monotonic()

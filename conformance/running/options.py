@@ -13,6 +13,7 @@ from seqconform.conformance.core.errors import CannotGrade, suggestion
 from seqconform.conformance.core.plan import OwnFiles, Plan, matches
 from seqconform.conformance.core.results import Dtype, Level, Profile, Report
 from seqconform.conformance.core.specs import Specs
+from seqconform.conformance.report.store import UNFINISHED, is_superseded, read_report
 from seqconform.conformance.running import gateways
 from seqconform.conformance.running import known_failures as known
 from seqconform.conformance.running.run import Run
@@ -42,6 +43,9 @@ class Options(Frozen):
     trust_remote_code: bool = False
     spec: Several = ()
     clause: Several = ()
+    exclude: Several = ()
+    last_failed: bool = False
+    exit_first: bool = False
     weights: Path | None = None
     config: Path | None = None
     tokens: Path | None = None
@@ -78,28 +82,49 @@ def target_of(impl: str | None, command: str | None, python: str | None) -> dict
     return {"target": impl or command, "command": not impl, "python": python}
 
 
-def plan_of(catalog: Catalog, options: Options) -> Plan:
+def plan_of(catalog: Catalog, options: Options, out: Path | None = None) -> Plan:
+    """`out` is the report's folder."""
     target = target_of(options.impl, options.command, options.python)
-    require_clauses(catalog, options.clause)
+    require_clauses(catalog, (*options.clause, *options.exclude))
     for each in options.gateway:
         gateways.parse(each)  # before an earlier report is replaced
     own = _own_files(catalog, options)
     listed = options.known_failures
     expected = known.load(listed) if listed else known.KnownFailures(failures={})
     same = {"level", "profile", "dtype", "device", "seed", "timeout", "strict", "jobs"}
-    same |= {"model", "trust_remote_code"}
-    return Plan(
+    same |= {"model", "trust_remote_code", "exit_first"}
+    plan = Plan(
         **target,
         specs=(own.spec,) if own else tuple(dict.fromkeys(catalog.named)),
         folders=catalog.folders,
         own=own,
         clauses=options.clause,
+        excluded=options.exclude,
         max_memory_gib=options.max_memory,
         known_failures=expected.failures,
         known_errors=expected.errors,
         gateways=options.gateway,
         **options.model_dump(include=same),
     )
+    if options.last_failed:
+        return plan.model_copy(update={"clauses": _failed_last(catalog, plan, out)})
+    return plan
+
+
+def _failed_last(catalog: Catalog, plan: Plan, out: Path | None) -> tuple[str, ...]:
+    """The selected clauses that were red in the latest run into `out`, finished or not."""
+    if out is None:
+        raise CannotGrade("last_failed reads an earlier report, so it needs that report's `out`")
+    if not out.is_dir():
+        raise CannotGrade(f"--last-failed: there is no report in {out}")
+    report = read_report(out / UNFINISHED if is_superseded(out) else out)
+    for name in ("seed", "profile", "dtype", "device"):  # on other cases they might pass unmended
+        if (then := getattr(report.run, name)) != getattr(plan, name):
+            raise CannotGrade(f"--last-failed: the run in {out} had --{name} {then}; give that too")
+    red = [catalog.clauses.get(each.clause) for each in report.results if each.red]
+    if not (chosen := tuple(each.id for each in red if each and plan.selects(each))):
+        raise CannotGrade(f"--last-failed: none of the chosen clauses failed in {out}")
+    return chosen
 
 
 def _own_files(catalog: Catalog, options: Options) -> OwnFiles | None:

@@ -17,7 +17,13 @@ from seqconform.conformance.running import advice
 from seqconform.conformance.running.clause import Graded, grade_clause
 from seqconform.conformance.running.known_failures import stale_entries
 from seqconform.conformance.suites.catalog import Catalog
-from seqconform.conformance.suites.results import not_offered, result_of, skipped, with_its_cause
+from seqconform.conformance.suites.results import (
+    left_out,
+    not_offered,
+    result_of,
+    skipped,
+    with_its_cause,
+)
 
 _GRADER_PACKAGES = ("seqconform", "numpy", "hypothesis")
 
@@ -81,6 +87,12 @@ class Run:
     def record(self, graded: Graded) -> None:
         self.pending.remove(graded.result.clause)
         self._graded[graded.result.clause] = graded
+
+    def stop(self) -> None:
+        """Leave out the clauses that have no result yet."""
+        for clause in list(self.pending):
+            spec, why = self.catalog.of(clause), "the run stopped at its first failure"
+            self.record(Graded(left_out(spec, self.catalog.clauses[clause], why)))
 
     def save_case(self, clause: str, folder: ReportFolder | None) -> None:
         """Give a failure the commands that repeat it, and save its case if there is a folder."""
