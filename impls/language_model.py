@@ -1,16 +1,14 @@
 """What every language model here shares: its checks of tokens, and decoding."""
 
-import functools
-import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, Generic, TypeVar
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from seqconform.impls import cohorts
+from seqconform.impls.batches import RightPadded, check_mask
 from seqconform.impls.generation import Decoder, decode, last_real
 from seqconform.impls.sampling import Sampler, sample
 from seqconform.impls.stored import Stored
@@ -51,58 +49,12 @@ def check_tokens(tokens: Tensor, vocab: int, *, batch: int | None = None) -> Non
             raise ValueError(f"tokens holds {extreme}, but ids run from 0 to {vocab - 1}")
 
 
-def _per_cohort(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`method(self, tokens, state)`, called once for each cohort if the state is uneven."""
-
-    def each(self: Any, /, tokens: Tensor, state: Any, *others: Any, **options: Any) -> Any:
-        check_token_layout(tokens)
-        return cohorts.continue_each(
-            lambda ids, own: method(self, ids, own, *others, **options), tokens, state
-        )
-
-    @functools.wraps(method)
-    def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
-        state = arguments[1] if len(arguments) > 1 else options.get("state")
-        if isinstance(state, cohorts.UnevenState):
-            return each(self, *arguments, **options)
-        return method(self, *arguments, **options)
-
-    return call
-
-
-def _inherited(cls: type[Any], name: str) -> Callable[..., Any]:
-    """A method that only passes the call on to the class after `cls`."""
-
-    @functools.wraps(getattr(cls, name))
-    def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
-        return getattr(super(cls, self), name)(*arguments, **options)
-
-    return call
-
-
 class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
     """A subclass writes `forward`, `init_state` and `extend`, besides what `Stored` asks.
 
-    With `locate` and `take_rows` it also gets `select` and `extend_padded`. Those may return an
-    `UnevenState`, which a subclass never sees: each of its `continuations` is wrapped, and is
-    called once for each ordinary state inside.
+    With `with_remaining` it also gets `extend_padded` and `step_live`. They call `extend` and
+    `step`, so an override of those applies to them too.
     """
-
-    # The methods that take (tokens, state), and return tensors [B, ...] and then a state.
-    continuations: ClassVar[tuple[str, ...]] = ("step", "extend")
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        # Splitting inside the architecture's own `extend` would be too late: an override around it
-        # would be handed an uneven state.
-        super().__init_subclass__(**options)
-        for name in cls.continuations:
-            owner = next((each for each in cls.__mro__ if name in vars(each)), None)
-            if owner is None or not inspect.isfunction(vars(owner)[name]):
-                continue
-            if owner is cls:
-                setattr(cls, name, _per_cohort(vars(cls)[name]))
-            elif not issubclass(owner, LanguageModel):  # a mixin
-                setattr(cls, name, _per_cohort(_inherited(cls, name)))
 
     @abstractmethod
     def init_state(self, batch: int) -> StateT:
@@ -126,7 +78,20 @@ class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
         A pad may hold any integer, and its logits are zeros.
         """
         check_token_layout(tokens)
-        return cohorts.extend_padded(self, self.extend, tokens, mask, state)
+        return self.run_padded(self.extend, tokens, mask, state)
+
+    def run_padded(
+        self, method: Callable[[Tensor, Any], Any], tokens: Tensor, mask: Tensor, state: Any
+    ) -> tuple[Tensor, Any]:
+        """`method(tokens, state)` on rows whose pads come last, and which the state counts."""
+        batch = RightPadded(tokens, mask)
+        marked = self.with_remaining(state, batch.lengths if batch.has_pads else ())
+        try:
+            logits, state = method(batch.tokens, marked)
+        except ValueError as error:
+            error.add_note("Here a row's columns count from its first real token.")
+            raise
+        return batch.restored(logits), self.with_remaining(state, ())
 
     def prefill(self, tokens: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Any]:
         """The logits of `forward`, and the state after them. `mask` is that of `extend_padded`."""
@@ -140,7 +105,15 @@ class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
 
     def step_live(self, tokens: Tensor, state: Any, live: Tensor) -> tuple[Tensor, Any]:
         """`step` for the rows that are `live` [B]. The others keep their state, and get zeros."""
-        return cohorts.advance_runs(self, self.step, tokens, state, [0] * len(live), live.tolist())
+        check_token_layout(tokens)
+        check_mask("live", live, tokens.shape[:1], "an entry for each row")
+        counts = tuple(map(int, live.tolist()))
+        tokens = tokens * live[:, None].to(tokens.device)  # an ended row's may be any integer
+        marked = self.with_remaining(state, () if all(counts) else counts)
+        if not any(counts):  # only the logits' shape is wanted
+            return torch.zeros_like(self.step(tokens, self.init_state(len(tokens)))[0]), state
+        logits, state = self.step(tokens, marked)
+        return logits, self.with_remaining(state, ())
 
     def ends(self, chosen: Tensor, state: StateT) -> Tensor | bool:
         """[B]: whether the architecture itself ends a row at its token [B, 1]."""
@@ -152,20 +125,33 @@ class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
 
     def select(self, state: Any, rows: Tensor) -> Any:
         """A new state whose row i continues row `rows[i]` of `state`."""
-        return cohorts.select(self, state, rows)
+        raise self._lacks_row_methods(state)
 
-    def locate(self, state: StateT) -> tuple[int, Hashable]:
-        """Check a state; return its number of rows, and the position that they must all share."""
-        raise self._lacks_row_hooks()
+    def with_remaining(self, state: Any, counts: tuple[int, ...]) -> Any:
+        """`state`, noting that only `counts[i]` of row i's next tokens are real, and the rest pads.
 
-    def take_rows(self, states: Sequence[StateT], rows: Tensor) -> StateT:
-        """A copy of `rows` [R] of the states, which are at one position and laid end to end."""
-        raise self._lacks_row_hooks()
+        With () all are real, as in every state that a caller gets.
+        """
+        self.check_own_state(state)
+        return state._replace(remaining=counts)
 
-    def _lacks_row_hooks(self) -> NotImplementedError:
+    def check_state(self, state: StateT) -> None:
+        """Require a state of the architecture's own type, and of this config."""
+        raise self._lacks_row_methods(state)
+
+    def check_own_state(self, state: StateT) -> None:
+        """`check_state`, which tells a subclass with another type of state what it lacks."""
+        try:
+            self.check_state(state)
+        except TypeError as error:
+            if type(state) is type(self.init_state(1)):
+                raise self._lacks_row_methods(state) from error
+            raise
+
+    def _lacks_row_methods(self, state: Any) -> NotImplementedError:
         return NotImplementedError(
-            f"{type(self).__name__} must define locate and take_rows to offer select and "
-            "extend_padded"
+            f"{type(self).__name__} has a state of its own ({type(state).__name__}), so it must "
+            "override select and with_remaining to select, pad or end rows"
         )
 
     @torch.no_grad()

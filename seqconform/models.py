@@ -7,7 +7,6 @@ needs. Kernels are built when they are first called.
 """
 
 from seqconform.impls.checkpoint import CheckpointError
-from seqconform.impls.cohorts import UnevenState
 from seqconform.impls.compiled.prisme.model import CompiledPrismeLM
 from seqconform.impls.compiled.prizma.model import CompiledPrizmaLM
 from seqconform.impls.compiled.thretnet.model import CompiledThRetNetLM
@@ -36,5 +35,4 @@ __all__ = [
     "ThRetNetConfig",
     "ThRetNetLM",
     "ThRetNetState",
-    "UnevenState",
 ]

@@ -5,7 +5,9 @@ import functools
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
+from seqconform.impls.compiled.prizma import fused
 from seqconform.impls.language_model import LanguageModel
 from seqconform.models import (
     CompiledPrismeLM,
@@ -13,9 +15,7 @@ from seqconform.models import (
     CompiledThRetNetLM,
     PrismeLM,
     PrizmaLM,
-    PrizmaState,
     ThRetNetLM,
-    UnevenState,
 )
 
 PRIZMA = {"vocab": 11, "d_model": 12, "n_heads": 3, "n_layers": 2, "window": 4, "gated": True}
@@ -57,9 +57,9 @@ def without_gradients():
         yield
 
 
-def padded(rows, starts=None, pad=-100):
+def padded(rows, starts=None, pad=-100, width=None):
     starts = starts or [0] * len(rows)
-    width = max(start + len(row) for start, row in zip(starts, rows, strict=True))
+    width = width or max(start + len(row) for start, row in zip(starts, rows, strict=True))
     tokens = torch.full((len(rows), width), pad)
     mask = torch.zeros_like(tokens, dtype=torch.bool)
     for index, (start, row) in enumerate(zip(starts, rows, strict=True)):
@@ -86,7 +86,7 @@ class Batch:
     def _after(self, rows, logits, state):
         seen = [[*old, *new] for old, new in zip(self.seen, rows, strict=True)]
         for whole, new, scores in zip(seen, rows, logits, strict=True):
-            assert_close(scores, alone(self.model, whole)[-len(new) :])
+            assert_close(scores, alone(self.model, whole)[len(whole) - len(new) :])
         return Batch(self.model, state, seen)
 
     def extend_padded(self, rows, starts=None):
@@ -102,6 +102,15 @@ class Batch:
     def step(self, *ids):
         rows = [[each] for each in ids]
         return self._after(rows, *self.model.step(torch.tensor(rows), self.state))
+
+    def step_live(self, *ids):
+        """None marks a row that has ended."""
+        rows = [[] if each is None else [each] for each in ids]
+        tokens, mask = padded(rows, width=1)
+        logits, state = self.model.step_live(tokens, self.state, mask[:, 0])
+        assert logits.shape == (len(ids), 1, 11)
+        assert not logits[~mask].any()
+        return self._after(rows, logits[mask].split(list(map(len, rows))), state)
 
     def select(self, *rows):
         state = self.model.select(self.state, torch.tensor(rows))
@@ -145,11 +154,11 @@ def test_without_pads_it_is_extend(model):
 
 
 def test_a_state_is_ordinary_again_once_its_rows_are_level(model):
-    ordinary, batch = type(model.init_state(1)), Batch(model).extend_padded(PROMPTS)
-    assert isinstance(batch.state, ordinary if model.architecture == "thretnet" else UnevenState)
+    batch = Batch(model).extend_padded(PROMPTS)
     levelled = batch.extend_padded([[1, 2, 3], [4, 5, 6, 7, 8], [9, 1, 2], [3]])
     for level in (levelled, batch.select(2, 0, 0, 2)):
-        assert type(level.state) is ordinary
+        ordinary = model.extend(torch.tensor(level.seen), model.init_state(4))[1]
+        assert_close(*(tree_leaves(each) for each in (level.state, ordinary)))
         level.step(1, 2, 3, 4)
 
 
@@ -183,9 +192,11 @@ def test_gradients_are_those_of_the_rows_alone(model):
         expected = [alone(model, whole)[-1:] for whole in wholes] + [alone(model, PROMPTS[1])]
         ours = torch.cat([logits[:, 0], first[1]])
         # A gradient rounds in proportion to its largest value, and ThRetNet's pass 20,000.
+        # Its rows alone move by 6e-9 of that when the weights move by one rounding.
+        share = 1e-7 if model.architecture == "thretnet" else 1e-9
         for found, wanted in zip(gradients(ours), gradients(torch.cat(expected)), strict=True):
             torch.testing.assert_close(
-                found, wanted, rtol=0, atol=1e-9 * max(1, wanted.abs().max())
+                found, wanted, rtol=0, atol=share * max(1, wanted.abs().max())
             )
         assert not model.step(torch.tensor(last)[:, None], state)[0].requires_grad
 
@@ -200,18 +211,67 @@ def test_prisme_traces_an_uneven_state(model_type):
         assert_close([each[row] for each in traced], [each[0, -2:] for each in expected])
 
 
-@pytest.mark.parametrize("model_type", [ThRetNetLM, CompiledThRetNetLM])
-def test_thretnet_steps_the_live_rows_of_a_padded_batch(model_type):
-    model, live = build(model_type), torch.tensor([True, False, False, True])
-    state = Batch(model).extend_padded(PROMPTS).state
-    state = model.step_live(torch.full((4, 1), 5), state, live)[1]
-    seen = [prompt + [5] * going for prompt, going in zip(PROMPTS, live.tolist(), strict=True)]
-    Batch(model, state, seen).step(1, 2, 3, 4)
+def test_rows_that_are_not_live_keep_their_state(model):
+    batch = Batch(model, seen=[[], []]).extend([[1], [2]]).step_live(3, None).step_live(None, None)
+    batch.step_live(None, 4).step_live(None, 5).step(6, 7)
+    with pytest.raises(ValueError, match=r"live must have an entry for each row, \[2\], not \[1\]"):
+        model.step_live(torch.tensor([[1], [2]]), batch.state, torch.tensor([True]))
+
+
+def test_prefill_gives_each_row_the_logits_of_forward(model):
+    tokens, mask = padded(PROMPTS, STARTS)
+    logits, state = model.prefill(tokens, mask)
+    stepped = model.step(torch.full((4, 1), 5), state)[0]
+    assert not logits[~mask].any()
+    for row in (1, 3):
+        own, after = model.prefill(torch.tensor([PROMPTS[row]]))
+        assert_close(logits[row, mask[row]], own[0])
+        assert_close(stepped[row], model.step(torch.tensor([[5]]), after)[0][0])
+
+
+PRIZMA_OPTIONS = [
+    {"n_delta": 2, "window": 1, "short_conv": 1},
+    {"surprise_gate": True, "feat_map": "quad2", "banded_window": True, "state_norm": True},
+    {"decoupled_gate": True, "feat_map": "rand_linear", "short_conv": 0, "out_gate": True},
+    {"write_mode": "additive", "route_readout": False, "use_window": False, "rope": False},
+    {"use_workspace": False, "gated": False, "window": 40, "short_conv": 6},
+]
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("model_type", [PrizmaLM, CompiledPrizmaLM])
+@pytest.mark.parametrize("options", PRIZMA_OPTIONS, ids=lambda each: next(iter(each)))
+def test_prizma_pads_under_every_option(model_type, options, trains, monkeypatch):
+    monkeypatch.setattr(fused, "ROWS_PER_THREAD", 1)  # so that rows end in different native calls
+    long = [token % 11 for token in range(70)]
+    with torch.set_grad_enabled(trains):
+        batch = Batch(build(model_type, max_len=96, **options)).extend_padded(PROMPTS, STARTS)
+        batch = batch.extend_padded([[1], long, long[:33], [2, 3]]).step_live(1, None, 2, 3)
+        batch.extend([[1, 2, 3, 4, 5]] * 4).select(3, 0).step(1, 2)
+
+
+@pytest.mark.parametrize("model_type", TYPES[:4])
+def test_dense_layers_never_meet_a_pad(model_type):
+    model, sizes = copy.deepcopy(build(model_type)), []
+    for name, module in model.named_modules():
+        if name.endswith(("W_qkv", "W_o", "mlp", "head", "q_proj", "o_proj")):
+            module.register_forward_pre_hook(
+                lambda _, given: sizes.append(given[0].shape[:2].numel())
+            )
+    model.extend_padded(*padded(PROMPTS, STARTS), model.init_state(4))
+    assert max(sizes) == sum(map(len, PROMPTS))
+
+
+def test_a_row_at_its_last_position_may_be_padded():
+    batch = Batch(build(PrizmaLM, max_len=4), seen=[[], []]).extend_padded([[1, 2, 3], [4]])
+    batch = batch.extend_padded([[5], [6, 7]]).step_live(None, 8)
+    with pytest.raises(ValueError, match="5 long"):
+        batch.step_live(1, None)
 
 
 def test_a_third_eor_is_traced_to_its_row():
     model = build(ThRetNetLM)
-    with pytest.raises(ValueError, match=r"(?s)tokens\[0, 2\] is .* third EOR.*rows \[1\] of"):
+    with pytest.raises(ValueError, match=r"(?s)tokens\[1, 2\] is .* third EOR.*first real token"):
         model.extend_padded(*padded([[1], [0, 0, 0]]), model.init_state(2))
 
 
@@ -222,40 +282,21 @@ def test_an_uneven_state_can_be_copied_and_passed_by_name():
     assert torch.equal(by_name, model.step(tokens, state)[0])
 
 
-class Shifting:
-    """Needs an ordinary state, and would show if it ran twice."""
+class Chunking:
+    """It splits a call, and would show if it ran twice or not at all."""
 
     def extend(self, tokens, state):
-        logits, after = super().extend(tokens, state)
-        return logits + torch.arange(state.position, after.position)[:, None], after
+        parts = []
+        for chunk in tokens.split(2, dim=1):
+            logits, state = super().extend(chunk, state)
+            parts.append(3 * logits)
+        return torch.cat(parts, 1), state
 
 
-class Mixed(Shifting, PrizmaLM):
-    pass
-
-
-class Overriding(Mixed):
-    def extend(self, ids, cache, scale=2):
-        assert isinstance(cache, PrizmaState)
-        logits, after = super().extend(ids, cache)
-        return scale * logits, after
-
-    def step(self, tokens, state):
-        assert isinstance(state, PrizmaState)
-        return super().step(tokens, state)
-
-
-@pytest.mark.parametrize("model_type", [Mixed, Overriding])
-def test_an_override_runs_once_and_on_ordinary_states(model_type):
-    batch = Batch(build(model_type)).extend_padded(PROMPTS, STARTS).step(1, 2, 3, 4)
-    batch.select(3, 1).extend([[5, 6], [7, 8]])
-
-
-def test_an_override_keeps_its_own_parameters():
-    model, tokens = build(Overriding), torch.full((4, 1), 5)
-    state = Batch(model).extend_padded(PROMPTS).state
-    assert_close(model.extend(tokens, state, scale=4)[0], 2 * model.extend(tokens, state)[0])
-    model.extend(ids=tokens, cache=model.init_state(4))
+@pytest.mark.parametrize("base", [CompiledPrizmaLM, CompiledPrismeLM, CompiledThRetNetLM])
+def test_an_override_of_extend_applies_to_pads_and_ended_rows(base):
+    batch = Batch(build(type("Overriding", (Chunking, base), {}))).extend_padded(PROMPTS, STARTS)
+    batch.step_live(1, None, 3, 4).select(3, 1).extend([[5, 6, 7], [7, 8, 9]])
 
 
 class Hookless(LanguageModel):
@@ -277,31 +318,23 @@ class Boxed(PrizmaLM):
         return logits, [after]
 
 
-class Tagged(PrizmaLM):
-    class State(PrizmaState):
-        pass
-
-    def init_state(self, batch):
-        return self.State(*super().init_state(batch))
-
-
-@pytest.mark.parametrize("model_type", [Hookless, Boxed, Tagged])
+@pytest.mark.parametrize("model_type", [Hookless, Boxed])
 def test_a_model_with_its_own_state_decodes_and_names_the_hooks_it_lacks(model_type):
     model = model_type.from_seed(PRIZMA, 0)
     assert model.generate(torch.tensor([[1, 2]]), 2).shape == (1, 4)
-    with pytest.raises(NotImplementedError, match="locate and take_rows"):
+    with pytest.raises(NotImplementedError, match="select and with_remaining"):
         model.select(model.init_state(2), torch.tensor([1]))
-    with pytest.raises(NotImplementedError, match="locate and take_rows"):
+    with pytest.raises(NotImplementedError, match="select and with_remaining"):
         model.extend_padded(*padded(PROMPTS), model.init_state(4))
 
 
 def test_the_hooks_serve_a_state_of_ones_own():
     class Hooked(Boxed):
-        def locate(self, state):
-            return super().locate(state[0])
+        def select(self, state, rows):
+            return [super().select(state[0], rows)]
 
-        def take_rows(self, states, rows):
-            return [super().take_rows([state[0] for state in states], rows)]
+        def with_remaining(self, state, counts):
+            return [super().with_remaining(state[0], counts)]
 
     Batch(build(Hooked)).extend_padded(PROMPTS, STARTS).select(3, 1, 1).step(1, 2, 3)
 

@@ -37,8 +37,12 @@ def step(
     state: Sequence[Tensor],
     shapes: Shapes,
     length: int = 0,
+    grows: bool = True,
 ) -> tuple[Any, list[Tensor]]:
-    """What `run` returns on buffers that hold `state`, and the state that it leaves in them."""
+    """What `run` returns on buffers that hold `state`, and the state that it leaves in them.
+
+    The state's longest row has `length` tokens, and one more afterwards if it `grows`.
+    """
     if [tensor.shape for tensor in state] != (filled := shapes(length)):
         raise ValueError("state comes from a model with another config, or its tensors disagree")
     room, device = shapes(max(SMALLEST_CAPACITY, 1 << length.bit_length())), state[0].device
@@ -52,7 +56,7 @@ def step(
         # A masked row still meets a weight of 0, so it must be finite.
         zero_all(owned.buffers)
         copy_all(_corners(owned.buffers, filled), list(state))
-    result, after = run(owned.buffers), _corners(owned.buffers, shapes(length + 1))
+    result, after = run(owned.buffers), _corners(owned.buffers, shapes(length + grows))
     if lent is None:
         after = [tensor.clone() for tensor in after]
         _give_back(model, owned)

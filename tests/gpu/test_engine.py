@@ -173,6 +173,30 @@ def test_states_are_values_and_rows_can_be_padded_selected_and_generated(archite
     assert_same(ours.step(tokens[rows, :1], ours.select(state, rows))[0], first[0][rows])
 
 
+@pytest.mark.parametrize("architecture", ["prizma", "prisme"])
+def test_other_pads_and_ended_rows_compile_nothing(architecture, device, monkeypatch):
+    monkeypatch.setattr(static_state, "SMALLEST_CAPACITY", 4)
+    options = {"rope": True, "gated": True, "window": 5} if architecture == "prizma" else {}
+    ours, reference = pair(architecture, device, **options)
+    counts = []
+    for lengths in ([3, 1, 2], [2, 9, 4, 7]):
+        tokens, found = draw(device, len(lengths), max(lengths)), []
+        mask = torch.arange(max(lengths), device=device) < tokens.new_tensor(lengths)[:, None]
+        for model in (ours, reference):
+            model.zero_grad()
+            model.prefill(tokens, mask)[0].square().sum().backward()
+            results = [[each.grad for each in model.parameters()]]
+            with torch.no_grad():
+                state = model.prefill(tokens, mask)[1]
+            for column in (-1, -2):  # the rows that reach it wait, and the others catch up
+                results.append(model.step_live(tokens[:, :1], state, ~mask[:, column]))
+                state = results[-1][1]
+            found.append((results, model.generate(tokens, 8, mask=mask, stop=[2, 5, 7, 9])))
+        assert_same(*found)
+        counts.append(graphs())
+    assert counts[0] == counts[1] > 1
+
+
 @pytest.fixture
 def prizma(device):
     return *pair("prizma", device), draw(device, 2, 5)

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.tools import mutate
-from seqconform.impls.cohorts import UnevenState
 from seqconform.impls.reference.prisme import PrismeLM, PrismeState
 from seqconform.impls.reference.prisme.layers import Cache
 
@@ -18,9 +17,9 @@ def dropping_rows_truncates_the_bank() -> Operations:
 
     def select(self: PrismeLM, state: Any, rows: Tensor) -> Any:
         selected = PrismeLM.select(self, state, rows)
-        if not isinstance(state, PrismeState) or not (rows.diff() > 0).all():
+        if not (rows.diff() > 0).all():
             return selected
-        bank, count = state.bank, len(rows)
+        bank, count = state.bank.cut(selected.bank.length), len(rows)
         return selected._replace(bank=Cache(bank.keys[:count], bank.values[:count]))
 
     return mutate(PrismeLM, select=select)
@@ -32,10 +31,11 @@ def repeated_rows_tile_the_bank() -> Operations:
 
     def select(model: PrismeLM, state: Any, rows: Tensor) -> Any:
         after = PrismeLM.select(model, state, rows)
-        if not isinstance(state, PrismeState) or len(rows) <= len(state.bank.keys):
+        if len(rows) <= len(state.bank.keys):
             return after
         tiled = torch.arange(len(rows)) % len(state.bank.keys)
-        return after._replace(bank=Cache(state.bank.keys[tiled], state.bank.values[tiled]))
+        bank = state.bank.cut(after.bank.length)
+        return after._replace(bank=Cache(bank.keys[tiled], bank.values[tiled]))
 
     return mutate(PrismeLM, select=select)
 
@@ -56,12 +56,6 @@ def later_positions_count_pads() -> Operations:
 
     def extend_padded(model: PrismeLM, tokens: Tensor, mask: Tensor, state: Any) -> Any:
         logits, after = PrismeLM.extend_padded(model, tokens, mask, state)
-        pads = (~mask).sum(1)
-        if isinstance(after, PrismeState):
-            return logits, after_pads(model, after, pads)
-        cohorts = (
-            c._replace(state=after_pads(model, c.state, pads[list(c.rows)])) for c in after.cohorts
-        )
-        return logits, UnevenState(tuple(cohorts))
+        return logits, after_pads(model, after, (~mask).sum(1))
 
     return mutate(PrismeLM, extend_padded=extend_padded)

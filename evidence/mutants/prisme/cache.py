@@ -1,5 +1,6 @@
 """Faults that show only when a row is split into calls."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -48,9 +49,9 @@ def deeper_layers_one_ahead() -> Operations:
     """When decoding, every layer but the first rotates one position too far."""
 
     def advance(self: Backbone, tokens: Tensor, caches: tuple[Cache, ...]) -> Any:
-        h, start, after = self.embed_tokens(tokens), caches[0].length, []
+        h, start, after = self.embed_tokens(tokens), caches[0].start, []
         for depth, (layer, before) in enumerate(zip(self.layers, caches, strict=True)):
-            h, cache = layer(h, before, self.rotation(start + bool(depth and start), h))
+            h, cache = layer(h, before, self.rotation(start + (start > 0) * bool(depth), h))
             after.append(cache)
         return h, tuple(after)
 
@@ -91,8 +92,8 @@ def step_skips_workspace() -> Operations:
     """`step` returns the backbone's logits."""
 
     def step(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
-        hidden, _ = self.backbone.advance(tokens, state.layers)
-        return self.backbone.head(hidden), PrismeLM.step(self, tokens, state)[1]
+        unedited = PrismeLM.step(self, tokens, state, max_budget=0)[0]
+        return unedited, PrismeLM.step(self, tokens, state)[1]
 
     return mutate(PrismeLM, step=step)
 
@@ -126,7 +127,9 @@ def bank_kept_by_model() -> Operations:
     banks: dict[torch.Size, Cache] = {}
 
     def workspace(self: PrismeLM, hidden: Tensor, bank: Cache) -> Any:
-        *results, longer = PrismeLM.workspace(self, hidden, banks.get(bank.keys.shape, bank))
+        kept = banks.get(bank.keys.shape, bank)
+        bank = replace(bank, keys=kept.keys, values=kept.values)
+        *results, longer = PrismeLM.workspace(self, hidden, bank)
         banks[longer.keys.shape] = longer
         return *results, longer
 

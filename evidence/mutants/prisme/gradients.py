@@ -1,5 +1,6 @@
 """Faults in the backward pass alone."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -55,8 +56,8 @@ def workspace_detached() -> Operations:
 def gradient_of_last_edit() -> Operations:
     """The slots are detached between edits."""
 
-    def forward(self: Editor, slots: Tensor, *others: Any) -> Tensor:
-        return Editor.forward(self, slots.detach() if others[-1] else slots, *others)
+    def forward(self: Editor, slots: Tensor, *others: Any, **packed: Any) -> Tensor:
+        return Editor.forward(self, slots.detach() if others[-1] else slots, *others, **packed)
 
     return mutate(Editor, forward=forward)
 
@@ -90,7 +91,7 @@ def second_block_detached() -> Operations:
 
     def propose(self: Editor, x: Tensor, slots: Tensor, bank: Cache, visible: Tensor) -> Tensor:
         x = self.block(x, bank, visible, self.snapshot(slots))
-        frozen = Cache(bank.keys.detach(), bank.values.detach())
+        frozen = replace(bank, keys=bank.keys.detach(), values=bank.values.detach())
         return self.block(x, frozen, visible, self.snapshot(slots))
 
     return mutate(Editor, EDIT, MODEL, propose=propose)

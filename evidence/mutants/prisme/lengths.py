@@ -71,6 +71,7 @@ def decode_partitions_merged_without_their_maxima() -> Operations:
         )
         parts = (query @ keys.mT * width**-0.5).split(1536, -1)
         weights = torch.cat([(part - part.amax(-1, keepdim=True)).exp() for part in parts], -1)
+        weights = weights * self.visible(q, cache)
         out = weights / weights.sum(-1, keepdim=True) @ values
         return out.transpose(1, 2).flatten(2).to(q.dtype)
 
@@ -82,11 +83,17 @@ def edits_past_the_work_queue_are_dropped() -> Operations:
     """Editing positions go into a queue of 4,096 for the whole batch, and the rest are skipped."""
 
     def forward(
-        self: Editor, slots: Tensor, keys: Tensor, values: Tensor, actions: Tensor, step: int
+        self: Editor,
+        slots: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        actions: Tensor,
+        step: int,
+        **packed: Any,
     ) -> Tensor:
         place = (actions != STOP).flatten().cumsum(0).view(actions.shape)
         queued = actions.masked_fill(place > 4096, STOP)
-        return Editor.forward(self, slots, keys, values, queued, step)
+        return Editor.forward(self, slots, keys, values, queued, step, **packed)
 
     return mutate(Editor, forward=forward)
 

@@ -19,15 +19,15 @@ from seqconform.spec.prisme.operations import MODEL
 def correction_after_norm() -> Operations:
     """Δ is added behind the final norm."""
 
-    def advance(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
+    def run(self: PrismeLM, tokens: Tensor, state: PrismeState) -> Any:
         if self.config.max_budget == 0:
-            return PrismeLM.advance(self, tokens, state)
+            return PrismeLM.run(self, tokens, state)
         hidden, layers = self.backbone.advance(tokens, state.layers)
         corrected, trace, bank = self.workspace(hidden, state.bank)
         normed = self.backbone.norm(hidden) + (corrected - hidden)
         return F.linear(normed, self.backbone.embed_tokens.weight), trace, PrismeState(layers, bank)
 
-    return mutate(PrismeLM, advance=advance)
+    return mutate(PrismeLM, run=run)
 
 
 def bank_input(alter: Function) -> Any:

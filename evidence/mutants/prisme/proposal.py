@@ -125,8 +125,8 @@ def bank_window_in_model() -> Operations:
 def first_rows_bank() -> Operations:
     """Every row of a batch reads the first row's keys."""
 
-    def forward(self: Editor, slots: Tensor, keys: Tensor, *others: Any) -> Tensor:
-        return Editor.forward(self, slots, keys[:1].expand_as(keys), *others)
+    def forward(self: Editor, slots: Tensor, keys: Tensor, *others: Any, **packed: Any) -> Tensor:
+        return Editor.forward(self, slots, keys[:1].expand_as(keys), *others, **packed)
 
     return mutate(Editor, EDIT, MODEL, forward=forward)
 

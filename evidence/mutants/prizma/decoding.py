@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from evidence.catalog import Operations, entry
-from evidence.mutants.prizma.shared import Advanced
+from evidence.mutants.prizma.shared import Advanced, moved
 from evidence.mutants.tools import after_call, mutate
+from seqconform.impls.packing import LEVEL, Packing, furthest
 from seqconform.impls.reference.prizma import BlockState, PrizmaBlock, PrizmaLM, PrizmaState
 from seqconform.spec.prizma.operations import MODEL
 
@@ -73,7 +74,7 @@ def step_ignores_fixed_query() -> Operations:
 @entry("prizma.model.step")
 def step_restarts_positions() -> Operations:
     """Each step is placed at position 0."""
-    return starts_from(lambda state, new: state._replace(position=state.position * (new > 1)))
+    return starts_from(lambda state, new: state if new > 1 else moved(state, lambda _: 0))
 
 
 @entry("prizma.model.step")
@@ -81,12 +82,14 @@ def deeper_layers_rotate_further() -> Operations:
     """In a step the first layer advances the position, so the others rotate one too far."""
 
     def step(model: Any, tokens: Tensor, state: PrizmaState) -> Advanced:
-        h, after = model.embed(tokens, state.position), []
+        packing = Packing.of(tokens, state.position, state.remaining)
+        h, turn = model.first_stream(tokens, state, packing)
+        start = state.position if packing is None else packing.positions
+        further, rows, after = model.rotation(h, start + (start > 0)), packing or LEVEL, []
         for depth, (block, before) in enumerate(zip(model.blocks, state.blocks, strict=True)):
-            moved = depth > 0 and state.position > 0
-            h, remembered = block(h, before, model.rotation(h, state.position + moved))
+            h, remembered = block(h, before, further if depth else turn, rows)
             after.append(remembered)
-        return model.head(model.nf(h)), PrizmaState(tuple(after), state.position + 1)
+        return rows.unpack(model.head(model.nf(h))), state.continued(after, 1, packing)
 
     return mutate(PrizmaLM, step=step)
 
@@ -117,7 +120,7 @@ def window_cache_shifted_in_place() -> Operations:
     """A full cache is shifted over itself, so the newest value replaces the older ones."""
 
     def step(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> Advanced:
-        if state.position >= model.config.window:
+        if furthest(state.position) >= model.config.window:
             state = in_blocks(state, values=lambda x: x[:, :, -1:].expand_as(x))
         return PrizmaLM.step(model, tokens, state)
 
@@ -148,7 +151,7 @@ def extend_counts_calls() -> Operations:
 
     def extend(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> Advanced:
         logits, after = PrizmaLM.extend(model, tokens, state)
-        return logits, after._replace(position=state.position + 1)
+        return logits, after._replace(position=moved(state, lambda at: at + 1).position)
 
     return mutate(PrizmaLM, extend=extend)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.tools import Call, Scanned, mutate, with_gradient, wrap
+from seqconform.impls.packing import Start
 from seqconform.impls.reference.prizma import Kernels, PrizmaBlock
 from seqconform.impls.reference.prizma.model import PrizmaLM
 from seqconform.spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN, WINDOW_ATTENTION
@@ -74,7 +75,7 @@ def memory_gradient_ends_at_each_checkpoint() -> Operations:
 def embedding_backward_caps_repeats() -> Operations:
     """The embedding's backward pass sums only the first 256 occurrences of an id in a batch."""
 
-    def embed(self: PrizmaLM, tokens: Tensor, start: int) -> Tensor:
+    def embed(self: PrizmaLM, tokens: Tensor, start: Start) -> Tensor:
         h = PrizmaLM.embed(self, tokens, start)
         if tokens.numel() <= 256 or not h.requires_grad:
             return h

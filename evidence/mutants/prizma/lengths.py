@@ -5,8 +5,9 @@ from torch import Tensor
 
 from evidence.catalog import Operations, entry
 from evidence.mutants.prizma.decoding import starts_from
-from evidence.mutants.prizma.shared import Advanced
+from evidence.mutants.prizma.shared import Advanced, moved
 from evidence.mutants.tools import Call, mutate, wrap
+from seqconform.impls.packing import Layout, furthest
 from seqconform.impls.reference.prizma import BlockState, Kernels, PrizmaLM, PrizmaState
 from seqconform.impls.reference.prizma.block import PrizmaBlock
 from seqconform.spec.prizma.operations import CAUSAL_CONV, DELTA_SCAN
@@ -21,7 +22,7 @@ def memory_lost_after_512() -> Operations:
 @entry("prizma.model.step", "prizma.serving.long-decode")
 def step_position_wraps_at_256() -> Operations:
     """The state keeps its position in one byte."""
-    return starts_from(lambda state, _: state._replace(position=state.position % 256))
+    return starts_from(lambda state, _: moved(state, lambda at: at % 256))
 
 
 @entry("prizma.delta-scan.output")
@@ -58,10 +59,10 @@ def step_rotary_table_ends_at_8192() -> Operations:
     """`step` looks its rotation up in a table of 8,192 rows, and clamps later positions."""
 
     def step(model: PrizmaLM, tokens: Tensor, state: PrizmaState) -> Advanced:
-        if model.config.learned_pos or state.position < 8192:
+        if model.config.learned_pos or furthest(state.position) < 8192:
             return PrizmaLM.step(model, tokens, state)
-        logits, after = PrizmaLM.step(model, tokens, state._replace(position=8191))
-        return logits, after._replace(position=state.position + 1)
+        logits, after = PrizmaLM.step(model, tokens, moved(state, lambda at: min(at, 8191)))
+        return logits, after._replace(position=moved(state, lambda at: at + 1).position)
 
     return mutate(PrizmaLM, step=step)
 
@@ -70,9 +71,11 @@ def step_rotary_table_ends_at_8192() -> Operations:
 def decoding_window_of_one_1024_tile() -> Operations:
     """A lone query attends to one tile of 1,024 keys, which cuts any wider window short."""
 
-    def window_attention(kernels: Kernels, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+    def window_attention(
+        kernels: Kernels, q: Tensor, k: Tensor, v: Tensor, window: int, *absent: Tensor
+    ) -> Tensor:
         reach = min(window, 1024) if q.shape[2] == 1 else window
-        return Kernels.window_attention(kernels, q, k, v, reach)
+        return Kernels.window_attention(kernels, q, k, v, reach, *absent)
 
     return mutate(Kernels, window_attention=window_attention)
 
@@ -82,15 +85,17 @@ def window_visits_one_earlier_tile() -> Operations:
     """Each tile of 128 queries sees itself and the 128 keys before it, however wide the window."""
     tile = 128
 
-    def window_attention(self: Kernels, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+    def window_attention(
+        self: Kernels, q: Tensor, k: Tensor, v: Tensor, window: int, *absent: Tensor
+    ) -> Tensor:
         past, tiles = k.shape[2] - q.shape[2], []
         if q.shape[2] == 1:
-            return Kernels.window_attention(self, q, k, v, window)
+            return Kernels.window_attention(self, q, k, v, window, *absent)
         for start in range(0, q.shape[2], tile):
             seen = slice(max(past + start - tile, 0), past + start + tile)
-            queries = q[:, :, start : start + tile]
+            queries, left = q[:, :, start : start + tile], [it - seen.start for it in absent]
             tiles.append(
-                Kernels.window_attention(self, queries, k[:, :, seen], v[:, :, seen], window)
+                Kernels.window_attention(self, queries, k[:, :, seen], v[:, :, seen], window, *left)
             )
         return torch.cat(tiles, 2)
 
@@ -101,10 +106,12 @@ def window_visits_one_earlier_tile() -> Operations:
 def second_microbatch_reads_first_conv_history() -> Operations:
     """A step of more than 96 rows runs in microbatches, which all read the first one's history."""
 
-    def convolve(self: PrizmaBlock, x: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
+    def convolve(
+        self: PrizmaBlock, x: Tensor, history: Tensor, rows: Layout
+    ) -> tuple[Tensor, Tensor]:
         if x.shape[1] == 1 and len(x) > 96:
             history = history[torch.arange(len(x), device=x.device) % 96]
-        return PrizmaBlock.convolve(self, x, history)
+        return PrizmaBlock.convolve(self, x, history, rows)
 
     return mutate(PrizmaBlock, convolve=convolve)
 

@@ -174,8 +174,8 @@ def banded_window_one_too_wide() -> Operations:
     """Only the banded window sees one token too many."""
     return mutate(
         Kernels,
-        window_attention=lambda kernels, q, k, v, window: Kernels.window_attention(
-            kernels, q, k, v, window + kernels.banded
+        window_attention=lambda kernels, q, k, v, window, *absent: Kernels.window_attention(
+            kernels, q, k, v, window + kernels.banded, *absent
         ),
     )
 

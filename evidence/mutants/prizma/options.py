@@ -114,12 +114,10 @@ def product_applies_surprise() -> Operations:
 def additive_applies_surprise() -> Operations:
     """In additive mode, the surprise gate scales the write by the value's length."""
 
-    def recall(
-        block: PrizmaBlock, x: Tensor, q: Tensor, k: Tensor, v: Tensor, memory: Tensor
-    ) -> Any:
+    def recall(block: PrizmaBlock, x: Tensor, q: Tensor, k: Tensor, v: Tensor, *others: Any) -> Any:
         if block.config.write_mode == "additive" and block.config.surprise_gate:
             v = v * block.kernels.error_gain(v)[..., None]
-        return PrizmaBlock.recall(block, x, q, k, v, memory)
+        return PrizmaBlock.recall(block, x, q, k, v, *others)
 
     return mutate(PrizmaBlock, recall=recall)
 

@@ -10,6 +10,7 @@ from evidence.mutants.prizma.features import with_quad2
 from evidence.mutants.prizma.positions import rotary_angles
 from evidence.mutants.prizma.window import masked, with_attention_weights
 from evidence.mutants.tools import Call, Scanned, mutate, rounded, with_gradient, wrap
+from seqconform.impls.packing import Start, token_positions
 from seqconform.impls.reference.prizma import PrizmaLM
 from seqconform.impls.reference.prizma.features import Rotation
 from seqconform.spec.prizma.config import ROPE_BASE
@@ -140,12 +141,12 @@ def product_values_in_float16() -> Operations:
 def rope_positions_held_in_float16() -> Operations:
     """Position ids are float16, so past 2,048 neighbouring tokens share a rotation."""
 
-    def rotation(self: PrizmaLM, h: Tensor, start: int) -> Rotation | None:
+    def rotation(self: PrizmaLM, h: Tensor, start: Start) -> Rotation | None:
         if not self.config.rope:
             return None
         width = self.config.d_h
         pairs = torch.arange(0, width, 2, dtype=torch.float64, device=h.device)
-        positions = torch.arange(start, start + h.shape[1], device=h.device).half()
+        positions = token_positions(start, h.shape[1], h.device).half()
         angles = positions.double()[:, None] * ROPE_BASE ** (-pairs / width)
         return angles.cos().to(h.dtype), angles.sin().to(h.dtype)
 

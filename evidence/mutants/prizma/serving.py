@@ -9,6 +9,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from evidence.catalog import Operations, entry
 from evidence.mutants.prizma.shared import Advanced, with_parts
 from evidence.mutants.tools import mutate
+from seqconform.impls.packing import furthest
 from seqconform.impls.reference.prizma import BlockState, PrizmaLM, PrizmaState
 
 
@@ -80,7 +81,7 @@ def piece_after_wrapped_ring() -> Operations:
         window, turned = model.config.window, turns.get(state.blocks[0].keys, 0)
         if tokens.shape[1] == 1:
             logits, after = PrizmaLM.extend(model, tokens, state)
-            turns[after.blocks[0].keys] = turned + (state.position >= window)
+            turns[after.blocks[0].keys] = turned + (furthest(state.position) >= window)
             return logits, after
         if cursor := turned % window:
             state = state._replace(blocks=tuple(newest(block, cursor) for block in state.blocks))

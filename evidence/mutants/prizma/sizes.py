@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from evidence.catalog import Operations, entry
 from evidence.mutants.prizma.shared import Advanced
 from evidence.mutants.tools import Call, Scanned, after_call, mutate, wrap
+from seqconform.impls.packing import Start
 from seqconform.impls.reference.prizma import Kernels, PrizmaLM, PrizmaState
 from seqconform.impls.reference.prizma.block import PrizmaBlock
 from seqconform.impls.reference.prizma.features import Rotation
@@ -166,7 +167,7 @@ def scan_drops_odd_key_tile() -> Operations:
 def rotary_kernel_covers_128_channels() -> Operations:
     """The rotary kernel has 64 lanes, so in heads wider than 128 the rest are not turned."""
 
-    def rotation(self: PrizmaLM, h: Tensor, start: int) -> Rotation | None:
+    def rotation(self: PrizmaLM, h: Tensor, start: Start) -> Rotation | None:
         if (turn := PrizmaLM.rotation(self, h, start)) is None:
             return None
         cos, sin = turn

@@ -91,7 +91,9 @@ def extend_takes_parallel_path() -> Operations:
 
     def extend(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Advanced:
         fresh = tokens.shape[1] > 1 and not state.clock.any()
-        return self.prefill(tokens) if fresh else ThRetNetLM.extend(self, tokens, state)
+        if not fresh:
+            return ThRetNetLM.extend(self, tokens, state)
+        return self.read_prompts(tokens, state)
 
     return mutate(ThRetNetLM, extend=extend)
 

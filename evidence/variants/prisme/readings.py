@@ -236,7 +236,7 @@ class _SharedBuffers:
         return self.extend(tokens, self.init_state(len(tokens)))[0]
 
     def init_state(self, batch: int) -> Any:
-        layers, bank = self.model.init_state(batch)
+        layers, bank = self.model.init_state(batch)[:2]
         return PrismeState(tuple(map(_StaticCache.like, layers)), _StaticCache.like(bank))
 
     def extend(self, tokens: Tensor, state: Any) -> tuple[Tensor, Any]:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from evidence.catalog import Operations, entry
 from evidence.variants.narrow_products import SIXTEEN_BITS, TF32, on_tensor_cores
+from seqconform.impls.packing import Start, token_positions
 from seqconform.impls.reference.prizma import Kernels, PrizmaLM
 from seqconform.impls.reference.prizma.adapter import OPERATIONS as REFERENCE
 from seqconform.impls.reference.prizma.adapter import operations
@@ -49,10 +50,10 @@ def long_chunks() -> Operations:
     class Model(PrizmaLM):
         kernels_type = LongChunks
 
-        def rotation(self, h: Tensor, start: int) -> Rotation | None:
+        def rotation(self, h: Tensor, start: Start) -> Rotation | None:
             width = self.config.d_h
             speeds = 1 / ROPE_BASE ** (torch.arange(0, width, 2) / width)
-            angles = torch.arange(start, start + h.shape[1])[:, None] * speeds
+            angles = token_positions(start, h.shape[1], h.device)[:, None] * speeds
             return (
                 (angles.cos().to(h.dtype), angles.sin().to(h.dtype)) if self.config.rope else None
             )

@@ -21,12 +21,16 @@ inline void rotate(const Real* x, Index heads, Index half, const Real* cos, cons
     }
 }
 
-// The `length` tokens that follow `start` earlier ones in each of `batch` requests.
+// The `length` tokens that follow `start` earlier ones in each of `batch` requests. Packed tokens
+// are `length` in all, and each has its own place.
 struct Tokens {
   Index batch, length, start;
+  const Place* packed;  // or null
 
-  Index count() const { return batch * length; }
-  Place place(Index row) const { return {row / length, start + row % length}; }
+  Index count() const { return packed ? length : batch * length; }
+  Place place(Index row) const {
+    return packed ? packed[row] : Place{row / length, start + row % length};
+  }
 };
 
 // Runs every layer on h in place, and fills in the tokens' rows of the store

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from seqconform.impls.compiled.checks import require_shape
 from seqconform.impls.compiled.layers import linear
-from seqconform.impls.compiled.prisme.cache import grown
+from seqconform.impls.compiled.prisme.cache import grown, placement
 from seqconform.impls.compiled.prisme.engine import Layer
 from seqconform.impls.compiled.prisme.kernels import Kernel
 from seqconform.impls.compiled.prisme.layers import NativeLayers
@@ -38,11 +38,11 @@ class Backbone(NativeLayers, eager.Backbone):
         kernel, config = _LAYERS.bind(self, self.embed_tokens.weight), self.config
         if kernel is None:
             return super().advance(tokens, caches)
-        h, start = self.embed_tokens(tokens), caches[0].length
+        h, first = self.embed_tokens(tokens), caches[0]
         require_shape("the embedded tokens", h, len(tokens), tokens.shape[1], config.d_model)
         h = h.clone(memory_format=torch.contiguous_format)  # a hook may have kept it
         store, caches = grown(caches, config.n_layers, config.n_kv_heads * config.head_dim, h)
-        kernel(h, *self.rotation(start, h), store, store.shape[2], *tokens.shape, start)
+        kernel(h, *self.rotation(first.start, h), store, store.shape[2], *placement(first, h))
         return h, caches
 
     def head(self, h: Tensor) -> Tensor:

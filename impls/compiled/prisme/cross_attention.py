@@ -16,25 +16,29 @@ PIECE = 2**24
 
 
 class CrossAttention(editor.CrossAttention):
-    """`visible` [T] counts the rows that each position may read: a mask would be quadratic."""
+    """`visible` [T] or [B,T] counts the rows that each position may read: a mask is quadratic."""
 
     def forward(self, x: Tensor, bank: Cache, visible: Tensor) -> Tensor:
-        q, size = self.q_proj(x), PIECE // bank.length + 1
+        return self.o_proj(bank.by_row(lambda q: self.read(q, bank, visible), self.q_proj(x)))
+
+    def read(self, q: Tensor, bank: Cache, visible: Tensor) -> Tensor:
+        size = PIECE // bank.length + 1
         # A trace would hold one piece for each stretch of the row, and fit no other length.
-        if torch.compiler.is_compiling() or len(visible) * bank.length <= MOST_KEPT:
-            return self.o_proj(_read(q, bank.keys, bank.values, self.heads, visible))
+        if torch.compiler.is_compiling() or q.shape[1] * bank.length <= MOST_KEPT:
+            return _read(q, bank.keys, bank.values, self.heads, visible)
         # The scores are not kept for the backward pass, which computes them again piece by piece.
         reads = [
             checkpoint(_read, some, bank.keys, bank.values, self.heads, counts, use_reentrant=False)
-            for some, counts in zip(q.split(size, 1), visible.split(size), strict=True)
+            for some, counts in zip(q.split(size, 1), visible.split(size, -1), strict=True)
         ]
-        return self.o_proj(torch.cat(reads, 1))
+        return torch.cat(reads, 1)
 
 
 def _read(q: Tensor, keys: Tensor, values: Tensor, heads: int, counts: Tensor) -> Tensor:
     """q is [B,T,members,w]. The reference's `attend` would hold every head's scores."""
     rows = torch.arange(keys.shape[1], device=q.device)
-    mask = rows < counts.repeat_interleave(q.shape[2])[:, None]
+    mask = rows < counts.repeat_interleave(q.shape[2], -1)[..., None]
+    mask = mask[:, None] if counts.ndim == 2 else mask  # the heads share it
     by_head = (
         x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q.flatten(1, 2), keys, values)
     )

@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
@@ -28,7 +28,7 @@ _SIZES = (
 _SETTINGS = ("eta_max", "clip", "cost_weight", "risk_weight")
 
 
-def costs(config: PrismeConfig, positions: range, dtype: torch.dtype) -> Tensor:
+def costs(config: PrismeConfig, positions: Sequence[int], dtype: torch.dtype) -> Tensor:
     """[T,2]: c(a) of a single and of a pair."""
     table = catalog.cost(config, np.array([1.0, 2.0]), np.asarray(positions, np.float64)[:, None])
     return torch.from_numpy(table).to(dtype)

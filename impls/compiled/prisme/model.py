@@ -5,7 +5,7 @@ from torch import Tensor
 
 from seqconform.impls.compiled.checks import require_shape
 from seqconform.impls.compiled.prisme.backbone import Attention, Backbone
-from seqconform.impls.compiled.prisme.cache import grown
+from seqconform.impls.compiled.prisme.cache import grown, placement
 from seqconform.impls.compiled.prisme.engine import Layer, PrismeEngine
 from seqconform.impls.compiled.prisme.kernels import Kernel, costs
 from seqconform.impls.compiled.prisme.layers import BUILDING_BLOCKS
@@ -35,13 +35,15 @@ class CompiledPrismeLM(PrismeEngine):
     def workspace(self, hidden: Tensor, bank: Cache) -> tuple[Tensor, Trace, Cache]:
         if (kernel := _WORKSPACE.bind(self, hidden)) is None:
             return super().workspace(hidden, bank)
-        (batch, length, _), start = hidden.shape, bank.length
+        (batch, length, _), before = hidden.shape, bank
         require_shape("hidden", hidden, batch, length, self.config.d_model)
         hidden = hidden.clone(memory_format=torch.contiguous_format)
         store, (bank,) = grown((bank,), 1, self.config.workspace_width, hidden)
         actions = hidden.new_empty(batch, length, BUDGET_CAP, dtype=torch.int64)
         trace, queries = Trace(actions, hidden.new_empty(actions.shape)), actions.new_empty(1)
-        prices = costs(self.config, range(start, start + length), hidden.dtype)
-        kernel(hidden, prices, *trace, queries, store, store.shape[2], batch, length, start)
+        start = before.start
+        positions = start.tolist() if isinstance(start, Tensor) else range(start, start + length)
+        prices = costs(self.config, positions, hidden.dtype)
+        kernel(hidden, prices, *trace, queries, store, store.shape[2], *placement(before, hidden))
         self.editor.queries_processed += int(queries)
         return hidden, trace, bank

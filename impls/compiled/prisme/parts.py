@@ -6,9 +6,10 @@ from torch import Tensor
 from seqconform.impls.compiled.checks import check_indices, is_native, require_shape
 from seqconform.impls.compiled.prisme.cross_attention import CrossAttention
 from seqconform.impls.compiled.prisme.layers import NativeLayers
+from seqconform.impls.packing import Packing
 from seqconform.impls.reference.prisme import bank, controller, editor, readout
 from seqconform.impls.reference.prisme.catalog import STOP
-from seqconform.impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme.layers import Cache, PackedCache
 from seqconform.spec.prisme.config import SLOTS, PrismeConfig
 
 
@@ -25,18 +26,29 @@ class Editor(NativeLayers, editor.Editor):
         self.queries_processed = 0  # on the CPU, since it was built: the measure of its work
 
     def forward(
-        self, slots: Tensor, keys: Tensor, values: Tensor, actions: Tensor, step: int
+        self,
+        slots: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        actions: Tensor,
+        step: int,
+        packing: Packing | None = None,
     ) -> Tensor:
         if not is_native(slots):  # listing the active positions would stall a GPU, or end a trace
-            return super().forward(slots, keys, values, actions, step)
+            return super().forward(slots, keys, values, actions, step, packing)
         require_shape("slots", slots, *actions.shape, SLOTS, self.config.workspace_width)
         require_shape("values", values, *keys.shape)
         check_indices("actions", actions.flatten(), STOP + 1)
-        if keys.ndim != 3 or keys.shape[1] < slots.shape[1]:
-            raise ValueError(f"keys has shape {list(keys.shape)}, too few positions for slots")
-        visible = self.visible(slots.shape[1], keys.shape[1], slots.device)
+        if packing is None:
+            if keys.ndim != 3 or keys.shape[1] < slots.shape[1]:
+                raise ValueError(f"keys has shape {list(keys.shape)}, too few positions for slots")
+            counts = (slots.shape[1],) * len(slots)
+            reach = self.visible(slots.shape[1], keys.shape[1], slots.device).repeat(len(slots), 1)
+        else:
+            counts, reach = packing.counts, packing.positions[None] + 1
+        by_row = (x.flatten(0, 1).split(counts) for x in (slots, actions, reach))
         rows = []
-        for own, k, v, chosen in zip(slots, keys, values, actions, strict=True):
+        for own, chosen, visible, k, v in zip(*by_row, keys, values, strict=True):
             (active,) = (chosen != STOP).nonzero(as_tuple=True)
             if len(active):
                 bank = Cache(k[None], v[None])
@@ -46,11 +58,14 @@ class Editor(NativeLayers, editor.Editor):
                 own = own.index_copy(0, active, new[0])
                 self.queries_processed += 2 * len(active)
             rows.append(own)
-        return torch.stack(rows)
+        return torch.cat(rows).view_as(slots)
 
     def visible(self, length: int, banked: int, device: torch.device) -> Tensor:
         """[T]: how many rows of the bank each position may read."""
         return torch.arange(banked - length + 1, banked + 1, device=device)
+
+    def visible_when_packed(self, bank: PackedCache) -> Tensor:
+        return bank.packing.grid + 1
 
 
 class Controller(NativeLayers, controller.Controller):

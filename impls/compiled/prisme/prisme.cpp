@@ -8,9 +8,10 @@ constexpr Index GROUP = 256;
 // `layers` skips the embedding. See `decode` for the rest.
 KERNEL layers(Index threads, Real* hidden, const Config* config, const LayerWeights* layers,
               const Real* cos, const Real* sin, Real* store, Index capacity, Index batch,
-              Index length, Index start) {
+              Index length, Index start, const Place* packed) {
   return guarded(threads, [&] {
-    decode(threads, *config, layers, {batch, length, start}, cos, sin, store, capacity, hidden);
+    const Tokens tokens{batch, length, start, packed};
+    decode(threads, *config, layers, tokens, cos, sin, store, capacity, hidden);
   });
 }
 
@@ -18,9 +19,9 @@ KERNEL layers(Index threads, Real* hidden, const Config* config, const LayerWeig
 // [keys, values][batch][capacity][w].
 KERNEL workspace(Index threads, Real* hidden, const Config* config, const WorkspaceWeights* weights,
                  const Real* costs, Index* actions, Real* values, Index* editor_rows, Real* store,
-                 Index capacity, Index batch, Index length, Index start) {
+                 Index capacity, Index batch, Index length, Index start, const Place* packed) {
   return guarded(threads, [&] {
-    const Tokens tokens{batch, length, start};
+    const Tokens tokens{batch, length, start, packed};
     const Index rows = tokens.count(), w = config->workspace_width, plane = batch * capacity * w;
     Buffer k(rows * w), v(rows * w), summaries(rows * w);
     const Stream stream{threads, rows, config->d_model, config->rms_epsilon};
@@ -28,10 +29,11 @@ KERNEL workspace(Index threads, Real* hidden, const Config* config, const Worksp
     stream.project(stream.normed, weights->bank.k, k, w);
     stream.project(stream.normed, weights->bank.v, v, w);
     stream.project(stream.normed, weights->bank.z, summaries, w);
-    for (Index request = 0; request < batch; ++request) {
-      Real* to = store + (request * capacity + start) * w;
-      std::copy_n(k + request * length * w, length * w, to);
-      std::copy_n(v + request * length * w, length * w, to + plane);
+    for (Index row = 0; row < rows; ++row) {
+      const Place place = tokens.place(row);
+      Real* to = store + (place.request * capacity + place.position) * w;
+      std::copy_n(k + row * w, w, to);
+      std::copy_n(v + row * w, w, to + plane);
     }
     std::fill_n(actions, rows * BUDGET_CAP, STOP);
     std::fill_n(values, rows * BUDGET_CAP, 0);

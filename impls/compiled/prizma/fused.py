@@ -9,9 +9,10 @@ from operator import attrgetter
 import torch
 from torch import Tensor
 
-from seqconform.impls.compiled.checks import check_indices
+from seqconform.impls.compiled.checks import check_indices, require_shape
 from seqconform.impls.compiled.prizma.library import MODEL_LIBRARY
 from seqconform.impls.compiled.weight_table import WeightTable, addresses
+from seqconform.impls.packing import Packing
 from seqconform.impls.reference.prizma import BlockState
 from seqconform.impls.reference.prizma.features import Rotation
 from seqconform.spec.prizma.config import L2_EPSILON, RMS_EPSILON, PrizmaConfig
@@ -89,36 +90,44 @@ class FusedModel:
         h: Tensor,
         blocks: tuple[BlockState, ...],
         rotation: Rotation | None,
+        packing: Packing | None,
     ) -> tuple[Tensor, tuple[BlockState, ...]]:
         """The logits and the blocks' next states. `weights` is what `table.find` gave."""
         for place, name in self.indices:
             check_indices(name, weights[place], self.rank)
         pointers = addresses(weights, self.pointers)
-        batch, total, _ = h.shape
-        tables = [0, 0]
+        (batch, total), columns = (h if packing is None else packing.real).shape[:2], h.shape[1]
+        tables, rows = [0, 0], [0, 0]
         if rotation is not None:
             held = [
-                each.to(h).expand(total, self.config.d_h // 2).contiguous() for each in rotation
+                each.to(h).expand(columns, self.config.d_h // 2).contiguous() for each in rotation
             ]
             tables = [each.data_ptr() for each in held]
-        logits = h.new_empty(batch, total, self.config.vocab)
+        if packing is not None:
+            require_shape("the embedded tokens", h, 1, sum(packing.counts), self.config.d_model)
+            rows, total = (
+                [packing.starts.data_ptr(), packing.lengths.data_ptr()],
+                max(packing.counts),
+            )
+        logits = h.new_empty(*h.shape[:2], self.config.vocab)
         size = max(ROWS_PER_THREAD * torch.get_num_threads() // batch, SHORTEST_PIECE)
-        before = self.checked(blocks, h)
+        before = self.checked(blocks, batch, h.dtype)
         for start in range(0, total, size):
             length, past = min(size, total - start), before[1].shape[2]
             kept = min(past + length, self.config.window - 1)
             after = self.successors(before, kept)
-            call = struct.pack("2P6q", *tables, batch, total, start, length, past, kept)
+            call = struct.pack("4P6q", *tables, *rows, batch, total, start, length, past, kept)
             states = addresses(before), addresses(after)
             MODEL_LIBRARY.call("model_forward", h, logits, self.options, call, pointers, *states)
             before = after
         return logits, tuple(map(BlockState, before[::4], before[1::4], before[2::4], before[3::4]))
 
-    def checked(self, blocks: tuple[BlockState, ...], h: Tensor) -> list[Tensor]:
+    def checked(
+        self, blocks: tuple[BlockState, ...], batch: int, dtype: torch.dtype
+    ) -> list[Tensor]:
         """Every block's four tensors in one list, dense and of the shapes that the kernel reads."""
         config, (heads, width, key_width) = self.config, self.head_shape
         tensors = list(map(Tensor.contiguous, chain.from_iterable(blocks)))
-        batch, dtype = h.shape[0], h.dtype
         window = ((batch, heads, tensors[1].shape[2], width), dtype, True)
         memory = ((batch, heads, width, key_width), dtype, True)
         history = ((batch, max(config.short_conv - 1, 0), config.d_model), dtype, True)

@@ -17,7 +17,8 @@ struct Head {
   const State &state, &next;
   const Call& call;
   const Projections from;
-  const Index length = call.length, width = o.head_width, steps = length * o.writes;
+  Index length = call.length;  // the longest, which sizes the buffers, and then the row's own
+  const Index width = o.head_width, steps = length * o.writes;
   const bool widens = w.projection || w.first;
   Memory memory{{length, o.writes, o.key_width, width}, bool(o.error_gated)};
   Window window{length, call.past, width, o.window};
@@ -26,15 +27,15 @@ struct Head {
   const Buffer scan_q{widens ? length * o.key_width : 0}, factors{widens ? length * o.rank : 0};
   const Buffer scan_k{widens || o.writes > 1 ? steps * o.key_width : 0};
   const Buffer scan_v{o.writes > 1 ? steps * width : 0}, write{steps}, erase{steps}, decay{length};
-  Index head = 0, first = 0;
+  Index head = 0, first = 0, turn = 0;
 
   // Writes its columns of mixed [rows, H D]. `index` counts the heads of every batch row.
-  void run(Index index, Real* mixed) {
+  void run(Index index, const Run& row, Real* mixed) {
     head = index % o.heads;
-    first = index / o.heads * length * o.heads + head;
+    first = row.first * o.heads + head, length = row.length, turn = row.turn;
     split();
     if (o.use_workspace) recall(index * width * o.key_width);
-    if (o.use_window) attend(index);
+    if (o.use_window) attend(index, row.past);
     for (Index t = 0; t < length; ++t) {
       Real* out = mixed + slot(t) * width;
       if (!o.use_workspace) std::fill_n(out, width, 0);
@@ -53,7 +54,7 @@ struct Head {
 
   const Real* rotated(const Real* x, Index t, Real* out) const {
     if (!call.cosines) return x;
-    for (Index i = 0, at = (call.start + t) * width / 2; i < width; i += 2, ++at) {
+    for (Index i = 0, at = (turn + t) * width / 2; i < width; i += 2, ++at) {
       out[i] = x[i] * call.cosines[at] - x[i + 1] * call.sines[at];
       out[i + 1] = x[i + 1] * call.cosines[at] + x[i] * call.sines[at];
     }
@@ -99,6 +100,10 @@ struct Head {
   }
 
   void recall(Index cells) {
+    if (!length) {
+      std::copy_n(state.memory + cells, width * o.key_width, next.memory + cells);
+      return;
+    }
     const Real cap = o.gain * o.beta_cap;
     for (Index t = 0; t < length; ++t) {
       for (Index n = 0; n < o.writes; ++n)
@@ -120,13 +125,18 @@ struct Head {
     memory.scan(in, length, state.memory + cells, recalled, next.memory + cells);
   }
 
-  void attend(Index index) {
+  void attend(Index index, Index past) {
     const Index before = call.past * width, after = call.kept * width;
-    const Index dropped = before + length * width - after;
+    const Index absent = before - past * width, end = before + length * width;
+    const Index filled = std::min(after, end);
     std::copy_n(state.keys + index * before, before, +keys);
     std::copy_n(state.values + index * before, before, +values);
-    window.forward(queries, keys, values, attended);
-    std::copy_n(keys + dropped, after, next.keys + index * after);
-    std::copy_n(values + dropped, after, next.values + index * after);
+    window.resize(length, past);
+    window.forward(queries, keys + absent, values + absent, attended);
+    const auto keep = [&](const Real* all, Real* to) {
+      std::copy_n(all + end - filled, filled, std::fill_n(to, after - filled, 0));
+    };
+    keep(keys, next.keys + index * after);
+    keep(values, next.values + index * after);
   }
 };

@@ -21,18 +21,21 @@ _WIDEST_BLOCK = 512
 
 
 @in_full_precision
-def _blocked_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
+def _blocked_window(
+    q: Tensor, k: Tensor, v: Tensor, /, window: int, absent: Tensor | None = None
+) -> Tensor:
     """Each block of `window` queries sees two blocks of keys. It never branches on the length."""
-    length, absent = q.shape[2], window - (k.shape[2] - q.shape[2])
+    length, missing = q.shape[2], window - (k.shape[2] - q.shape[2])
     count = length // window + 2  # a single block would get a graph of its own
     rows = torch.arange(count, device=q.device)[:, None] * window
     places = torch.arange(2 * window, device=q.device)
     queries = q.flatten(0, 1)[:, (rows + places[:window]).clamp(max=length - 1)]
-    wanted = rows + places - absent  # [count, 2 · window]: rows of k
+    wanted = rows + places - missing  # [count, 2 · window]: rows of k
     keys, values = (x.flatten(0, 1)[:, wanted.clamp(0, k.shape[2] - 1)] for x in (k, v))
     age = places[window:, None] - places
-    visible = (age >= 0) & (age < window) & (wanted >= 0)[:, None]
-    out = F.scaled_dot_product_attention(queries, keys, values, visible[None])
+    first = 0 if absent is None else absent.repeat_interleave(q.shape[1])[:, None, None]
+    visible = (age >= 0) & (age < window) & (wanted[None] >= first)[:, :, None]
+    out = F.scaled_dot_product_attention(queries, keys, values, visible)
     return out.flatten(1, 2)[:, torch.arange(length, device=q.device)].unflatten(0, q.shape[:2])
 
 
@@ -81,14 +84,16 @@ class CompiledKernels(Kernels):
     def feature_map(self, x: Tensor, kind: str, buffers: Mapping[str, Tensor]) -> Tensor:
         return (feature_map if is_native(x) else super().feature_map)(x, kind, buffers)
 
-    def window_attention(self, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+    def window_attention(
+        self, q: Tensor, k: Tensor, v: Tensor, window: int, absent: Tensor | None = None
+    ) -> Tensor:
         check_count("window", window, least=1)
         if torch.compiler.is_compiling():
             attend = _blocked_window if window <= _WIDEST_BLOCK else full_window
-            return attend(q, k, v, window).to(v.dtype)
+            return attend(q, k, v, window, absent=absent).to(v.dtype)
         if not is_native(q):
-            return super().window_attention(q, k, v, window)
-        return WINDOW(q, k, v, min(window, k.shape[-2]))[0].to(v.dtype)
+            return super().window_attention(q, k, v, window, absent)
+        return WINDOW(q, k, v, min(window, k.shape[-2]), absent)[0].to(v.dtype)
 
     def causal_conv(
         self, x: Tensor, weight: Tensor, bias: Tensor, history: Tensor

@@ -11,11 +11,22 @@ struct Options {
   double beta_cap, gain, rms_epsilon, l2_epsilon;  // `gain` scales every write
 };
 
-// A call takes `length` of the request's `total` tokens, from `start` on. The state holds `past`
-// keys before it and `kept` after it.
+// A call takes up to `length` of each row's tokens, from `start` on. The state has places for `past`
+// keys before it and `kept` after it, of which a row with fewer keys fills the last.
 struct Call {
-  const Real *cosines, *sines;  // [total, D / 2], or null
+  const Real *cosines, *sines;  // [total, D / 2], or for packed rows [all tokens, D / 2]; or null
+  // [batch]: for packed rows, how many tokens each had before the request, and has in it. If they
+  // are null, the rows are level and each has `total`.
+  const Index *before, *counts;
   Index batch, total, start, length, past, kept;
+};
+
+// One row's part of a call.
+struct Run {
+  Index first, length;  // among the call's tokens, which lie end to end
+  Index token;          // its first, among the request's
+  Index turn;           // that token's row of the cosines
+  Index past;           // the keys that the state has for it
 };
 
 struct ExtraWrite {

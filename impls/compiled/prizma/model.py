@@ -10,6 +10,7 @@ from seqconform.impls.compiled.prizma.block import CompiledBlock
 from seqconform.impls.compiled.prizma.engine import PrizmaEngine
 from seqconform.impls.compiled.prizma.fused import draws_noise, fused_model
 from seqconform.impls.compiled.prizma.kernels import CompiledKernels
+from seqconform.impls.packing import Packing
 from seqconform.impls.reference.prizma import PrizmaState
 from seqconform.spec.prizma.config import PrizmaConfig
 
@@ -34,9 +35,10 @@ class CompiledPrizmaLM(PrizmaEngine):
         weights = fused.table.find(self)
         if weights is None or needs_gradient(*chain.from_iterable(state.blocks)):
             return super().advance(tokens, state)
-        h = self.embed(tokens, state.position)
+        packing = Packing.of(tokens, state.position, state.remaining)
+        h, turn = self.first_stream(tokens, state, packing)
         if needs_gradient(h) or (h.dtype, h.shape[2:]) != (weights[0].dtype, weights[0].shape):
             return super().advance(tokens, state)
-        turn = self.rotation(h, state.position)
-        logits, blocks = fused(weights, h.contiguous(), state.blocks, turn)
-        return logits, PrizmaState(blocks, state.position + h.shape[1])
+        logits, blocks = fused(weights, h.contiguous(), state.blocks, turn, packing)
+        after = state.continued(blocks, tokens.shape[1], packing)
+        return logits if packing is None else packing.unpack(logits), after

@@ -36,24 +36,35 @@ KERNEL scan_backward(Index threads, const Real* d_out, const Real* d_last, const
   });
 }
 
-KERNEL window_forward(Index threads, const Real* q, const Real* k, const Real* v, Real* out,
-                      Index heads, Index length, Index past, Index width, Index reach) {
-  return parallel_for(threads, heads, 2 * length * reach * width, [&](Index first, Index end) {
+// Here `heads` is one row's. absent [batch] counts each row's first keys that hold no token, or is
+// null.
+KERNEL window_forward(Index threads, const Real* q, const Real* k, const Real* v,
+                      const Index* absent, Real* out, Index batch, Index heads, Index length,
+                      Index past, Index width, Index reach) {
+  const Index cost = 2 * length * reach * width;
+  return parallel_for(threads, batch * heads, cost, [&](Index first, Index end) {
     Window window(length, past, width, reach);
     for (Index head = first; head < end; ++head) {
-      const Index query = head * length * width, key = head * (past + length) * width;
+      const Index skipped = absent ? std::clamp<Index>(absent[head / heads], 0, past) : 0;
+      const Index query = head * length * width, key = (head * (past + length) + skipped) * width;
+      window.resize(length, past - skipped);
       window.forward(q + query, k + key, v + key, out + query);
     }
   });
 }
 
 KERNEL window_backward(Index threads, const Real* d_out, const Real* q, const Real* k,
-                       const Real* v, Real* d_q, Real* d_k, Real* d_v, Index heads, Index length,
-                       Index past, Index width, Index reach) {
-  return parallel_for(threads, heads, 5 * length * reach * width, [&](Index first, Index end) {
+                       const Real* v, const Index* absent, Real* d_q, Real* d_k, Real* d_v,
+                       Index batch, Index heads, Index length, Index past, Index width,
+                       Index reach) {
+  const Index cost = 5 * length * reach * width;
+  return parallel_for(threads, batch * heads, cost, [&](Index first, Index end) {
     Window window(length, past, width, reach);
     for (Index head = first; head < end; ++head) {
-      const Index query = head * length * width, key = head * (past + length) * width;
+      const Index skipped = absent ? std::clamp<Index>(absent[head / heads], 0, past) : 0;
+      const Index query = head * length * width, key = (head * (past + length) + skipped) * width;
+      for (Real* d : {d_k, d_v}) std::fill_n(d + key - skipped * width, skipped * width, 0);
+      window.resize(length, past - skipped);
       window.backward(d_out + query, q + query, k + key, v + key, d_q + query, d_k + key,
                       d_v + key);
     }

@@ -14,6 +14,9 @@ class Window {
         weights(this->reach),
         d_scores(this->reach) {}
 
+  // For a shorter row. Neither number may be above the constructor's.
+  void resize(Index queries, Index earlier) { length = queries, past = earlier; }
+
   void forward(const Real* q, const Real* k, const Real* v, Real* out) {
     for (Index t = 0; t < length; ++t) {
       const auto [at, count] = visible(t);
@@ -42,7 +45,8 @@ class Window {
   }
 
  private:
-  const Index length, past, width, reach;
+  Index length, past;
+  const Index width, reach;
   const Real score_scale;
   const Buffer weights, d_scores;
 

@@ -74,10 +74,11 @@ class CompiledThRetNetLM(ThRetNetEngine):
         """A step without an EOR leaves each row in its region, which spares it all the counting."""
         self.check_state(state)
         check_tokens(tokens, self.config.vocab, batch=state.clock.shape[0])
-        clock, eors, _ = state
+        clock, eors = state.clock, state.eors
         stays = (
             is_native(tokens)
             and tokens.shape[1] == 1
+            and not state.remaining
             and [self.config.eor] not in tokens.tolist()
             and _REGIONS.issuperset(eors.tolist())
             and type(self.rows) is Rows

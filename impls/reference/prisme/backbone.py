@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from seqconform.impls.configured import Configured
 from seqconform.impls.language_model import check_tokens
+from seqconform.impls.packing import Start, token_positions
 from seqconform.impls.reference.layers import widened
 from seqconform.impls.reference.prisme.layers import Cache, Dense, Mlp, Norm, Table, attend
 from seqconform.spec.prisme.config import ROPE_BASE, PrismeConfig
@@ -27,7 +28,7 @@ class Attention(Configured[PrismeConfig]):
     def forward(self, x: Tensor, cache: Cache, turn: Rotation) -> tuple[Tensor, Cache]:
         q, k = self.rotate(self.q_proj(x), turn), self.rotate(self.k_proj(x), turn)
         cache = cache.extended(k, self.v_proj(x))
-        return self.o_proj(self.attend(q, cache)), cache
+        return self.o_proj(cache.by_row(lambda rows: self.attend(rows, cache), q)), cache
 
     def rotate(self, x: Tensor, turn: Rotation) -> Tensor:
         """Turn the channel pairs (i, i + D/2) of each head of x [B,T,heads·D]."""
@@ -91,15 +92,15 @@ class Backbone(Configured[PrismeConfig]):
     ) -> tuple[Tensor, tuple[Cache, ...]]:
         """H [B,T,d], the residual stream before the final norm, and each layer's longer cache."""
         h = self.embed_tokens(tokens)
-        turn = self.rotation(caches[0].length, h)
+        turn = self.rotation(caches[0].start, h)
         after = []
         for layer, before in zip(self.layers, caches, strict=True):
             h, cache = layer(h, before, turn)
             after.append(cache)
         return h, tuple(after)
 
-    def rotation(self, start: int, h: Tensor) -> Rotation:
-        positions = torch.arange(start, start + h.shape[1], dtype=torch.float64, device=h.device)
+    def rotation(self, start: Start, h: Tensor) -> Rotation:
+        positions = token_positions(start, h.shape[1], h.device).double()
         angles, dtype = self.angles(positions), widened(h).dtype
         return angles.cos().to(dtype), angles.sin().to(dtype)
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from seqconform.impls.configured import Configured
+from seqconform.impls.packing import Packing
 from seqconform.impls.reference.layers import widened
 from seqconform.impls.reference.prisme import catalog
 from seqconform.impls.reference.prisme.layers import (
@@ -11,6 +12,7 @@ from seqconform.impls.reference.prisme.layers import (
     Dense,
     Mlp,
     Norm,
+    PackedCache,
     attend,
     causal_mask,
     vector,
@@ -37,9 +39,12 @@ class CrossAttention(nn.Module):
 
     def forward(self, x: Tensor, bank: Cache, visible: Tensor) -> Tensor:
         """x [B,T,members,w] reads the rows of the bank that `visible` [T,N] allows."""
-        q = self.q_proj(x).flatten(1, 2)
-        visible = visible.repeat_interleave(x.shape[2], dim=0)
-        return self.o_proj(attend(q, bank.keys, bank.values, self.heads, visible)).view_as(x)
+        visible = visible.repeat_interleave(x.shape[2], dim=-2)
+
+        def read(q: Tensor) -> Tensor:
+            return attend(q.flatten(1, 2), bank.keys, bank.values, self.heads, visible).view_as(q)
+
+        return self.o_proj(bank.by_row(read, self.q_proj(x)))
 
 
 class SlotAttention(nn.Module):
@@ -72,15 +77,30 @@ class Editor(Configured[PrismeConfig]):
         self.gate = Dense(2 * w, 1, bias=True)
 
     def forward(
-        self, slots: Tensor, keys: Tensor, values: Tensor, actions: Tensor, step: int
+        self,
+        slots: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        actions: Tensor,
+        step: int,
+        packing: Packing | None = None,
     ) -> Tensor:
-        """The slots [B,T,16,w] after `actions` [B,T]. They belong to the bank's last T rows."""
+        """The slots [B,T,16,w] after `actions` [B,T]. They belong to the bank's last T rows, or to
+        those that `packing` names.
+        """
+        if packing is not None:
+            bank = PackedCache(keys, values, packing)
+            return self.edit(slots, bank, self.visible_when_packed(bank), actions, step)
         visible = self.visible(slots.shape[1], keys.shape[1], slots.device)
         return self.edit(slots, Cache(keys, values), visible, actions, step)
 
     def visible(self, length: int, banked: int, device: torch.device) -> Tensor:
         """[T,N]: the rows of the bank that each position may read."""
         return causal_mask(length, banked, device)
+
+    def visible_when_packed(self, bank: PackedCache) -> Tensor:
+        length = bank.packing.real.shape[1]
+        return bank.for_each_row(self.visible(length, bank.length, bank.keys.device))
 
     def edit(
         self, slots: Tensor, bank: Cache, visible: Tensor, actions: Tensor, step: int

@@ -1,22 +1,23 @@
 """The PRISME language model."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from seqconform.impls.cohorts import gather_rows
+from seqconform.impls.batches import check_rows, take_rows
 from seqconform.impls.configured import reconfigured
 from seqconform.impls.language_model import LanguageModel, check_count
+from seqconform.impls.packing import Packing, Position, furthest, of_rows
 from seqconform.impls.reference.prisme.arguments import checked_plan
 from seqconform.impls.reference.prisme.backbone import Backbone
 from seqconform.impls.reference.prisme.bank import Bank
 from seqconform.impls.reference.prisme.catalog import STOP
 from seqconform.impls.reference.prisme.controller import Controller, Decision
 from seqconform.impls.reference.prisme.editor import Editor
-from seqconform.impls.reference.prisme.layers import Cache
+from seqconform.impls.reference.prisme.layers import Cache, PackedCache
 from seqconform.impls.reference.prisme.readout import Readout
 from seqconform.impls.torch_internals import outside_the_graph
 from seqconform.spec.prisme.config import BUDGET_CAP, PrismeConfig
@@ -30,6 +31,18 @@ class PrismeState(NamedTuple):
 
     layers: tuple[Cache, ...]
     bank: Cache  # stays empty at budget 0
+    lengths: tuple[int, ...] = ()  # each row's tokens so far, or () if all fill the caches
+    remaining: tuple[int, ...] = ()  # see `with_remaining`
+
+    @property
+    def position(self) -> Position:
+        return self.lengths or self.layers[0].length
+
+    def at(self, position: Position, remaining: tuple[int, ...] = ()) -> Self:
+        """These caches, cut to the longest of rows that are at `position`."""
+        *layers, bank = (cache.cut(furthest(position)) for cache in (*self.layers, self.bank))
+        lengths = position if isinstance(position, tuple) else ()
+        return type(self)(tuple(layers), bank, lengths, remaining)
 
 
 class Trace(NamedTuple):
@@ -48,6 +61,10 @@ class Trace(NamedTuple):
     def edited(self) -> Tensor:
         """[B,T]: whether the position made any edit."""
         return self.actions[..., 0] != STOP
+
+    def unpacked(self, packing: Packing) -> "Trace":
+        """With STOP at the pads."""
+        return Trace(packing.unpack(self.actions - STOP) + STOP, packing.unpack(self.values))
 
 
 def _with_settings_per_call(method: Callable[..., Any]) -> Any:
@@ -69,7 +86,6 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     architecture = "prisme"
     config_type = PrismeConfig
     weight_layout = staticmethod(weight_layout)
-    continuations = (*LanguageModel.continuations, "extend_traced")
     backbone_type: ClassVar[type[Backbone]] = Backbone
     bank_type: ClassVar[type[Bank]] = Bank
     editor_type: ClassVar[type[Editor]] = Editor
@@ -166,23 +182,31 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         logits, trace, state = self.advance(tokens, state)
         return logits, *trace, state
 
-    def locate(self, state: PrismeState) -> tuple[int, int]:
-        self.check_state(state)
-        return len(state.bank.keys), state.layers[0].length
-
-    def take_rows(self, states: Sequence[PrismeState], rows: Tensor) -> PrismeState:
+    def select(self, state: PrismeState, rows: Tensor) -> PrismeState:
         """Plain caches, which share no memory with a cache that grows in place."""
+        self.check_own_state(state)
+        check_rows(rows, len(state.bank.keys))
+        state = state.at(of_rows(state.position, rows))
         *layers, bank = (
-            Cache(
-                gather_rows([cache.keys for cache in caches], rows),
-                gather_rows([cache.values for cache in caches], rows),
-            )
-            for caches in zip(*((*state.layers, state.bank) for state in states), strict=True)
+            Cache(take_rows(cache.keys, rows), take_rows(cache.values, rows))
+            for cache in (*state.layers, state.bank)
         )
-        return PrismeState(tuple(layers), bank)
+        return state._replace(layers=tuple(layers), bank=bank)
 
     def advance(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
-        """Consume tokens that have been checked."""
+        """Consume tokens [B,T] that have been checked."""
+        packing = Packing.of(tokens, state.position, state.remaining)
+        if packing is None:
+            return self.run(tokens, state)
+        *layers, bank = (
+            PackedCache(c.keys, c.values, packing) for c in (*state.layers, state.bank)
+        )
+        logits, trace, after = self.run(packing.pack(tokens), PrismeState(tuple(layers), bank))
+        after = after.at(packing.after, packing.remaining)
+        return packing.unpack(logits), trace.unpacked(packing), after
+
+    def run(self, tokens: Tensor, state: PrismeState) -> tuple[Tensor, Trace, PrismeState]:
+        """The model itself, on level rows or on packed ones."""
         hidden, layers = self.backbone.advance(tokens, state.layers)
         if not self.keeps_bank:
             return self.backbone.head(hidden), Trace.idle(hidden), PrismeState(layers, state.bank)
@@ -202,6 +226,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         trace = Trace.idle(summary)
         positions = self.positions(summary, bank)
         stopped = torch.zeros_like(trace.edited)
+        packed = {"packing": bank.packing} if isinstance(bank, PackedCache) else {}
         for step in self.steps():
             with torch.no_grad():  # the choice is a constant
                 decision = self.controller(summary, slots, positions, step)
@@ -211,10 +236,12 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
                 break
             trace.actions[..., step] = actions
             trace.values[..., step] = decision.values.gather(-1, actions[..., None])[..., 0]
-            slots = self.editor(slots, bank.keys, bank.values, actions, step)
+            slots = self.editor(slots, bank.keys, bank.values, actions, step, **packed)
         return slots, trace
 
     def positions(self, summary: Tensor, bank: Cache) -> Tensor:
+        if isinstance(bank, PackedCache):
+            return bank.packing.positions
         return torch.arange(bank.length - summary.shape[1], bank.length, device=summary.device)
 
     def steps(self) -> range:
@@ -236,3 +263,5 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         kv_width = config.n_kv_heads * config.head_dim
         if found != (config.n_layers, kv_width, banked, config.workspace_width):
             raise ValueError("state comes from a model with another config")
+        if furthest(state.position) != keys.shape[1]:
+            raise ValueError(f"state has lengths {state.lengths}, but caches of {keys.shape[1]}")

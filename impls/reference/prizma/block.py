@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from seqconform.impls.configured import Configured
+from seqconform.impls.packing import LEVEL, Layout, Packing
 from seqconform.impls.reference.layers import RMSNorm, SwiGLU, widened
 from seqconform.impls.reference.prizma.features import Rotation, draw_feature_buffers, rotate, unit
 from seqconform.impls.reference.prizma.kernels import Kernels, Scanned
@@ -16,9 +17,16 @@ class BlockState(NamedTuple):
     """What one block remembers. No tensor here is ever written to."""
 
     memory: Tensor  # [B, H, d_h, key_width], in at least float32
-    keys: Tensor  # [B, H, at most window − 1, d_h], oldest first
+    keys: Tensor  # [B, H, at most window − 1, d_h], oldest first; in a shorter row, zeros
     values: Tensor  # like keys
     conv_history: Tensor  # [B, short_conv − 1, d_model]
+
+    def trimmed(self, tokens: int) -> "BlockState":
+        """Without the places in the window that no row has filled, if none has over `tokens`."""
+        if (unfilled := self.keys.shape[2] - tokens) <= 0:
+            return self
+        keys, values = (rows[:, :, unfilled:].clone() for rows in (self.keys, self.values))
+        return self._replace(keys=keys, values=values)
 
 
 class PrizmaBlock(Configured[PrizmaConfig]):
@@ -58,30 +66,33 @@ class PrizmaBlock(Configured[PrizmaConfig]):
         )
 
     def forward(
-        self, h: Tensor, state: BlockState, rotation: Rotation | None
+        self, h: Tensor, state: BlockState, rotation: Rotation | None, rows: Layout = LEVEL
     ) -> tuple[Tensor, BlockState]:
-        """Continue from `state` over the residual stream h [B,T,d]."""
+        """Continue from `state` over the residual stream h: [B,T,d], or as `rows` packs that."""
         memory, keys, values, history = state[:4]
         normed = self.norm1(h)
-        x, history = self.convolve(normed, history)
-        q, k, v = self.project(x, rotation)
+        x, history = self.convolve(rows.unpack(normed), history, rows)
+        q, k, v = (rows.unpack(part, axis=2) for part in self.project(rows.pack(x), rotation))
 
         mixed = torch.zeros_like(v)
         if self.config.use_workspace:
-            read, memory = self.recall(x, q, k, v, memory)
+            read, memory = self.recall(x, q, k, v, memory, rows)
             mixed = read if self.state_rms is None else self.state_rms(read)
         if self.config.use_window:
-            attended, keys, values = self.attend(q, k, v, state)
+            attended, keys, values = self.attend(q, k, v, state, rows)
             mixed = mixed + attended
 
-        h = h + self.W_o(self.gate_output(mixed.transpose(1, 2).flatten(2), normed))
+        h = h + self.W_o(self.gate_output(rows.pack(mixed.transpose(1, 2).flatten(2)), normed))
         return h + self.mlp(self.norm2(h)), BlockState(memory, keys, values, history)
 
-    def convolve(self, x: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
+    def convolve(self, x: Tensor, history: Tensor, rows: Layout) -> tuple[Tensor, Tensor]:
         if self.conv is None:
             return x, history
         assert self.conv.bias is not None
-        return self.kernels.causal_conv(x, self.conv.weight, self.conv.bias, history)
+        out, after = self.kernels.causal_conv(x, self.conv.weight, self.conv.bias, history)
+        if rows.padded:
+            after = rows.newest(torch.cat([history, x], dim=1)[:, None], history.shape[1])[:, 0]
+        return out, after
 
     def split_heads(self, projected: Tensor) -> tuple[Tensor, ...]:
         """[B,T,parts·d] to `parts` tensors [B,H,T,d_h]. The parts of one head lie together."""
@@ -134,13 +145,17 @@ class PrizmaBlock(Configured[PrizmaConfig]):
         keys, values, gates = (torch.stack(part, dim=3) for part in zip(*writes, strict=True))
         return keys, values, gates
 
-    def recall(self, x: Tensor, q: Tensor, k: Tensor, v: Tensor, memory: Tensor) -> Scanned:
-        """Read and write the memory by the config's rule."""
+    def recall(
+        self, x: Tensor, q: Tensor, k: Tensor, v: Tensor, memory: Tensor, rows: Layout
+    ) -> Scanned:
+        """Read and write the memory by the config's rule. A pad's key is 0, and writes nothing."""
         config, kernels = self.config, self.kernels
         beta, alpha = self.write_gate(x), self.decay(x)
+        alpha = None if alpha is None else rows.fill_pads(alpha, 1.0)
         additive = config.write_mode == "additive"
         if config.n_delta > 1:
             k, v, beta = self.sub_steps(x, k, v, beta)
+            k = rows.fill_pads(k, 0.0)
             return kernels.product_scan(q, k, v, beta, alpha, memory, additive=additive)
         q, k = self.features(q), self.features(k)
         if additive:
@@ -153,11 +168,19 @@ class PrizmaBlock(Configured[PrizmaConfig]):
         return kernels.delta_scan(q, k, v, beta, alpha, memory)
 
     def attend(
-        self, q: Tensor, k: Tensor, v: Tensor, state: BlockState
+        self, q: Tensor, k: Tensor, v: Tensor, state: BlockState, rows: Layout
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The window's read, and its next keys and values."""
         keys, values = torch.cat([state.keys, k], dim=2), torch.cat([state.values, v], dim=2)
-        read = self.kernels.window_attention(q, keys, values, self.config.window)
+        window = self.config.window
+        if isinstance(rows, Packing) and not rows.level:
+            absent = (state.keys.shape[2] - rows.starts).clamp(min=0)
+            read = self.kernels.window_attention(q, keys, values, window, absent)
+        else:
+            read = self.kernels.window_attention(q, keys, values, window)
+        if rows.padded:
+            count = torch.sym_min(keys.shape[2], window - 1)
+            keys, values = rows.newest(keys, count), rows.newest(values, count)
         return read, self.still_in_reach(keys), self.still_in_reach(values)
 
     def still_in_reach(self, rows: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
+from seqconform.impls.packing import Start, token_positions
 from seqconform.impls.reference.layers import in_wide_range
 from seqconform.spec.prizma.config import (
     FEATURE_SEED,
@@ -18,10 +19,10 @@ from seqconform.spec.prizma.config import (
 Rotation = tuple[Tensor, Tensor]  # cosines and sines, each [T, d_h / 2]
 
 
-def rotation(start: int, length: int, width: int, like: Tensor) -> Rotation:
+def rotation(start: Start, length: int, width: int, like: Tensor) -> Rotation:
     """The angles are float64: in float32 they are off by up to 0.03 at position 10⁶."""
     pairs = torch.arange(0, width, 2, dtype=torch.float64, device=like.device)
-    positions = torch.arange(start, start + length, dtype=torch.float64, device=like.device)
+    positions = token_positions(start, length, like.device)
     angles = positions[:, None] * ROPE_BASE ** (-pairs / width)
     return angles.cos().to(like.dtype), angles.sin().to(like.dtype)
 

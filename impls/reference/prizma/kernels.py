@@ -135,11 +135,16 @@ class Kernels:
     def feature_map(self, x: Tensor, kind: str, buffers: Mapping[str, Tensor]) -> Tensor:
         return feature_map(x, kind, buffers)
 
-    def window_attention(self, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
-        """`k` and `v` may be longer than `q`: their extra rows come before the first query."""
+    def window_attention(
+        self, q: Tensor, k: Tensor, v: Tensor, window: int, absent: Tensor | None = None
+    ) -> Tensor:
+        """`k` and `v` may be longer than `q`: their extra rows come before the first query.
+
+        The first `absent` [B] of those rows hold no token.
+        """
         check_count("window", window, least=1)
         attend = banded_window if self.banded and q.shape[2] > window else full_window
-        return attend(q, k, v, window).to(v.dtype)
+        return attend(q, k, v, window, absent=absent).to(v.dtype)
 
     def causal_conv(
         self, x: Tensor, weight: Tensor, bias: Tensor, history: Tensor

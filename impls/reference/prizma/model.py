@@ -1,13 +1,14 @@
 """The Prizma-Seq language model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
+from seqconform.impls.batches import check_rows, take_rows
 from seqconform.impls.checkpoint import CheckpointError
-from seqconform.impls.cohorts import gather_rows
 from seqconform.impls.language_model import LanguageModel, check_count, check_tokens
+from seqconform.impls.packing import LEVEL, Packing, Position, Start, furthest, of_rows
 from seqconform.impls.reference.layers import RMSNorm
 from seqconform.impls.reference.prizma.block import BlockState, PrizmaBlock
 from seqconform.impls.reference.prizma.features import Rotation, rotation
@@ -20,7 +21,16 @@ class PrizmaState(NamedTuple):
     """An immutable value: any number of continuations may start from one state."""
 
     blocks: tuple[BlockState, ...]
-    position: int  # tokens consumed so far
+    position: Position  # tokens consumed so far: one number, or a tuple if the rows differ
+    remaining: tuple[int, ...] = ()  # see `with_remaining`
+
+    def continued(self, blocks: Iterable[BlockState], length: int, packing: Packing | None) -> Self:
+        """The state after a call of `length` columns, which left `blocks`."""
+        if packing is None:
+            return type(self)(tuple(blocks), furthest(self.position) + length)
+        longest = furthest(packing.after)
+        trimmed = tuple(block.trimmed(longest) for block in blocks)
+        return type(self)(trimmed, packing.after, packing.remaining)
 
 
 class PrizmaLM(LanguageModel[PrizmaConfig, PrizmaState]):
@@ -89,39 +99,45 @@ class PrizmaLM(LanguageModel[PrizmaConfig, PrizmaState]):
         check_tokens(tokens, self.config.vocab, batch=state.blocks[0].memory.shape[0])
         return self.advance(tokens, state)
 
-    def locate(self, state: PrizmaState) -> tuple[int, int]:
-        self.check_state(state)
-        return len(state.blocks[0].memory), state.position
-
-    def take_rows(self, states: Sequence[PrizmaState], rows: Tensor) -> PrizmaState:
-        blocks = (
-            BlockState(*(gather_rows(field, rows) for field in zip(*layer, strict=True)))
-            for layer in zip(*(state.blocks for state in states), strict=True)
-        )
-        return PrizmaState(tuple(blocks), states[0].position)
+    def select(self, state: PrizmaState, rows: Tensor) -> PrizmaState:
+        self.check_own_state(state)
+        check_rows(rows, len(state.blocks[0].memory))
+        position = of_rows(state.position, rows)
+        blocks = (BlockState(*(take_rows(it, rows) for it in block)) for block in state.blocks)
+        trimmed = tuple(block.trimmed(furthest(position)) for block in blocks)
+        return state._replace(blocks=trimmed, position=position)
 
     def advance(self, tokens: Tensor, state: PrizmaState) -> tuple[Tensor, PrizmaState]:
         """`extend` for arguments that have been checked."""
-        h = self.embed(tokens, state.position)
-        turn = self.rotation(h, state.position)
-        after = []
+        packing = Packing.of(tokens, state.position, state.remaining)
+        h, turn = self.first_stream(tokens, state, packing)
+        rows, after = packing or LEVEL, []
         for block, before in zip(self.blocks, state.blocks, strict=True):
-            h, remembered = block(h, before, turn)
+            h, remembered = block(h, before, turn, rows)
             after.append(remembered)
-        return self.head(self.nf(h)), PrizmaState(tuple(after), state.position + tokens.shape[1])
+        return rows.unpack(self.head(self.nf(h))), state.continued(after, tokens.shape[1], packing)
 
-    def embed(self, tokens: Tensor, start: int) -> Tensor:
+    def first_stream(
+        self, tokens: Tensor, state: PrizmaState, packing: Packing | None
+    ) -> tuple[Tensor, Rotation | None]:
+        """The embedded tokens, packed if the call is, and the rotation by their positions."""
+        start = furthest(state.position) if packing is None else packing.positions
+        h = self.embed(tokens if packing is None else packing.pack(tokens), start)
+        return h, self.rotation(h, start)
+
+    def embed(self, tokens: Tensor, start: Start) -> Tensor:
         if self.pos is None:
             return self.tok(tokens)
-        end = start + tokens.shape[1]
+        packed = isinstance(start, Tensor)
+        end = int(start.max()) + 1 if isinstance(start, Tensor) else start + tokens.shape[1]
         if end > self.config.max_len:
             raise ValueError(
                 f"tokens would make the sequence {end} long, but with learned_pos the model has "
                 f"only max_len={self.config.max_len} positions"
             )
-        return self.tok(tokens) + self.pos.weight[start:end]
+        return self.tok(tokens) + self.pos.weight[start if packed else slice(start, end)]
 
-    def rotation(self, h: Tensor, start: int) -> Rotation | None:
+    def rotation(self, h: Tensor, start: Start) -> Rotation | None:
         return rotation(start, h.shape[1], self.config.d_h, like=h) if self.config.rope else None
 
     def check_state(self, state: PrizmaState) -> None:

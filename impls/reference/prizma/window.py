@@ -1,6 +1,7 @@
 """Sliding-window attention, over the whole score matrix or in bands.
 
 q [B,H,T,D]   k, v [B,H,P+T,D], where the first P rows precede the first query
+`absent` [B] counts the first of those P rows that hold no token, in a row that has had too few.
 Results are float32 or float64.
 """
 
@@ -19,28 +20,35 @@ def _visible(queries: int, past: int, window: int, device: torch.device) -> Tens
 
 
 @in_full_precision
-def full_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
+def full_window(
+    q: Tensor, k: Tensor, v: Tensor, /, window: int, absent: Tensor | None = None
+) -> Tensor:
     """One masked attention call, quadratic in T."""
     length = q.shape[2]
     mask = _visible(length, k.shape[2] - length, window, q.device)
+    if absent is not None:
+        mask = mask & (torch.arange(k.shape[2], device=q.device) >= absent[:, None, None, None])
     return F.scaled_dot_product_attention(q, k, v, attn_mask=mask)
 
 
 @in_full_precision
-def banded_window(q: Tensor, k: Tensor, v: Tensor, /, window: int) -> Tensor:
+def banded_window(
+    q: Tensor, k: Tensor, v: Tensor, /, window: int, absent: Tensor | None = None
+) -> Tensor:
     """Blocks of queries, each against the keys it can reach: linear in T."""
     batch, heads, length, _ = q.shape
     past = min(window, k.shape[2]) - 1
     size = min(window, length)
     # Every block gets `past` earlier keys: the first is padded on the left, the last on the right.
-    absent, surplus = past - (k.shape[2] - length), -length % size
+    missing, surplus = past - (k.shape[2] - length), -length % size
 
     def spans(x: Tensor) -> Tensor:  # [B·H, blocks, past + size, D]
-        padded = F.pad(x.flatten(0, 1), (0, 0, absent, surplus))
+        padded = F.pad(x.flatten(0, 1), (0, 0, missing, surplus))
         return padded.unfold(1, past + size, size).mT
 
     blocks = F.pad(q.flatten(0, 1), (0, 0, 0, surplus)).unflatten(1, (-1, size))
-    real = torch.arange(past + length + surplus, device=q.device) >= absent
-    mask = _visible(size, past, window, q.device) & real.unfold(0, past + size, size)[:, None]
-    out = F.scaled_dot_product_attention(blocks, spans(k), spans(v), attn_mask=mask[None])
+    first = missing if absent is None else missing + absent.repeat_interleave(heads)[:, None]
+    real = torch.arange(past + length + surplus, device=q.device)[None] >= first
+    mask = _visible(size, past, window, q.device) & real.unfold(1, past + size, size)[:, :, None]
+    out = F.scaled_dot_product_attention(blocks, spans(k), spans(v), attn_mask=mask)
     return out.flatten(1, 2)[:, :length].unflatten(0, (batch, heads))

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from seqconform.impls.cohorts import extend_padded, gather_rows
+from seqconform.impls.batches import check_rows, take_rows
 from seqconform.impls.language_model import (
     LanguageModel,
     check_count,
     check_token_layout,
     check_tokens,
 )
+from seqconform.impls.packing import of_each_row
 from seqconform.impls.reference.thretnet import parameters
 from seqconform.impls.reference.thretnet.banks import (
     BANKS,
@@ -40,6 +41,7 @@ class ThRetNetState(NamedTuple):
     clock: Tensor  # [B]: tokens consumed
     eors: Tensor  # [B]: EORs consumed
     banks: Banks  # each with the layers as its first axis
+    remaining: tuple[int, ...] = ()  # see `with_remaining`
 
 
 class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
@@ -87,19 +89,33 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         if mask is None:
             return self._parallel(tokens, self.rows.by_regions())
         check_token_layout(tokens)
-        empty = self.init_state(len(tokens))
-        return extend_padded(self, lambda ids, _: self.prefill(ids), tokens, mask, empty)
+        return self.run_padded(self.read_prompts, tokens, mask, self.init_state(len(tokens)))
+
+    def read_prompts(self, tokens: Tensor, empty: ThRetNetState) -> tuple[Tensor, ThRetNetState]:
+        """`prefill` from an empty state, which says where the pads are."""
+        check_tokens(tokens, self.config.vocab)
+        regions = self.regions(tokens, empty)
+        return self.advance(tokens, regions, empty, "parallel", self.rows.by_regions())
 
     def _parallel(self, tokens: Tensor, order: Sequence[Cell]) -> tuple[Tensor, ThRetNetState]:
         check_tokens(tokens, self.config.vocab)
         state = self.init_state(tokens.shape[0])
-        return self.advance(tokens, self.rows.regions(tokens, state.eors), state, "parallel", order)
+        return self.advance(tokens, self.regions(tokens, state), state, "parallel", order)
 
     def extend(self, tokens: Tensor, state: ThRetNetState) -> tuple[Tensor, ThRetNetState]:
         self.check_state(state)
         check_tokens(tokens, self.config.vocab, batch=state.clock.shape[0])
-        regions = self.rows.regions(tokens, state.eors)
+        regions = self.regions(tokens, state)
         return self.advance(tokens, regions, state, "recurrent", self.rows.by_regions())
+
+    def regions(self, tokens: Tensor, state: ThRetNetState) -> Tensor:
+        """[B,T]: each token's `Region`. A pad has none, and is no EOR whatever it holds."""
+        if not state.remaining:
+            return self.rows.regions(tokens, state.eors)
+        left = state.clock.new_tensor(of_each_row(state.remaining, len(tokens)))
+        pads = torch.arange(tokens.shape[1], device=tokens.device) >= left[:, None]
+        regions = self.rows.regions(tokens.masked_fill(pads, -1), state.eors)
+        return regions.masked_fill(pads, NO_REGION)
 
     def check_state(self, state: ThRetNetState) -> None:
         if not isinstance(state, ThRetNetState):
@@ -107,18 +123,15 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
                 f"state must come from init_state or prefill, not be a {type(state).__name__}"
             )
 
-    def locate(self, state: ThRetNetState) -> tuple[int, None]:
-        """Each row has its own clock, so any rows can share a state and none is ever uneven."""
-        self.check_state(state)
-        return len(state.clock), None
-
-    def take_rows(self, states: Sequence[ThRetNetState], rows: Tensor) -> ThRetNetState:
-        clocks, eors, banks = zip(*states, strict=True)
-        taken = {}
-        for name in BANKS:
-            fields = zip(*(each[name] for each in banks), strict=True)
-            taken[name] = Bank(*(gather_rows(field, rows, axis=1) for field in fields))
-        return ThRetNetState(gather_rows(clocks, rows), gather_rows(eors, rows), taken)
+    def select(self, state: ThRetNetState, rows: Tensor) -> ThRetNetState:
+        self.check_own_state(state)
+        check_rows(rows, len(state.clock))
+        banks = {
+            name: Bank(*(take_rows(part, rows, axis=1) for part in bank))
+            for name, bank in state.banks.items()
+        }
+        clock, eors = take_rows(state.clock, rows), take_rows(state.eors, rows)
+        return state._replace(clock=clock, eors=eors, banks=banks)
 
     @torch.no_grad()
     def generate_rows(self, tokens: Tensor, limit: int) -> tuple[list[list[int]], ThRetNetState]:
@@ -139,14 +152,6 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         """[B]: whether the token [B,1] is its row's final EOR."""
         return (chosen[:, 0] == self.config.eor) & (state.eors == MAX_CONSUMED_EORS)
 
-    def step_live(
-        self, tokens: Tensor, state: ThRetNetState, live: Tensor
-    ) -> tuple[Tensor, ThRetNetState]:
-        """`step` for the rows that are `live` [B]. The others keep their state."""
-        regions = self.rows.regions(tokens, state.eors * live)
-        regions = regions.masked_fill(~live[:, None], NO_REGION)
-        return self.advance(tokens, regions, state, "recurrent", self.rows.by_regions())
-
     def advance(
         self,
         tokens: Tensor,
@@ -160,9 +165,9 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
             logits, written = self.run(tokens, regions, state, form, order)
         consumed = regions != NO_REGION
         eors = state.eors + (consumed & (tokens == self.config.eor)).sum(1)
-        return logits, ThRetNetState(
-            state.clock + consumed.sum(1), eors, {**state.banks, **written}
-        )
+        remaining = tuple(max(left - tokens.shape[1], 0) for left in state.remaining)
+        banks = {**state.banks, **written}
+        return logits, ThRetNetState(state.clock + consumed.sum(1), eors, banks, remaining)
 
     def run(
         self,
