@@ -8,8 +8,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 from seqconform.spec.architecture import Spec
-from seqconform.spec.clause import Reading
+from seqconform.spec.clause import Clause, Reading
 from seqconform.spec.departure import Departure, replaceable
+from seqconform.spec.maths import sigmoid
 from seqconform.spec.operation import Method, Operation, Value, floats, ints, plain
 from seqconform.spec.section import Section, presuming
 from seqconform.spec.statement import Statement
@@ -42,6 +43,7 @@ __all__ = [  # noqa: RUF022 (by job)
     "plain",
     "TensorSpec",
     "Section",
+    "Clause",
     "presuming",
     "Reading",
     "Statement",
@@ -50,12 +52,14 @@ __all__ = [  # noqa: RUF022 (by job)
     "replaceable",
     "Departure",
     "also_as",
+    "sigmoid",
     # Its checks
     "Part",
     "Inputs",
     "check",
     "check_each",
     "usual_checks",
+    "require_exact_causality",
     "Trial",
     "Oracle",
     # Their cases
@@ -64,6 +68,7 @@ __all__ = [  # noqa: RUF022 (by job)
     "sizes",
     "lengths",
     "factored",
+    "tied",
     "splits",
     "Ladder",
     "normal",

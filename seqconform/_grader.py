@@ -2,6 +2,7 @@
 
 from seqconform.conformance.checks.check import check, check_each
 from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.causality import require_exact_causality
 from seqconform.conformance.common.drawing import (
     Pick,
     lengths,
@@ -12,7 +13,7 @@ from seqconform.conformance.common.drawing import (
 )
 from seqconform.conformance.common.kernel_checks import usual_checks
 from seqconform.conformance.common.part import Inputs, Part
-from seqconform.conformance.common.sizes import Ladder, factored, sizes
+from seqconform.conformance.common.sizes import Ladder, factored, sizes, tied
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.results import Report
 from seqconform.conformance.numerics.oracle import Oracle
@@ -39,9 +40,11 @@ __all__ = [
     "lengths",
     "normal",
     "part_cases",
+    "require_exact_causality",
     "resolution",
     "sizes",
     "splits",
+    "tied",
     "unit_rows",
     "usual_checks",
 ]

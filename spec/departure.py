@@ -5,13 +5,14 @@ The equations stay as literal as they can be. A departure stands in for some of 
 
 import contextlib
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from seqconform.spec import evaluation
 from seqconform.spec.clause import Reading
 from seqconform.spec.evaluation import Replacements
+from seqconform.spec.tensor import Array
 
 Equation = TypeVar("Equation", bound=Callable[..., Any])
 
@@ -35,10 +36,13 @@ def replaced(*replacements: Replacements) -> contextlib.AbstractContextManager[N
 @dataclass(frozen=True)
 class Departure:
     says: str
-    replacements: Replacements
+    replacements: Replacements = field(default_factory=dict)
     reading: str | None = None  # a mistake has none: no reading of the document allows it
     choice: str | None = None
     unused: tuple[str, ...] = ()  # globs of the checkpoint's tensors that then have no effect
+    # In place of `replacements`, for code that follows the equations but takes other arguments: by
+    # an argument's name, what to make of it.
+    expects: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
 
 
 def other_choice(

@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from seqconform.conformance.core.errors import Unsupported, suggestion
 from seqconform.conformance.core.results import Declared, Range
-from seqconform.conformance.core.scope import Supported, Ties
+from seqconform.conformance.core.scope import Supported, Ties, split_tie, tied_sizes
 from seqconform.conformance.core.specs import Specs
 from seqconform.spec.operation import Operation
 
@@ -69,7 +69,7 @@ def parse_ties(specs: Specs, declared: Declared) -> dict[str, Ties]:
         parsed[operation] = ties = {n: to for n, to in table.items() if isinstance(to, str)}
         for name, other in ties.items():
             free = [axis for axis in axes if axis not in ties and name in axes]
-            if other not in free:
+            if split_tie(other)[0] not in free:
                 also = f", or the axis that it equals ({', '.join(free)})" if free else ""
                 raise ValueError(
                     f"SUPPORTS[{operation!r}][{name!r}] must be a list or a range of values{also}, "
@@ -122,7 +122,7 @@ def _values(where: str, given: Range | Sequence[Any], kind: Any) -> Sequence[Any
 def require_supported(
     operation: str, supported: Supported, ties: Ties, sizes: Mapping[str, Any]
 ) -> None:
-    tied = {name: [sizes[other]] for name, other in ties.items() if other in sizes}
+    tied = {name: [size] for name, size in tied_sizes(ties, sizes).items()}
     for name, values in {**supported, **tied}.items():
         if name in sizes and sizes[name] not in values:
             raise Unsupported(f"{operation} with {name}={sizes[name]}")

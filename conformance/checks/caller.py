@@ -89,7 +89,8 @@ class Caller:
 
     def repeat(self, seconds: float) -> Any:
         """Make the last call again and again. Return the results that are furthest from its own."""
-        if "repeat" in self.adapter.features:
+        updates = any(value.in_place for value in self.operation.inputs)  # it needs fresh arrays
+        if "repeat" in self.adapter.features and not updates:
             subject = f"a repeat of {self.operation.name}"
             results = self.ask(subject, "repeat", seconds=seconds).results
         else:
@@ -172,7 +173,7 @@ class Caller:
             self._changed_inputs += [
                 f"{self._subject(owner, signature)} changed its input {value.name}"
                 for position, value in enumerate(signature.inputs)
-                if position in reply.changed
+                if position in reply.changed and not value.in_place
             ]
         return reply.results[0] if len(reply.results) == 1 else tuple(reply.results)
 

@@ -35,6 +35,7 @@ def usual_checks(
     gradient_needs: Mapping[str, Callable[[Inputs], bool]] | None = None,
     gradient_groups: Callable[[Inputs], Iterable[Sequence[str]] | None] = lambda inputs: None,
     fixtures: Fixtures = NO_FIXTURES,
+    effort: float = 1.0,
 ) -> Checks:
     """For those of these clauses that the spec has, each after `prefix` and a dot:
 
@@ -43,7 +44,7 @@ def usual_checks(
     `make_cases` comes from `part_cases`. The last three clauses draw from it too, unless they are
     given `Draws`. `gradient_needs` has a test of the inputs for each situation that must come up,
     and `gradient_groups` gives the tensors that move together. `fixtures` supply whichever of
-    `inputs`, `others` and `seed` the cases lack.
+    `inputs`, `others` and `seed` the cases lack. `effort` scales how many cases those three draw.
     """
     cases, needs = make_cases(), gradient_needs or {}
     results = [value.name for value in part.operation.outputs if value.kind == "float"]
@@ -73,7 +74,7 @@ def usual_checks(
 
     @clause(
         gradient_clause,
-        gradients or Draws(make_cases(twice=True), examples=24),
+        gradients or Draws(make_cases(twice=True), examples=round(24 * effort)),
         Ladder(ladder.base, [EVERY_LAYOUT, *gradient_rungs]),
         needs=tuple(needs),
     )
@@ -91,12 +92,15 @@ def usual_checks(
         for situation, came_up in needs.items():
             trial.saw(situation, came_up(inputs))
 
-    @clause("inputs-unchanged", inputs_unchanged or Draws(cases, examples=24))
+    @clause("inputs-unchanged", inputs_unchanged or Draws(cases, examples=round(24 * effort)))
     def leaves_inputs(trial: Trial, inputs: Inputs) -> None:
         part.call(trial, inputs)
         trial.require_inputs_unchanged()
 
-    @clause("independent-calls", independent_calls or Draws(make_cases(twice=True), examples=12))
+    @clause(
+        "independent-calls",
+        independent_calls or Draws(make_cases(twice=True), examples=round(12 * effort)),
+    )
     def keeps_nothing(trial: Trial, inputs: Inputs, others: Inputs) -> None:
         part.require_independent_calls(trial, inputs, others)
 

@@ -12,7 +12,8 @@ from seqconform.conformance.common.effects import has_moved
 from seqconform.conformance.common.gradients import require_gradients
 from seqconform.conformance.common.sizes import Sizes
 from seqconform.conformance.numerics.oracle import Oracle, widened
-from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.numerics.precision import declared, stored
+from seqconform.conformance.numerics.running_sums import with_running_sums
 from seqconform.conformance.worker.wire import leaves
 from seqconform.spec.operation import Operation
 from seqconform.spec.tensor import Array, Weights
@@ -34,6 +35,10 @@ class Part:
     untrained: tuple[str, ...] = ()  # the arguments and results that need carry no gradient
     chosen: tuple[str, ...] = ()  # the results that may rightly differ at a near-tie
     is_random: Callable[[Inputs], bool] = lambda inputs: False  # whether no one result is right
+    unused: Callable[[Inputs], Collection[str]] = lambda inputs: ()  # arguments that it may ignore
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "equation", with_running_sums(self.operation, self.equation))
 
     @property
     def determined(self) -> list[str]:
@@ -66,6 +71,15 @@ class Part:
     def require_equation(self, trial: Trial, inputs: Inputs, only: Collection[str] = ()) -> None:
         self.require_results(trial, self.call(trial, inputs), self.oracle(inputs), only)
 
+    def require_float32_accuracy(self, trial: Trial, inputs: Inputs, result: str) -> None:
+        """One result, within float32's limit whatever the run's precision."""
+        inputs, index = stored(inputs), [x.name for x in self.operation.outputs].index(result)
+        found, axes = as_tuple(self.call(trial, inputs))[index], self.operation.outputs[index].shape
+        with declared("float32"):
+            # As a copy it is no vector, which would have the limit of the run's precision.
+            oracle = self.oracle(inputs).map(leaves)[index]
+            trial.close(result, found.copy(), oracle, " ".join(axes))
+
     def require_views(self, trial: Trial, inputs: Inputs, layout: str) -> None:
         trial.require_feature("views", "it takes only contiguous arrays")
         contiguous = self.call(trial, inputs)  # first, so that only a refusal of views is excused
@@ -88,7 +102,8 @@ class Part:
         `meanwhile` holds the inputs of a second call, made before the first one's backward pass.
         """
         inputs = widened(stored(inputs))
-        trained = [value for value in self.operation.inputs if value.name not in self.untrained]
+        untrained = {*self.untrained, *self.unused(inputs)}
+        trained = [value for value in self.operation.inputs if value.name not in untrained]
         dicts = [value.name for value in trained if value.kind == "arrays"]
         floats = [value.name for value in trained if value.kind == "float"]
         at = {name: inputs[name] for name in floats}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from seqconform.conformance.checks.check import Always, Case, Cases
 from seqconform.conformance.core import scope
-from seqconform.conformance.core.scope import Ties, fit
+from seqconform.conformance.core.scope import Ties, fit, tied_sizes
 
 Sizes: TypeAlias = Mapping[str, Any]
 
@@ -25,7 +25,13 @@ _LISTED = 16  # if SUPPORTS lists at most this many values or combinations, each
 
 def _tied(free: dict[str, Any], ties: Ties) -> dict[str, Any]:
     """Give each size that SUPPORTS ties to another the value of that other."""
-    return {name: free.get(ties.get(name, name), value) for name, value in free.items()}
+    return free | {name: size for name, size in tied_sizes(ties, free).items() if name in free}
+
+
+def tied(axis: str, other: str) -> bool:
+    """Whether SUPPORTS has these two axes equal."""
+    ties = scope.current().ties
+    return ties.get(axis, axis) == ties.get(other, other)
 
 
 def sizes(names: str, options: Iterable[Any]) -> st.SearchStrategy[Any]:

@@ -7,6 +7,7 @@ and `normal` that take no run. So this one value is ambient; all else of a run i
 import bisect
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,7 +19,19 @@ Supported: TypeAlias = Mapping[str, Sequence[Any]]
 """By the name of a size: its values, with numbers in ascending order."""
 
 Ties: TypeAlias = Mapping[str, str]
-"""By the name of an axis: another, which it must equal."""
+"""By the name of an axis: another, which it must equal, as in "W" or "W-1"."""
+
+
+def split_tie(tie: str) -> tuple[str, int]:
+    """The other axis, and what is added to it."""
+    found = re.fullmatch(r"(\w+) *([+-]) *([0-9]{1,6})", tie)
+    return (found[1], int(found[2] + found[3])) if found else (tie, 0)
+
+
+def tied_sizes(ties: Ties, sizes: Mapping[str, Any]) -> dict[str, Any]:
+    """What each tied axis must be, where `sizes` has the axis that it follows."""
+    parsed = {name: split_tie(tie) for name, tie in ties.items()}
+    return {name: sizes[to] + more for name, (to, more) in parsed.items() if to in sizes}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from seqconform import Ladder
-from seqconform.conformance.gdn.part_cases import LAYOUTS, STRONG_DECAYS, packed_cases, scan_cases
+from seqconform.conformance.gdn.gate_cases import STEEPEST_DECAYS, STRONG_DECAYS
+from seqconform.conformance.gdn.part_cases import LAYOUTS, packed_cases, scan_cases
 
 Sizes: TypeAlias = dict[str, Any]
 
@@ -17,7 +18,7 @@ _ROWS: dict[str, Sizes] = {"B": {"B": 2, "T": 70}, "N": {"N": 3, "T": 170, "leng
 _BASE: Sizes = {"H": 2, "group": 2, "K": 8, "V": 6}
 _BASE |= {"keys": "random", "beta": "inside", "decay": "slow", "state": "given"}
 _ONE: Sizes = {"rows": 1, "H": 1, "group": 1}
-_STEP: Sizes = {"T": 1, "lengths": "single tokens"}
+STEP: Sizes = {"T": 1, "lengths": "single tokens"}
 _SHIPPED_WIDTHS = ((64, 64), (128, 128), (256, 256), (64, 128), (96, 192), (128, 256), (256, 128))
 _WIDTHS = [{"K": keys, "V": values, "H": 1} for keys, values in _SHIPPED_WIDTHS]
 _HEADS = [
@@ -34,8 +35,8 @@ def _each(name: str, values: Iterable[Any], /, **beside: Any) -> list[Sizes]:
     return [{**beside, name: value} for value in values]
 
 
-def _stepping_too(cases: Sequence[Sizes]) -> list[Sizes]:
-    return [*cases, *({**case, **_STEP} for case in cases)]
+def stepping_too(cases: Sequence[Sizes]) -> list[Sizes]:
+    return [*cases, *({**case, **STEP} for case in cases)]
 
 
 _FROM_ZEROS: Sizes = {"group": 1, "state": "zeros"}
@@ -48,24 +49,28 @@ PLAIN_PACKS = [
     *_each("lengths", LAYOUTS, **_FROM_ZEROS, rows=5, T=600),
     {**_FROM_ZEROS, **EVERY_LENGTH},
 ]
-APART = _stepping_too([{"rows": 3, "T": 5}, {"rows": 17, "H": 4, "T": 66}])
-GROUPED = _stepping_too(_HEADS)
+APART = stepping_too([{"rows": 3, "T": 5}, {"rows": 17, "H": 4, "T": 66}])
+GROUPED = stepping_too(_HEADS)
+# With nothing written, a decay of e^−30 is all that there is to see.
+_FADED_ALONE = stepping_too(
+    _each("decay", ("utmost", "strong"), beta="zero", values=1e5, T=3, rows=1)
+)
+STEEPEST = [*_each("decay", STEEPEST_DECAYS, rows=1, T=130), {"decay": "steepest by head", **STEP}]
 STEEP = [
     *(case for decay in STRONG_DECAYS for case in _each("T", (130, 520), rows=1, decay=decay)),
-    # With nothing written, a decay of e^−30 is all that there is to see.
-    *_stepping_too(_each("decay", ("utmost", "strong"), beta="zero", values=1e5, T=3, rows=1)),
+    *_FADED_ALONE,
 ]
 # In a pack of short sequences, each one's running sum is small, and one over them all is not.
 STEEP_PACK: Sizes = {"rows": 257, "T": 4_200, "H": 1, "group": 1, "decay": "cliff"}
 OVERSHOOTING = _each("keys", ("repeated", "near-parallel"), beta="two", decay="none", T=260, rows=1)
 SIZES = [
-    *_stepping_too([*_each("K", HEAD_SIZES), *_each("V", HEAD_SIZES), *_WIDTHS]),
-    *_stepping_too([*_each("rows", (16, 65, 257), T=300, H=1), *_each("H", (30, 65, 129), T=20)]),
+    *stepping_too([*_each("K", HEAD_SIZES), *_each("V", HEAD_SIZES), *_WIDTHS]),
+    *stepping_too([*_each("rows", (16, 65, 257), T=300, H=1), *_each("H", (30, 65, 129), T=20)]),
     *_each("T", (2, 3, 4, 8, 16, 64, 192), **_ONE, K=128, V=128),
     *({**case, **_HARSH, "T": 200, "rows": 1} for case in _WIDTHS[:5]),
-    *_stepping_too([{**_MODEL, **_HARSH}]),
-    {**_MODEL, **_STEP, "rows": 9},
-    *_stepping_too([{"rows": 33, "H": 65, "T": 2}, {"rows": 260, "H": 16, "T": 3}]),
+    *stepping_too([{**_MODEL, **_HARSH}]),
+    {**_MODEL, **STEP, "rows": 9},
+    *stepping_too([{"rows": 33, "H": 65, "T": 2}, {"rows": 260, "H": 16, "T": 3}]),
     _BUSY,
     {**_ONE, "K": 128, "V": 128, "T": 1030},
     {**_HARSH, "T": 2100},
@@ -82,7 +87,7 @@ _GRADIENTS = [
     *_each("K", (96, 160)),
     *_each("V", (96, 160)),
     *({**case, "rows": 1, "T": 130} for case in _WIDTHS[:5]),
-    {**_WIDTHS[1], **_STEP},
+    {**_WIDTHS[1], **STEP},
     *({**case, "T": 20} for case in _HEADS[::2]),
     {"rows": 257, "H": 1, "T": 20},
     {"H": 129, "T": 5},
@@ -93,6 +98,27 @@ _GRADIENTS = [
     {**_LASTING, "T": 8200},
 ]
 GRADIENTS = [{**case, "cost": 8} for case in _GRADIENTS]  # complex arithmetic, and two passes
+
+# The served scans and `kda` have one or two of each kind. The deep profile gives them all sizes.
+BRIEF_STEEP = [*STEEPEST, *_FADED_ALONE[::2], *_each("decay", ("steady", "cliff"), rows=1, T=130)]
+LINEAR_SOFTPLUS = stepping_too([{"rates": "small", "decay": "moderate", "T": 9, "H": 8}])
+BRIEF_SIZES = [
+    *stepping_too([{**case, "rows": 2} for case in (_WIDTHS[0], _WIDTHS[2], _WIDTHS[4])]),
+    *stepping_too([{"K": 160, "V": 48, "T": 20}, {"H": 65, "T": 5}, {"rows": 257, "T": 9, "H": 1}]),
+    {**_MODEL, **STEP, "rows": 9, "decay": "by head"},
+    {**_ONE, "K": 128, "V": 128, "T": 200, "decay": "by head"},
+    {**_BUSY, "T": 70},
+    {**_LASTING, "T": 8200},
+]
+BRIEF_GRADIENTS = [
+    {**case, "cost": 8}
+    for case in (
+        {**_ONE, "K": 128, "V": 128, "T": 70},
+        {"K": 96, "V": 160, "H": 1, **STEP},
+        {"rows": 65, "H": 1, "T": 5},
+        *_each("decay", ("steady", "by head", "steepest resets"), rows=1, T=130),
+    )
+]
 
 
 def in_rows_of(axis: str, cases: Sequence[Sizes]) -> list[Sizes]:

@@ -18,13 +18,18 @@ from seqconform import (
     part_cases,
     resolution,
     sizes,
+    tied,
     unit_rows,
 )
+from seqconform.conformance.gdn import gate_cases
+from seqconform.conformance.gdn.gate_cases import (
+    LARGE_BETAS,
+    MILD_DECAYS,
+    SMALL_BETAS,
+    STRONG_DECAYS,
+)
+from seqconform.spec.gdn.operations import SCAN, Traits, traits_of
 
-MILD_DECAYS = ("none", "slow", "slow", "faint", "mild")
-STRONG_DECAYS = ("steady", "utmost", "strong", "resets", "cliff", "by head")
-SMALL_BETAS = ("one", "inside", "inside", "faint", "zero or one")
-LARGE_BETAS = ("two", "up to two", "up to two", "zero or two")
 MILD: dict[str, Any] = {"decays": MILD_DECAYS, "betas": SMALL_BETAS}
 LOUD = 16  # values that must have no effect are made this much larger, so that a faint leak shows
 GROUPS = (1, 2, 2, 3, 4, 8)  # value heads for each key head
@@ -33,47 +38,15 @@ PER_TOKEN = ("q", "k", "v", "log_decay", "beta")
 # (K, V). Unequal ones expose a swapped axis by its shape, and equal ones where no shape can.
 _WIDTHS = ((2, 1), (1, 2), (4, 5), (7, 4), (8, 8), (16, 16), (17, 9), (12, 33), (32, 16))
 _WIDE = ((64, 64), (128, 128), (64, 128), (96, 48))
+LENGTHS = ("tiny", "huge", "some zero", "of every size")  # of queries and keys, before a norm
+_UNFUSED = traits_of(SCAN)
 _KEYS = ("random", "repeated", "near-parallel", "short")
 LAYOUTS = ("unequal", "equal", "single tokens", "one long", "at edges")
 _EDGES = (1, 2, 15, 16, 17, 32, 63, 64, 65, 128, 129)
 _LASTING = 4_200  # tokens
 # Where SUPPORTS leaves only large heads, a case has fewer rows and tokens than it asks for.
-_MOST_STATE = 2**25  # values
+MOST_STATE = 2**25  # values
 _DRAWN_WORK, _MOST_WORK = 2**22, 2**30  # tokens times the values of their state
-
-
-def _log_decay(rng: Generator, shape: tuple[int, ...], regime: str) -> Array:
-    """[..., T, G]"""
-    inside = rng.uniform(0, 1, shape)
-    early = np.arange(shape[-2])[:, None] % 64 < rng.integers(1, 48, shape[-1])
-    return 0 - {
-        "none": 0 * inside,
-        "slow": 0.01 * inside,  # a memory that lasts, so that faults in old state show
-        "faint": 5e-4 * inside,  # as a factor, 16 bits cannot tell it from 1
-        "mild": 0.25 * inside,
-        "steady": 0 * inside + 2,  # over a chunk of 64, its inverse is past float32
-        "utmost": 0 * inside + 30,
-        "strong": 30 * inside,
-        "resets": np.where(rng.random(shape) < 0.05, 30, 0.01 * inside),
-        "cliff": np.where(early, 30, 0.05 * inside),  # small steps of a large running sum
-        "by head": 30 * np.exp(rng.uniform(-9, 0, shape[-1])) * inside,  # as trained models have
-    }[regime].astype(np.float32)
-
-
-def _beta(rng: Generator, shape: tuple[int, ...], regime: str) -> Array:
-    inside = rng.uniform(0, 1, shape)
-    ends = np.where(rng.random(shape) < 0.3, inside, rng.random(shape) < 0.6)
-    return {
-        "zero": 0 * inside,
-        "trace": 1e-3 * inside,
-        "faint": 0.02 * inside,
-        "inside": inside,
-        "one": 0 * inside + 1,
-        "zero or one": ends,
-        "up to two": 2 * inside,
-        "two": 0 * inside + 2,
-        "zero or two": 2 * ends,
-    }[regime].astype(np.float32)
 
 
 def _keys(rng: Generator, shape: tuple[int, ...], regime: str) -> Array:
@@ -84,9 +57,23 @@ def _keys(rng: Generator, shape: tuple[int, ...], regime: str) -> Array:
     elif regime == "near-parallel":
         keys = unit_rows(keys[..., :1, :, :] + 0.1 * keys)
     elif regime == "short":  # a scan must not normalise them
-        keys = keys * _beta(rng, (*shape[:-1], 1), "zero or one")
+        keys = keys * gate_cases.betas(rng, (*shape[:-1], 1), "zero or one")
     # Rounding must not take a key past unit length: at beta = 2 the memory would then grow.
     return keys * np.float32(1 - 2 * resolution())
+
+
+def _before_a_norm(rng: Generator, directions: Array, regime: str) -> Array:
+    """[..., K], at lengths of this regime. A tiny one's square is about the norm's 1e-6."""
+    rows = (*directions.shape[:-1], 1)
+    least, most = {"tiny": (-3.5, -2.5), "huge": (3, 5), "of every size": (-5, 4)}.get(
+        regime, (0, 1)
+    )
+    if resolution() == 2.0**-11:  # float16 holds neither end
+        least, most = np.clip((least, most), -3.5, 3)
+    lengths = 10.0 ** rng.uniform(least, most, rows)
+    if regime == "some zero":
+        lengths *= rng.random(rows) < 0.7
+    return (unit_rows(directions) * lengths).astype(np.float32)
 
 
 def _head_counts(heads: int, group: int) -> dict[str, int]:
@@ -106,7 +93,7 @@ def _lengths(shortest: int, longest: int, state: Sequence[int]) -> SearchStrateg
     return lengths(min(longest, affordable), shortest)
 
 
-def _at_most(pick: Pick, size: int, budget: int, *cost: int) -> int:
+def at_most(pick: Pick, size: int, budget: int, *cost: int) -> int:
     """`size`, cut so that it times `cost` fits `budget`. A size case may pin a further "cost"."""
     return min(size, max(2, budget // math.prod(cost) // pick(sizes("cost", [1]))))
 
@@ -120,17 +107,31 @@ def _filled(
     decays: Sequence[str] = MILD_DECAYS + STRONG_DECAYS,
     betas: Sequence[str] = SMALL_BETAS + LARGE_BETAS,
     states: Sequence[str] = ("zeros", "given", "given", "given"),
+    traits: Traits = _UNFUSED,
+    norms: Sequence[str] = ("as projected",),
+    rates: Sequence[str] = ("as initialised",),
 ) -> Inputs:
     _, value_heads, key_width, value_width = state
     size, gates = pick((1.0, 1.0, 0.3, 1e-4, 1e5), "values"), (*tokens, value_heads)
-    return {
+    channels = (key_width,) if traits.by_channel else ()
+    decaying = (*tokens, value_heads * math.prod(channels))
+    inputs = {
         "q": normal(rng, (*tokens, heads, key_width), pick((1.0, 0.1, 1e-3, 30.0), "queries")),
         "k": _keys(rng, (*tokens, heads, key_width), pick(_KEYS, "keys")),
         "v": normal(rng, (*gates, value_width), size),
-        "log_decay": _log_decay(rng, gates, pick(decays, "decay")),
-        "beta": _beta(rng, gates, pick(betas, "beta")),
+        "log_decay": gate_cases.log_decays(rng, decaying, pick(decays, "decay")).reshape(
+            *gates, *channels
+        ),
+        "beta": gate_cases.betas(rng, gates, pick(betas, "beta")),
         "state": normal(rng, state, size if pick(states, "state") == "given" else 0.0),
     }
+    if traits.norm:
+        regime = pick(norms, "norms")
+        inputs |= {name: _before_a_norm(rng, inputs[name], regime) for name in "qk"}
+    if traits.gates:
+        ready = inputs.pop("log_decay"), inputs.pop("beta")
+        inputs |= gate_cases.raw_gates(rng, *ready, pick(rates, "rates"))
+    return inputs
 
 
 @part_cases
@@ -146,9 +147,9 @@ def scan_cases(
 ) -> Inputs:
     batch = pick(sizes("B", rows))
     heads, *memory = _heads(pick, groups, _WIDTHS if lasting else _WIDTHS + _WIDE)
-    batch = _at_most(pick, batch, _MOST_STATE, *memory)
+    batch = at_most(pick, batch, MOST_STATE, *memory)
     among = sizes("T", [_LASTING]) if lasting else _lengths(shortest, longest, (batch, *memory))
-    length = _at_most(pick, pick(among), _MOST_WORK, batch, *memory)
+    length = at_most(pick, pick(among), _MOST_WORK, batch, *memory)
     return _filled(pick, rng, (batch, length), heads, (batch, *memory), **regimes)
 
 
@@ -166,7 +167,7 @@ def _sequence_lengths(rng: Generator, total: int, count: int, layout: str) -> li
     return [*found, total - sum(found)]
 
 
-def _empty_ones(rng: Generator, count: int, where: str) -> Array:
+def some_of(rng: Generator, count: int, where: str) -> Array:
     """[count] of bools. At least one is False."""
     index = np.arange(count)
     empty = {
@@ -181,8 +182,20 @@ def _empty_ones(rng: Generator, count: int, where: str) -> Array:
     return empty & (index != rng.integers(count)) if empty.all() else empty
 
 
-@part_cases
-def packed_cases(
+def pack_offsets(rng: Generator, count: int, total: int, layout: str, empty: str) -> Array:
+    """[count+1], for about `total` tokens. Where SUPPORTS ties T to N, each sequence has one."""
+    if tied("T", "N"):
+        return np.arange(count + 1)
+    if layout == "equal":
+        total -= total % count
+    # With empty sequences, as many tokens as sequences only looks like a step of decoding.
+    total = count if layout == "single tokens" else max(total, count)
+    held, each = ~some_of(rng, count, empty), np.zeros(count, np.int64)
+    each[held] = _sequence_lengths(rng, total, int(held.sum()), layout)
+    return np.concatenate([[0], each.cumsum()])
+
+
+def filled_pack(
     pick: Pick,
     rng: Generator,
     shortest: int = 1,
@@ -195,17 +208,14 @@ def packed_cases(
 ) -> Inputs:
     count, (heads, *memory) = pick(sizes("N", rows)), _heads(pick, groups)
     total, layout = pick(_lengths(shortest, longest, memory)), pick(layouts, "lengths")
-    count = _at_most(pick, count, _MOST_STATE, *memory)
-    total = _at_most(pick, total, _MOST_WORK, *memory)
-    if layout == "equal":
-        total -= total % count
-    # With empty sequences, as many tokens as sequences only looks like a step of decoding.
-    total = count if layout == "single tokens" else max(total, count)
-    held = ~_empty_ones(rng, count, pick(empty, "empty"))
-    each = np.zeros(count, np.int64)
-    each[held] = _sequence_lengths(rng, total, int(held.sum()), layout)
-    inputs = _filled(pick, rng, (total,), heads, (count, *memory), **regimes)
-    return inputs | {"offsets": np.concatenate([[0], each.cumsum()])}
+    count = at_most(pick, count, MOST_STATE, *memory)
+    total = at_most(pick, total, _MOST_WORK, *memory)
+    offsets = pack_offsets(rng, count, total, layout, pick(empty, "empty"))
+    inputs = _filled(pick, rng, (int(offsets[-1]),), heads, (count, *memory), **regimes)
+    return inputs | {"offsets": offsets}
+
+
+packed_cases = part_cases(filled_pack)
 
 
 def both(clause: str, **options: Any) -> dict[str, Any]:

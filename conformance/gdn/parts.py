@@ -1,11 +1,8 @@
-"""Each operation with its equation."""
+"""Each scan with its equation."""
 
-from seqconform import Part, also_as
-from seqconform.spec.gdn import equations, operations
-from seqconform.spec.gdn.rearranged import CHUNKED
+from seqconform.conformance.gdn.scans import Scan
+from seqconform.spec.gdn import operations
 
-SCAN = Part(operations.SCAN, also_as(equations.scan, *CHUNKED))
-PACKED = Part(
-    operations.PACKED_SCAN, also_as(equations.packed_scan, *map(equations.packed, CHUNKED))
-)
-PARTS = {each.operation: each for each in (SCAN, PACKED)}
+SCANS = {operation: Scan(operation) for operation in operations.SCANS}
+PARTS = {operation: scan.part for operation, scan in SCANS.items()}
+SCAN, PACKED = PARTS[operations.SCAN], PARTS[operations.PACKED_SCAN]

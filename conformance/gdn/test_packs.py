@@ -6,15 +6,15 @@ from seqconform import Inputs, Trial, check
 from seqconform.conformance.gdn.ladders import EVERY_LENGTH, ladder
 from seqconform.conformance.gdn.part_cases import LOUD, MILD, PER_TOKEN, packed_cases
 from seqconform.conformance.gdn.parts import PACKED
+from seqconform.conformance.gdn.pool_cases import PLACES
+from seqconform.conformance.gdn.served_checks import EMPTY
 
 READS, MEMORY = "T G V", "N G K V"
-EMPTY = "an empty sequence"
 _SEVERAL = (2, 3, 4, 5, 9)
-_PLACES = ("first", "last", "inside", "in a run", "anywhere", "all but one")
-_WITH_EMPTY = packed_cases(**MILD, rows=_SEVERAL, empty=_PLACES, states=("given",))
+_WITH_EMPTY = packed_cases(**MILD, rows=_SEVERAL, empty=PLACES, states=("given",))
 _EVERY_PLACE = [
-    *({"empty": at, "rows": 6, "lengths": "single tokens"} for at in _PLACES),
-    *({"empty": at, "rows": 6, "lengths": "at edges", "T": 300} for at in _PLACES),
+    *({"empty": at, "rows": 6, "lengths": "single tokens"} for at in PLACES),
+    *({"empty": at, "rows": 6, "lengths": "at edges", "T": 300} for at in PLACES),
     {"empty": "anywhere", "rows": 257, "T": 300, "H": 1},
 ]
 

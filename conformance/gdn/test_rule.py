@@ -4,19 +4,18 @@ from collections.abc import Callable
 
 from seqconform import Inputs, Ladder, Trial, check, check_each
 from seqconform.conformance.gdn import ladders
+from seqconform.conformance.gdn.gate_cases import LARGE_BETAS, STRONG_DECAYS
 from seqconform.conformance.gdn.part_cases import (
-    LARGE_BETAS,
     MILD,
     PER_TOKEN,
-    STRONG_DECAYS,
     both,
     packed_cases,
     scan_cases,
 )
 from seqconform.conformance.gdn.parts import PARTS, SCAN
+from seqconform.conformance.gdn.served_checks import GROUPED
 
 PLAIN = MILD | {"groups": (1,)}
-GROUPED = "several key heads that each serve several value heads"
 
 
 def require_rule(trial: Trial, inputs: Inputs, *only: str) -> None:
@@ -70,7 +69,9 @@ def test_grouped_heads(trial: Trial, inputs: Inputs) -> None:
 @check_each(
     both("strong-decay", **PLAIN | {"decays": STRONG_DECAYS}),
     examples=18,
-    always=ladders.on_both("strong-decay", ladders.STEEP, [ladders.STEEP_PACK], group=1),
+    always=ladders.on_both(
+        "strong-decay", [*ladders.STEEP, *ladders.STEEPEST], [ladders.STEEP_PACK], group=1
+    ),
 )
 def test_strong_decay(trial: Trial, inputs: Inputs) -> None:
     require_rule(trial, inputs)

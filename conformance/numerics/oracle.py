@@ -32,7 +32,9 @@ class Oracle:
         declared = arithmetic = precision.current()
         if scope.current().wide:  # code with a float32 state is narrow only in its products
             arithmetic = replace(
-                precision.PRECISIONS["float32"], operand_bits=declared.operand_bits
+                precision.PRECISIONS["float32"],
+                operand_bits=declared.operand_bits,
+                operand_underflow=declared.underflow,
             )
 
         @functools.cache

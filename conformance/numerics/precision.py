@@ -25,6 +25,7 @@ class Precision:
     least_error: float
     multiple: float = 8  # an implementation may err by this many times what the oracle errs
     underflow: float = 2.0**-126  # the absolute error of a value that is too small for the dtype
+    operand_underflow: float = 2.0**-126  # the same, of an operand that is narrower than the rest
     largest: float = 2.0**127
     magnitudes: tuple[float, float] = (0.0, math.inf)  # the scales at which to draw arrays
 

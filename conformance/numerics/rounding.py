@@ -53,10 +53,20 @@ class _Machine:
             np.copyto(values.real, spaced, where=spaced != 0)
         return self.rounded(values, self.precision.bits).view(_Rounded)
 
+    def operand(self, values: Array) -> Array:
+        """A copy for a product of narrow operands. In float16, small ones lose bits or vanish."""
+        narrow = self.rounded(1.0 * values, self.precision.operand_bits)
+        if self.precision.operand_underflow > _FLOAT32.underflow:
+            shift = 1 + self._random.random() / 2 if self._random else 1
+            spacing = 2 * self.precision.operand_underflow * shift
+            subnormal = np.abs(narrow.real) < spacing * 2 ** (self.precision.operand_bits - 1)
+            np.copyto(narrow.real, np.round(narrow.real / spacing) * spacing, where=subnormal)
+        return narrow
+
     def product(self, multiply: Callable[..., Array], operands: list[Array]) -> Array:
         """Hardware sums a product's terms in float32 at every precision, so this does too."""
         if self.precision.operand_bits < self.precision.bits:
-            operands = [self.rounded(1.0 * each, self.precision.operand_bits) for each in operands]
+            operands = [self.operand(each) for each in operands]
         real = all(each.dtype.kind != "c" for each in operands)
         narrow, wide = (np.float32, np.float64) if real else (np.complex64, np.complex128)
         return self.result(np.asarray(multiply(*(each.astype(narrow) for each in operands)), wide))

@@ -3,16 +3,26 @@
 import functools
 
 from seqconform import Section, presuming
-from seqconform.spec.gdn.operations import PACKED_SCAN, SCAN
+from seqconform.spec.gdn.operations import CONVS, PACKED_SCAN, SCAN, SERVED_SCANS
+from seqconform.spec.gdn.served_clauses import (
+    BEYOND,
+    EMPTY,
+    GROUPED_HEADS,
+    LARGE_BETA,
+    PRESUMED,
+    STRONG_DECAY,
+    conv_clauses,
+    of_every_scan,
+    scan_clauses,
+)
 
-_BEYOND = "Beyond the document"
 _rule = Section("gdn", "The recurrence")
 _heads = Section("gdn", "Heads")
 _calls = Section("gdn", "State and calls")
 _packed = functools.partial(
     _rule.protocol,
     reason="The document has no packed form, and training and serving both use one.",
-    section=_BEYOND,
+    section=BEYOND,
 )
 
 _SCAN = (
@@ -27,16 +37,18 @@ _SCAN = (
     _calls.stated(
         "scan.initial-state", "The state given is the memory before the first token.", SCAN
     ),
-    _rule.stated("scan.scale", "A read is divided by √K, at every K.", SCAN),
-    _heads.stated(
-        "scan.grouped-heads", "Consecutive value heads share a query head and a key head.", SCAN
-    ),
-    _rule.derived(
-        "scan.strong-decay",
-        "The rule holds for log decays down to −30, in long runs and among weak ones.",
+    _rule.stated(
+        "scan.scale",
+        "A read is divided by √K at every K, unless the adapter declares `gdn.scale`.",
         SCAN,
     ),
-    _rule.derived("scan.large-beta", "The rule holds for beta up to 2.", SCAN),
+    _heads.stated("scan.grouped-heads", GROUPED_HEADS, SCAN),
+    _rule.derived(
+        "scan.strong-decay",
+        STRONG_DECAY,
+        SCAN,
+    ),
+    _rule.derived("scan.large-beta", LARGE_BETA, SCAN),
     _calls.derived(
         "scan.long-memory",
         "Faint decays and faint writes add up over thousands of tokens, as float32 lets them.",
@@ -59,19 +71,20 @@ _SCAN = (
         "The gradients of all six inputs are the rule's, through the reads and the last state.",
         SCAN,
         reason="The document has no backward pass, and training needs one.",
-        section=_BEYOND,
+        section=BEYOND,
     ),
     _rule.views("scan", SCAN),
+    *of_every_scan(SCAN),
 )
 
 _PACKED_TEXTS = {
     "output": "From states of zeros, each sequence's reads follow the rule, whatever the lengths.",
     "final-state": "Each sequence's state is its memory after its own last token.",
     "initial-state": "Each sequence starts from its own given state.",
-    "grouped-heads": "Consecutive value heads share a query head and a key head.",
-    "strong-decay": "The rule holds for log decays down to −30, in long runs and among weak ones.",
-    "large-beta": "The rule holds for beta up to 2.",
-    "empty": "An empty sequence gets its state back, and disturbs no other.",
+    "grouped-heads": GROUPED_HEADS,
+    "strong-decay": STRONG_DECAY,
+    "large-beta": LARGE_BETA,
+    "empty": EMPTY,
     "boundaries": "A sequence's results do not depend on what the others hold.",
     "split": "Any split of the sequences into calls that hand the states on gives one call's "
     "results.",
@@ -86,19 +99,11 @@ _PACKED = (
     *(_packed(f"packed-scan.{name}", text, PACKED_SCAN) for name, text in _PACKED_TEXTS.items()),
     *_rule.purity("packed-scan", PACKED_SCAN),
     _rule.views("packed-scan", PACKED_SCAN),
+    *of_every_scan(PACKED_SCAN),
 )
 
-_PLAIN = "*.output *.final-state"
-CLAUSES = presuming(
-    (*_SCAN, *_PACKED),
-    {
-        "*.scale": "*.output",
-        "*.initial-state": _PLAIN,
-        "*.grouped-heads *.strong-decay *.large-beta *.long-memory": f"{_PLAIN} *.initial-state",
-        "*.empty *.split *.rows *.boundaries": f"{_PLAIN} *.initial-state *.grouped-heads",
-        "*.sizes *gradients": f"{_PLAIN} *.initial-state *.scale *.grouped-heads *.strong-decay "
-        "*.large-beta",
-        "*.sizes": "*.long-memory",
-        "*.empty-gradients": "*.empty *.gradients",
-    },
+_SERVED = (
+    *(clause for each in SERVED_SCANS for clause in scan_clauses(each)),
+    *(clause for each in CONVS for clause in conv_clauses(each)),
 )
+CLAUSES = presuming((*_SCAN, *_PACKED, *_SERVED), PRESUMED)

@@ -196,4 +196,35 @@ PACKED_CONV = _conv_operation(
     "N",
     _OFFSETS,
 )
-OPERATIONS = (SCAN, PACKED_SCAN)
+SERVED_SCANS = (
+    NORMED_SCAN,
+    GATED_SCAN,
+    FUSED_SCAN,
+    NORMED_PACKED_SCAN,
+    POOLED_SCAN,
+    NORMED_POOLED_SCAN,
+    GATED_POOLED_SCAN,
+)
+SCANS, CONVS = (SCAN, PACKED_SCAN, *SERVED_SCANS), (CONV, PACKED_CONV)
+OPERATIONS = (*SCANS, *CONVS)
+
+
+class Traits(NamedTuple):
+    """How an operation differs from `gdn.scan`. A pool is a pack too."""
+
+    norm: bool
+    gates: bool
+    by_channel: bool
+    packed: bool
+    pooled: bool
+
+
+def traits_of(operation: Operation) -> Traits:
+    shapes = {value.name: value.shape for value in operation.inputs}
+    return Traits(
+        norm=_NORM in operation.summary,
+        gates="A_log" in shapes,
+        by_channel="K" in shapes.get("log_decay", ()),
+        packed="offsets" in shapes,
+        pooled="slots" in shapes,
+    )

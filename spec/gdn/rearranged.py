@@ -5,11 +5,18 @@ The grader runs these only to learn how such forms round.
 
 import functools
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from seqconform import Array
 from seqconform.spec.gdn.equations import Scanned, key_heads, scale
+
+Fading: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array]]
+"""From a chunk's log decays, probes [2,B,G,C,K] and keys [B,G,C,K]: at [t,s] of [2,B,G,C,C], probe
+t times what is left of key s by then, and what is left of each key at the chunk's end."""
+
+_STEEPEST = -1e4  # a running sum cannot take −inf, so right kernels stop short of it
 
 
 def by_substitution(lower: Array) -> Array:
@@ -44,29 +51,47 @@ def off_by(share: float) -> Callable[[Array], Array]:
     return spans
 
 
+def by_head(spans: Callable[[Array], Array]) -> Fading:
+    def fading(log_decay: Array, probes: Array, k: Array) -> tuple[Array, Array]:
+        fade = np.exp(spans(log_decay)) * np.tri(k.shape[2])
+        return probes @ k.mT * fade, fade[:, :, -1, :, None] * k
+
+    return fading
+
+
+def by_channel(log_decay: Array, probes: Array, k: Array) -> tuple[Array, Array]:
+    """Each channel's decay lies inside the product, so this takes a key at a time."""
+    sums, columns = log_decay.cumsum(2), []
+    for s in range(k.shape[2]):
+        faded = probes[..., s:, :] * np.exp(sums[:, :, s:] - sums[:, :, s, None])
+        above = np.zeros((*probes.shape[:3], s, 1))
+        columns.append(np.concatenate([above, faded @ k[:, :, s, :, None]], axis=3))
+    return np.concatenate(columns, axis=4), np.exp(sums[:, :, -1:] - sums) * k
+
+
 def in_chunks(
-    size: int,
-    inverted: Callable[[Array], Array],
-    spans: Callable[[Array], Array],
-    *arguments: Array,
+    size: int, inverted: Callable[[Array], Array], fading: Fading, *arguments: Array
 ) -> Scanned:
     q, k, v, log_decay, beta, state = arguments
     heads, reads = key_heads(q.shape[2], v.shape[2]), []
     q = scale(q.shape[3], v.shape[3]) * q
-    by_token = q[:, :, heads], k[:, :, heads], v, log_decay[..., None], beta[..., None]
+    log_decay = np.where(log_decay.real < _STEEPEST, _STEEPEST, log_decay).reshape(*beta.shape, -1)
+    by_token = q[:, :, heads], k[:, :, heads], v, log_decay, beta[..., None]
     for start in range(0, v.shape[1], size):
         # Each is [B,G,C,·].
         q, k, v, log_decay, beta = (x[:, start : start + size].swapaxes(1, 2) for x in by_token)
-        kept, fade = np.exp(log_decay.cumsum(2)), np.exp(spans(log_decay)) * np.tri(k.shape[2])
-        inverse = inverted((beta * k) @ k.mT * (fade * np.tri(k.shape[2], k=-1)))
+        kept = np.exp(log_decay.cumsum(2))
+        (scores, overlaps), leaving = fading(log_decay, np.stack([q, beta * k]), k)
+        inverse = inverted(np.where(np.tri(k.shape[2], k=-1), overlaps, 0))
         written = inverse @ (beta * v) - inverse @ (beta * kept * k) @ state
-        reads.append((kept * q) @ state + q @ k.mT * fade @ written)
-        state = kept[:, :, -1:] * state + (fade[:, :, -1, :, None] * k).mT @ written
+        reads.append((kept * q) @ state + scores @ written)
+        state = kept[:, :, -1, :, None] * state + leaving.mT @ written
     return np.concatenate(reads, axis=2).swapaxes(1, 2), state
 
 
 # Most kernels are the first. The second has the longest usual chunk, and float32's typical error.
 CHUNKED = (
-    functools.partial(in_chunks, 64, by_substitution, by_differences),
-    functools.partial(in_chunks, 256, at_once, off_by(2.0**-25)),
+    functools.partial(in_chunks, 64, by_substitution, by_head(by_differences)),
+    functools.partial(in_chunks, 256, at_once, by_head(off_by(2.0**-25))),
 )
+CHUNKED_BY_CHANNEL = (functools.partial(in_chunks, 64, by_substitution, by_channel),)

@@ -40,8 +40,9 @@ STATEMENTS = (
     _held("The recurrence", "The query reads the memory after the write.", "output"),
     _held("The recurrence", "Neither queries nor keys are normalised.", "output"),
     _held("The recurrence", "By default a read is scaled by 1/√K.", "scale"),
-    _left("The recurrence", "Another scale may be set.", _OUTSIDE),
-    _left("The recurrence", "A decay may be per key element, and a beta per token.", _OUTSIDE),
+    _left("The recurrence", "Another scale may be set.", "The reading `gdn.scale` allows 1."),
+    _left("The recurrence", "A decay may be per key element.", "That is the spec `kda`."),
+    _left("The recurrence", "One beta may serve all heads of a token.", _OUTSIDE),
     _left(
         "The recurrence", "Three other update rules drop the decay, the delta or both.", _OUTSIDE
     ),

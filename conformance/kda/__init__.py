@@ -1,0 +1,1 @@
+"""The checks of Kimi Delta Attention, which are those of `gdn` on its own operations."""
