@@ -103,8 +103,8 @@ GRADIENTS = [{**case, "cost": 8} for case in _GRADIENTS]  # complex arithmetic, 
 BRIEF_STEEP = [*STEEPEST, *_FADED_ALONE[::2], *_each("decay", ("steady", "cliff"), rows=1, T=130)]
 LINEAR_SOFTPLUS = stepping_too([{"rates": "small", "decay": "moderate", "T": 9, "H": 8}])
 BRIEF_SIZES = [
+    *stepping_too([{"rows": 257, "T": 9, "H": 1}, {"H": 65, "T": 5}, {"K": 160, "V": 48, "T": 20}]),
     *stepping_too([{**case, "rows": 2} for case in (_WIDTHS[0], _WIDTHS[2], _WIDTHS[4])]),
-    *stepping_too([{"K": 160, "V": 48, "T": 20}, {"H": 65, "T": 5}, {"rows": 257, "T": 9, "H": 1}]),
     {**_MODEL, **STEP, "rows": 9, "decay": "by head"},
     {**_ONE, "K": 128, "V": 128, "T": 200, "decay": "by head"},
     {**_BUSY, "T": 70},

@@ -23,8 +23,8 @@ PACKED = Part(operations.PACKED_CONV, convolution.packed_conv, unused=_bias_if_n
 
 _BASE: Sizes = {"rows": 3, "T": 70, "D": 6, "W": 4, "lengths": "unequal", "history": "given"}
 _SIZES: list[Sizes] = [
-    *stepping_too([{"D": 8192, "T": 9}, {"D": 12_288, "rows": 1, "T": 5}, {"D": 1030, "T": 130}]),
     *stepping_too([{"rows": 257, "T": 300}, {"W": 8}]),
+    *stepping_too([{"D": 8192, "T": 9}, {"D": 12_288, "rows": 1, "T": 5}, {"D": 1030, "T": 130}]),
     {"rows": 260, "D": 2048, **STEP},
     {"repeated": True, "rows": 16, "D": 256, "T": 130},
     {"rows": 2, "T": 8200},

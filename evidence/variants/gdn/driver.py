@@ -12,7 +12,9 @@ from evidence.catalog import Operations
 
 Scanned = tuple[Tensor, Tensor]
 # (q, k [B,G,C,K], v [B,G,C,V], log_decay, beta [B,G,C,1], state [B,G,K,V]), all in float32
-Chunk = Callable[..., Scanned]
+Chunk = Callable[..., Scanned]  # in `kda`, log_decay is [B,G,C,K]
+
+_STEEPEST = -1000  # it clears the memory as −inf does, and a running sum can take it
 
 
 def with_packed(scan: Callable[..., Any], concatenate: Callable[..., Any]) -> Operations:
@@ -36,7 +38,8 @@ def in_chunks(chunk: Chunk, size: int, *, stores: bool = False) -> Operations:
 
     def scan(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> Scanned:
         q, k = (x.repeat_interleave(v.shape[2] // x.shape[2], 2) for x in (q, k))
-        tokens = (x.float().transpose(1, 2) for x in (q, k, v, g[..., None], beta[..., None]))
+        g = g.clamp(min=_STEEPEST).reshape(*beta.shape, -1)
+        tokens = (x.float().transpose(1, 2) for x in (q, k, v, g, beta[..., None]))
         scan_chunk = functools.partial(chunk, v.dtype) if stores else chunk
         reads = []
         for inputs in zip(*(x.split(size, 2) for x in tokens), strict=True):

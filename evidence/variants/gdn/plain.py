@@ -15,8 +15,8 @@ from evidence.variants.narrow_products import TF32, on_tensor_cores
 from evidence.variants.numpy_floats import NUMPY_DTYPES
 
 
-def _token(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> Scanned:
-    state = state * g.exp()
+def one_token(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> Scanned:
+    state = state * g.mT.exp()
     state = state + k.mT * (beta * (v - (state * k.mT).sum(2, keepdim=True)))
     return (state * (q.mT / math.sqrt(q.shape[3]))).sum(2, keepdim=True), state
 
@@ -24,7 +24,7 @@ def _token(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tens
 @entry()
 def token_loop() -> Operations:
     """The recurrence as it is written, without a matrix product."""
-    return in_chunks(_token, 1)
+    return in_chunks(one_token, 1)
 
 
 @entry(framework="numpy", dtypes=NUMPY_DTYPES)

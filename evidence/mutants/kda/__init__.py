@@ -1,0 +1,1 @@
+"""Wrong implementations of Kimi Delta Attention."""

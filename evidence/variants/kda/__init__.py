@@ -1,0 +1,1 @@
+"""Right implementations of Kimi Delta Attention that round differently from `reference`."""
