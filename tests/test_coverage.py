@@ -67,7 +67,7 @@ def sizes_of(clause, **run):
 @pytest.mark.parametrize("clause", [each for each in Specs().clauses if each.endswith(".sizes")])
 def test_every_operation_gets_many_rows_and_over_8192_positions(clause):
     sizes = sizes_of(clause)
-    assert max(sizes["N" if "packed" in clause else "B"]) > 256
+    assert max(sizes["N" if "N+1" in sizes else "B"]) > 256
     # A cell's clock is an argument, which `cell.parallel` and `cell.recurrent` set to 70,000.
     positions = sizes["N" if clause == "prisme.editor.sizes" else "T"]
     assert max(positions) > (2048 if clause == "thretnet.cell.sizes" else 8192)

@@ -23,6 +23,8 @@ VARIANTS = entries("evidence.variants")
 FAITHFUL = [name for name in VARIANTS if "_reads_" in name or "_preallocated_" in name]
 # By spec: the clauses on the document that hold a whole equation, or that a choice once failed.
 PLAINEST = {
+    "gdn": ("gdn.scan.scale",),
+    "kda": ("kda.scan.output",),
     "prisme": (
         "*.equations",
         "*.editor.context",

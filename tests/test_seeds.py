@@ -13,7 +13,8 @@ from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
 DIGESTS = {
-    "gdn": "23faf63d77b0",
+    "gdn": "8fde3f02036c",
+    "kda": "1f3f39dd30ed",
     "lm": "dd503589259f",
     "prisme": "2d4d5c27bf09",
     "prizma": "9af50f2821c7",

@@ -11,6 +11,7 @@ import numpy as np
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.result_shapes import fitted
 from seqconform.conformance.adapters.supports import Shape, require_supported
+from seqconform.conformance.checks.convention import Convention
 from seqconform.conformance.core.errors import (
     Declined,
     Misfit,
@@ -64,6 +65,7 @@ class Caller:
         self._large = large  # whether the case is, on purpose
         self.operation = adapter.specs.operations[clause.operations[0]]
         self.calls = 0
+        self.convention: Convention | None = None  # by which to `call`, if not by the contract
         self.sent_calls: list[SentCall] = []  # the first few calls, and the last
         self.sizes: set[tuple[str, int]] = set()  # each axis or config field that a call had
         self.shape: Shape = ()  # of the last call, or of the model that it was on
@@ -81,7 +83,10 @@ class Caller:
 
     def call(self, operation: Operation, *arguments: Any, reuse_buffers: bool = False) -> Any:
         """Call an operation. With `reuse_buffers`, the last call's arrays hold the arguments."""
-        return self.invoke(None, operation, arguments, {}, reuse_buffers=reuse_buffers)
+        invoke = functools.partial(self.invoke, None, sizes={}, reuse_buffers=reuse_buffers)
+        if self.convention:
+            return self.convention.call(invoke, operation, arguments)
+        return invoke(operation, arguments)
 
     def call_on_views(self, operation: Operation, *arguments: Any, layout: str) -> Any:
         """Call it on arrays that are not contiguous. To raise on those is to decline the case."""

@@ -43,6 +43,10 @@ class Trial(Caller):
         self.gave_zeros = False  # whether it was held to its own zeros, where the oracle has none
         self._nonzero = False  # whether anything was held to more than an all-zero expectation
         self.swamped = False  # whether some limit was as large as the values that it judged
+        # For a hint, by the name of each comparison: its largest error, and whether it was `close`.
+        self.errors: dict[str, float] = {}
+        self.held_to_equations: set[str] = set()
+        self.residual: Array | None = None  # actual less expected, in the last one that failed
 
     @property
     def decisive(self) -> bool:
@@ -69,6 +73,7 @@ class Trial(Caller):
 
     def close(self, what: str, actual: Array, oracle: Oracle, axes: str = "") -> None:
         """Require the oracle's result. `axes` names the axes for the report, as in "B H T V"."""
+        self.held_to_equations.add(what)
         self.agree(what, actual, oracle.exact, oracle, axes)
 
     def agree(
@@ -87,6 +92,9 @@ class Trial(Caller):
         actual, expected = np.asarray(actual), np.asarray(expected)
         judged = comparator.measure(what, actual, expected, oracle, axes, stated, self.hasty)
         self.margins.append(judged.margin)
+        self.errors[what] = max(judged.error, self.errors.get(what, 0.0))
+        if judged.violation:
+            self.residual = np.subtract(actual, expected, dtype=float)
         if judged.violation and not (self._lenient and isinstance(judged.violation, Inexact)):
             raise judged.violation
         self._note_judged(expected.any())

@@ -55,7 +55,9 @@ class Scan:
             return self.part.require_equation(trial, inputs)
         (out, pool), oracle = self.part.call(trial, inputs), self.part.oracle(inputs)
         slots = inputs["slots"]
-        live = (slots >= 0).repeat(np.diff(inputs["offsets"]))
+        # A common mistake that is being tried out may take more of them for padding.
+        written = np.minimum(slots, equations.slots_taken(slots, len(pool)))
+        live = (written >= 0).repeat(np.diff(inputs["offsets"]))
         if not live.all():  # the reads of padding may hold anything
             out = np.where(live[:, None, None], out, 0)
             oracle = oracle.map(lambda both: (np.where(live[:, None, None], both[0], 0), both[1]))

@@ -20,10 +20,8 @@ from seqconform.conformance.core.errors import (
     Overran,
     Violation,
 )
-from seqconform.conformance.core.results import Dtype
 from seqconform.conformance.search.case import Failure, judging, run_case
-from seqconform.conformance.search.search import search
-from seqconform.spec.departure import Departure, replaced
+from seqconform.conformance.search.hints import Hints
 from seqconform.spec.tensor import Weights
 
 Config: TypeAlias = Mapping[str, Any]
@@ -35,9 +33,7 @@ _REPEATS, _REPEAT_SECONDS = 8, 2.0
 _SLOW_SECONDS = 10.0  # a case that takes longer is only repeated
 _FIELDS_SECONDS = 15.0  # fields that are not tried by then may matter
 _BORDERLINE = 2  # limits: any change to such a case may hide its fault
-_WIDESPREAD = 1 / 8  # of a result's values
 _SHORT_ROWS = (9, 33, 130)
-_TELLING_VALUES = 64  # so many wrong values do not match a departure by chance
 
 
 @dataclass(frozen=True)
@@ -78,15 +74,15 @@ def diagnose(
     reruns = _Reruns(adapter, check, failure)
     if not reruns.repeats():
         return Diagnosis(flaky=True)
-    if isinstance(failure.cause, Misfit):
-        return Diagnosis()  # it has no numbers to explain
     if reruns.seconds > _SLOW_SECONDS:
-        return Diagnosis(tf32=reruns.passes_at_tf32())
+        return Diagnosis(tf32=reruns.hints.tf32_would_explain())
+    if isinstance(failure.cause, Misfit):  # it has no numbers to explain
+        return Diagnosis(notes=tuple(filter(None, [reruns.hints.common_mistake(failure.case)])))
     model = failure.model if ablations and "tokens" in failure.case else None
     if model:
         reruns.shorten()
-    match = reruns.matching_departure(failure.case)
-    tf32, notes, fields = not match and reruns.passes_at_tf32(), [match], None
+    match = reruns.hints.common_mistake(failure.case)
+    tf32, notes, fields = not match and reruns.hints.tf32_would_explain(), [match], None
     if ablations and model and failure.excess >= _BORDERLINE:
         notes.append(reruns.first_departure(ablations, *model))
         fields = reruns.fields_that_matter(ablations, model[0])
@@ -110,66 +106,27 @@ def explained(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
 
 def rounding_only(adapter: Adapter, check: Check, failure: Failure) -> Diagnosis:
     """For a failure that follows from another, and for `replay` with its breakpoints."""
-    return Diagnosis(tf32=_Reruns(adapter, check, failure).passes_at_tf32())
+    return Diagnosis(tf32=Hints(adapter, check, failure).tf32_would_explain())
 
 
 class _Reruns:
     def __init__(self, adapter: Adapter, check: Check, failure: Failure) -> None:
         self._adapter, self._check, self._failure = adapter, check, failure
-        self._clause = adapter.specs.clauses[check.clause]
         self.seconds = 0.0  # of one run of the case
 
     def repeats(self) -> bool:
         started = time.monotonic()
         for count in range(1, _REPEATS + 1):
-            if self._passing_trial():
+            if run_case(self._adapter, self._check, self._failure.case)[1] is None:
                 return False
             self.seconds = (time.monotonic() - started) / count
             if self.seconds * count > _REPEAT_SECONDS:
                 break
         return True
 
-    def _passing_trial(self, dtype: Dtype | None = None, hasty: bool = False) -> Trial | None:
-        trial, outcome = run_case(
-            self._adapter, self._check, self._failure.case, dtype, hasty=hasty
-        )
-        return trial if outcome is None else None
-
-    def _holds(self, check: Check, dtype: Dtype | None = None, hasty: bool = False) -> bool:
-        """The case alone would mislead: once it has shrunk, many faults give the same numbers."""
-        findings = search(self._adapter, check, 0, dtype, hasty=hasty)
-        return findings.failure is None and not findings.missing
-
-    def passes_at_tf32(self) -> bool:
-        at_full_precision = self._adapter.plan.dtype == "float32" and not self._check.float32_only
-        found = self._failure.cause.difference if isinstance(self._failure.cause, Inexact) else None
-        # Rounding spoils a result all over, and a fault of logic often only in one place.
-        widespread = found and found.wrong_values >= _WIDESPREAD * found.total_values
-        rounded_off = at_full_precision and widespread
-        trial = self._passing_trial("tf32") if rounded_off else None
-        return trial is not None and trial.decisive and self._holds(self._check, "tf32")
-
-    def matching_departure(self, reported: Case) -> str:
-        """The known departure from the equations under which the results are right, if any."""
-        cause, declared = self._failure.cause, self._adapter.implementation.readings
-        against_itself = not self._clause.needs_weights
-        if against_itself or not isinstance(cause, Inexact):
-            return ""
-        matching, telling = [], False
-        for each in self._adapter.specs.of(self._clause.id).departures:
-            with replaced(each.replacements):
-                if each.reading not in declared and self._passing_trial(hasty=True):
-                    trial, outcome = run_case(self._adapter, self._check, reported, hasty=True)
-                    if outcome is None:
-                        matching.append(each)
-                    telling = trial.decisive and cause.difference.wrong_values >= _TELLING_VALUES
-        if len(matching) == 1 and telling:
-            return _named(matching[0])
-        for each in matching:
-            with replaced(each.replacements):
-                if self._holds(replace(self._check, always=tuple), hasty=True):
-                    return _named(each)
-        return ""
+    @property
+    def hints(self) -> Hints:
+        return Hints(self._adapter, self._check, self._failure)
 
     def shorten(self) -> None:
         """Go on with the start of the rows, if that fails alike: many runs are to come."""
@@ -229,13 +186,3 @@ class _Reruns:
             for name, values in ablations.neighbours(case)
             if not all(any(map(still_fails, cases)) for cases in values)
         }
-
-
-def _named(departure: Departure) -> str:
-    if departure.reading is None:
-        return f"the numbers match a common mistake: {departure.says}"
-    declaration = f'READINGS = {{"{departure.reading}": "{departure.choice}"}}'
-    return (
-        f"the numbers match another reading of the document. {departure.says} "
-        f"If that is meant, declare {declaration}"
-    )

@@ -58,6 +58,7 @@ class Findings:
     uses: set[Use] = field(default_factory=set)
     gave_nothing: bool = False  # whether zeros or NaNs left some case with nothing to judge
     swamped: bool = False  # as in a `Trial`, of any case
+    used: list[float] = field(default_factory=list)  # per decisive case, the share of its limit
 
     def keep(self, trial: Trial, outcome: object) -> None:
         self.uses |= trial.use_log
@@ -66,6 +67,8 @@ class Findings:
         self.swamped |= trial.swamped
         if outcome is None:
             self.cases += 1
+            if trial.decisive:
+                self.used.append(max((margin.used for margin in trial.margins), default=0.0))
             self.seen |= trial.situations
             self.missing -= trial.situations | ({SOMETHING_JUDGED} if trial.decisive else set())
             for name, size in trial.sizes if trial.decisive else ():

@@ -35,12 +35,14 @@ def by_prizma(q, k, v, log_decay, beta, state):
     return out.swapaxes(1, 2)[:, 1:], last.mT
 
 
+def in_chunks(size, fading):
+    return partial(rearranged.in_chunks, size, rearranged.at_once, fading)
+
+
 EQUAL_FORMS = {
     "prizma": by_prizma,
-    "chunks of 64": partial(
-        rearranged.in_chunks, 64, rearranged.at_once, rearranged.by_differences
-    ),
-    "chunks of 256": partial(rearranged.in_chunks, 256, rearranged.at_once, rearranged.off_by(0)),
+    "chunks of 64": in_chunks(64, rearranged.by_head(rearranged.by_differences)),
+    "chunks of 256": in_chunks(256, rearranged.by_head(rearranged.off_by(0))),
 }
 
 
@@ -48,6 +50,13 @@ EQUAL_FORMS = {
 def test_the_oracle_equals_prizmas_and_its_own_chunked_forms(form):
     for arguments in CASES:
         assert_close(EQUAL_FORMS[form](*arguments), equations.scan(*arguments))
+
+
+def test_chunks_with_a_decay_for_each_channel_equal_the_token_loop():
+    for q, k, v, log_decay, beta, state in CASES[:8]:
+        by_channel = log_decay[..., None] * np.linspace(0.1, 1, k.shape[3])
+        arguments = q, k, v, by_channel, beta, state
+        assert_close(in_chunks(16, rearranged.by_channel)(*arguments), equations.scan(*arguments))
 
 
 def test_substitution_inverts_within_float32():

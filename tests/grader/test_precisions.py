@@ -53,7 +53,8 @@ def test_the_values_drawn_for_float16_fit_it(spec):
     for check in strategies.values():
         for case in drawn(check.cases, 3, dtype="float16"):
             arrays = filter(precision.is_float_array, leaves(case))
-            assert all(np.abs(each).max(initial=0) < 65504 for each in arrays), check.clause
+            finite = (each[each != -np.inf] for each in arrays)  # a log decay may be −inf
+            assert all(np.abs(each).max(initial=0) < 65504 for each in finite), check.clause
 
 
 def test_a_loss_is_scaled_so_that_its_gradients_fit_float16(user):

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from evidence.catalog import Entry
+from evidence.variants.gdn.anchored import narrow_operands
 from evidence.variants.gdn.fused import fused_chunks
 from evidence.variants.gdn.plain import chunks
 
@@ -28,6 +29,13 @@ def _only(name: str, description: str, base: Entry, **axes: Sequence[int] | str)
 
 VARIANTS = [
     _only("two_head_sizes", "K and V of 64 or 128.", fused_chunks, K=[64, 128], V=[64, 128]),
+    _only(
+        "narrow_operands_large_heads",
+        "`narrow_operands` at those sizes.",
+        narrow_operands,
+        K=[64, 128],
+        V=[64, 128],
+    ),
     _only("one_model", "A production model's heads.", chunks, H=[16], G=[32], K=[128], V=[128]),
     _only("square_heads", "No groups, and values as wide as keys.", chunks, G="H", V="K"),
 ]
