@@ -43,9 +43,9 @@ class Trial(Caller):
         self.gave_zeros = False  # whether it was held to its own zeros, where the oracle has none
         self._nonzero = False  # whether anything was held to more than an all-zero expectation
         self.swamped = False  # whether some limit was as large as the values that it judged
-        # For a hint, by the name of each comparison: its largest error, and whether it was `close`.
-        self.errors: dict[str, float] = {}
-        self.held_to_equations: set[str] = set()
+        # For a hint, by the name of each comparison:
+        self.errors: dict[str, float] = {}  # the largest, in a hasty trial
+        self.held_to_equations: set[str] = set()  # those through `close`
         self.residual: Array | None = None  # actual less expected, in the last one that failed
 
     @property
@@ -92,7 +92,9 @@ class Trial(Caller):
         actual, expected = np.asarray(actual), np.asarray(expected)
         judged = comparator.measure(what, actual, expected, oracle, axes, stated, self.hasty)
         self.margins.append(judged.margin)
-        self.errors[what] = max(judged.error, self.errors.get(what, 0.0))
+        if self.hasty:
+            error = np.abs(np.subtract(actual, expected, dtype=float)).max(initial=0)
+            self.errors[what] = max(error, self.errors.get(what, 0.0))
         if judged.violation:
             self.residual = np.subtract(actual, expected, dtype=float)
         if judged.violation and not (self._lenient and isinstance(judged.violation, Inexact)):

@@ -54,10 +54,9 @@ class Scan:
         if not self.traits.pooled:
             return self.part.require_equation(trial, inputs)
         (out, pool), oracle = self.part.call(trial, inputs), self.part.oracle(inputs)
-        slots = inputs["slots"]
-        # A common mistake that is being tried out may take more of them for padding.
-        written = np.minimum(slots, equations.slots_taken(slots, len(pool)))
-        live = (written >= 0).repeat(np.diff(inputs["offsets"]))
+        # These are the given slots, unless a common mistake is being tried out.
+        slots = equations.slots_taken(inputs["slots"], len(pool))
+        live = (np.minimum(slots, inputs["slots"]) >= 0).repeat(np.diff(inputs["offsets"]))
         if not live.all():  # the reads of padding may hold anything
             out = np.where(live[:, None, None], out, 0)
             oracle = oracle.map(lambda both: (np.where(live[:, None, None], both[0], 0), both[1]))

@@ -24,7 +24,6 @@ _NEARBY = (4, 8)  # tokens or rows, and values of each
 class Judgement(NamedTuple):
     margin: Margin
     violation: Violation | None
-    error: float  # the largest, as an absolute one
     swamped: bool = False  # whether the limit is so wide that all zeros would have passed
 
 
@@ -111,15 +110,13 @@ def measure(
             f"{allowed:.2g}"
         )
     if margin.error <= margin.allowed:
-        return Judgement(margin, None, found[0], bool(swamped))
+        return Judgement(margin, None, bool(swamped))
     difference = _locate(what, actual, expected, np.minimum(errors / allowed, _HUGE), axes)
     if np.isinf(found[0]):
-        return Judgement(
-            margin, NotFinite(f"{what} holds a NaN or an infinity", difference), found[0]
-        )
+        return Judgement(margin, NotFinite(f"{what} holds a NaN or an infinity", difference))
     if stated is None and not (expected.any() or oracle.exact.any()):
         problem = f"should be zero, but reaches {found[0]:.3g}"
-    return Judgement(margin, Inexact(f"{what} {problem}", difference), found[0])
+    return Judgement(margin, Inexact(f"{what} {problem}", difference))
 
 
 def require_same_bits(what: str, actual: Array, expected: Array, axes: str = "") -> None:

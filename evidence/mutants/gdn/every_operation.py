@@ -105,13 +105,11 @@ def _slots_sorted(c: Call) -> Scanned:
 
 def _padding_clamped_to_slot_0(c: Call) -> Scanned:
     """A padding row's slot of −1 is clamped to 0, where it overwrites another request's memory."""
-    padded = c.slots < 0
-    if not padded.any():
-        return c.run()
-    spare = len(c.pool) + padded.cumsum(0) - 1
-    grown = torch.cat([c.pool, c.pool[:1].expand(int(padded.sum()), -1, -1, -1)])
-    out, grown = c.run(pool=grown, slots=torch.where(padded, spare, c.slots))
-    return out, torch.cat([grown[-1:], grown[1 : len(c.pool)]])
+    slots = c.slots.clamp(min=0)
+    out, states = c.run(pool=c.pool[slots], slots=torch.arange(len(slots)))
+    for slot, state in zip(slots, states, strict=True):
+        c.pool[slot] = state
+    return out, c.pool
 
 
 def _short_call_forgets_history(c: Call) -> Scanned:
