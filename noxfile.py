@@ -144,7 +144,7 @@ def conformance(session: nox.Session) -> None:
 def conformance_in_brief(session: nox.Session) -> None:
     """Grade in the quick profile: compiled, and reference apart from its slow ThRetNet."""
     prepare(session)
-    quick_ones = ("--spec=gdn", "--spec=prisme", "--spec=prizma")
+    quick_ones = ("--spec=gdn", "--spec=kda", "--spec=prisme", "--spec=prizma")
     for name, specs in (("compiled", ()), ("reference", quick_ones)):
         options = ("--profile=quick", f"--out=reports/brief/{name}", *specs, *JOBS)
         run(session, "seqconform", "grade", name, *options)

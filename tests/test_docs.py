@@ -57,7 +57,7 @@ def test_the_readmes_bug_is_found(user):
 
 def test_the_guides_library_passes(user):
     ran = user.grade(blocks("docs/guides/kernel.md", "python")[0], "--profile=quick")
-    assert (ran.status, "gdn.scan conforms: " in ran.printed) == (0, True)
+    assert (ran.status, "gdn.scan conforms with limits: " in ran.printed) == (0, True)
 
 
 def test_the_known_failures_example_is_valid(user):

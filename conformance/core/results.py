@@ -28,7 +28,7 @@ class Range(Frozen):
 
 
 Values: TypeAlias = Range | tuple[bool | int | float | str | None, ...] | str
-"""Those that a size may have. A string is another axis, which it must equal."""
+"""Those that a size may have. A string is another axis, which it must equal: "W", or "W-1"."""
 
 Declared: TypeAlias = dict[str, dict[str, Values]]
 

@@ -76,7 +76,8 @@ def of_the_rule(scaling: Reading) -> tuple[Departure, ...]:
         Departure("Sᵀk is taken from the memory before it decays", {step: _erasing_undecayed}),
         Departure("the given state is ignored, and the memory starts at zero", {scan: _from_zeros}),
         Departure(
-            "the queries and keys are normalised, not used as they are",
+            "the queries and keys are normalised, not used as they are. Switch that off, or offer "
+            "an operation that fuses the norm",
             {step: lambda right, q, k, *others: right(normalised(q), normalised(k), *others)},
         ),
         Departure(
