@@ -26,13 +26,14 @@ from seqconform.conformance.search.case import Failure, run_case
 from seqconform.conformance.search.search import Findings, search
 from seqconform.conformance.worker.wire import leaves, map_leaves
 from seqconform.spec.departure import Departure, replaced
+from seqconform.spec.tensor import Array
 
 _TELLING_VALUES = 64  # so many wrong values do not match a departure by chance
 _LEFT_OVER = 1 / 4  # of the error, the most that a departure may leave unexplained
 _WIDESPREAD = 1 / 8  # of a result's values
-_TF32_SIZED = 1 / 400  # of TF32's limit. Its own errors are near 1/25, and float32's near 1/50,000
-_SHRUNK = np.float32(1 - 0.0013)  # this moves each input by a few of TF32's steps
-_STEADY = 0.1  # an error that this moves by less than such a share of itself is not rounding
+_TF32_SIZED = 1 / 200  # of TF32's limit. Its own errors are near 1/25, and float32's near 1/50,000
+_SHRINKING = np.float32([0.9987, 0.9971, 0.9953])  # each moves an input by a few of TF32's steps
+_STEADY = 0.1  # an error that they move by less than such a share of itself is not rounding
 
 
 class Hints:
@@ -131,14 +132,21 @@ class Hints:
         return statistics.median(findings.used) > _TF32_SIZED and self._errs_at_random()
 
     def _errs_at_random(self) -> bool:
-        case = self._failure.case
-        if not any(map(is_float_array, leaves(case))):
+        case, before = self._failure.case, self._residual(np.float32(1))
+        if before is None or not any(map(is_float_array, leaves(case))):
             return False
-        moved = map_leaves(lambda x: x * _SHRUNK if is_float_array(x) else x, case)
-        before, after = (run_case(self._adapter, self._check, x)[0].residual for x in (case, moved))
-        if before is None or after is None or before.shape != after.shape:
-            return False
-        return rms(after - before) > _STEADY * rms(before)
+        for after in map(self._residual, _SHRINKING):
+            if after is None:  # it passes now, which a steady error does only at the very limit
+                if self._failure.excess > 1 + _STEADY:
+                    return True
+            elif after.shape == before.shape and rms(after - before) > _STEADY * rms(before):
+                return True
+        return False
+
+    def _residual(self, factor: np.float32) -> Array | None:
+        """Of the failing case, with each of its float arrays multiplied by `factor`."""
+        case = map_leaves(lambda x: x * factor if is_float_array(x) else x, self._failure.case)
+        return run_case(self._adapter, self._check, case)[0].residual
 
 
 def _called_by(convention: Convention, check: Check) -> Check:

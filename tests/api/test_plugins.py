@@ -92,7 +92,7 @@ def test_gdn_is_a_plug_in_like_any_other(user):
     source = "from seqconform.impls import reference\nFRAMEWORK = 'torch'\n"
     source += "OPERATIONS = {'copy.scan': reference.OPERATIONS['gdn.scan']}"
     ran = user.grade(source, "--spec=moved", "--profile=quick")
-    assert (ran.status, "copy.scan conforms: 16 of 16 clauses" in ran.printed) == (0, True)
+    assert (ran.status, "copy.scan conforms: 19 of 19 clauses" in ran.printed) == (0, True)
 
 
 BREAKAGES = {
