@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from benchmarks import cold, prisme, prizma, scaling, scans, thretnet
+from benchmarks import cold, prisme, prizma, scaling, scans, thretnet, uneven
 from benchmarks.case import Case, Setup
 from benchmarks.results import Claim
 from benchmarks.timing import Stopwatch
@@ -23,6 +23,8 @@ CASES: dict[str, Callable[[Setup], Case]] = {
     "prisme.prefill": prisme.prefill,
     "prisme.decode": prisme.decode,
     "prisme.workspace": prisme.workspace,
+    "prisme.padded-generate": uneven.generate_beside_llama,
+    "prisme.padded-train": uneven.train_beside_llama,
     "thretnet.forward": thretnet.row,
     "thretnet.decode": thretnet.decode,
     "thretnet.step": partial(thretnet.decode, generates=False),
@@ -47,5 +49,6 @@ FLOOR_LIMITS = {
 CLAIMS: dict[str, Callable[[str, Setup, Stopwatch], list[Claim]]] = {
     "prizma.scaling": scaling.of_prizma,
     "thretnet.scaling": scaling.of_thretnet,
+    **{f"{architecture}.uneven": uneven.against_equal_rows for architecture in cold.CONFIGS},
     **{f"{architecture}.cold": cold.cold_start for architecture in cold.CONFIGS},
 }

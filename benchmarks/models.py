@@ -3,6 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -41,14 +42,14 @@ def build_pair(
     }
 
 
-def _contenders(models: Models, call: Callable[[Any], Prepare]) -> list[Contender]:
+def contenders(models: Models, call: Callable[[Any], Prepare]) -> list[Contender]:
     return [
         Contender(who, {setting: call(model) for setting, model in settings.items()})
         for who, settings in models.items()
     ]
 
 
-def _any_reference(models: Models) -> Any:
+def any_reference(models: Models) -> Any:
     return next(iter(models[REFERENCE].values()))
 
 
@@ -60,21 +61,30 @@ def prefill(model: Any, tokens: Tensor) -> Prepare:
     return ready(lambda: {"logits": model.extend(tokens, model.init_state(len(tokens)))[0]})
 
 
-def train(model: Any, tokens: Tensor) -> Prepare:
+def train(model: Any, tokens: Tensor, mask: Tensor | None = None) -> Prepare:
     """Forward, loss, backward and AdamW. At a rate of 0, every call sees the same weights."""
     parameters = model.trainable()
     optimizer = torch.optim.AdamW(parameters.values(), lr=0.0, fused=True)
     following = tokens.roll(-1, dims=1).flatten()
+    if mask is not None:
+        following = following.masked_fill(~mask.flatten(), -100)  # which the loss ignores
 
     def step() -> dict[str, Tensor]:
         optimizer.zero_grad()
-        loss = F.cross_entropy(model.forward(tokens).flatten(0, 1), following)
+        logits = model.forward(tokens) if mask is None else model.prefill(tokens, mask)[0]
+        loss = F.cross_entropy(logits.flatten(0, 1), following)
         loss.backward()
         optimizer.step()
         gradients = {name: it.grad for name, it in parameters.items() if it.grad is not None}
         return {"loss": loss.detach(), **gradients}
 
     return ready(step)
+
+
+def by_loss_alone(case: Case) -> Case:
+    """A training case whose gradients are not compared."""
+    only = [replace(it, outputs=lambda found: {"loss": found["loss"]}) for it in case.contenders]
+    return replace(case, contenders=only)
 
 
 def _steps(model: Any, tokens: Tensor, state: Any) -> tuple[Tensor, Any]:
@@ -132,10 +142,10 @@ def row_case(
     """A case of `forward`, `prefill` or `train`. Its target is for the CPU."""
     trains = call is train
     with torch.no_grad(), DenseLayers() as dense:
-        _any_reference(models).forward(tokens)
+        any_reference(models).forward(tokens)
     return Case(
         title,
-        _contenders(models, lambda model: call(model, tokens)),
+        contenders(models, lambda model: call(model, tokens)),
         products_floor(with_gradients(dense.products) if trains else dense.products, setup),
         (GPU_TRAIN_TARGET if trains else None) if setup.on_gpu else target,
         trains=trains,
@@ -153,13 +163,13 @@ def decode_case(
 ) -> Case:
     """A case of `decode` or `generate`."""
     with torch.no_grad():
-        one_step = decode(_any_reference(models), prompt, tokens[:, :1])()
+        one_step = decode(any_reference(models), prompt, tokens[:, :1])()
         with DenseLayers() as dense:
             one_step()
     steps = tokens.shape[1]
     return Case(
         title,
-        _contenders(models, lambda model: call(model, prompt, tokens)),
+        contenders(models, lambda model: call(model, prompt, tokens)),
         reading_floor(sum(dense.weights.values()), steps, setup),
         GPU_DECODE_TARGET if setup.on_gpu else target,
         steps=steps,

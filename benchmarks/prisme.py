@@ -46,20 +46,35 @@ class _Llama:
 
     step = extend
 
+    def prefill(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, None]:
+        """For training, with pads on the right, so it keeps no cache."""
+        return self.module(tokens, attention_mask=mask, use_cache=False).logits, None
 
-def _config(setup: Setup, budget: int) -> dict[str, Any]:
+    def generate(self, tokens: Tensor, count: int, mask: Tensor) -> Tensor:
+        options = {"max_new_tokens": count, "eos_token_id": None, "pad_token_id": 0}
+        return self.module.generate(tokens, attention_mask=mask.long(), **options)
+
+    def trainable(self) -> dict[str, Tensor]:
+        return dict(self.module.named_parameters())
+
+
+def config_at(setup: Setup, budget: int) -> dict[str, Any]:
     smaller = {"vocab": 512, "n_layers": 2} if setup.smoke else {}
     return PRESETS["103M"].model_dump() | smaller | {"max_budget": budget}
 
 
-def _backbones(setup: Setup, length: int) -> tuple[models.Models, Tensor]:
-    config = _config(setup, budget=0)
+def with_llama(config: Mapping[str, Any], setup: Setup) -> models.Models:
     weights = models.draw_weights("prisme", config, setup)
     built = models.build_pair("prisme", config, weights)
     built[TRANSFORMERS] = {
         f"{kind} attention": _Llama(config, weights, kind) for kind in ("sdpa", "eager")
     }
-    return built, models.draw_tokens(config["vocab"], 1, length, setup)
+    return built
+
+
+def _backbones(setup: Setup, length: int) -> tuple[models.Models, Tensor]:
+    config = config_at(setup, budget=0)
+    return with_llama(config, setup), models.draw_tokens(config["vocab"], 1, length, setup)
 
 
 def prefill(setup: Setup) -> Case:
@@ -70,7 +85,7 @@ def prefill(setup: Setup) -> Case:
 
 
 def train(setup: Setup) -> Case:
-    config = _config(setup, budget=0)
+    config = config_at(setup, budget=0)
     built = models.build_pair("prisme", config, models.draw_weights("prisme", config, setup))
     tokens = models.draw_tokens(config["vocab"], TRAINING_BATCH, setup.length(LENGTH), setup)
     title = f"PRISME 103M, budget 0: training step, B{TRAINING_BATCH} T{tokens.shape[1]}"
@@ -125,7 +140,7 @@ def _workspace_products(config: Mapping[str, Any], actions: Tensor) -> list[Prod
 
 
 def workspace(setup: Setup) -> Case:
-    config = _config(setup, BUDGET_CAP) | {"vocab": 2, "n_layers": 1}  # neither reaches it
+    config = config_at(setup, BUDGET_CAP) | {"vocab": 2, "n_layers": 1}  # neither reaches it
     hidden = torch.randn(1, setup.length(LENGTH), config["d_model"], device=setup.device)
     weights = models.draw_weights("prisme", config, setup)
     calibrated = models.operation(REFERENCE, "prisme.model")(config, weights)

@@ -39,10 +39,7 @@ def train(setup: Setup) -> Case:
     case = models.row_case(title, models.train, _models(setup), tokens, None, setup)
     # Only the loss is compared. On fresh weights even the reference's gradients were off from
     # float64 by twice their RMS.
-    contenders = [
-        replace(it, outputs=lambda found: {"loss": found["loss"]}) for it in case.contenders
-    ]
-    return replace(case, contenders=contenders)
+    return models.by_loss_alone(case)
 
 
 def decode(setup: Setup, generates: bool = True) -> Case:
