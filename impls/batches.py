@@ -37,7 +37,7 @@ class RightPadded:
 
     def __init__(self, tokens: Tensor, mask: Tensor) -> None:
         check_mask("mask", mask, tokens.shape, "the shape of tokens")
-        self._mask = mask = mask.to(tokens.device)
+        self._given = mask = mask.to(tokens.device)
         runs = mask[:, 0] + (mask[:, 1:] & ~mask[:, :-1]).sum(1)
         for row, count in enumerate(runs.tolist()):
             if count == 0:
@@ -48,6 +48,7 @@ class RightPadded:
         self.lengths = tuple(lengths[:, 0].tolist())
         columns = torch.arange(max(self.lengths), device=tokens.device)
         self.tokens = tokens.gather(1, self._firsts + columns.minimum(lengths - 1))
+        self.mask = columns < lengths
 
     @property
     def has_pads(self) -> bool:
@@ -55,11 +56,12 @@ class RightPadded:
 
     def restored(self, x: Tensor) -> Tensor:
         """x [B,longest,...] in the columns that the tokens came from, with zeros at the pads."""
-        (batch, width), longest = self._mask.shape, x.shape[1]
-        if not self.has_pads and longest == width:
+        (batch, width), longest = self._given.shape, x.shape[1]
+        # Logits are large, and a copy can take a tenth of a training step.
+        if torch.equal(self.mask, self._given) and not x.detach()[~self.mask].any():
             return x
         columns = (torch.arange(width, device=x.device) - self._firsts).clamp(0, longest - 1)
         sources = columns + longest * torch.arange(batch, device=x.device)[:, None]
         moved = x.flatten(0, 1).index_select(0, sources.flatten())
-        pads = (~self._mask).flatten().nonzero()[:, 0]
+        pads = (~self._given).flatten().nonzero()[:, 0]
         return moved.index_fill_(0, pads, 0).unflatten(0, (batch, width))

@@ -179,10 +179,14 @@ class LanguageModel(Stored[ConfigT], ABC, Generic[ConfigT, StateT]):
         check_token_layout(tokens)
         check_count("new_tokens", new_tokens, least=int(return_state))
         sampler = Sampler.of(temperature, top_p, stop, generator)
+        prompts = tokens
+        if mask is not None:  # with the pads last, the prompts' logits need not be moved back
+            batch = RightPadded(tokens, mask)
+            prompts, mask = batch.tokens, batch.mask
         if state is not None:
-            logits, state = self._continue(tokens, mask, state)
+            logits, state = self._continue(prompts, mask, state)
         else:
-            logits, state = self.prefill(tokens) if mask is None else self.prefill(tokens, mask)
+            logits, state = self.prefill(prompts) if mask is None else self.prefill(prompts, mask)
         sampler.check_stop(logits.shape[-1])  # a subclass's config need not name its vocabulary
         decoder = self.bind_decoder(state)
         columns, state = decode(decoder, last_real(logits, mask), new_tokens, sampler)

@@ -250,16 +250,15 @@ def test_prizma_pads_under_every_option(model_type, options, trains, monkeypatch
         batch.extend([[1, 2, 3, 4, 5]] * 4).select(3, 0).step(1, 2)
 
 
-@pytest.mark.parametrize("model_type", TYPES[:4])
-def test_dense_layers_never_meet_a_pad(model_type):
-    model, sizes = copy.deepcopy(build(model_type)), []
+def test_dense_layers_never_meet_a_pad(model):
+    model, sizes, rows = copy.deepcopy(model), [], [[1], [2, 3, 4, 5], [6, 7]]
     for name, module in model.named_modules():
-        if name.endswith(("W_qkv", "W_o", "mlp", "head", "q_proj", "o_proj")):
+        if name.endswith(("W_qkv", "W_o", "mlp", "mlp_up", "head", "q_proj", "o_proj")):
             module.register_forward_pre_hook(
                 lambda _, given: sizes.append(given[0].shape[:2].numel())
             )
-    model.extend_padded(*padded(PROMPTS, STARTS), model.init_state(4))
-    assert max(sizes) == sum(map(len, PROMPTS))
+    model.extend_padded(*padded(rows, [2, 0, 1]), model.init_state(3))
+    assert max(sizes) == 7
 
 
 def test_a_row_at_its_last_position_may_be_padded():

@@ -65,7 +65,8 @@ def _fading_queries(self: Layer, branch: str, bank: str, u: Tensor, span: Span) 
     q = Layer.queries(self, branch, bank, u, span)  # [B,8,T,32]
     if bank == branch:
         return q
-    return q * self.kernels.fade(torch.arange(1, q.shape[2] + 1, device=q.device)[:, None], q)
+    ages = span.rows.pack(torch.ones_like(span.valid).cumsum(1))
+    return q * self.kernels.fade(ages[:, None, :, None], q)
 
 
 def _run_then_fade(

@@ -40,9 +40,9 @@ class Layer(Block, eager.Layer):
         super().__init__(config, kernels)
         self.config = config
 
-    def opens_rows(self, branch: str, form: str, x: Tensor, *_: object) -> bool:
+    def opens_rows(self, branch: str, form: str, x: Tensor, span: Span, *_: object) -> bool:
         # Off the CPU a longer row's scores come in a loop, which would compile for each length.
-        return form == "parallel" and 1 < x.shape[1] <= LONGEST_WHOLE
+        return form == "parallel" and 1 < span.valid.shape[1] <= LONGEST_WHOLE
 
     def forward(
         self, branch: str, form: str, x: Tensor, span: Span, banks: Banks
@@ -51,12 +51,13 @@ class Layer(Block, eager.Layer):
         own = cells(self.config, branch, Layer, False) if fusable else None
         if own is None or (weights := own.table.find(self)) is None:
             return super().forward(branch, form, x, span, banks)
+        x, positions = span.rows.unpack(x), span.rows.unpack(span.positions)
         out = x.clone(memory_format=torch.contiguous_format)
         regions = torch.where(span.valid, BRANCHES[branch].region, NO_REGION)
         stacked = {name: Bank(state[None], count[None]) for name, (state, count) in banks.items()}
-        call, bank = own.bind(weights, form, x, out, regions, span.positions, stacked)
+        call, bank = own.bind(weights, form, x, out, regions, positions, stacked)
         call()
-        return out, Bank(bank.state[0], bank.count[0])
+        return span.rows.pack(out), Bank(bank.state[0], bank.count[0])
 
 
 class CompiledThRetNetLM(ThRetNetEngine):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from seqconform.impls.packing import LEVEL, Layout
 from seqconform.impls.reference.thretnet import parameters
 from seqconform.impls.reference.thretnet.banks import BANKS, BRANCHES
 from seqconform.impls.reference.thretnet.kernels import Kernels
@@ -32,6 +33,7 @@ class Span(NamedTuple):
     positions: Tensor  # [B,T]: the clock
     valid: Tensor  # [B,T]: False at the padding
     turn: Tensor  # the rotation by `positions`
+    rows: Layout = LEVEL  # in a padded call it packs the stream, and `positions` too
 
 
 def by_head(x: Tensor) -> Tensor:
@@ -88,14 +90,17 @@ class Layer(nn.Module):
     ) -> tuple[Tensor, Bank]:
         q = self.queries(branch, branch, u, span)
         k, v = self.keys(branch, u, span), self.values(branch, u)
-        read, bank = self.active_read(form, q, k, v, span, banks[branch])
+        unpack, pack = span.rows.unpack, span.rows.pack  # each row has its own banks
+        read, bank = self.active_read(
+            form, unpack(q, axis=2), unpack(k, axis=2), unpack(v, axis=2), span, banks[branch]
+        )
         reads = [read]
         for name in self.branches[branch].frozen:
-            q = self.queries(branch, name, u, span)
+            q = unpack(self.queries(branch, name, u, span), axis=2)
             reads.append(self.kernels.frozen_read(q, self.frozen_state(branch, name, banks)))
-        visible = self.visible(branch, banks)[:, None].expand(-1, u.shape[1], -1)
+        visible = pack(self.visible(branch, banks)[:, None].expand(-1, read.shape[2], -1))
         query = self.meta(branch, u)
-        stacked = torch.stack([read.transpose(1, 2) for read in reads], 2)
+        stacked = pack(torch.stack([read.transpose(1, 2) for read in reads], 2))
         selected, _ = self.kernels.select_banks(stacked, visible, query, self.meta_key)
         return self.project(selected.to(u.dtype)), bank
 

@@ -14,7 +14,7 @@ from seqconform.impls.language_model import (
     check_token_layout,
     check_tokens,
 )
-from seqconform.impls.packing import of_each_row
+from seqconform.impls.packing import LEVEL, Packing, of_each_row
 from seqconform.impls.reference.thretnet import parameters
 from seqconform.impls.reference.thretnet.banks import (
     BANKS,
@@ -183,10 +183,12 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         for region in Region:
             columns, valid = self.rows.columns(regions == int(region))
             if columns.numel():
-                clock, places[region] = positions.gather(1, columns), columns
-                span = spans[region] = Span(clock, valid, self.kernels.turn(clock))
+                rows = Packing(valid, 0, tuple(valid.sum(1).tolist())) if state.remaining else LEVEL
+                ids, clock = (rows.pack(each.gather(1, columns)) for each in (tokens, positions))
+                spans[region] = Span(clock, valid, self.kernels.turn(clock), rows)
+                places[region] = columns
                 for branch in _BRANCHES_OF[region]:
-                    streams[branch] = self.embed(branch, tokens.gather(1, columns), span.positions)
+                    streams[branch] = self.embed(branch, ids, clock)
 
         memory = [self.layer_banks(state, layer) for layer in range(LAYERS)]
         for region, layer in order:
@@ -198,7 +200,8 @@ class ThRetNetLM(LanguageModel[ThRetNetConfig, ThRetNetState]):
         logits = self.head.weight.new_zeros(*tokens.shape, self.config.vocab)
         for region, span in spans.items():
             branch = self.decoded_branch(region)
-            scores = torch.where(span.valid[..., None], self.decode(branch, streams[branch]), 0)
+            scores = span.rows.unpack(self.decode(branch, streams[branch]))
+            scores = torch.where(span.valid[..., None], scores, 0)
             logits.scatter_add_(1, places[region][..., None].expand_as(scores), scores)
         return logits, {branch: stacked([banks[branch] for banks in memory]) for branch in streams}
 
