@@ -84,7 +84,7 @@ def deeper_layers_rotate_further() -> Operations:
     def step(model: Any, tokens: Tensor, state: PrizmaState) -> Advanced:
         packing = Packing.of(tokens, state.position, state.remaining)
         h, turn = model.first_stream(tokens, state, packing)
-        start = state.position if packing is None else packing.positions
+        start = furthest(state.position) if packing is None else packing.positions
         further, rows, after = model.rotation(h, start + (start > 0)), packing or LEVEL, []
         for depth, (block, before) in enumerate(zip(model.blocks, state.blocks, strict=True)):
             h, remembered = block(h, before, further if depth else turn, rows)

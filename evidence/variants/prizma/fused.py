@@ -73,17 +73,19 @@ class _Fused(Kernels):
             reads.append(read)
         return torch.cat(reads, 2).to(v.dtype), memory.to(state.dtype)
 
-    def window_attention(self, q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
-        keys, values, tiles = k.float(), v.float(), enumerate(q.float().split(TILE, 2))
-        reads = [_attend(tile, keys, values, number * TILE, window) for number, tile in tiles]
-        return torch.cat(reads, 2).to(v.dtype)
+
+def _window_attention(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+    keys, values, tiles = k.float(), v.float(), enumerate(q.float().split(TILE, 2))
+    reads = [_attend(tile, keys, values, number * TILE, window) for number, tile in tiles]
+    return torch.cat(reads, 2).to(v.dtype)
 
 
 @entry()
 def fused_chunks() -> Operations:
     """Float32 inside: chunks with a running sum of log decays, and an online softmax."""
     scans = [f"{rule}_scan" for rule in ("delta", "additive", "decoupled", "surprise", "product")]
-    return {f"prizma.{name}": getattr(_Fused(), name) for name in (*scans, "window_attention")}
+    operations = {f"prizma.{name}": getattr(_Fused(), name) for name in scans}
+    return operations | {"prizma.window_attention": _window_attention}
 
 
 @entry(dtypes=TF32 + SIXTEEN_BITS)
