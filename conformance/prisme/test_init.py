@@ -19,6 +19,7 @@ from seqconform.spec.prisme.weights import (
 from seqconform.spec.tensor import layout_problems
 
 _OUTPUT = "readout.out_proj.weight"
+_HEADS = "controller.heads.weight"
 _PUBLISHED = {"103M": 2_631_173, "459M": 10_505_221, "1.18B": 21_655_813}
 _BRIEF = {"103M": 3_088_260, "459M": 12_336_900, "1.18B": 25_779_844}
 
@@ -49,6 +50,8 @@ def test_values(trial: Trial, config: Config, seed: int) -> None:
         if name.endswith(("norm.weight", "bias")):
             value = float(name.endswith("weight"))
             trial.require((tensor == value).all(), f"{name} is not all {value:g}")
+        elif name == _HEADS and not tensor.any():
+            trial.require(not other[name].any(), f"{name} is zero for one seed but not for another")
         elif name != _OUTPUT:
             trial.require((other[name] != tensor).any(), f"{name} does not depend on the seed")
             drawn[name] = tensor

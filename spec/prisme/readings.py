@@ -88,8 +88,10 @@ GRADIENTS = Reading(
 INITIALISATION = Reading(
     id="prisme.initialisation",
     point="The initial weights other than U",
-    choice="Norm weights are 1, biases are 0, and the rest is drawn from N(0, 0.02²).",
-    reason="It is how transformers initialises a Llama.",
+    choice="Norm weights are 1, biases are 0, and the rest is drawn from N(0, 0.02²). The "
+    "controller's heads are drawn too, or zero as in our models.",
+    reason="It is how transformers initialises a Llama. With zero heads, an untrained controller "
+    "stops whatever the seed.",
 )
 BAD_INPUT = Reading(
     id="prisme.bad-input",

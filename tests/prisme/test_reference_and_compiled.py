@@ -140,7 +140,8 @@ def test_a_saved_model_generates_the_same_tokens(model, tmp_path):
 def test_the_103m_preset_generates_with_edits_active(model_type):
     model = model_type.from_seed(PRESETS["103M"], seed=0)
     prompt = torch.tensor([[5, 31_000, 77]])
-    bypassed = model(prompt)
+    bypassed, fresh_actions, _ = model.forward_traced(prompt)
+    assert depths(fresh_actions).max() == 0
     model.readout.out_proj.weight.normal_(std=0.02, generator=torch.Generator().manual_seed(0))
     model.controller.heads.bias[0] = 1
     row = model.generate(prompt, 3)

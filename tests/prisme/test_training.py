@@ -1,5 +1,7 @@
 """Training PRISME: supplied actions, and memory at length."""
 
+from itertools import product
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -33,6 +35,29 @@ def test_the_controllers_own_actions_give_its_own_logits_and_values(which):
     torch.testing.assert_close(followed, logits)
     q = model.controller.values(heads, 0)  # this config has no cost
     torch.testing.assert_close(q.gather(-1, actions[..., :2, None])[..., 0], values[..., :2])
+
+
+@BOTH
+@pytest.mark.parametrize("width", [2, 256])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fresh_controller_stops_everywhere_at_any_price(model_type, width, seed):
+    model = model_type.from_seed(SIZES | {"workspace_width": width, "workspace_heads": 1}, seed)
+    # With gradients, compiled runs the modules; without them, its fused kernel.
+    for cost_weight, risk_weight, graph in product((0.0, 0.1), (0.0, 1.0), (False, True)):
+        with torch.set_grad_enabled(graph):
+            _, actions, _ = model.forward_traced(
+                TOKENS, cost_weight=cost_weight, risk_weight=risk_weight
+            )
+        assert (actions == STOP).all()
+
+
+@BOTH
+def test_a_loss_on_a_fresh_models_own_logits_trains_the_backbone_alone(model_type):
+    model = fresh(model_type).with_settings(cost_weight=0.0)
+    F.cross_entropy(model(TOKENS).mT, TOKENS).backward()
+    for name, weight in model.trainable().items():
+        moves = weight.grad is not None and bool(weight.grad.any())
+        assert moves == name.startswith("backbone."), name
 
 
 @BOTH

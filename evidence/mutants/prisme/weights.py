@@ -44,6 +44,12 @@ def closed_initial_gate() -> Operations:
 
 
 @entry("prisme.init.values")
+def unit_controller_heads() -> Operations:
+    """The controller's heads are neither zero nor small, but N(0, 1)."""
+    return _initialised("controller.heads.weight", nn.init.normal_)
+
+
+@entry("prisme.init.values")
 def uniform_embedding() -> Operations:
     """The embedding is uniform, with the right variance."""
     bound = 0.02 * 3**0.5

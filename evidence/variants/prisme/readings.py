@@ -14,6 +14,7 @@ from evidence.variants.choices import FLOAT32, Choice, all_at_once, one_each, un
 from seqconform.impls.reference.layers import widened
 from seqconform.impls.reference.prisme import catalog
 from seqconform.impls.reference.prisme.adapter import OPERATIONS as REFERENCE
+from seqconform.impls.reference.prisme.adapter import operations
 from seqconform.impls.reference.prisme.backbone import Attention, Backbone, Rotation
 from seqconform.impls.reference.prisme.bank import Bank
 from seqconform.impls.reference.prisme.catalog import STOP
@@ -200,6 +201,14 @@ _CHOICES = (
 )
 
 VARIANTS = [*one_each(_CHOICES), all_at_once(_CHOICES)]
+
+
+@entry()
+def drawn_controller_heads() -> Operations:
+    """The controller's heads start as a draw like any other matrix, and not at zero."""
+    drawn = after_init(PrismeLM, lambda self: self.controller.heads.reset_parameters())
+    return {INIT.name: operations(drawn)[INIT.name]}
+
 
 _CAPACITY = 8448  # positions
 _UP_TO_CAPACITY = {MODEL.name: {"T": range(1, _CAPACITY + 1)}}

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from seqconform.impls.configured import Configured
@@ -31,6 +31,8 @@ class Controller(Configured[PrismeConfig]):
         self.slot_proj = Dense(w, w)
         self.size_embed = Table(2, w)
         self.heads = Dense(w, 4, bias=True)
+        # Then ĝ = 0, so Q ≤ 0 for any λ and κ, and an untrained controller always stops.
+        nn.init.zeros_(self.heads.weight)
 
     def forward(self, summary: Tensor, slots: Tensor, positions: Tensor, step: int) -> Decision:
         """`positions` [T] counts from the start of the whole row."""

@@ -197,7 +197,8 @@ _WEIGHTS = (
     ACCOUNTING.reading(
         "init.values",
         "The initial weights follow the layout. Norm weights are 1, biases are 0, and the other "
-        "tensors but U are separate N(0, 0.02²) draws that the seed fixes.",
+        "tensors but U are separate N(0, 0.02²) draws that the seed fixes. The controller's "
+        "heads may instead be zero.",
         INIT,
         of=readings.INITIALISATION,
     ),
