@@ -22,7 +22,7 @@ def fresh(model_type, max_budget=2):
 
 def gradients(model, tokens, actions):
     logits, heads = model(tokens, actions)
-    loss = F.cross_entropy(logits.mT, tokens) + heads.square().mean()
+    loss = F.cross_entropy(logits.mT, tokens) + (heads - 1).square().mean()
     return torch.autograd.grad(loss, list(model.trainable().values()))
 
 
@@ -82,6 +82,16 @@ def test_compiled_has_the_references_gradients_in_pieces_of_any_size(monkeypatch
     torch.testing.assert_close(
         gradients(compiled, TOKENS, PLAN), gradients(reference, TOKENS, PLAN)
     )
+
+
+def test_rows_in_which_every_position_edits_run_together():
+    compiled, reference = pair("prisme")
+    calls, everywhere = [], PLAN[:, :1].expand(-1, 6, -1)
+    compiled.editor.gate.register_forward_hook(lambda _, __, out: calls.append(len(out)))
+    torch.testing.assert_close(
+        gradients(compiled, TOKENS, everywhere), gradients(reference, TOKENS, everywhere)
+    )
+    assert calls == [3, 3]  # one call of three rows for each step
 
 
 def test_what_compiled_keeps_for_the_backward_pass_is_linear_in_length():

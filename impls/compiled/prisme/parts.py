@@ -39,9 +39,12 @@ class Editor(NativeLayers, editor.Editor):
         require_shape("slots", slots, *actions.shape, SLOTS, self.config.workspace_width)
         require_shape("values", values, *keys.shape)
         check_indices("actions", actions.flatten(), STOP + 1)
+        if packing is None and (keys.ndim != 3 or keys.shape[1] < slots.shape[1]):
+            raise ValueError(f"keys has shape {list(keys.shape)}, too few positions for slots")
+        if (actions != STOP).all():  # there is nothing to skip, so the rows can run together
+            self.queries_processed += 2 * actions.numel()
+            return super().forward(slots, keys, values, actions, step, packing)
         if packing is None:
-            if keys.ndim != 3 or keys.shape[1] < slots.shape[1]:
-                raise ValueError(f"keys has shape {list(keys.shape)}, too few positions for slots")
             counts = (slots.shape[1],) * len(slots)
             reach = self.visible(slots.shape[1], keys.shape[1], slots.device).repeat(len(slots), 1)
         else:
