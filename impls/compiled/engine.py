@@ -60,6 +60,10 @@ class Engine(nn.Module):
             return False
         if torch.compiler.is_compiling() or in_func_transform():
             return False
+        return self.is_as_built()
+
+    def is_as_built(self) -> bool:
+        """Whether no layer has been replaced or has a hook."""
         return _table(self.weight_layout, self.config, self.known_types).as_built(self) is not None
 
     def route(

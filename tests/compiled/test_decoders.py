@@ -8,7 +8,12 @@ from seqconform.impls.compiled.weight_table import WeightTable
 from seqconform.impls.generation import Decoder
 from tests.compiled.models import TOKENS, assert_same, pair
 
-ARCHITECTURES = ["thretnet"]
+MODELS = {
+    "prizma": ("prizma", {}),
+    "prizma-positions": ("prizma", {"rope": True, "learned_pos": True, "n_delta": 2}),
+    "prizma-no-window": ("prizma", {"use_window": False, "feat_map": "quad2", "gated": True}),
+    "thretnet": ("thretnet", {}),
+}
 LAYERS = {"prizma": "blocks.0.W_o", "thretnet": "layers.3"}
 PROMPTS = TOKENS[:, :3]  # for ThRetNet, one row in its prompt and two in their reasoning
 
@@ -29,9 +34,10 @@ def by_steps(model, **options):
         del model.bind_decoder
 
 
-@pytest.fixture(scope="module", params=ARCHITECTURES)
+@pytest.fixture(scope="module", params=MODELS)
 def model(request):
-    return pair(request.param)[0]
+    architecture, options = MODELS[request.param]
+    return pair(architecture, **options)[0]
 
 
 @pytest.mark.parametrize("padded", [False, True])

@@ -3,8 +3,10 @@
 import functools
 import math
 import struct
+from collections.abc import Callable
 from itertools import chain
 from operator import attrgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -55,6 +57,29 @@ def draws_noise(config: PrizmaConfig) -> bool:
     return "random" in (_surprise_mode(config), config.precision_gate)
 
 
+def _as_blocks(tensors: list[Tensor]) -> tuple[BlockState, ...]:
+    return tuple(map(BlockState, tensors[::4], tensors[1::4], tensors[2::4], tensors[3::4]))
+
+
+class _Request(NamedTuple):
+    weights: list[Tensor]
+    h: Tensor
+    logits: Tensor
+    tables: list[Tensor]  # the cosines and the sines, or none
+    rows: list[Tensor]  # the starts and lengths of packed rows, or none
+    batch: int
+    total: int  # the tokens of the longest row
+
+
+class BoundStep(NamedTuple):
+    """Each `run` reads `inputs`, writes `logits`, and continues `blocks` in place."""
+
+    run: Callable[[], None]
+    inputs: list[Tensor]  # the embedded tokens, and then any cosines and sines
+    logits: Tensor
+    blocks: tuple[BlockState, ...]
+
+
 class FusedModel:
     """Holds what follows from the config. Weights are looked up at each call, and never copied."""
 
@@ -93,34 +118,63 @@ class FusedModel:
         packing: Packing | None,
     ) -> tuple[Tensor, tuple[BlockState, ...]]:
         """The logits and the blocks' next states. `weights` is what `table.find` gave."""
-        for place, name in self.indices:
-            check_indices(name, weights[place], self.rank)
-        pointers = addresses(weights, self.pointers)
-        (batch, total), columns = (h if packing is None else packing.real).shape[:2], h.shape[1]
-        tables, rows = [0, 0], [0, 0]
-        if rotation is not None:
-            held = [
-                each.to(h).expand(columns, self.config.d_h // 2).contiguous() for each in rotation
-            ]
-            tables = [each.data_ptr() for each in held]
-        if packing is not None:
-            require_shape("the embedded tokens", h, 1, sum(packing.counts), self.config.d_model)
-            rows, total = (
-                [packing.starts.data_ptr(), packing.lengths.data_ptr()],
-                max(packing.counts),
-            )
-        logits = h.new_empty(*h.shape[:2], self.config.vocab)
+        request = self._request(weights, h, rotation, packing)
+        batch, total = request.batch, request.total
         size = max(ROWS_PER_THREAD * torch.get_num_threads() // batch, SHORTEST_PIECE)
         before = self.checked(blocks, batch, h.dtype)
         for start in range(0, total, size):
-            length, past = min(size, total - start), before[1].shape[2]
-            kept = min(past + length, self.config.window - 1)
+            length = min(size, total - start)
+            kept = min(before[1].shape[2] + length, self.config.window - 1)
             after = self.successors(before, kept)
-            call = struct.pack("4P6q", *tables, *rows, batch, total, start, length, past, kept)
-            states = addresses(before), addresses(after)
-            MODEL_LIBRARY.call("model_forward", h, logits, self.options, call, pointers, *states)
+            self._bind(request, start, length, kept, before, after)()
             before = after
-        return logits, tuple(map(BlockState, before[::4], before[1::4], before[2::4], before[3::4]))
+        return request.logits, _as_blocks(before)
+
+    def bind_step(
+        self,
+        weights: list[Tensor],
+        h: Tensor,
+        blocks: tuple[BlockState, ...],
+        rotation: Rotation | None,
+        packing: Packing | None,
+    ) -> BoundStep:
+        """One token for each row, from a copy of `blocks`, whose windows must be full."""
+        request = self._request(weights, h, rotation, packing)
+        own = list(map(torch.clone, self.checked(blocks, request.batch, h.dtype)))
+        run = self._bind(request, 0, 1, own[1].shape[2], own, own)
+        return BoundStep(run, [h, *request.tables], request.logits, _as_blocks(own))
+
+    def _request(
+        self, weights: list[Tensor], h: Tensor, rotation: Rotation | None, packing: Packing | None
+    ) -> _Request:
+        for place, name in self.indices:
+            check_indices(name, weights[place], self.rank)
+        (batch, total), pairs = h.shape[:2], self.config.d_h // 2
+        tables = [each.to(h).expand(total, pairs).contiguous() for each in rotation or ()]
+        rows = []
+        if packing is not None:
+            require_shape("the embedded tokens", h, 1, sum(packing.counts), self.config.d_model)
+            rows = [packing.starts, packing.lengths]
+            batch, total = len(packing.counts), max(packing.counts)
+        logits = h.new_empty(*h.shape[:2], self.config.vocab)
+        return _Request(weights, h, logits, tables, rows, batch, total)
+
+    def _bind(
+        self,
+        request: _Request,
+        start: int,
+        length: int,
+        kept: int,
+        before: list[Tensor],
+        after: list[Tensor],
+    ) -> Callable[[], None]:
+        """The call for `length` of each row's tokens from `start` on. layout.h has the names."""
+        weights, h, logits, tables, rows, batch, total = request
+        call = b"".join(addresses(pair).ljust(16, b"\0") for pair in (tables, rows))
+        call += struct.pack("6q", batch, total, start, length, before[1].shape[2], kept)
+        pointers = addresses(weights, self.pointers), addresses(before), addresses(after)
+        arguments, held = (h, logits, self.options, call, *pointers), (request, before, after)
+        return MODEL_LIBRARY.bind("model_forward", *arguments, holding=held)
 
     def checked(
         self, blocks: tuple[BlockState, ...], batch: int, dtype: torch.dtype

@@ -28,7 +28,8 @@ struct Model : Stream {
     normalise(h, w.norm1);
     if (o.taps) convolve(w, state.history, next.history);
     const Projections projections = project_all(w, o.taps ? convolved : normed);
-    const Index cost = ceil_div(rows, batch) * o.head_width * (3 * o.writes * o.key_width + 2 * o.window);
+    const Index cost =
+        ceil_div(rows, batch) * o.head_width * (3 * o.writes * o.key_width + 2 * o.window);
     parallel_for(threads, batch * o.heads, cost, [&](Index first, Index last) {
       Head head{o, w, state, next, call, projections};
       for (Index i = first; i < last; ++i) head.run(i, runs[i / o.heads], mixed);
