@@ -142,14 +142,12 @@ INLINE void transpose(Vec* x) {
 }
 
 inline Real dot(const Real* a, const Real* b, Index size) {
-  Vec even = {}, odd = {};
+  Vec part[4] = {};
   Index i = 0;
-  for (; i + 2 * LANES <= size; i += 2 * LANES) {
-    even += load(a + i) * load(b + i);
-    odd += load(a + i + LANES) * load(b + i + LANES);
-  }
-  for (; i < size; i += LANES) even += load(a + i, size - i) * load(b + i, size - i);
-  return sum(even + odd);
+  for (; i + 4 * LANES <= size; i += 4 * LANES) UNROLLED
+    for (int n = 0; n < 4; ++n) part[n] += load(a + i + n * LANES) * load(b + i + n * LANES);
+  for (; i < size; i += LANES) part[0] += load(a + i, size - i) * load(b + i, size - i);
+  return sum((part[0] + part[1]) + (part[2] + part[3]));
 }
 
 // to += factor * from
@@ -185,14 +183,16 @@ inline Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
 // Working memory, aligned for vectors and not initialised. It converts to Real*.
 class Buffer {
  public:
-  explicit Buffer(Index size) : data(new Vec[ceil_div(size, LANES)]) {}
+  explicit Buffer(Index size) : bytes(new char[(ceil_div(size, LANES) + 1) * sizeof(Vec)]) {}
   Buffer(const Buffer&) = delete;
-  ~Buffer() { delete[] data; }
+  ~Buffer() { delete[] bytes; }
   operator Real*() const { return reinterpret_cast<Real*>(data); }
   Vec* vectors() const { return data; }
 
  private:
-  Vec* data;
+  // Aligned here, because malloc's quick path for small blocks serves no aligned request.
+  char* const bytes;
+  Vec* const data = reinterpret_cast<Vec*>(round_up(Index(bytes), sizeof(Vec)));
 };
 
 // The threads of one kernel call. A decoding step shares out a hundred loops of a few microseconds,

@@ -1,4 +1,4 @@
-"""Tells whether a model still has the methods that a native decoder stands in for."""
+"""Tells whether a module still has the methods that a native call stands in for."""
 
 import inspect
 

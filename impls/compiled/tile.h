@@ -139,17 +139,26 @@ INLINE void for_spans(Index size, Body body, Index start = 0) {
   if constexpr (VECTORS > 1) for_spans<VECTORS / 2>(size, body, start);
 }
 
-// out = the sum of weights[i] rows[i], for rows [count, size].
-inline void mix(const Real* weights, const Real* rows, Index count, Index size, Real* out) {
-  for_spans(size, [&](Index start, auto span) {
+// out = the sum of weights[i * step] rows[i], for rows [count, size]. ADDS adds it to out instead.
+template <bool ADDS = false>
+inline void mix(const Real* weights, const Real* rows, Index count, Index size, Real* out,
+                Index step = 1) {
+  for_spans(size, [&](Index start, auto span) __attribute__((always_inline)) {
     constexpr int VECTORS = span;
-    Vec total[VECTORS] = {};
-    const Index left = size - start;
-    for (Index i = 0; i < count; ++i) {
-      UNROLLED for (int j = 0; j < VECTORS; ++j)
-        total[j] += weights[i] * load(rows + i * size + start + j * LANES, left - j * LANES);
-    }
-    UNROLLED for (int j = 0; j < VECTORS; ++j)
-      store(out + start + j * LANES, total[j], left - j * LANES);
+    const auto span_of = [&](Index left) __attribute__((always_inline)) {
+      Vec total[VECTORS] = {};
+      for (Index i = 0; i < count; ++i) {
+        const Real* row = rows + i * size + start;
+        UNROLLED for (int j = 0; j < VECTORS; ++j)
+          total[j] += weights[i * step] * load(row + j * LANES, left - j * LANES);
+      }
+      UNROLLED for (int j = 0; j < VECTORS; ++j) {
+        Real* to = out + start + j * LANES;
+        store(to, ADDS ? total[j] + load(to, left - j * LANES) : total[j], left - j * LANES);
+      }
+    };
+    // With a constant, the loads need no test.
+    if (size - start >= VECTORS * LANES) span_of(VECTORS * LANES);
+    else span_of(size - start);
   });
 }

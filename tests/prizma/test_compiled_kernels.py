@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from seqconform.impls.compiled import layers, toolchain
-from seqconform.impls.compiled.prizma import conv, features, scan, window
+from seqconform.impls.compiled.prizma import conv, features, mixer, scan, window
 from seqconform.impls.compiled.prizma.kernels import CompiledKernels
 from seqconform.impls.compiled.prizma.library import OPERATIONS_LIBRARY
 from seqconform.impls.reference.prizma import Kernels
@@ -197,11 +197,21 @@ def test_bad_arguments_are_named_before_a_kernel_reads_them():
 
 def test_each_operator_is_registered_as_torch_requires():
     q, k, v, beta, alpha, state = scan_arguments("product", 3, 4, 2)
-    pairs = torch.tensor([0, 3])
+    pairs, square = torch.tensor([0, 3]), torch.randn(2, 3, 2, 2)
     cases = {
         scan.SCAN: (q, k, v, beta, None, alpha, state, False, True),
-        window.WINDOW: (q, q.clone(), q.clone(), 2),
+        window.WINDOW: (q, q.clone(), q.clone(), 2, None),
         conv.CONV: (torch.randn(2, 5, 3), torch.randn(2, 3), torch.randn(3)),
+        mixer.MIXER: (
+            torch.randn(1, 4, 18),
+            alpha,
+            None,
+            None,
+            square,
+            torch.tensor([1, 3]),
+            2,
+            True,
+        ),
         features.UNIT: (q,),
         features.PRODUCTS: (q, q.clone(), pairs, pairs),
     }

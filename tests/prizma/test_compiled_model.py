@@ -133,7 +133,8 @@ def test_drawn_shapes_and_options_run_natively_and_compile_nothing(seed, monkeyp
     assert MODEL_LIBRARY.calls.total() == calls + 2
     config = model.config
     for kernel, used in (("scan", config.use_workspace), ("window", config.use_window)):
-        assert ran[f"{kernel}_forward"] == ran[f"{kernel}_backward"] == used * config.n_layers
+        for way in ("forward", "backward"):
+            assert ran[f"{kernel}_{way}"] + ran[f"mixer_{way}"] == used * config.n_layers
     assert_close(trained, expected)
     assert_close(torch.cat([prompt, second_last, last], dim=1), expected)
     parameters = (each.parameters() for each in (model, reference, eager))

@@ -18,6 +18,11 @@ INLINE Vec lane_numbers() {
   return lane;
 }
 
+INLINE void copy_vectors(const Real* from, Real* to, Index count) {
+  _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i)
+    store(to + i * LANES, load(from + i * LANES));
+}
+
 // A view of rows that are padded to whole vectors.
 struct Grid {
   Vec* data;
@@ -33,6 +38,18 @@ struct Grid {
   INLINE void fill(Index row, const Real* x, Index size) const {
     Vec* const to = (*this)[row];
     for (Index j = 0, end = vectors; j < end; ++j) to[j] = load(x + j * LANES, size - j * LANES);
+  }
+
+  // `count` rows from x [count, size].
+  INLINE void fill_rows(const Real* x, Index count, Index size) const {
+    if (size == width()) return copy_vectors(x, at(0), count * vectors);
+    for (Index i = 0; i < count; ++i) fill(i, x + i * size, size);
+  }
+
+  // The way back.
+  INLINE void copy_rows(Real* to, Index count, Index size) const {
+    if (size == width()) return copy_vectors(at(0), to, count * vectors);
+    for (Index i = 0; i < count; ++i) copy(i, to + i * size, size);
   }
 
   INLINE void copy(Index row, Real* to, Index size) const { scale(at(row), 1, to, size); }

@@ -1,6 +1,6 @@
-// The kernels of scan.py, window.py, conv.py and features.py. `heads` counts those of every row.
-#include "scan_backward.h"
-#include "window.h"
+// The kernels of scan.py, window.py, mixer.py, conv.py and features.py. `heads` counts those of
+// every row.
+#include "mixer.h"
 
 // `notes` may be null.
 KERNEL scan_forward(Index threads, const Real* q, const Real* k, const Real* v, const Real* write,
@@ -63,11 +63,35 @@ KERNEL window_backward(Index threads, const Real* d_out, const Real* q, const Re
     for (Index head = first; head < end; ++head) {
       const Index skipped = absent ? std::clamp<Index>(absent[head / heads], 0, past) : 0;
       const Index query = head * length * width, key = (head * (past + length) + skipped) * width;
-      for (Real* d : {d_k, d_v}) std::fill_n(d + key - skipped * width, skipped * width, 0);
+      std::fill_n(d_q + query, length * width, 0);
+      for (Real* d : {d_k, d_v}) std::fill_n(d + key - skipped * width, (past + length) * width, 0);
       window.resize(length, past - skipped);
       window.backward(d_out + query, q + query, k + key, v + key, d_q + query, d_k + key,
                       d_v + key);
     }
+  });
+}
+
+// mixer.h has the shapes. `notes` may be null.
+KERNEL mixer_forward(Index threads, const Real* qkv, const Real* write, const Real* erase,
+                     const Real* alpha, const Real* state, const Index* lengths, Real* mixed,
+                     Real* last, Real* keys, Real* values, Real* notes, const MixerShape& shape) {
+  return parallel_for(threads, shape.batch * shape.heads, shape.cost(), [&](Index head, Index end) {
+    for (Mixer mixer{shape, qkv, write, erase, alpha, lengths}; head < end; ++head)
+      mixer.forward(head, state, mixed, last, keys, values, notes);
+  });
+}
+
+// The gates' gradients start at zero.
+KERNEL mixer_backward(Index threads, const Real* d_mixed, const Real* d_last, const Real* d_keys,
+                      const Real* d_values, const Real* notes, const Real* qkv, const Real* write,
+                      const Real* erase, const Real* alpha, const Index* lengths, Real* d_qkv,
+                      Real* d_write, Real* d_erase, Real* d_alpha, Real* d_state,
+                      const MixerShape& shape) {
+  return parallel_for(threads, shape.batch * shape.heads, shape.cost(), [&](Index head, Index end) {
+    MixerBackward mixer{{shape, qkv, write, erase, alpha, lengths}, d_write, d_erase, d_alpha};
+    for (; head < end; ++head)
+      mixer.backward(head, d_mixed, d_last, d_keys, d_values, notes, d_qkv, d_state);
   });
 }
 
@@ -117,10 +141,7 @@ KERNEL unit_backward(Index threads, const Real* d_out, const Real* x, Real* d_x,
                      Index width, double eps) {
   return for_each(threads, rows, 4 * width, [&](Index row) {
     const Index at = row * width;
-    const Real length = std::sqrt(dot(x + at, x + at, width)), factor = 1 / (length + Real(eps));
-    const Real along = length > 0 ? dot(d_out + at, x + at, width) / length : 0;
-    scale(d_out + at, factor, d_x + at, width);
-    add_scaled(d_x + at, -along * factor * factor, x + at, width);
+    unit_gradient(d_out + at, x + at, d_x + at, width, eps);
   });
 }
 

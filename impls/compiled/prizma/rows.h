@@ -18,6 +18,14 @@ inline void unit(const Real* x, Real* out, Index size, Real eps) {
   scale(x, 1 / (std::sqrt(dot(x, x, size)) + eps), out, size);
 }
 
+// d_x is the gradient of unit's input x.
+inline void unit_gradient(const Real* d_out, const Real* x, Real* d_x, Index size, Real eps) {
+  const Real length = std::sqrt(dot(x, x, size)), factor = 1 / (length + eps);
+  const Real along = length > 0 ? dot(d_out, x, size) / length : 0;
+  scale(d_out, factor, d_x, size);
+  add_scaled(d_x, -along * factor * factor, x, size);
+}
+
 // out = [x; factors[first] * factors[second]]
 inline void append_products(const Real* x, const Real* factors, const Index* first,
                             const Index* second, Real* out, Index size, Index pairs) {

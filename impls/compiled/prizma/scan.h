@@ -63,7 +63,8 @@ class Memory {
     transpose_scaled(state, keys, cells.at(0), width, values, keys);
     const Index rows = in.erase || error_gated || notes.data ? 2 * CHUNK : CHUNK;  // probes asked
     const auto note = [&](Grid from, Index size) {
-      for (Index i = 0; i < size; ++i, notes.data += values) from.copy(i, notes.data, values);
+      from.copy_rows(notes.data, size, values);
+      notes.data += size * values;
     };
     for (Index first = 0; first < length * writes; first += CHUNK) {
       begin(in, first, length * writes);
@@ -139,12 +140,17 @@ class Memory {
     }
   }
 
+  // Each step that begins a token gets its row of x [T, size], and the others get zeros.
+  INLINE void fill_by_token(Grid to, const Real* x, Index size) const {
+    if (writes == 1 && count == CHUNK) return to.fill_rows(x + tokens[0] * size, CHUNK, size);
+    for (Index i = 0; i < CHUNK; ++i) to.fill(i, x + tokens[i] * size, tokens[i] < 0 ? 0 : size);
+  }
+
   // Loads the probes, and finds the overlaps and weights of the first `rows`.
   void weigh(ScanInputs in, Index first, Index rows) {
-    for (Index i = 0; i < CHUNK; ++i) {
-      probes.fill(i, in.q + tokens[i] * keys, tokens[i] < 0 ? 0 : keys);
-      probes.fill(CHUNK + i, in.k + (first + i) * keys, i < count ? keys : 0);
-    }
+    fill_by_token(probes, in.q, keys);
+    probes.from(CHUNK).fill_rows(in.k + first * keys, count, keys);
+    for (Index i = count; i < CHUNK; ++i) probes.fill(CHUNK + i, in.k, 0);
     probes.from(CHUNK).transpose_to(key_columns, CHUNK);
     product(upcoming, {overlaps, 1}, probes.matrix(), rows, key_columns, keys);
     for (Index i = 0; i < rows; ++i) weights[i] = overlaps[i] * fades[i % CHUNK];
@@ -224,7 +230,11 @@ class Memory {
 
   // Takes a memory from the start of the chunk to its end. This fades the updates.
   void write(ScanInputs in, Index first, Grid before, Grid after) {
-    for (Index i = 0; i < count; ++i) scale(updates.at(i), fades[CHUNK][i], updates.at(i), width);
+    const Grid u = updates;
+    for (Index i = 0, steps = count; i < steps; ++i) {
+      const Real fade = fades[CHUNK][i];
+      for (Index j = 0; j < u.vectors; ++j) u[i][j] *= fade;
+    }
     const Matrix columns{in.k + first * keys, 1, keys};
     product<true>(upcoming, after, columns, keys, updates, count, before.data, kept[CHUNK]);
   }

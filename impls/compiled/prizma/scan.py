@@ -10,6 +10,11 @@ from seqconform.impls.compiled.prizma.library import OPERATIONS_LIBRARY
 STRETCH = 64  # steps between the memories in the notes; a multiple of every vector's lanes
 
 
+def noted_rows(steps: int, keys: int) -> int:
+    """Of one head's notes: a memory for each stretch, and a row for each step."""
+    return (steps + STRETCH - 1) // STRETCH * keys + steps
+
+
 def _sizes(k: Tensor, v: Tensor) -> tuple[int, ...]:
     batch, heads, length, writes, keys = k.shape
     return batch * heads, length, writes, keys, v.shape[-1], STRETCH
@@ -40,8 +45,7 @@ def _forward(
     inputs = (q, k, v, write, erase, alpha, state)
     outputs = [v.new_empty(*q.shape[:3], sizes["V"]), torch.empty_like(state)]
     steps = sizes["T"] * sizes["N"] if noting else 0
-    rows = (steps + STRETCH - 1) // STRETCH * sizes["K"] + steps
-    notes = v.new_empty(*q.shape[:2], rows, sizes["V"])
+    notes = v.new_empty(*q.shape[:2], noted_rows(steps, sizes["K"]), sizes["V"])
     OPERATIONS_LIBRARY.call(
         "scan_forward", *inputs, *outputs, notes if noting else None, *_sizes(k, v), error_gated
     )

@@ -17,12 +17,12 @@ class ScanBackward : Memory {
       const auto before = [&](Index first) { return history.from((first - start) / CHUNK * keys); };
       const auto restore = [&](Index first) {
         begin(in, first, steps);
-        for (Index i = 0; i < count; ++i) {
-          answers.fill(CHUNK + i, noted + (keys + first - start + i) * values, values);
-          prepare_update(in, first, i);
-        }
+        answers.from(CHUNK).fill_rows(noted + (keys + first - start) * values, count, values);
+        if (goes_by_column(in)) prepare_updates(in, first);
+        else
+          for (Index i = 0; i < count; ++i) prepare_update(in, first, i);
       };
-      for (Index i = 0; i < keys; ++i) history.fill(i, noted + i * values, values);
+      history.fill_rows(noted, keys, values);
       Index first = start;
       for (; first + CHUNK < std::min(start + stretch, steps); first += CHUNK)
         restore(first), write(in, first, before(first), before(first + CHUNK));
@@ -46,8 +46,9 @@ class ScanBackward : Memory {
   const Grid d_answers = grid(2 * CHUNK, values), d_updates = grid(CHUNK, values);
   const Grid query_columns = grid(height, CHUNK), d_probe_columns = grid(height, 2 * CHUNK);
   const Grid update_columns = grid(width, CHUNK), d_answer_columns = grid(width, 2 * CHUNK);
+  const Grid faded_columns = grid(keys, 2 * CHUNK);  // the probes, each times its `kept`
   const Grid d_written = grid(keys, CHUNK);  // d_cells u for each step
-  Real d_alphas[CHUNK], d_kept[CHUNK + 1];
+  Real d_alphas[CHUNK] = {}, d_kept[CHUNK + 1];
   Vec d_fades[CHUNK + 1];
 
   // What is upcoming: the chunk before this one, and a share of the stretch before this one, whose
@@ -66,12 +67,23 @@ class ScanBackward : Memory {
     upcoming.add(in.v + (first - stretch) * values, CHUNK * values);
   }
 
+  // prepare_update for a chunk that goes by column.
+  void prepare_updates(ScanInputs in, Index first) {
+    const Index size = values;
+    const Real *v = in.v + first * size, *answer = answers.at(CHUNK);
+    Real* const u = updates.at(0);
+    for (Index i = 0, at = 0; i < CHUNK; ++i) {
+      const Real write = in.write[first + i], erase = in.erase[first + i] * alphas[i];
+      for (; at < (i + 1) * size; at += LANES)
+        store(u + at, write * load(v + at) - erase * load(answer + at));
+    }
+  }
+
   // Finds d_answers, and the gradients of v and of the write and erase gates.
   void through_updates(ScanInputs in, const Real* d_out, ScanTensors<Real> d, Index first) {
-    for (Index i = 0; i < CHUNK; ++i) {
-      d_answers.fill(i, d_out + tokens[i] * values, tokens[i] < 0 ? 0 : values);
-      if (i >= count) updates.fill(i, d_out, 0), d_answers.fill(CHUNK + i, d_out, 0);
-    }
+    fill_by_token(d_answers, d_out, values);
+    for (Index i = count; i < CHUNK; ++i)
+      updates.fill(i, d_out, 0), d_answers.fill(CHUNK + i, d_out, 0);
     product(upcoming, d_updates, probes.from(CHUNK).matrix(), CHUNK, d_cells, keys);
     if (goes_by_column(in)) unsettle_by_column(in, d, first);
     else unsettle_by_step(in, d, first);
@@ -149,21 +161,19 @@ class ScanBackward : Memory {
     product(upcoming, d_probe_columns, before.matrix(), keys, d_answer_columns, values);
     Vec by_probe = {}, by_key = {};
     const Vec decays = load(kept), fade = fades[CHUNK];
-    for (Index i = 0; i < keys; ++i) {
-      Vec* d_probe = d_probe_columns[i];
-      by_probe += d_probe[0] * query_columns.data[i] + d_probe[1] * key_columns.data[i];
-      by_key += d_written.data[i] * key_columns.data[i];
-      d_probe[0] *= decays;
-      d_probe[1] = decays * d_probe[1] + fade * d_written.data[i];
+    const Vec *q = query_columns.data, *k = key_columns.data, *written = d_written.data;
+    Vec *d_probe = d_probe_columns.data, *faded = faded_columns.data;
+    for (const Vec* end = q + keys; q < end; ++q, ++k, ++written, d_probe += 2, faded += 2) {
+      const Vec query = *q, key = *k, d_query = d_probe[0], d_key = d_probe[1], by_write = *written;
+      by_probe += d_query * query + d_key * key;
+      by_key += by_write * key;
+      d_probe[0] = decays * d_query, d_probe[1] = decays * d_key + fade * by_write;
+      faded[0] = decays * query, faded[1] = decays * key;
     }
     store(d_kept, by_probe);
     d_fades[CHUNK] = by_key;
     d_probe_columns.transpose_to(d_probes, height);
-    for (Index i = 0; i < keys; ++i) {  // d_probe_columns is free to hold the decayed probes
-      d_probe_columns[i][0] = decays * query_columns.data[i];
-      d_probe_columns[i][1] = decays * key_columns.data[i];
-    }
-    product<true>(upcoming, d_cells, d_probe_columns.matrix(), keys, d_answers, 2 * CHUNK,
+    product<true>(upcoming, d_cells, faded_columns.matrix(), keys, d_answers, 2 * CHUNK,
                   d_cells[0], kept[CHUNK]);
   }
 
@@ -187,14 +197,19 @@ class ScanBackward : Memory {
 
   // Writes the gradients of q, k and alpha.
   void through_decays(ScanTensors<Real> d, Index first) {
+    Vec by_fades[CHUNK];
     for (Index i = CHUNK - 1; i >= 0; --i) {
       d_kept[i] += alphas[i] * d_kept[i + 1];
       d_fades[i] += alphas[i] * d_fades[i + 1];
-      if (i < count) d_probes.copy(CHUNK + i, d.k + (first + i) * keys, keys);
+      by_fades[i] = fades[i] * d_fades[i + 1];
+    }
+    store(d_alphas, load(d_alphas) + load(kept) * load(d_kept + 1) + sums(by_fades));
+    d_probes.from(CHUNK).copy_rows(d.k + first * keys, count, keys);
+    if (writes == 1) d_probes.copy_rows(d.q + first * keys, count, keys);
+    for (Index i = 0; i < count; ++i) {
       if (tokens[i] < 0) continue;
-      d_probes.copy(i, d.q + tokens[i] * keys, keys);
-      if (d.alpha)
-        d.alpha[tokens[i]] = d_alphas[i] + kept[i] * d_kept[i + 1] + sum(fades[i] * d_fades[i + 1]);
+      if (writes > 1) d_probes.copy(i, d.q + tokens[i] * keys, keys);
+      if (d.alpha) d.alpha[tokens[i]] = d_alphas[i];
     }
   }
 };

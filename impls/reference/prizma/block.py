@@ -69,11 +69,18 @@ class PrizmaBlock(Configured[PrizmaConfig]):
         self, h: Tensor, state: BlockState, rotation: Rotation | None, rows: Layout = LEVEL
     ) -> tuple[Tensor, BlockState]:
         """Continue from `state` over the residual stream h: [B,T,d], or as `rows` packs that."""
-        memory, keys, values, history = state[:4]
         normed = self.norm1(h)
-        x, history = self.convolve(rows.unpack(normed), history, rows)
-        q, k, v = (rows.unpack(part, axis=2) for part in self.project(rows.pack(x), rotation))
+        x, history = self.convolve(rows.unpack(normed), state.conv_history, rows)
+        mixed, memory, keys, values = self.mix(x, state, rotation, rows)
+        h = h + self.W_o(self.gate_output(mixed, normed))
+        return h + self.mlp(self.norm2(h)), BlockState(memory, keys, values, history)
 
+    def mix(
+        self, x: Tensor, state: BlockState, rotation: Rotation | None, rows: Layout
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The sum of both reads of x [B,T,d], laid out as h; the next memory, keys and values."""
+        memory, keys, values = state[:3]
+        q, k, v = (rows.unpack(part, axis=2) for part in self.project(rows.pack(x), rotation))
         mixed = torch.zeros_like(v)
         if self.config.use_workspace:
             read, memory = self.recall(x, q, k, v, memory, rows)
@@ -81,9 +88,7 @@ class PrizmaBlock(Configured[PrizmaConfig]):
         if self.config.use_window:
             attended, keys, values = self.attend(q, k, v, state, rows)
             mixed = mixed + attended
-
-        h = h + self.W_o(self.gate_output(rows.pack(mixed.transpose(1, 2).flatten(2)), normed))
-        return h + self.mlp(self.norm2(h)), BlockState(memory, keys, values, history)
+        return rows.pack(mixed.transpose(1, 2).flatten(2)), memory, keys, values
 
     def convolve(self, x: Tensor, history: Tensor, rows: Layout) -> tuple[Tensor, Tensor]:
         if self.conv is None:
