@@ -29,7 +29,53 @@ class WayOfUse:
     presumes: tuple[str, ...] = ()  # beside the clause that it builds on
 
 
-WAYS_OF_USE: tuple[WayOfUse, ...] = ()
+_GRADIENTS = ("gradients", "gradient")
+_LOOPS = "Training loops do all of these, and a fault there spoils a run in silence."
+_ARRANGEMENTS = (
+    "any {} frozen, a kept graph, several passes at once, accumulation, checkpointing, "
+    "evaluations in between, and a loss that is scaled, partial or infinite"
+)
+KERNEL_TRAINING = WayOfUse(
+    name="training",
+    text=f"A training loop gets the results and gradients of a plain pass, and no other effect: "
+    f"with {_ARRANGEMENTS.format('inputs')}.",
+    reason=_LOOPS,
+    builds_on=_GRADIENTS,
+    presumes=("*-gradients", "inputs-unchanged", "independent-calls", "views"),
+)
+MODEL_TRAINING = WayOfUse(
+    name="training",
+    text=f"A training loop gets the logits and gradients of a plain pass, and no other effect: "
+    f"with {_ARRANGEMENTS.format('weights')}.",
+    reason=_LOOPS,
+    builds_on=(*_GRADIENTS, "*"),
+    methods=("forward", "trainable"),
+    presumes=("inputs-unchanged", "independent-calls"),
+)
+CHUNKED_TRAINING = WayOfUse(
+    name="chunked-training",
+    text="Gradients flow through the state: rows that go through several calls of `extend`, "
+    "`extend_padded` and `select` give the gradients of whole rows.",
+    reason="Long rows are trained in chunks. A model whose `extend` records no graph, or raises "
+    "under autograd, skips this.",
+    builds_on=(*_GRADIENTS, "*"),
+    methods=("forward", "trainable", "init_state", "extend"),
+    presumes=("training", "split", "extend", "step", "recurrent", "select", "padded"),
+)
+CHANGED_WEIGHTS = WayOfUse(
+    name="changed-weights",
+    text="Logits and gradients are those of the present weights, however an optimiser or a loader "
+    "has changed them, and after `train()` and `eval()` in any order.",
+    reason="Many such changes move no version counter, and others replace the tensor.",
+    builds_on=("updates", *_GRADIENTS, "*"),
+    methods=("forward", "trainable", "init_state", "step"),
+)
+WAYS_OF_USE: tuple[WayOfUse, ...] = (
+    KERNEL_TRAINING,
+    MODEL_TRAINING,
+    CHUNKED_TRAINING,
+    CHANGED_WEIGHTS,
+)
 
 
 class GenericClause(NamedTuple):

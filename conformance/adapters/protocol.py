@@ -47,7 +47,15 @@ Values: TypeAlias = Annotated[
 Count: TypeAlias = Annotated[int, Strict(), Field(ge=0, lt=2**63)]
 Name: TypeAlias = Annotated[str, Field(max_length=1_000)]
 Feature = Literal[
-    "gradients", "update", "views", "reread", "repeat", "footprint", "allocated", "nudge"
+    "gradients",
+    "update",
+    "views",
+    "reread",
+    "repeat",
+    "footprint",
+    "allocated",
+    "nudge",
+    "training",
 ]
 Layout = Literal[
     "contiguous", "by token", "batch second", "transposed", "sliced", "expanded", "far apart"
@@ -101,6 +109,50 @@ class Gradients(_Invocation):
     cotangents: list[Array | None] = Field(description="One for each result; null stands for 0.")
     meanwhile: Values = Field(default=[], description="Another call, to make between the passes.")
     tied: dict[str, str] = Field(default={}, description="Pairs of weights that are one tensor.")
+
+
+class Record(_Invocation):
+    """A training loop's forward pass, whose graph is kept. `layout` is that of the arguments."""
+
+    action: Literal["record"]
+    names: list[str] = Field(description="Those of the arguments.")
+    drop: bool = Field(default=False, description="First free all earlier passes.")
+    manner: Literal[
+        "plain",
+        "no_grad",
+        "inference_mode",
+        "autocast",
+        "computed inputs",
+        "offloaded",
+        "checkpoint",
+        "reentrant checkpoint",
+    ] = "plain"
+    frozen: list[str] = Field(default=[], description="The arrays that need no gradient.")
+    same: list[str] = Field(default=[], description="Arguments that are one tensor: the first.")
+    reuse: int | None = Field(default=None, description="Take the very tensors of this pass.")
+
+
+class Backpropagate(Request):
+    """One backward pass, from the sum of the losses of some recorded passes."""
+
+    action: Literal["backpropagate"]
+    losses: list[tuple[int, list[Array | None]]] = Field(description="A pass, and its cotangents.")
+    manner: Literal["backward", "retain_graph", "autograd.grad", "create_graph"] = "backward"
+    accumulate: bool = Field(default=False, description="Add to the gradients that are there.")
+    overwrite: Literal["results", "inputs"] | None = Field(
+        default=None, description="What the caller first changes in place."
+    )
+    whole: bool = Field(default=False, description="Otherwise large gradients are sampled.")
+
+
+class Alter(Request):
+    """Switch a model's mode, freeze some of it, copy it, or give it new weights in a named way."""
+
+    action: Literal["alter"]
+    owner: Handle
+    change: str
+    weights: dict[str, Array]
+    frozen: list[str]
 
 
 class Keep(Request):
@@ -173,6 +225,9 @@ class Loaded(Frozen):
     backward: list[Name] | None = Field(
         default=None, description="The operations that have gradients, if only some do."
     )
+    autograd: list[Name] = Field(
+        default=[], description="With `training`, the operations that torch differentiates."
+    )
     unsupported: dict[Name, Name] = Field(default={})
     compiles_for: dict[Name, list[Name]] = Field(default={})
     readings: dict[Name, Name] = Field(default={})
@@ -198,6 +253,24 @@ class Differentiated(Results):
     gradients: Annotated[list[Array | _ByName | None], Strict()] | _ByName = Field(
         description="For each argument, like it or null. For a method, by the weights' names."
     )
+
+
+_Effects: TypeAlias = Annotated[list[Name], Field(description="What else the step has changed.")]
+
+
+class Recorded(Results):
+    number: Count
+    has_graph: bool
+    effects: _Effects
+
+
+class Backpropagated(Frozen):
+    gradients: list[_ByName] = Field(description="For each loss, those of its pass's variables.")
+    effects: _Effects
+
+
+class Altered(Frozen):
+    model: Handle | None = Field(description="Null if the change does not apply to the model.")
 
 
 class Done(Frozen):
@@ -239,6 +312,9 @@ EXCHANGES: dict[str, tuple[type[Request], type[Frozen]]] = {
     "call": (Call, Called),
     "keep": (Keep, Done),
     "gradients": (Gradients, Differentiated),
+    "record": (Record, Recorded),
+    "backpropagate": (Backpropagate, Backpropagated),
+    "alter": (Alter, Altered),
     "update": (Update, Done),
     "reread": (Reread, Results),
     "repeat": (Repeat, Results),

@@ -190,7 +190,7 @@ class Caller:
         known_sizes: Mapping[str, int],
         **request: Any,
     ) -> Any:
-        """Send a `call` or a `gradients`, and hold the reply's results to the contract."""
+        """Send a `call`, `gradients` or `record`, and hold the reply's results to the contract."""
         backward = action == "gradients"
         subject = self._subject(owner, signature)
         subject = f"with gradients, {subject}" if backward else subject

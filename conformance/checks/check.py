@@ -41,6 +41,7 @@ class Check:
     always: Always = tuple  # these follow the drawn cases, in order
     user_cases: Callable[[UserModel], Sequence[Cases]] | None = None  # its cases under --weights
     fixtures: Fixtures = NO_FIXTURES
+    uses_equations: bool = True  # if not, no other equations can explain a failure
     spare: bool = False  # whether the spec may lack its clause
     tried_if_unsupported: bool = False  # to tell a clear refusal from wrong numbers in silence
     # In place of hypothesis: `shrink(case, fails)` offers ever smaller cases to `fails`.

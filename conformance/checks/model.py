@@ -46,9 +46,7 @@ class Model:
     def call(self, method: str, *arguments: Any, **how: Any) -> Any:
         """As `Trial.call`. If the method is optional and absent, the case is not offered."""
         self._note_rows(method, arguments)
-        return self.caller.invoke(
-            self.handle, self._signature(method), arguments, self.sizes, **how
-        )
+        return self.caller.invoke(self.handle, self.signature(method), arguments, self.sizes, **how)
 
     def forward(self, tokens: Array) -> Array:
         return self.call("forward", tokens)
@@ -81,11 +79,11 @@ class Model:
         layout: str = "contiguous",
     ) -> dict[str, Array]:
         """Gradients of Σ result · cotangent in each tensor of the model's `trainable()`."""
-        self._signature("trainable")
+        self.signature("trainable")
         self._note_rows(method, arguments)
         tied = {name: each.tied_to for name, each in self.layout.items() if each.tied_to}
         request = {"arguments": arguments, "cotangents": stored(cotangents), "layout": layout}
-        asked = "gradients", self.handle, self._signature(method), self.sizes
+        asked = "gradients", self.handle, self.signature(method), self.sizes
         found = self.caller.send(*asked, tied=tied, **request).gradients
         if not isinstance(found, dict):
             raise Violation(f"{self.operation.name}: its gradients are not by the weights' names")
@@ -93,7 +91,7 @@ class Model:
 
     def update(self, weights: Weights, kept: Collection[str] = ()) -> None:
         """Overwrite the tensors of `trainable()` in place, apart from those named in `kept`."""
-        self._signature("trainable")
+        self.signature("trainable")
         self.caller.require_feature("update", "its weights cannot be changed in place")
         written = {name: array for name, array in weights.items() if name not in kept}
         self._ask("update", owner=self.handle, weights=stored(written), kept=list(kept))
@@ -114,13 +112,13 @@ class Model:
         return self._ask("allocated", **request).bytes
 
     def _note_rows(self, method: str, arguments: Sequence[Any]) -> None:
-        if [value.name for value in self._signature(method).inputs] == ["tokens"]:
+        if [value.name for value in self.signature(method).inputs] == ["tokens"]:
             self.caller.scored = Scored(self.config, self.weights, arguments[0])
 
     def _ask(self, action: str, **request: Any) -> Any:
         return self.caller.ask(self.operation.name, action, **request)
 
-    def _signature(self, name: str) -> Signature:
+    def signature(self, name: str) -> Signature:
         (method,) = (each for each in self.operation.methods if each.name == name)
         if not self.has(name):
             where = " among its reply's `methods`" if self.caller.adapter.plan.command else ""

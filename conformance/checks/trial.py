@@ -99,21 +99,22 @@ class Trial(Caller):
             self.residual = np.subtract(actual, expected, dtype=float)
         if judged.violation and not (self._lenient and isinstance(judged.violation, Inexact)):
             raise judged.violation
-        self._note_judged(expected.any())
+        self.note_judged(expected.any())
         self.gave_zeros |= not expected.any() and bool(np.any(oracle.exact))
         self.swamped |= judged.swamped
 
     def same(self, what: str, actual: Array, expected: Array, axes: str = "") -> None:
         """Require the same bits."""
         comparator.require_same_bits(what, np.asarray(actual), np.asarray(expected), axes)
-        self._note_judged(np.any(expected))
+        self.note_judged(np.any(expected))
 
     def require(self, holds: object, otherwise: str) -> None:
         if not holds:
             raise Violation(otherwise)
-        self._note_judged(True)
+        self.note_judged(True)
 
-    def _note_judged(self, nonzero: object) -> None:
+    def note_judged(self, nonzero: object) -> None:
+        """Something was required. `nonzero` says whether it was more than zeros."""
         self.judged = True
         self._nonzero |= bool(nonzero)
 

@@ -63,12 +63,14 @@ def require_gradients(
     groups: Iterable[Sequence[str]] | None = None,
     counted: Sequence[Array | bool] = (True,),
     rung: Sizes | None = None,
+    strided: bool = True,
 ) -> Mapping[str, Array]:
     """Compare `backward(cotangents, layout)` with the derivative of Σ equation(at) · cotangent.
 
     Each tensor of `at` moves along a random direction of its own. Where that is too costly, the
     tensors of each of `groups` move together. Per result, `counted` says which values the loss has.
     In a size case, whose sizes are `rung`, and under --weights, all tensors move together.
+    Unless `strided`, the cotangents are contiguous.
     """
     groups = [list(at)] if rung or trial.own_weights else groups
     rng, sizes = np.random.default_rng(seed), {name: _row_sizes(x) for name, x in at.items()}
@@ -107,7 +109,7 @@ def require_gradients(
             require_pass(cotangents, "contiguous")
         return found
     if rung != EVERY_LAYOUT:
-        return require_pass(cotangents, _LAYOUTS[seed % len(_LAYOUTS)])
+        return require_pass(cotangents, _LAYOUTS[seed % len(_LAYOUTS) if strided else 0])
     found, *_ = [require_pass(cotangents, layout) for layout in _LAYOUTS]
     # A sum sends back an expanded gradient. Over many values it has so wide a limit that only
     # float32 can judge it.

@@ -19,6 +19,8 @@ Config: TypeAlias = dict[str, Any]
 Judge: TypeAlias = Callable[[Trial, str, Array], None]
 """`judge(trial, what, logits)` requires the equations' logits for some rows."""
 
+Differentiable: TypeAlias = tuple[Callable[[Weights], Array], Weights]
+
 _MARKERS = 2
 _EARLY = 8  # a marker falls among this many first tokens, so a long call is mostly one region
 
@@ -63,6 +65,9 @@ class ModelEquations:
     logits: Callable[[Config, Weights, Array, int], Oracle | None]
     step_clause: Callable[[Config], str | None]  # the one that holds `step` to the equations
     two_forms: bool = False  # whether a prefilled token has other logits than a stepped one
+    # With two forms, `forward` cannot show the gradients of `extend`. From a config, weights and
+    # tokens, this gives its logits as a function of the weights that matter, and those weights.
+    recurrent_function: Callable[[Config, Weights, Array], Differentiable] | None = None
 
     def user_rows(self, length: int) -> Callable[[UserModel], list[Cases]]:
         """For `Check.user_cases`: each full row of --tokens, or two drawn rows of this length."""

@@ -79,10 +79,11 @@ def skipped(adapter: Adapter, suite: Suite, clause: Clause) -> Result | None:
         return result_of(spec, clause, "not_offered", "it does not load weights", doubt=doubt)
     if clause.basis == "reading" and (choice := offer.readings.get(clause.reading or "")):
         return result_of(spec, clause, "not_offered", f"it declares {clause.reading} as {choice!r}")
-    if generic := spec.generic.get(clause.id):
-        for declared in (offer.unsupported, plan.known_errors):
-            if why := reason_in(declared, generic.base):
-                message = f"it builds on {generic.base}, which is declared not to work: {why}"
+    if clause.id in spec.generic:  # so what was declared before it was added still covers it
+        declared = offer.unsupported | plan.known_errors | plan.known_failures
+        for plainer in () if reason_in(declared, clause.id) else clause.presumes:
+            if why := reason_in(declared, plainer):
+                message = f"it builds on {plainer}, which is declared not to work: {why}"
                 return result_of(spec, clause, "not_offered", message)
     reason = reason_in(offer.unsupported, clause.id)
     if reason and not suite.checks[clause.id].tried_if_unsupported:
@@ -115,8 +116,9 @@ def with_its_cause(spec: Spec, result: Result, results: Mapping[str, Result]) ->
     def manner(each: Result) -> tuple[Status, str]:
         return each.status, exception_in(each.message) if each.status == "error" else ""
 
-    # A model's clauses on itself share most of their calls, and so the same exception too.
-    crashed = result.status == "error" and result.basis == "consistency" and result.counterexample
+    # Clauses that hold code to itself share most of their calls, and so the same exception too.
+    shares_calls = result.basis == "consistency" or result.clause in spec.generic
+    crashed = result.status == "error" and shares_calls and result.counterexample
     root = root_of(result) if result.status == "fail" or crashed else result
     return result if root is result else result.model_copy(update={"echo_of": root.clause})
 

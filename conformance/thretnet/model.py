@@ -8,7 +8,7 @@ import numpy as np
 from seqconform import Array, Oracle
 from seqconform.conformance.checks.model import Model
 from seqconform.conformance.common.language_model import judged_by
-from seqconform.conformance.common.model_equations import Config, ModelEquations
+from seqconform.conformance.common.model_equations import Config, Differentiable, ModelEquations
 from seqconform.conformance.common.weights import matching, scaled
 from seqconform.conformance.thretnet.model_cases import vocabulary
 from seqconform.conformance.thretnet.weights import in_layer, model_weights, silenced
@@ -63,12 +63,23 @@ def logits(config: Config, weights: Weights, tokens: Array, prefilled: int | Non
     return Oracle(partial(observed, config), working, tokens, prefilled)
 
 
+def as_function(config: Config, weights: Weights, tokens: Array, prefilled: int) -> Differentiable:
+    """The logits as a function of the weights of the layers at work, and those weights."""
+    names = at_work(weights)
+
+    def equation(point: Weights) -> Array:
+        return observed(config, {names[name]: point[name] for name in point}, tokens, prefilled)
+
+    return equation, {name: weights[name] for name in names}
+
+
 EQUATIONS = ModelEquations(
     vocabulary,
     lambda *rows: judged_by(logits(*rows)),
     logits,
     lambda config: "thretnet.model.recurrent",
     two_forms=True,
+    recurrent_function=partial(as_function, prefilled=0),
 )
 
 

@@ -18,7 +18,7 @@ from seqconform.conformance.numerics.precision import within_range
 from seqconform.conformance.thretnet.configs import OPTIONS
 from seqconform.conformance.thretnet.fixtures import model_check
 from seqconform.conformance.thretnet.ladders import model_gradient_sizes
-from seqconform.conformance.thretnet.model import at_work, logits, observed
+from seqconform.conformance.thretnet.model import as_function, logits
 from seqconform.conformance.thretnet.model_cases import LAYOUTS, Batch, model_cases
 from seqconform.conformance.worker.wire import Handle
 from seqconform.spec.tensor import Weights
@@ -107,13 +107,7 @@ def test_gradient(
     rung: Sizes | None = None,
 ) -> None:
     """With few layers at work, each kind of tensor can move on its own."""
-    names = at_work(model.weights)
-
-    def equation(point: Weights) -> Array:
-        renamed = {names[name]: point[name] for name in point}
-        return observed(config, renamed, tokens, tokens.shape[1])
-
-    at = {name: model.weights[name] for name in names}
+    equation, at = as_function(config, model.weights, tokens, tokens.shape[1])
     groups = [matching(at, *kind.split()) for kind in (_KINDS if active else ["*"])]
     require_gradients(trial, backward_of(model, tokens), equation, at, seed, groups, rung=rung)
 

@@ -37,9 +37,19 @@ class Subject:
 
     def check(self, holds: Property, cases: Cases | None = None, **options: Any) -> Check:
         """`holds` may name the base's entries and fixtures, and those of `_fixtures`."""
-        fixtures = Fixtures({**self._fixtures(), **self.base.fixtures.makers})
         drawn = self.cases if cases is None else cases
-        return Check(self.clause, drawn, holds, fixtures=fixtures, **options)
+        return Check(self.clause, drawn, holds, fixtures=self._all_fixtures, **options)
+
+    def fixture(self, name: str, trial: Trial, case: Case) -> Any:
+        """What a property would get under that name, for another of the base's cases."""
+        known, makers = {"case": case, **case, "trial": trial}, self._all_fixtures
+        if name in known:
+            return known[name]
+        return makers.makers[name](**makers.arguments(makers.makers[name], known))
+
+    @property
+    def _all_fixtures(self) -> Fixtures:
+        return Fixtures({**self._fixtures(), **self.base.fixtures.makers})
 
     def _fixtures(self) -> dict[str, Any]:
         def first_call(trial: Trial, case: Case) -> Inputs:

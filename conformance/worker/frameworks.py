@@ -29,6 +29,7 @@ class NumPy:
     features: tuple[str, ...] = ("update", "views", "allocated")
     has_autodiff = False
     mutable = True
+    device = "cpu"
 
     def __init__(self, dtype: str, device: str) -> None:
         if dtype == "bfloat16" or device.startswith("cuda"):
@@ -56,14 +57,14 @@ class NumPy:
 
 
 class Torch(NumPy):
-    features = (*NumPy.features, "nudge")
+    features = (*NumPy.features, "nudge", "training")
     has_autodiff = True
 
     def __init__(self, dtype: str, device: str) -> None:
         torch = self.library = importlib.import_module("torch")
         self.versions = {"torch": str(torch.__version__)}
-        self._device = device if device.startswith("cuda") else "cpu"
-        if self._device == "cpu":
+        self.device = device if device.startswith("cuda") else "cpu"
+        if self.device == "cpu":
             return
         select_cuda(torch, device)
         # cuDNN rounds float32 convolutions to TF32 unless told not to; matrix products do not.
@@ -75,16 +76,16 @@ class Torch(NumPy):
     def array(self, values: NDArray[Any], dtype: str) -> Any:
         torch = self.library
         return torch.from_numpy(values).to(
-            self._device, getattr(torch, dtype), copy=True, memory_format=torch.contiguous_format
+            self.device, getattr(torch, dtype), copy=True, memory_format=torch.contiguous_format
         )
 
     def inference(self) -> Any:
         return self.library.no_grad()
 
     def require_working_device(self, thoroughly: bool) -> None:
-        if self._device == "cpu":
+        if self.device == "cpu":
             return super().require_working_device(thoroughly)
-        self.library.cuda.synchronize(self._device)
+        self.library.cuda.synchronize(self.device)
         if thoroughly:
             self.array(np.zeros(1, np.float32), "float32").item()
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from .layouts import all_laid_out
 from .loading import configured, import_adapter
 from .nudging import nudged
 from .repeating import furthest
+from .training import Loop, thinned
 from .wire import Handle, leaves, map_leaves
 
 Reply = dict[str, Any]
@@ -39,6 +40,7 @@ class Host:
         self._last_arguments: list[Any] = []
         self._again: Callable[[], list[Any]] = list  # repeats the last call
         self._framework: Any = None
+        self._loop: Any = None  # of a torch adapter
         self._package = ""  # the adapter's own
 
     def answer(self, request: dict[str, Any], caught: Any = BaseException) -> Reply:
@@ -82,12 +84,16 @@ class Host:
         framework = self._framework = FRAMEWORKS[description["framework"]](dtype, device)
         self._operations, self._backward = adapter.OPERATIONS, backward_functions(adapter)
         self._converter = Converter(framework, dtype)
+        self._loop = Loop(self._converter) if isinstance(framework, Torch) else None
         features = [*framework.features, "reread", "repeat", "footprint"]
         autodiff = flag(adapter, "GRADIENTS") and framework.has_autodiff
         if autodiff or self._backward:
             features.append("gradients")
         if not autodiff:
             description["backward"] = [name.removesuffix(".forward") for name in self._backward]
+        if autodiff and self._loop:
+            own = {name.removesuffix(".forward") for name in self._backward}
+            description["autograd"] = [name for name in self._operations if name not in own]
         if not flag(adapter, "VIEWS") and "views" in features:
             features.remove("views")
         description["features"], self._autodiff = features, autodiff
@@ -100,6 +106,8 @@ class Host:
         self._objects = [each if n in kept else None for n, each in held]
         self._makers = {n: each for n, each in self._makers.items() if n in kept}
         self._results, self._last_arguments, self._again = [], [], list
+        if self._loop:
+            self._loop.forget()
         if self._framework and not kept:
             self._framework.forget_shapes()
         return {}
@@ -124,10 +132,7 @@ class Host:
         layout: str = "contiguous",
         nudge: Mapping[str, Any] | None = None,
     ) -> Reply:
-        given = self._given(arguments, wide, reuse_buffers and self._framework.mutable)
-        arrays = [n for n, sent in enumerate(arguments) if isinstance(sent, np.ndarray)]
-        for position, view in zip(arrays, all_laid_out([given[n] for n in arrays], layout)):
-            given[position] = view
+        given = self._given(arguments, wide, reuse_buffers and self._framework.mutable, layout)
         before = [leaves(argument) for argument in given]
         self._again = functools.partial(self._invoke, owner, name, outputs, given)
         noise = nudged(self._framework.library, self._converter.dtype, **nudge) if nudge else None
@@ -164,15 +169,7 @@ class Host:
         return {"results": furthest(self.reread(-1)["results"], again, seconds)}
 
     def reread(self, call: int) -> Reply:
-        outputs, results = self._results[call]
-        return {
-            "results": [
-                self._handle(value)
-                if kind == "opaque"
-                else self._converter.from_adapter(name, kind, value)
-                for (name, kind), value in zip(outputs, results)
-            ]
-        }
+        return {"results": self._converted(*self._results[call])}
 
     def gradients(
         self,
@@ -221,8 +218,69 @@ class Host:
                 self._converter.refill(tensor, weights[name])
         return {}
 
+    def record(
+        self,
+        owner: Handle | None,
+        name: str,
+        arguments: list[Any],
+        outputs: Outputs,
+        names: list[str],
+        wide: Collection[int] = (),
+        layout: str = "contiguous",
+        drop: bool = False,
+        manner: str = "plain",
+        frozen: Sequence[str] = (),
+        same: Sequence[str] = (),
+        reuse: int | None = None,
+    ) -> Reply:
+        if drop:
+            self._loop.drop_passes()
+        invoke = functools.partial(self._invoke, owner, name, outputs)
+        model = self._objects[owner.number] if owner else None
+        with self._loop.context(manner):
+            named = dict(zip(names, self._given(arguments, wide, layout=layout)))
+            named.update((each, named[same[0]]) for each in same)
+            number, results, effects = self._loop.record(
+                invoke, model, named, manner, frozen, reuse
+            )
+        return {
+            "results": self._converted(outputs, results),
+            "number": number,
+            "has_graph": any(getattr(each, "requires_grad", False) is True for each in results),
+            "effects": effects,
+        }
+
+    def backpropagate(
+        self,
+        losses: list[Any],
+        manner: str = "backward",
+        accumulate: bool = False,
+        overwrite: str | None = None,
+        whole: bool = False,
+    ) -> Reply:
+        def sent(gradient: Any) -> Any:
+            if gradient is None:
+                return None
+            dense = gradient.detach().to_dense()
+            return self._converter.from_adapter(
+                "a gradient", "float", dense if whole else thinned(dense)
+            )
+
+        gradients, effects = self._loop.backpropagate(losses, manner, accumulate, overwrite)
+        return {"gradients": map_leaves(sent, gradients), "effects": effects}
+
+    def alter(
+        self, owner: Handle, change: str, weights: dict[str, Any], frozen: list[str]
+    ) -> Reply:
+        model = self._loop.alter(self._objects[owner.number], change, weights, frozen)
+        return {"model": None if model is None else self._handle(model)}
+
     def _given(
-        self, arguments: list[Any], wide: Collection[int] = (), reuse_buffers: bool = False
+        self,
+        arguments: list[Any],
+        wide: Collection[int] = (),
+        reuse_buffers: bool = False,
+        layout: str = "contiguous",
     ) -> list[Any]:
         earlier = iter(leaves(self._last_arguments) if reuse_buffers else ())
 
@@ -236,7 +294,19 @@ class Host:
                 return self._converter.refill(buffer, leaf)
             return self._converter.to_adapter(leaf, position in wide)
 
-        return [map_leaves(functools.partial(convert, n), each) for n, each in enumerate(arguments)]
+        given = [map_leaves(functools.partial(convert, n), x) for n, x in enumerate(arguments)]
+        arrays = [n for n, sent in enumerate(arguments) if isinstance(sent, np.ndarray)]
+        for position, view in zip(arrays, all_laid_out([given[n] for n in arrays], layout)):
+            given[position] = view
+        return given
+
+    def _converted(self, outputs: Outputs, results: list[Any]) -> list[Any]:
+        return [
+            self._handle(value)
+            if kind == "opaque"
+            else self._converter.from_adapter(name, kind, value)
+            for (name, kind), value in zip(outputs, results)
+        ]
 
     def _invoke(
         self, owner: Handle | None, name: str, outputs: Outputs, given: list[Any]

@@ -1,4 +1,4 @@
-"""Two faults that any kernel can have, for each part of an architecture."""
+"""The faults that any kernel or model can have, for each part of an architecture."""
 
 import functools
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 
 from evidence.catalog import Entry
 from evidence.mutants.tools import Call, as_contiguous, wrap
+from evidence.mutants.training.kernels import in_every_kernel
+from evidence.mutants.training.models import in_the_model
 from seqconform.spec.architecture import architectures
 
 _GRID_ROWS = 64
@@ -36,4 +38,4 @@ def in_every_part(spec: str) -> list[Entry]:
             name = f"{spec}_{part.replace('-', '_')}{fault.__name__}"
             build = functools.partial(wrap, operation, fault)
             found.append(Entry(name, fault.__doc__ or "", (clause.id,), build, "torch"))
-    return found
+    return [*found, *in_every_kernel(spec), *in_the_model(spec)]

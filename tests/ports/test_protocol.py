@@ -184,6 +184,7 @@ def test_every_message_of_our_worker_meets_its_schema():
     run = Run(Adapter(Plan(target="reference", profile="quick", seed=0), Listening), Catalog())
     for clause in ("model.updates", "model.tied", "model.inputs-unchanged", "model.state-bounded"):
         assert run.grade(f"prizma.{clause}").result.status == "pass"
+    assert run.grade("prizma.model.chunked-training").result.status == "pass"
     assert run.grade("prisme.bypass.no-slots").result.status == "pass"
     run.adapter.ask("", "call", **HEAD_NORM)
     run.adapter.ask("", "repeat", seconds=0.0)
