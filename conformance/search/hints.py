@@ -57,7 +57,7 @@ class Hints:
 
     def common_mistake(self, reported: Case) -> str:
         """`reported` is the case that the report shows, which may be longer than the failure's."""
-        if not (self._clause.needs_weights and self._check.uses_equations):  # it holds a model to itself
+        if not (self._clause.needs_weights and self._check.uses_equations):  # it is held to itself
             return ""
         return self._matching_departure(reported) or self._matching_convention(reported)
 

@@ -138,7 +138,7 @@ def test_a_folders_spec_is_graded_in_pytest(user, ema):
         "test_mine.py",
         "import seqconform\nt = seqconform.clause_tests('right.py', spec='ema_spec')",
     )
-    assert "7 passed, 1 skipped" in python("-m", "pytest")
+    assert "7 passed, 2 skipped" in python("-m", "pytest")
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

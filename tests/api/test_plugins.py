@@ -33,12 +33,12 @@ def test_the_manuals_spec_installs_and_gets_every_command(user, ema):
     subprocess.run([*pip, "--target=site", "./project"], check=True)
     site = {"PYTHONPATH": f"{user.folder / 'site'}:{ROOT}"}
 
-    assert "8 clauses" in user.run("clauses", "ema", **site).printed
+    assert "9 clauses" in user.run("clauses", "ema", **site).printed
     assert user.run("init", "ema.scan", **site).status == 0
     assert user.run("vectors", "ema.scan", "--out=vectors", **site).status == 0
     assert "is missing" in user.run("check", "vectors", ".", **site).printed
     right = user.run("grade", "right.py", "--out=out", "--jobs=2", **site)
-    assert (right.status, "7 of 8 clauses passed, 1 skipped" in right.printed) == (0, True)
+    assert (right.status, "7 of 9 clauses passed, 2 skipped" in right.printed) == (0, True)
     (user.folder / "out").rename(user.folder / "right")
 
     wrong = user.run("grade", "wrong.py", "--out=out", "--spec=ema", **site)
@@ -66,7 +66,7 @@ def test_a_command_without_the_folder_says_how_to_give_it(user, ema):
 def test_its_gradients_are_graded(user, ema):
     source = (user.folder / "right.py").read_text()
     source = source.replace("numpy as np", "torch as np").replace('"numpy"', '"torch"')
-    options = ("--spec=./ema_spec/", "--profile=quick", *only("ema.scan.gradients"))
+    options = ("--spec=./ema_spec/", "--profile=quick", *only("ema.scan.gradients", "ema.scan.training"))
     assert user.grade(source, *options).status == 0
     assert user.grade(source.replace("] * state", "] * state.detach()"), *options).status == 1
 
@@ -92,7 +92,7 @@ def test_gdn_is_a_plug_in_like_any_other(user):
     source = "from seqconform.impls import reference\nFRAMEWORK = 'torch'\n"
     source += "OPERATIONS = {'copy.scan': reference.OPERATIONS['gdn.scan']}"
     ran = user.grade(source, "--spec=moved", "--profile=quick")
-    assert (ran.status, "copy.scan conforms: 19 of 19 clauses" in ran.printed) == (0, True)
+    assert (ran.status, "copy.scan conforms: 20 of 20 clauses" in ran.printed) == (0, True)
 
 
 BREAKAGES = {

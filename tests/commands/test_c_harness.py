@@ -71,6 +71,7 @@ def test_the_guide_leads_to_its_verdict(user):
     left = {clause for clause, result in ran.results.items() if result["status"] != "pass"}
     assert {each for each in left if each.startswith("gdn.scan.")} == {
         "gdn.scan.gradients",
+        "gdn.scan.training",
         "gdn.scan.views",
     }
 

@@ -69,7 +69,7 @@ def test_tied_axes_are_only_ever_equal(user):
     unpassed = {
         n for n, each in ran.results.items() if each["seconds"] and each["status"] != "pass"
     }
-    assert unpassed == {"gdn.scan.grouped-heads", "gdn.scan.gradients"}
+    assert unpassed == {"gdn.scan.grouped-heads", "gdn.scan.gradients", "gdn.scan.training"}
     assert "K 4, 8 only; T 1 to" in ran.printed
     assert "V = K only" in ran.printed
 

@@ -21,7 +21,8 @@ def shapes_sent(user):
 
 def test_a_whole_verdict_and_a_shrunk_failure_come_from_one_dozen(user):
     ran = user.grade(PER_SHAPE, "--profile=quick")
-    graded = [n for n in ran.results if n.startswith("gdn.scan.") and "gradients" not in n]
+    graded = [n for n in ran.results if n.startswith("gdn.scan.")]
+    graded = [n for n in graded if not n.endswith(("gradients", "training"))]
     assert (ran.status, set(ran.statuses(*graded))) == (0, {"pass"})
     dozen = shapes_sent(user)
     assert (16, 32, 128, 128) in dozen  # a layer of Qwen3-Next

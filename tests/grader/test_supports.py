@@ -31,7 +31,7 @@ def test_a_kernel_is_sent_only_its_sizes_and_the_verdict_names_them(user):
     assert ran.status == 0
     graded = [each for each in ran.results.values() if each["operations"] == ["prizma.delta_scan"]]
     unshown = [each["clause"] for each in graded if each["status"] != "pass"]
-    assert unshown == ["prizma.delta-scan.gradients"]  # it is NumPy
+    assert unshown == ["prizma.delta-scan.gradients", "prizma.delta-scan.training"]  # it is NumPy
     assert ran.results[OUTPUT]["sizes"]["K"] == [64, 128]
     for text in (
         ran.printed,
