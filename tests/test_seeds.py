@@ -13,12 +13,12 @@ from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
 DIGESTS = {
-    "gdn": "8fde3f02036c",
-    "kda": "1f3f39dd30ed",
+    "gdn": "dd7e4f253ac2",
+    "kda": "cdb64c43ad08",
     "lm": "dd503589259f",
-    "prisme": "2d4d5c27bf09",
-    "prizma": "9af50f2821c7",
-    "thretnet": "d0a289d01876",
+    "prisme": "e9ffe1bd3309",
+    "prizma": "fcb1b15c9b68",
+    "thretnet": "1db28cfd7a60",
 }
 
 

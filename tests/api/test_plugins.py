@@ -66,7 +66,11 @@ def test_a_command_without_the_folder_says_how_to_give_it(user, ema):
 def test_its_gradients_are_graded(user, ema):
     source = (user.folder / "right.py").read_text()
     source = source.replace("numpy as np", "torch as np").replace('"numpy"', '"torch"')
-    options = ("--spec=./ema_spec/", "--profile=quick", *only("ema.scan.gradients", "ema.scan.training"))
+    options = (
+        "--spec=./ema_spec/",
+        "--profile=quick",
+        *only("ema.scan.gradients", "ema.scan.training"),
+    )
     assert user.grade(source, *options).status == 0
     assert user.grade(source.replace("] * state", "] * state.detach()"), *options).status == 1
 
