@@ -176,7 +176,7 @@ class Stored(Configured[ConfigT]):
 
     def _apply(self, *arguments: Any, **options: Any) -> Any:
         with self._keeping(self._tied_now()):
-            return super()._apply(*arguments, **options)
+            return super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

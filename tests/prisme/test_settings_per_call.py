@@ -57,6 +57,24 @@ def test_a_prompt_read_at_budget_0_can_be_continued_with_edits(model):
         torch.testing.assert_close(model.extend(TOKENS[:, 5:], state)[0], model(TOKENS)[:, 5:])
 
 
+def test_generate_gives_the_trace_behind_each_new_token(model):
+    mask, hot = torch.arange(9) >= torch.tensor([[0], [4]]), {"max_budget": 3, "temperature": 50.0}
+
+    def generate(count, **options):
+        seeded = torch.Generator().manual_seed(0)
+        return model.generate(TOKENS, count, mask=mask, generator=seeded, **hot, **options)
+
+    stop = [int(generate(2)[0, -1])]
+    rows, trace, state = generate(4, stop=stop, return_trace=True, return_state=True)
+    assert rows.equal(generate(4, stop=stop)) and state.position == (10, 8)
+    assert trace.edited[1].any() and not trace.edited[0, 2:].any()
+    for row, (start, made) in enumerate([(0, 2), (4, 4)]):
+        _, *expected = model.forward_traced(rows[[row], start : 8 + made], max_budget=3)
+        for found, whole in zip(trace, expected, strict=True):
+            torch.testing.assert_close(found[row, :made], whole[0, -made:])
+    assert generate(0, return_trace=True)[1].actions.shape == (2, 0, 8)
+
+
 def test_gradients_reach_the_models_own_parameters(model):
     gate = model.editor.gate.weight
     (found,) = torch.autograd.grad(model(TOKENS, max_budget=2).square().sum(), gate)

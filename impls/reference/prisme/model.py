@@ -92,6 +92,7 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     controller_type: ClassVar[type[Controller]] = Controller
     readout_type: ClassVar[type[Readout]] = Readout
     _others_edit = False
+    _last_traces: list[Trace] | None = None  # for `generate`: of each call's last real tokens
 
     def __init__(self, config: PrismeConfig) -> None:
         super().__init__(config)
@@ -124,7 +125,22 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
     step = _with_settings_per_call(LanguageModel.step)
     extend_padded = _with_settings_per_call(LanguageModel.extend_padded)
     prefill = _with_settings_per_call(LanguageModel.prefill)
-    generate = _with_settings_per_call(LanguageModel.generate)
+
+    @_with_settings_per_call
+    def generate(
+        self, tokens: Tensor, new_tokens: int, *, return_trace: bool = False, **options: Any
+    ) -> Any:
+        """With `return_trace`, the tokens are followed by the `Trace` [B,new,8] of the positions
+        that chose the new ones, and then by any state. A row that has ended shows STOP.
+        """
+        if not return_trace:
+            return super().generate(tokens, new_tokens, **options)
+        twin, traces = self.with_settings(), list[Trace]()
+        twin._last_traces = traces  # the twin is this call's own, so no other call adds to them
+        result = super(PrismeLM, twin).generate(tokens, new_tokens, **options)
+        rows, *state = result if options.get("return_state") else [result]
+        parts = (torch.stack(part, 1)[:, :new_tokens] for part in zip(*traces, strict=True))
+        return rows, Trace(*parts), *state
 
     def init_state(self, batch: int) -> PrismeState:
         check_count("batch", batch, least=1)
@@ -179,8 +195,11 @@ class PrismeLM(LanguageModel[PrismeConfig, PrismeState]):
         """`extend`, with the trace of `forward_traced` before the state."""
         self.check_state(state)
         self.backbone.check(tokens, batch=state.bank.keys.shape[0])
-        logits, trace, state = self.advance(tokens, state)
-        return logits, *trace, state
+        logits, trace, after = self.advance(tokens, state)
+        if self._last_traces is not None:
+            last = [count - 1 for count in state.remaining] or [-1]
+            self._last_traces.append(Trace(*(part[range(len(tokens)), last] for part in trace)))
+        return logits, *trace, after
 
     def select(self, state: PrismeState, rows: Tensor) -> PrismeState:
         """Plain caches, which share no memory with a cache that grows in place."""
