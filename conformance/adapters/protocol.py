@@ -130,6 +130,7 @@ class Record(_Invocation):
     frozen: list[str] = Field(default=[], description="The arrays that need no gradient.")
     same: list[str] = Field(default=[], description="Arguments that are one tensor: the first.")
     reuse: int | None = Field(default=None, description="Take the very tensors of this pass.")
+    in_place: list[int] = Field(default=[], description="Arguments that each run gets a copy of.")
 
 
 class Backpropagate(Request):

@@ -41,6 +41,7 @@ class Loop:
         owner, sizes = (self.model.handle, self.model.sizes) if self.model else (None, {})
         names = [value.name for value in signature.inputs]
         request = {"arguments": arguments, "names": names, "drop": self._dropping, **how}
+        request["in_place"] = [n for n, value in enumerate(signature.inputs) if value.in_place]
         self._dropping = False
         reply = self.caller.send("record", owner, signature, sizes, **request)
         self._require_no_effects("a forward pass", reply.effects)

@@ -32,7 +32,7 @@ _TELLING_VALUES = 64  # so many wrong values do not match a departure by chance
 _LEFT_OVER = 1 / 4  # of the error, the most that a departure may leave unexplained
 _WIDESPREAD = 1 / 8  # of a result's values
 _TF32_SIZED = 1 / 200  # of TF32's limit. Its own errors are near 1/25, and float32's near 1/50,000
-_SHRINKING = np.float32([0.9987, 0.9971, 0.9953])  # each moves an input by a few of TF32's steps
+_SHRINKING = (0.9987, 0.9971, 0.9953)  # each moves an input by a few of TF32's steps
 _STEADY = 0.1  # an error that they move by less than such a share of itself is not rounding
 
 
@@ -132,7 +132,7 @@ class Hints:
         return statistics.median(findings.used) > _TF32_SIZED and self._errs_at_random()
 
     def _errs_at_random(self) -> bool:
-        case, before = self._failure.case, self._residual(np.float32(1))
+        case, before = self._failure.case, self._residual(1.0)
         if before is None or not any(map(is_float_array, leaves(case))):
             return False
         for after in map(self._residual, _SHRINKING):
@@ -143,7 +143,7 @@ class Hints:
                 return True
         return False
 
-    def _residual(self, factor: np.float32) -> Array | None:
+    def _residual(self, factor: float) -> Array | None:
         """Of the failing case, with each of its float arrays multiplied by `factor`."""
         case = map_leaves(lambda x: x * factor if is_float_array(x) else x, self._failure.case)
         return run_case(self._adapter, self._check, case)[0].residual

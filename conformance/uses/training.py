@@ -36,9 +36,10 @@ def of_a_kernel(subject: Subject) -> Check:
         trial: Trial, inputs: Inputs, seed: int, next_step: Case, brief: bool = False
     ) -> None:
         require_gradients_offered(trial)
-        learner = KernelLearner(trial, seed, part.untrained)
-        second = learner.moved(inputs, lambda array: shrunk(array, 0.5, seed))
         third = subject.fixture("inputs", trial, next_step)
+        untrained = [*part.untrained, *part.unused(inputs), *part.unused(third)]
+        learner = KernelLearner(trial, seed, untrained)
+        second = learner.moved(inputs, lambda array: shrunk(array, 0.5, seed))
         if any(map(part.is_random, (inputs, third))):
             raise OutOfRange("no one result is right")
         # Another shape would cost a compilation, in JAX too.

@@ -232,10 +232,14 @@ class Host:
         frozen: Sequence[str] = (),
         same: Sequence[str] = (),
         reuse: int | None = None,
+        in_place: Collection[int] = (),
     ) -> Reply:
+        def invoke(given: list[Any]) -> list[Any]:
+            own = [x.clone() if position in in_place else x for position, x in enumerate(given)]
+            return self._invoke(owner, name, outputs, own)
+
         if drop:
             self._loop.drop_passes()
-        invoke = functools.partial(self._invoke, owner, name, outputs)
         model = self._objects[owner.number] if owner else None
         with self._loop.context(manner):
             named = dict(zip(names, self._given(arguments, wide, layout=layout)))

@@ -99,6 +99,7 @@ def test_raw_gates_reach_minus_400_and_overflow():
         ("gdn_decoding_only", "gdn.normed-pooled-scan.slots", "float32", 0),
         ("gdn_anchored_on_the_first_row", "gdn.scan.exactly-causal", "bfloat16", 0),
         ("gdn_conv_without_bias", "gdn.packed-conv.gradients", "float32", 0),
+        ("gdn_conv_without_bias", "gdn.conv.training", "float32", 0),
         ("gdn_conv_by_torch", "gdn.conv.inputs-unchanged", "float32", 0),
     ],
 )

@@ -175,7 +175,9 @@ def in_every_operation(spec: str) -> list[Entry]:
             continue
         fault: Any = _with_one_buffer if kind == "independent-calls" else _FAULTS.get(kind)
         if fault:
-            how = (fault, operation) if fault is _with_one_buffer else (wrap, operation, fault)
+            build = functools.partial(wrap, operation, fault)
+            if fault is _with_one_buffer:  # it remembers, so it is built afresh
+                build = functools.partial(fault, operation)
             name = operation.name.replace(".", "_") + fault.__name__
-            found.append(Entry(name, fault.__doc__, (clause.id,), functools.partial(*how), "torch"))
+            found.append(Entry(name, fault.__doc__, (clause.id,), build, "torch"))
     return found

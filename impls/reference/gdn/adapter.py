@@ -17,7 +17,7 @@ def operations(kernels: Kernels) -> dict[str, Kernel]:
     scan = partial(gated_delta_scan, kernels.delta_scan)
     packed_scan = packed(scan)
     pooled_scan = pooled(packed_scan)
-    by_name = {
+    by_name: dict[str, Kernel] = {
         gdn.SCAN.name: scan,
         gdn.NORMED_SCAN.name: normed(scan),
         gdn.GATED_SCAN.name: gated(scan),
