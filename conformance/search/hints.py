@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.checks.check import Case, Check
 from seqconform.conformance.checks.convention import Convention, transposed_states
