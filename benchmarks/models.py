@@ -15,6 +15,7 @@ from benchmarks.floors import DenseLayers, products_floor, reading_floor, with_g
 
 Models = Mapping[str, Mapping[str, Any]]  # by contender, and then by setting
 DEFAULT = "default"
+COMPARED_TOKENS = 4  # of a generation: in a long one, rounding is likely to flip a close choice
 GPU_TRAIN_TARGET, GPU_DECODE_TARGET = Target(1.5, (REFERENCE,)), Target(5, (REFERENCE,))
 
 
@@ -126,7 +127,7 @@ def generate(model: Any, prompt: Tensor, tokens: Tensor) -> Prepare:
             rows = torch.cat(columns, dim=1)
         if rows.shape[1] <= count:
             raise RuntimeError(f"generation ended after {rows.shape[1] - 1} of {count} tokens")
-        return {"tokens": rows}
+        return {"first tokens": rows[:, : 1 + COMPARED_TOKENS]}
 
     return lambda: functools.partial(run, _state_after(model, prompt))
 

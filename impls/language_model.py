@@ -44,7 +44,11 @@ def check_tokens(tokens: Tensor, vocab: int, *, batch: int | None = None) -> Non
     if torch.compiler.is_compiling():  # a trace has no values yet, so its graph checks them
         known = (tokens >= 0) & (tokens < vocab)
         return assert_in_graph(known.all(), "tokens holds an id outside the vocabulary")
-    for extreme in map(int, torch.aminmax(tokens)):
+    if tokens.numel() <= 64:  # as in a step, where torch's reduction costs more than a list
+        ids = [each for row in tokens.tolist() for each in row]
+    else:
+        ids = [int(each) for each in torch.aminmax(tokens)]
+    for extreme in (min(ids), max(ids)):
         if not 0 <= extreme < vocab:
             raise ValueError(f"tokens holds {extreme}, but ids run from 0 to {vocab - 1}")
 

@@ -22,7 +22,7 @@ IS_TESTED = ".".join(torch.__version__.split(".")[:2]) in TESTED
 
 
 def same_form_as(tensors: Sequence[Tensor]) -> Callable[..., bool] | None:
-    """A fast test that its arguments have these tensors' dtypes, devices, shapes and strides.
+    """A fast test that its arguments match these in type, dtype, device, shape and strides.
 
     A wrong yes would let a kernel read out of bounds, so an untested torch gets None.
     """

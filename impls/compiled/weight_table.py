@@ -17,6 +17,10 @@ _REQUIRES_GRAD = attrgetter("requires_grad")
 _PLAIN = frozenset((Tensor, nn.Parameter))  # a subclass may hold its values elsewhere
 
 
+def _are_plain(tensors: list[Tensor]) -> bool:
+    return _PLAIN.issuperset(map(type, tensors))
+
+
 class WeightTable:
     """Remembers the structure that a kernel expects, but no module and no tensor.
 
@@ -61,6 +65,11 @@ class WeightTable:
 
         Such are a hook, and a replaced, pruned or parametrised layer.
         """
+        tensors = self._look_up(model)
+        return tensors if tensors is not None and _are_plain(tensors) else None
+
+    def _look_up(self, model: nn.Module) -> list[Tensor] | None:
+        """`as_built`, without a look at the tensors themselves."""
         if has_global_forward_hooks():
             return None
         fields, containers, types = [vars(model)], self._containers, self._types
@@ -83,7 +92,7 @@ class WeightTable:
         for place in self._no_bias:
             if fields[place]["_parameters"].get("bias") is not None:
                 return None
-        return tensors if _PLAIN.issuperset(map(type, tensors)) else None
+        return tensors
 
     def find(self, model: nn.Module) -> list[Tensor] | None:
         """The tensors of `as_built`, or None if the modules have to be called one by one.
@@ -92,14 +101,17 @@ class WeightTable:
         tensor of another shape or off the CPU, or weights that are not all float32 or all float64.
         A strided tensor is copied, so the caller must hold the list until its kernel returns.
         """
-        tensors = self.as_built(model)
+        tensors = self._look_up(model)
         if tensors is None or torch.is_autocast_enabled("cpu"):
+            return None
+        # This compares the tensors, and their types, with those that last passed the tests below,
+        # in a quarter of their time.
+        is_known = self._same_form is not None and self._same_form(*tensors)
+        if not (is_known or _are_plain(tensors)):
             return None
         if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
             return None
-        # This compares the tensors with those that last passed the test below, in a quarter of
-        # its time.
-        if self._same_form is not None and self._same_form(*tensors):
+        if is_known:
             return tensors
         if list(map(_FORM, tensors)) not in self._forms.values():
             return None

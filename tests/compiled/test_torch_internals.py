@@ -34,8 +34,9 @@ def test_no_other_module_names_a_private_part_of_torch():
         torch.ones(3, 3).T,
         torch.ones(3, 3, device="meta"),
         torch.ones(3, 3).to_sparse(),
+        torch.ones(3, 3).as_subclass(type("Wrapped", (torch.Tensor,), {})),
     ],
-    ids=["dtype", "shape", "rank", "strides", "device", "layout"],
+    ids=["dtype", "shape", "rank", "strides", "device", "layout", "type"],
 )
 def test_the_guard_sees_each_change_of_form(other, monkeypatch):
     monkeypatch.setattr(internals, "IS_TESTED", True)
