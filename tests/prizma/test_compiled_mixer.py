@@ -45,3 +45,20 @@ def test_an_override_in_the_block_is_called():
         model.blocks[0].features = torch.tanh
     assert not torch.allclose(compiled(tokens), before)
     torch.testing.assert_close(compiled(tokens), reference(tokens))
+
+
+def test_threads_change_no_result():
+    model, before = pair("prizma", torch.float32, d_model=64, n_heads=2)[0], torch.get_num_threads()
+    tokens = torch.arange(80).view(2, 40) % 11
+    mask = torch.arange(40) < torch.tensor([[40], [23]])
+    runs = []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            model.zero_grad()
+            found, _ = results(model, tokens, mask)
+            runs.append((found, model.blocks[0].W_qkv.weight.grad))
+    finally:
+        torch.set_num_threads(before)
+    assert_same(runs[0][0], runs[1][0], rtol=0, atol=0)
+    assert_same(runs[0][1], runs[1][1], rtol=1e-4, atol=1e-4)  # torch's own sums may differ
