@@ -71,6 +71,7 @@ __all__ = [  # noqa: RUF022 (by job)
     "tied",
     "splits",
     "Ladder",
+    "Pairs",
     "normal",
     "unit_rows",
     "resolution",

@@ -12,6 +12,7 @@ from seqconform.conformance.common.drawing import (
     unit_rows,
 )
 from seqconform.conformance.common.kernel_checks import usual_checks
+from seqconform.conformance.common.pairs import Pairs
 from seqconform.conformance.common.part import Inputs, Part
 from seqconform.conformance.common.sizes import Ladder, factored, sizes, tied
 from seqconform.conformance.core.errors import CannotGrade
@@ -27,6 +28,7 @@ __all__ = [
     "Inputs",
     "Ladder",
     "Oracle",
+    "Pairs",
     "Part",
     "Pick",
     "Report",

@@ -32,6 +32,11 @@ class Value(Frozen):
     )
 
     @property
+    def is_offsets(self) -> bool:
+        """Whether it holds the N+1 boundaries of sequences that lie end to end."""
+        return self.kind == "int" and len(self.shape) == 1 and self.shape[0].endswith("+1")
+
+    @property
     def type_text(self) -> str:
         kind = "float32" if self.wide else self.kind
         return f"{kind} [{','.join(self.shape)}]" if self.kind in ARRAY_KINDS else kind

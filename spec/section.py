@@ -108,6 +108,8 @@ class Section:
             "select": "After `select`, each row continues the row that it was taken from.",
             "padded": "A row padded on either side gets the logits that it gets alone, then and "
             "later, whatever the pads hold.",
+            "callers": "A request gets the equations' logits from refilled, overwritten or strided "
+            "arrays, on any thread, in torch's modes, after failed calls, and beside other models.",
             "updates": "After some or all weights change in place, a prompt that was sent before "
             "gets the logits of the new weights.",
         }

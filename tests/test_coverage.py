@@ -3,14 +3,17 @@
 import dataclasses
 import itertools
 from collections import defaultdict
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from seqconform import Pairs
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.specs import Specs
+from seqconform.conformance.prizma import ladders as prizma_ladders
 from seqconform.conformance.prizma.configs import HONOURED, SETTINGS, parse
 from seqconform.conformance.prizma.parts import SCANS
 from seqconform.conformance.search.search import search
@@ -153,3 +156,68 @@ def test_a_server_has_dozens_of_requests_and_hundreds_of_steps(spec, seed):
     prompts = [call[2] for call in longest("prefixes") if call[0] == "extend"]
     assert min(prompts) == 1
     assert max(prompts) > 512
+
+
+@each_spec
+@pytest.mark.parametrize("clause", ["select", "padded"])
+def test_every_small_choice_of_rows_is_selected(spec, clause):
+    sessions = seen(f"{spec}.serving.{clause}", lambda case: case["session"])
+    session = max(sessions, key=lambda calls: len(str(calls)))
+    rows = {call[1]: call[2] for call in session if call[0] == "start"}
+    chosen = {(rows[x[1]], *each) for x in session if x[0] == "selections" for each in x[2]}
+    for batch, count in itertools.product((2, 3), (1, 2, 3)):
+        assert {(batch, *each) for each in itertools.product(range(batch), repeat=count)} <= chosen
+    assert (3, 0, 0, 1, 2) in chosen
+
+
+def size_cases_of(clause):
+    """As the ladder lists them. No array is drawn."""
+    with mock.patch(
+        "seqconform.conformance.common.sizes._size_cases", lambda _, base, large, only: base | large
+    ):
+        return built_in_suite(clause.partition(".")[0]).checks[clause].always()
+
+
+# By clause, sizes with a value that each has in one case together with each of the others.
+_ROWS = {"B": 16, "T": 128}
+_MODEL = {**_ROWS, "n_layers": 8, "n_heads": 16, "d_ff": 2048, "vocab": 2048}
+PAIRED = {
+    "gdn.scan.sizes": {"B": 32, "T": 512, "H": 32, "K": 64, "V": 64},
+    "prizma.delta-scan.sizes": {"B": 16, "T": 256, "H": 16, "K": 64, "V": 64},
+    "prizma.window.sizes": {"B": 16, "T": 256, "H": 16, "D": 128, "window": 128},
+    "prizma.model.sizes": {**_MODEL, "d_h": 48, "window": 128, "chunk": 64},
+    "prisme.model.sizes": {**_MODEL, "head_dim": 64, "workspace_width": 96, "workspace_ff": 768},
+    "thretnet.model.sizes": {"B": 8, "T": 128, "vocab": 4096, "classes": 4096},
+    "thretnet.parallel.sizes": _ROWS,
+}
+
+
+@pytest.mark.parametrize("clause", PAIRED)
+def test_every_two_sizes_are_large_together(clause):
+    cases = size_cases_of(clause)
+    for pair in itertools.combinations(PAIRED[clause].items(), 2):
+        assert any(all((x.get(name) or 0) >= least for name, least in pair) for x in cases), pair
+
+
+def test_each_of_prizmas_sizes_meets_each_option():
+    cases, options = size_cases_of("prizma.model.sizes"), prizma_ladders.PAIRED.pairs.options
+    for size, option in itertools.product(prizma_ladders.PAIRED.pairs.sizes, options):
+        met = {x.get(option) for x in cases if x.get(size, 0) >= PAIRED["prizma.model.sizes"][size]}
+        assert met >= set(options[option]), (size, option)
+
+
+@each_spec
+def test_the_longest_row_follows_one_that_it_all_but_repeats(spec):
+    assert any(x.get("resent") and x["T"] > 8192 for x in size_cases_of(f"{spec}.model.sizes"))
+
+
+def test_any_ladder_gets_pairs_within_its_own_costs():
+    base, single = {"B": 2, "T": 20, "D": 5}, [{"B": 257}, {"D": 4100}, {"T": 8200}]
+    forms = [{"form": "plain"}, {"form": "fused"}]
+    cases = [base | each for each in Pairs().cases(base, [*single, *forms, {"T": 90, "W": 70}])]
+    assert max(x["B"] * x["T"] * x["D"] for x in cases) <= 2 * 8200 * 5
+    assert not any("W" in each for each in cases)  # it was never large alone
+    for pair in itertools.combinations(base, 2):
+        assert any(all(x[name] >= 6 * base[name] for name in pair) for x in cases), pair
+    for name in base:
+        assert {x["form"] for x in cases if x[name] > base[name]} == {"plain", "fused"}

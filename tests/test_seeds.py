@@ -13,12 +13,12 @@ from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
 DIGESTS = {
-    "gdn": "dd7e4f253ac2",
-    "kda": "cdb64c43ad08",
-    "lm": "dd503589259f",
-    "prisme": "e9ffe1bd3309",
-    "prizma": "fcb1b15c9b68",
-    "thretnet": "1db28cfd7a60",
+    "gdn": "4ddfe8a0827e",
+    "kda": "6258d424d688",
+    "lm": "7cab2baf9786",
+    "prisme": "e8ec20167f16",
+    "prizma": "3a4241a01503",
+    "thretnet": "a7d5a5b4510b",
 }
 
 

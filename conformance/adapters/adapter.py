@@ -61,7 +61,7 @@ class Adapter:
             lines = details.strip().splitlines()[-7:]
             raise CannotGrade("\n".join([f"cannot load {plan.target}: {error}", *lines])) from None
         self.features, self.backward = loaded.features, loaded.backward
-        self.autograd = loaded.autograd
+        self.autograd, self.manners = loaded.autograd, loaded.manners
         try:
             self.implementation = offer = declarations.read(self.specs, plan, loaded)
             self.supports = supports.parse(self.specs, offer.supports, offer.operations)

@@ -19,7 +19,7 @@ def read(specs: Specs, plan: Plan, loaded: Loaded) -> Implementation:
         why = "".join(dict.fromkeys(map(specs.hint, misnamed)))
         raise ValueError(f"it names an unknown operation: {named}{why}")
 
-    described = loaded.model_dump(exclude={"features", "backward", "autograd"})
+    described = loaded.model_dump(exclude={"features", "backward", "autograd", "manners"})
     described["operations"] = known
     absent = tuple(f"{name.partition('.')[0]}." for name in others)
     for table in ("supports", "compiles_for", "readings", "unsupported"):

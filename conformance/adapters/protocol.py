@@ -56,7 +56,13 @@ Feature = Literal[
     "allocated",
     "nudge",
     "training",
+    "copy",
 ]
+Manner = Literal[
+    "overwritten", "handed on", "shared", "offset storage", "sliced", "expanded", "int32",
+    "inference mode", "autocast", "float64 default", "more threads", "another thread",
+    "two threads", "watched", "interrupted",
+]  # fmt: skip
 Layout = Literal[
     "contiguous", "by token", "batch second", "transposed", "sliced", "expanded", "far apart"
 ]
@@ -99,6 +105,11 @@ class Call(_Invocation):
     action: Literal["call"]
     methods: list[str] = Field(default=[], description="Those that the result may have.")
     reuse_buffers: bool = Field(default=False, description="Use the last call's memory again.")
+    manner: Manner | None = Field(default=None, description="Only one that the program has listed.")
+    at: int = Field(default=0, description="The allocation that fails, if it is `interrupted`.")
+    in_place: list[int] = Field(
+        default=[], description="With a manner: the arguments it may write."
+    )
     nudge: Nudge | None = Field(default=None, description="Only with the feature of that name.")
 
 
@@ -154,6 +165,15 @@ class Alter(Request):
     change: str
     weights: dict[str, Array]
     frozen: list[str]
+
+
+class Copy(Request):
+    """Make a deep copy of a state, or if there is none of the model itself."""
+
+    action: Literal["copy"]
+    owner: Handle
+    state: Handle | None
+    pickled: bool = Field(description="Whether to save and load it instead, within the program.")
 
 
 class Keep(Request):
@@ -222,6 +242,7 @@ class Loaded(Frozen):
     framework: Name = Field(description="For the report, such as C.")
     operations: list[Name] = Field(min_length=1)
     features: list[Feature] = Field(default=[], description="The optional parts that it speaks.")
+    manners: list[Manner] = Field(default=[], description="Those in which it can make a call.")
     supports: dict[Name, SupportedSizes] = Field(default={})
     backward: list[Name] | None = Field(
         default=None, description="The operations that have gradients, if only some do."
@@ -312,6 +333,7 @@ EXCHANGES: dict[str, tuple[type[Request], type[Frozen]]] = {
     "load": (Load, Loaded),
     "call": (Call, Called),
     "keep": (Keep, Done),
+    "copy": (Copy, Results),
     "gradients": (Gradients, Differentiated),
     "record": (Record, Recorded),
     "backpropagate": (Backpropagate, Backpropagated),

@@ -1,8 +1,9 @@
 """Calls an implementation for one case, and holds each reply to the contract."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,6 +76,7 @@ class Caller:
         self.gave_nan = False  # or +inf, in any result so far; −inf can be a mask
         self._changed_inputs: list[str] | None = []  # by any call so far; None if nobody looks
         self._methods: list[str] = []  # of the last object that was built
+        self._how: Mapping[str, Any] = {}
 
     @property
     def last_results(self) -> list[Any]:
@@ -87,6 +89,15 @@ class Caller:
         if self.convention:
             return self.convention.call(invoke, operation, arguments)
         return invoke(operation, arguments)
+
+    @contextlib.contextmanager
+    def calling(self, manner: str | None = None, **how: Any) -> Iterator[None]:
+        """Make the calls within in one of `adapter.manners`, or with other fields of a `call`."""
+        before, self._how = self._how, {"manner": manner, **how} if manner else how
+        try:
+            yield
+        finally:
+            self._how = before
 
     def call_on_views(self, operation: Operation, *arguments: Any, layout: str) -> Any:
         """Call it on arrays that are not contiguous. To raise on those is to decline the case."""
@@ -157,7 +168,8 @@ class Caller:
 
     def ask(self, subject: str, action: str, **request: Any) -> Any:
         compiles = self.adapter.compiles_for.keys() & self.clause.operations
-        shape = self.shape if compiles else None
+        # A kernel may be compiled anew for a manner, as Triton does for another alignment.
+        shape = (*self.shape, ("manner", request.get("manner"))) if compiles else None
         return self.adapter.ask(subject, action, large=self._large, shape=shape, **request)
 
     def invoke(
@@ -168,6 +180,9 @@ class Caller:
         sizes: Mapping[str, int],
         **how: Any,
     ) -> Any:
+        how |= self._how
+        if "manner" in how:
+            how["in_place"] = [n for n, value in enumerate(signature.inputs) if value.in_place]
         if methods := getattr(signature, "methods", ()):
             how["methods"] = [each.name for each in methods]
         reply = self.send("call", owner, signature, sizes, arguments=arguments, **how)

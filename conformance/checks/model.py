@@ -96,6 +96,11 @@ class Model:
         written = {name: array for name, array in weights.items() if name not in kept}
         self._ask("update", owner=self.handle, weights=stored(written), kept=list(kept))
 
+    def copy(self, state: Handle | None, pickled: bool) -> Handle:
+        """A deep copy of a state, or of the model itself."""
+        (made,) = self._ask("copy", owner=self.handle, state=state, pickled=pickled).results
+        return made
+
     def keep_only(self, states: Iterable[Handle]) -> None:
         """Have the worker drop every other state, and all results, as a server would."""
         self._ask("keep", handles=[self.handle, *states])

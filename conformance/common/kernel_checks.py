@@ -1,16 +1,22 @@
 """The checks that every kernel of every spec has, which need only its equation and its cases."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from seqconform.conformance.checks.check import Cases, Checks, Property, check
 from seqconform.conformance.checks.fixtures import NO_FIXTURES, Fixtures
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.gradients import EVERY_LAYOUT, STRIDED
+from seqconform.conformance.common.pairs import Pairs
 from seqconform.conformance.common.part import Inputs, Part
-from seqconform.conformance.common.sizes import Ladder, Sizes, each, pinned
+from seqconform.conformance.common.sizes import LONG, Ladder, Sizes, each, pinned
 
 _REPEAT_SECONDS = 1.0
+_LATE = 200  # tokens before the end: past the few that a cache's key may take from there
+_CHEAP_VALUES = 2**21
 
 
 class Draws(NamedTuple):
@@ -19,6 +25,16 @@ class Draws(NamedTuple):
     cases: Cases
     examples: int
     simplest: bool = True
+
+
+def _with_late_tokens_swapped(part: Part, inputs: Inputs) -> Inputs | None:
+    """For a cache of prefixes to mistake. A row so wide that a second call is dear has none."""
+    floats = [x for x in part.operation.inputs if x.kind == "float" and "T" in x.shape]
+    if not 0 < sum(inputs[value.name].size for value in floats) <= _CHEAP_VALUES:
+        return None
+    order = np.arange(inputs[floats[0].name].shape[floats[0].shape.index("T")])
+    order[-_LATE:][:2] = order[-_LATE:][:2][::-1]
+    return inputs | {x.name: np.take(inputs[x.name], order, x.shape.index("T")) for x in floats}
 
 
 def usual_checks(
@@ -60,10 +76,15 @@ def usual_checks(
 
     small = Draws(pinned(cases, **ladder.base), examples=2, simplest=False)
 
-    @clause("sizes", small, ladder)
+    pairs = ladder.pairs or Pairs()
+
+    @clause("sizes", small, replace(ladder, pairs=pairs))
     def at_any_size(trial: Trial, inputs: Inputs, rung: Sizes | None = None) -> None:
-        oracle = part.oracle(inputs)
-        part.require_results(trial, part.call(trial, inputs), oracle, part.determined)
+        oracle, when = part.oracle(inputs), ""
+        if (rung or {}).get("T", 0) >= LONG and (decoy := _with_late_tokens_swapped(part, inputs)):
+            part.call(trial, decoy)
+            when = "after a call that differs only in two late tokens, "
+        part.require_results(trial, part.call(trial, inputs), oracle, part.determined, when)
         if rung and rung.get("repeated"):
             repeat = trial.repeat(_REPEAT_SECONDS)
             part.require_results(trial, repeat, oracle, part.determined, "on repeating the call, ")
@@ -75,7 +96,7 @@ def usual_checks(
     @clause(
         gradient_clause,
         gradients or Draws(make_cases(twice=True), examples=round(24 * effort)),
-        Ladder(ladder.base, [EVERY_LAYOUT, *gradient_rungs]),
+        Ladder(ladder.base, [EVERY_LAYOUT, *gradient_rungs], pairs=replace(pairs, deep=True)),
         needs=tuple(needs),
     )
     def differentiates(

@@ -9,10 +9,11 @@ import numpy as np
 from seqconform.conformance.checks.model import Model
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.drawing import spans
-from seqconform.conformance.common.model_equations import Config, Judge, ModelEquations
+from seqconform.conformance.common.model_equations import Config, Judge, ModelEquations, Vocabulary
 from seqconform.conformance.common.sizes import Sizes
 from seqconform.conformance.core.errors import Inexact, NotOffered
-from seqconform.conformance.numerics.comparator import rms
+from seqconform.conformance.numerics import precision
+from seqconform.conformance.numerics.comparator import Limited, rms
 from seqconform.conformance.numerics.oracle import Oracle
 from seqconform.conformance.worker.wire import Handle, leaves
 from seqconform.spec.tensor import Array, Weights
@@ -20,6 +21,8 @@ from seqconform.spec.tensor import Array, Weights
 AXES = "B T vocab"
 _REPEAT_SECONDS = 3.0
 _FAR_LARGER = 4
+_LATE = 70  # tokens before the end: past the few that a cache's key may take from there
+_LAYERS = 16  # by so much may a model's layers magnify float32's rounding
 _DECODED = (1, 1, 1, 1, 1, 1, 4, 1, 1)  # a row's last calls: in 8,200 tokens, steps pass 8,192
 Agree: TypeAlias = Callable[[str, Array, Array], None]
 """`agree(what, actual, expected)` requires two sets of a model's own logits to match."""
@@ -43,6 +46,20 @@ def agreement(trial: Trial, logits: Oracle, stated: float | None = None) -> Agre
         ):
             like = logits.map(lambda each: each * (size / rms(logits.exact)))
         trial.agree(what, actual, expected, like, AXES, stated)
+
+    return agree
+
+
+def agreement_without_equations(trial: Trial) -> Agree:
+    """Match within a share of the logits' size: 3e-4 in float32, and otherwise the least limit."""
+    declared = precision.current()
+    share = (
+        declared.multiple * declared.least_error * (_LAYERS if declared.name == "float32" else 1)
+    )
+
+    def agree(what: str, actual: Array, expected: Array) -> None:
+        limits = share * float(np.abs(expected).max()), share * rms(expected)
+        trial.agree(what, actual, expected, Limited(expected, *limits), AXES)
 
     return agree
 
@@ -199,7 +216,8 @@ def require_every_route(
 ) -> None:
     """Score the rows whole, and as a prompt followed by steps and a piece.
 
-    A dear rung names one `route`: `forward`, or the call that takes the prompt.
+    A dear rung names one `route`: `forward`, or the call that takes the prompt. One that is
+    `resent` tries a cache of prefixes at its length.
     """
     model, length = trial.model(config, weights), tokens.shape[1]
     route, prompt = rung.get("route"), max(length - sum(_DECODED), (length + 1) // 2)
@@ -225,9 +243,23 @@ def require_every_route(
         logits, state = model.call("prefill", tokens[:, :prompt])
         require("after `prefill`, a logit", decoded([logits], state), prompt)
     if route in (None, "extend"):
+        feed, when = model.extend if model.has("extend") else model.steps, ""
+        if rung.get("resent") and model.has("extend"):
+            # One call takes the prompt, and an earlier one has had all but a late token of it.
+            decoy, pieces = tokens[:, :prompt].copy(), 1
+            decoy[:, -_LATE:][:, 0] = _other_word(
+                equations.vocabulary(config), decoy[0, -_LATE:][0]
+            )
+            model.extend(decoy, model.init_state(len(tokens)))
+            when = "after a prompt that differs only in one late token, "
+        else:
+            pieces = 1 + (prompt > 64)
         logits, state = [], model.init_state(len(tokens))
-        feed = model.extend if model.has("extend") else model.steps
-        for piece in np.array_split(tokens[:, :prompt], 1 + (prompt > 64), axis=1):
+        for piece in np.array_split(tokens[:, :prompt], pieces, axis=1):
             latest, state = feed(piece, state)
             logits.append(latest)
-        require("a decoded logit", decoded(logits, state), 0)
+        require(f"{when}a decoded logit", decoded(logits, state), 0)
+
+
+def _other_word(vocabulary: Vocabulary, token: int) -> int:
+    return next((n for n in range(vocabulary.size) if n not in (token, vocabulary.marker)), token)

@@ -17,7 +17,8 @@ from seqconform.conformance.common import language_model
 from seqconform.conformance.common.gradients import Backward
 from seqconform.conformance.common.language_model import Agree
 from seqconform.conformance.common.model_equations import Config, ModelEquations
-from seqconform.conformance.common.serving_checks import ServerWithEquations, check_serving
+from seqconform.conformance.common.server_with_equations import ServerWithEquations
+from seqconform.conformance.common.serving_checks import check_serving
 from seqconform.conformance.common.sessions import Load, Session
 from seqconform.conformance.common.sizes import Sizes
 from seqconform.spec.tensor import Array, Weights

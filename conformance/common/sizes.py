@@ -1,4 +1,4 @@
-"""Sizes for the cases: fitted to what an adapter supports, and made large one at a time."""
+"""Sizes for the cases: fitted to what an adapter supports, and made large alone and in pairs."""
 
 import functools
 import itertools
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from hypothesis import strategies as st
 
 from seqconform.conformance.checks.check import Always, Case, Cases
+from seqconform.conformance.common.pairs import SMALL, Pairs
 from seqconform.conformance.core import scope
 from seqconform.conformance.core.scope import Ties, fit, tied_sizes
 
@@ -17,7 +18,6 @@ Sizes: TypeAlias = Mapping[str, Any]
 
 LONG = 8_200  # past a table of 8,192 positions
 LONGEST = 32_800  # and past one of 32,768, which is also where int16 ends
-_SMALL = 16  # about what a size is in a size case that does not name it
 _MOST_ROWS = 2**18  # the largest B·H·T of a case whose other sizes are small
 _QUICK_TOKENS = 1_100
 _LISTED = 16  # if SUPPORTS lists at most this many values or combinations, each gets a size case
@@ -120,7 +120,7 @@ def _affordable(wanted: dict[str, Any], large: Sizes) -> dict[str, Any]:
     The longest of the axes that it names in `large` stays as it is.
     """
     growth = math.prod(
-        max(1, values[0] / (wanted.get(name) or _SMALL))
+        max(1, values[0] / (wanted.get(name) or SMALL))
         for name, values in scope.current().supported.items()
         if type(values[0]) is int
     )
@@ -146,6 +146,10 @@ def _size_cases(draw: st.DrawFn, cases: Cases, base: Sizes, large: Sizes, only: 
         return {"rung": {**shown, **only}, **draw(pinned(cases, **wanted))}
 
 
+def _is_in_profile(case: Sizes) -> bool:
+    return scope.current().profile != "quick" or case.get("T", 0) <= _QUICK_TOKENS
+
+
 @dataclass(frozen=True)
 class Ladder:
     """Size cases, which every seed runs: each of `rungs` makes one or two of `base`'s sizes large.
@@ -156,9 +160,19 @@ class Ladder:
     base: Sizes
     rungs: Sequence[Sizes]
     deep: Sequence[Sizes] = ()  # only in the deep profile
+    pairs: Pairs | None = None  # with these, cases that cross the sizes of `rungs` follow them
+
+    @functools.cached_property
+    def pair_cases(self) -> list[Sizes]:
+        return self.pairs.cases(self.base, self.rungs) if self.pairs else []
 
     def over(self, *strategies: Cases) -> Always:
         return functools.partial(self._strategies, strategies)
+
+    def pairs_over(self, cases: Cases) -> list[Cases]:
+        """Its pair cases alone, for a model whose other size cases come from several ladders."""
+        only_pairs = [case for case in self.pair_cases if _is_in_profile(case)]
+        return [_size_cases(cases, self.base, case, {}) for case in only_pairs]
 
     def _strategies(self, strategies: Sequence[Cases]) -> list[Cases]:
         profile, supported = scope.current().profile, scope.current().supported
@@ -168,11 +182,14 @@ class Ladder:
             declared = [
                 dict(zip(listed, row, strict=True)) for row in itertools.product(*listed.values())
             ]
+        crossed = (
+            self.pair_cases if self.pairs and (profile == "deep" or not self.pairs.deep) else []
+        )
         large = [
             case
-            for case in (*self.rungs, *(self.deep if profile == "deep" else ()))
+            for case in (*self.rungs, *(self.deep if profile == "deep" else ()), *crossed)
             if not (case and case.keys() <= listed.keys())  # the declared values stand in for it
-            if profile != "quick" or case.get("T", 0) <= _QUICK_TOKENS
+            if _is_in_profile(case)
         ]
         return [
             *(_size_cases(cases, self.base, {}, only) for only in declared for cases in strategies),

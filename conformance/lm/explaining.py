@@ -10,6 +10,7 @@ import numpy as np
 from seqconform.conformance.checks.check import Case, Explanation
 from seqconform.conformance.checks.model import Model
 from seqconform.conformance.checks.trial import Trial
+from seqconform.conformance.common.manners import MANNERS
 from seqconform.conformance.common.server import Sent, call_with_states
 from seqconform.conformance.core.errors import Broke, Declined, Misfit, NotOffered, Violation
 from seqconform.conformance.lm.answers import unmasked
@@ -46,6 +47,7 @@ def explain(trial: Trial, case: Case) -> Explanation | None:
 def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
     """A result of the wrong shape counts as `raised`."""
     log, wrong, where, notes = scenario.server.log, scenario.wrong, None, []
+    manners = [MANNERS[name].says for name in dict.fromkeys(x.manner for x in log) if name]
     if wrong:
         origin = wrong.answer.origins[wrong.place]
         log = log[: origin.call + 1]
@@ -58,7 +60,7 @@ def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
             "limit": float(wrong.limits[1 if wrong.largest_error <= wrong.limits[0] else 0]),
         }
         with contextlib.suppress(Violation, Broke, NotOffered):
-            if layer := _first_departure(scenario.fresh_variant(), log, wrong):
+            if not manners and (layer := _first_departure(scenario.fresh_variant(), log, wrong)):
                 notes.append(f"first layer that departs: {layer}")
     elif raised and trial.sent_calls[-1].signature.name == "forward":
         last = Sent("forward", trial.sent_calls[-1].arguments)
@@ -66,7 +68,9 @@ def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
     calls, script = _as_data(log), ""
     if raised and scenario.rows.longest == math.inf and _tokens_in(log) > _SHORT_ROW:
         notes.append('if rows cannot be so long, give the model `row_limits() -> {"longest": N}`')
-    if (wrong or raised) and scenario.model.has("write_script"):
+    if manners:
+        notes.append(f"the calls were made {'; '.join(manners)}, which no script repeats")
+    elif (wrong or raised) and scenario.model.has("write_script"):
         try:
             script = str(scenario.fresh_variant().call("write_script", calls, where))
         except (Violation, Broke, NotOffered) as error:
@@ -79,7 +83,7 @@ def _explained(trial: Trial, scenario: Scenario, raised: bool) -> Explanation:
 def _first_departure(model: Model, log: Sequence[Sent], wrong: Wrong) -> str:
     """The first layer that gave, nowhere in the last call, what it gives `forward` there."""
     states: dict[int | None, Handle] = {}
-    for number, (method, arguments, request, source) in enumerate(log, 1):
+    for number, (method, arguments, request, source, _) in enumerate(log, 1):
         if number == len(log):
             model.call("record_layers")
         if method == "fork_state" and not model.has(method):
@@ -111,7 +115,7 @@ def _as_data(log: Sequence[Sent]) -> list[dict[str, Any]]:
     """As `write_script` takes them. States count from 1, and a run of steps is one call."""
     calls: list[dict[str, Any]] = []
     numbers: dict[int, int] = {}
-    for method, arguments, request, source in log:
+    for method, arguments, request, source, _ in log:
         plain = [each.tolist() if isinstance(each, np.ndarray) else each for each in arguments]
         call: dict[str, Any] = {"method": method}
         for name, number in (("source", source), ("state", request)):

@@ -6,7 +6,16 @@ So one fault spoils few clauses, and hides no other. Only `mixed` crosses them a
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from seqconform.conformance.common.sessions import PLAIN_RULES, STEP, Load, Machine, Session
+from seqconform.conformance.common.manners import REFILLED
+from seqconform.conformance.common.sessions import (
+    MODEL_MANNERS,
+    PLAIN_RULES,
+    STEP,
+    Load,
+    Machine,
+    Session,
+    row_patterns,
+)
 from seqconform.conformance.core import scope
 from seqconform.conformance.core.scope import fit
 from seqconform.conformance.lm.rows import BLOCK
@@ -19,6 +28,7 @@ _STEPS, _MORE_STEPS = ("steps", 2), ("steps", 4)
 _LONG_DECODE = {"quick": 35, "standard": 135, "deep": 1100}
 _TURNS = 12
 _ROUND = 128  # tokens: it ends a block or chunk of any smaller power of two
+_LONG_PROMPT = 260  # tokens: as long as any row gets
 _CROWD = 7  # rows: more than 4, and no power of two
 _OWN_RULES = ("pad", "select", "fork", "merge", "draft", "reset", "resend", "save")
 
@@ -28,15 +38,6 @@ class AnyModel(Machine):
 
     def prompted(self, rows: int, *uses: tuple[str, Any]) -> int:
         return self.use(self.start(rows), *uses)
-
-    def send(self, request: int, call: str, *arguments: Any) -> int:
-        self.calls.append([call, request, *arguments])
-        return request
-
-    def once(self, call: str, *arguments: Any) -> int:
-        """A call that needs no state."""
-        del self.open[request := self._begin(call, 0, *arguments)]
-        return request
 
     def pad(self, request: int, side: str, width: int) -> int:
         lengths = [width, *self.rng.integers(1, width, self.open[request] - 1).tolist()]
@@ -124,6 +125,35 @@ def _selected(*scenarios: tuple[int, Length, Sequence[Sequence[int]]]) -> Scenar
     return each
 
 
+def _with_every_pattern(call: str, scenarios: Scenarios) -> Scenarios:
+    """After those, each sorted choice of three rows and each order of them that is such a call."""
+
+    def each(machine: AnyModel) -> Iterator[object]:
+        yield from scenarios(machine)
+        for rows in row_patterns(3):
+            telling = rows == sorted(rows) or len(set(rows)) == len(rows)
+            if (
+                telling
+                and len(rows) <= max(3, len(set(rows)) + 1)
+                and (len(rows) == 3) == (call == "reorder")
+            ):
+                request = machine.select(machine.prompted(3, ("extend", 2)), rows)
+                machine.close(machine.use(request, STEP))
+        yield None
+
+    return each
+
+
+def _callers(machine: AnyModel) -> Iterator[object]:
+    for manner in MODEL_MANNERS:
+        if manner == "inference mode":  # it needs a warm model
+            machine.in_manner("watched")
+        again = machine.in_manner(manner)
+        if manner in (REFILLED, "overwritten"):  # what a cache holds of it is now spoiled
+            machine.in_manner(manner, again, changed=1 if manner == REFILLED else -1)
+        yield None
+
+
 def _rollbacks(machine: AnyModel) -> Iterator[object]:
     for length, drafts in (
         (2, [("extend", 2, 1)]),
@@ -166,6 +196,12 @@ def _one_after_another(machine: AnyModel) -> Iterator[object]:
     for changed in (0, 2, -1):
         machine.close(machine.use(machine.start(like=first, changed=changed), prompt, STEP))
     yield machine.once("score", "batch", [1])
+    # Each prompt is the last with one more change: a late token, or two that change places.
+    request = 0
+    for changed, swapped in ((-1, False), (_LONG_PROMPT - 20, False), (_LONG_PROMPT // 3, True)):
+        request = machine.start(1, request, changed, swapped)
+        machine.close(machine.use(request, ("extend", _LONG_PROMPT), STEP))
+    yield None
 
 
 def _interleaved(machine: AnyModel) -> Iterator[object]:
@@ -260,13 +296,21 @@ SCENARIOS: Mapping[str, tuple[str | None, Scenarios]] = {
     "lm.cache.right-padded": ("extend_padded", _padded("right")),
     "lm.cache.padded-turn": ("extend_padded", _padded("left", ("extend", 4))),
     "lm.cache.right-padded-turn": ("extend_padded", _padded("right", ("extend", 4))),
-    "lm.cache.reorder": ("select", _selected((3, 5, [[2, 0, 1], [1, 1, 0]]), (2, PAST, [[1, 0]]))),
+    "lm.cache.reorder": (
+        "select",
+        _with_every_pattern(
+            "reorder", _selected((3, 5, [[2, 0, 1], [1, 1, 0]]), (2, PAST, [[1, 0]]))
+        ),
+    ),
     "lm.cache.resize": (
         "select",
-        _selected(
-            (3, 5, [[2, 0], [1, 0, 1], [2]]),
-            (1, PAST, [[0, 0, 0], [2, 1]]),
-            (2, BLOCK + 1, [[0, 1, 0]]),
+        _with_every_pattern(
+            "resize",
+            _selected(
+                (3, 5, [[2, 0], [1, 0, 1], [2]]),
+                (1, PAST, [[0, 0, 0], [2, 1]]),
+                (2, BLOCK + 1, [[0, 1, 0]]),
+            ),
         ),
     ),
     "lm.cache.rollback": ("rollback_state", _rollbacks),
@@ -278,6 +322,7 @@ SCENARIOS: Mapping[str, tuple[str | None, Scenarios]] = {
     "lm.cache.fork": (None, _forks),
     "lm.cache.reset": ("reset_state", _after("reset", ("extend", 3), _STEPS)),
     "lm.serving.mixed": (None, _mixed),
+    "lm.serving.callers": (None, _callers),
     "lm.generate.greedy": ("generate_greedy", _generated("greedy", [[1], 3], [[INSIDE], 6])),
     "lm.generate.batch": (
         "generate_greedy",

@@ -92,9 +92,11 @@ class AnyModelServer(Server):
             self._rows, self.log[-1], len(self.log) - 1, tokens, scores
         )
 
-    def start(self, number: int, batch: int, like: int = 0, changed: int = -1) -> None:
+    def start(
+        self, number: int, batch: int, like: int = 0, changed: int = -1, swapped: bool = False
+    ) -> None:
         any_batch = not self._trial.clause.id.startswith("lm.serving.") or self._may("batch")
-        super().start(number, batch if any_batch else 1, like, changed)
+        super().start(number, batch if any_batch else 1, like, changed, swapped)
 
     def extend(self, number: int, count: int) -> None:
         if count == 1 or not self._open[number].length or self._may("split"):

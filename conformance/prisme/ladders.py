@@ -1,8 +1,9 @@
 """The sizes and loads that every seed reaches: those of production, and just past powers of two."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from seqconform import Ladder
+from seqconform import Ladder, Pairs
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
 from seqconform.conformance.common.sizes import LONG, LONGEST, Sizes, each, pinned
@@ -60,27 +61,47 @@ _FEW_WORKSPACES = [*_workspaces((258, 1), (132, 33), (520, 8)), {"workspace_ff":
 _LONG, _LONGEST = ({**_NARROW, "T": length} for length in (LONG, LONGEST))
 
 
-def _kernel(sizes: list[Sizes], gradients: list[Sizes]) -> tuple[Ladder, list[Sizes]]:
+def _work(n: Sizes) -> float:
+    """Of the equations, in multiplications. An operation on one value costs as much as dozens."""
+    width, slot, tokens = n["n_heads"] * n["head_dim"], n["workspace_width"], n["B"] * n["T"]
+    weights = width * (n["n_layers"] * (4 * width + 3 * n["d_ff"]) + n["vocab"] + 4 * slot)
+    editor = slot * (12 * slot + 3 * n["workspace_ff"])
+    values = n["n_layers"] * (10 * width + 3 * n["d_ff"] + n["T"] * n["n_heads"]) + 3 * n["vocab"]
+    values += 20 * (10 * slot + n["workspace_ff"] + n["T"])
+    return float((tokens + 300) * weights + (20 * tokens + 300) * editor + 100 * tokens * values)
+
+
+_BACKBONE_SIZES = ("head_dim", "n_heads", "n_layers", "d_ff", "vocab")
+_WORKSPACE_SIZES = ("workspace_width", "workspace_ff")
+
+
+def _kernel(
+    sizes: list[Sizes], gradients: list[Sizes], crossed: Sequence[str]
+) -> tuple[Ladder, list[Sizes]]:
     """A kernel's size cases, and the fewer ones in which its gradients are taken."""
-    ladder = Ladder(_SMALL, [*_ROWS, _BUSY, *sizes], [*_PRESETS, _LONGEST])
+    pairs = Pairs(sizes=("B", "T", *crossed), cost=_work, bound=1e9)
+    ladder = Ladder(_SMALL, [*_ROWS, _BUSY, *sizes], [*_PRESETS, _LONGEST], pairs)
     return ladder, [_ROWS[-1], {**_BUSY, "B": 66}, *gradients]
 
 
 _PAST = [{**_NARROW, "past": past} for past in (2040, LONG)]
-BACKBONE = _kernel([*_BACKBONES, _LONG], [*_FEW_BACKBONES, {**_NARROW, "T": 2100}])
+BACKBONE = _kernel([*_BACKBONES, _LONG], [*_FEW_BACKBONES, {**_NARROW, "T": 2100}], _BACKBONE_SIZES)
 BANK = READOUT = _kernel(
-    [*_WORKSPACES[4:8], *_STREAMS, _LONG], [_WORKSPACES[7], _STREAMS[3], _LONG]
+    [*_WORKSPACES[4:8], *_STREAMS, _LONG],
+    [_WORKSPACES[7], _STREAMS[3], _LONG],
+    ("n_heads", "workspace_width"),
 )
 EDITOR = _kernel(
     [*_WORKSPACES, *_PAST, {**_NARROW, "T": 2100}],
     [*_FEW_WORKSPACES, _PAST[1], {**_NARROW, "T": 1100}],
+    _WORKSPACE_SIZES,
 )
-CONTROLLER = _kernel([*_WORKSPACES, *BILLIONS, _LONG], [*_FEW_WORKSPACES, _LONG])
+CONTROLLER = _kernel([*_WORKSPACES, *BILLIONS, _LONG], [*_FEW_WORKSPACES, _LONG], _WORKSPACE_SIZES)
 
 _SETTINGS = each(eta_max=(4.0,), clip=(0.01,), cost_weight=(10.0,), risk_weight=(5.0,))
 # Outside float32 a large case would have thousands of near-ties to settle, so there it has none.
 _MODELS = pinned(model_cases(drifts=(FALLING,)), favouring=True)
-model_sizes = Ladder(
+MODEL = Ladder(
     {**_SMALL, "T": 14},
     [
         *(*_SETTINGS, *each(B=(9,)), *_ROWS, *_WORKSPACES, *_BACKBONES),
@@ -88,11 +109,18 @@ model_sizes = Ladder(
         {**_NARROW, "T": 1030, "max_budget": 2},
         {**_BUSY, "max_budget": 1, "route": "forward"},
         {**_BUSY, "B": 260, "T": 256, "max_budget": 0, "n_layers": 2, "route": "forward"},
-        {**_LONG, "max_budget": 0},
+        {**_LONG, "max_budget": 0, "resent": True, "n_layers": 2},
         {**_LONG, "max_budget": 1},
     ],
     [*_PRESETS, {**_LONGEST, "max_budget": 1}],
-).over(_MODELS)
+    Pairs(
+        sizes=("B", "T", *_BACKBONE_SIZES, *_WORKSPACE_SIZES),
+        needs=lambda sizes: {"max_budget": 2},
+        cost=_work,
+        bound=1.5e9,
+    ),
+)
+model_sizes = MODEL.over(_MODELS)
 model_gradient_sizes = Ladder(
     {**_SMALL, "T": 5, "max_budget": 2},
     [
@@ -114,7 +142,7 @@ WALKS = model_cases(shapes=((2, 17),), budgets=(2, 8, 3))
 SCENARIOS = [
     (
         pinned(_MODELS, **_SERVED),
-        Load(requests=130, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70),
+        Load(requests=130, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70, selected=4),
     ),
     (
         pinned(_MODELS, **_SMALL | {"max_budget": 0}),

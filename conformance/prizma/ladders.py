@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seqconform import Ladder
+from seqconform import Ladder, Pairs
 from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
@@ -69,8 +69,25 @@ _WINDOW_RESULTS = [
     *(_LOADED, *_WIDE_WINDOWS, _BUSY, {"B": 260, "H": 17, "T": 2}),
     *(_LONG_HEAD, {**_ONE_HEAD, "window": 4201, "T": 4400}),
 ]
+
+
+def _past_the_window(sizes: Sizes) -> Sizes:
+    """A row must outgrow a window and a chunk, or their size makes no difference."""
+    return {
+        "T": max(
+            sizes["T"], *(sizes[name] * 9 // 8 for name in ("window", "chunk") if name in sizes)
+        )
+    }
+
+
+_WINDOW_PAIRS = Pairs(
+    sizes=("B", "H", "T", "D", "window"),
+    cost=lambda n: n["B"] * n["H"] * n["T"] * (n["D"] + 16) * (n["window"] + 16),
+    bound=2**26,
+    needs=_past_the_window,
+)
 WINDOW = (
-    Ladder(_WINDOW, _WINDOW_RESULTS, [_GRID, {**_ONE_HEAD, "T": LONGEST}]),
+    Ladder(_WINDOW, _WINDOW_RESULTS, [_GRID, {**_ONE_HEAD, "T": LONGEST}], _WINDOW_PAIRS),
     [
         *each(D=(96, 128, 520), B=(257,), H=(129,)),
         *_WIDE_WINDOWS[::3],
@@ -91,8 +108,12 @@ _FEATURE_RESULTS = [
     *_each_map(feat_rank=(17, 33, 65), B=(257,), H=(129,), T=(LONG,)),
     {**_BUSY, "kind": "quad2"},
 ]
+_FEATURE_PAIRS = Pairs(
+    cost=lambda n: n["B"] * n["H"] * n["T"] * (n["D"] + n["feat_n2"] + n["feat_rank"] ** 2),
+    bound=2**20,
+)
 FEATURES = (
-    Ladder(_FEATURES, _FEATURE_RESULTS, _each_map(T=(LONGEST,))),
+    Ladder(_FEATURES, _FEATURE_RESULTS, _each_map(T=(LONGEST,)), _FEATURE_PAIRS),
     _each_map(D=(128, 520), feat_n2=(4201,), feat_rank=(65,), B=(257,), H=(129,), T=(LONG,)),
 )
 
@@ -145,7 +166,8 @@ _ONE_KIND = Ladder(
     {},
     [
         # Heads of width 4 turn by 1 and 0.01 a token, so float32 angles are still exact this late.
-        {**_LONG_ROW, "T": 2100, "d_h": 4, "regime": "plain"},
+        {**_LONG_ROW, "T": 2100, "d_h": 4, "regime": "plain", "n_layers": 2},
+        {**_LONG_ROW, "T": LONG, "n_layers": 2, "resent": True, "route": "extend"},
         *each(n_delta=(4, 5, 9), feat_n2=(224, 257, 1101), max_len=(1024, LONGEST), n_layers=(65,)),
         *each({"feat_map": "quad2_lowrank"}, feat_rank=(17, 33, 65)),
         *each({"feat_map": "rand_linear"}, feat_n2=(257,), d_h=(128,)),
@@ -177,10 +199,56 @@ _STEEP_MODELS = Ladder(
 )
 
 
+def _work(n: Sizes) -> float:
+    """Of the equations, in multiplications. A turn of their loop costs as much as a million."""
+    width, tokens = n["n_heads"] * n["d_h"], n["B"] * n["T"]
+    weights = width * (n["n_layers"] * (8 * width + 3 * n["d_ff"]) + n["vocab"])
+    mixing = width * (
+        n["d_h"] + n["feat_n2"] * n["n_delta"] + n["window"] + n["short_conv"] + n["chunk"]
+    )
+    values = n["n_layers"] * (mixing + 10 * n["d_ff"]) + 10 * n["vocab"]
+    return float(1e6 * n["n_layers"] * n["T"] + (tokens + 300) * weights + 50 * tokens * values)
+
+
+PAIRED = Ladder(
+    {
+        name: _SMALL[name]
+        for name in (
+            "B",
+            "T",
+            "d_h",
+            "n_heads",
+            "n_layers",
+            "d_ff",
+            "vocab",
+            "window",
+            "chunk",
+            "feat_n2",
+            "short_conv",
+            "n_delta",
+        )
+    },
+    [*_EACH_KIND.rungs, *_ONE_KIND.rungs],
+    pairs=Pairs(
+        sizes=("B", "T", "d_h", "n_heads", "n_layers", "d_ff", "vocab", "window", "chunk"),
+        options={
+            **dict.fromkeys((*_SWITCHES, "banded_window", "surprise_gate"), (False, True)),
+            "feat_map": ("none", "quad2", "quad2_lowrank"),
+            "n_delta": (1, 2),
+            "regime": ("plain", "long memory"),
+        },
+        cost=_work,
+        bound=2.2e9,
+        needs=_past_the_window,
+    ),
+)
+
+
 def model_sizes() -> list[Cases]:
     # The source's `step` ignores the additive write, which is a clause of its own.
     ablated = Ladder({}, [{**case, "route": "forward"} for case in _LARGEST]).over(_ABLATED)
-    return [*_ONE_KIND.over(_MODELS[1])(), *ablated(), *_EACH_KIND.over(*_MODELS)()]
+    single = [*_ONE_KIND.over(_MODELS[1])(), *ablated(), *_EACH_KIND.over(*_MODELS)()]
+    return [*single, *PAIRED.pairs_over(_MODELS[0])]
 
 
 def model_gradient_sizes() -> list[Cases]:
@@ -197,7 +265,7 @@ WALKS = pinned(model_cases(**HONOURED), max_len=300, window=4)
 SCENARIOS = [
     (
         pinned(_MODELS[1], **_SERVED),
-        Load(requests=260, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70, run=6),
+        Load(requests=260, steps=1_100, prefixes=(1, 2, 17, 70, 1_100), rows=70, selected=4, run=6),
     ),
     (
         pinned(_MODELS[0], **_SERVED, window=16),

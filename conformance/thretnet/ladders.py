@@ -4,7 +4,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from seqconform import Ladder
+from seqconform import Ladder, Pairs
 from seqconform.conformance.checks.check import Cases
 from seqconform.conformance.common.gradients import EVERY_LAYOUT
 from seqconform.conformance.common.sessions import Load
@@ -68,14 +68,36 @@ _TALL = Ladder(
         {"B": 260, "T": 2, "route": "prefill"},
         {"repeated": True, "B": 8, "T": 128, "route": "forward"},
         {"T": 2060, "route": "prefill"},
-        *each({"T": LONG}, route=("forward", "extend")),
+        {"T": LONG, "route": "forward"},
+        {"T": LONG, "route": "extend", "resent": True},
     ],
     each({"T": LONGEST}, route=("prefill", "extend")),
 )
 
+_TWO_LONG_CALLS = Ladder({"B": 1}, [{"T": 4200, "route": "extend"}])
+
+
+def _work(n: Sizes) -> float:
+    """In tokens through the layers. To draw and send a table costs as much as many."""
+    table_rows = n["vocab"] + n["classes"]
+    return float(n["B"] * n["T"] * (1 + table_rows / 20_000) + table_rows / 60)
+
+
+PAIRED = Ladder(
+    {"B": 1, "T": 8, "vocab": 23, "classes": 13},
+    [*_WIDE.rungs, *_TALL.rungs],
+    pairs=Pairs(
+        sizes=("B", "T", "vocab", "classes"),
+        options={"second_eor": ("reasoning", "finalization"), "lift_norm": ("rescaled", "at_init")},
+        cost=_work,
+        bound=700,
+    ),
+)
+
 
 def model_sizes() -> list[Cases]:
-    return [*_WIDE.over(_ENDS)(), *_TALL.over(_ONE_LAYER)()]
+    single = [*_WIDE.over(_ENDS)(), *_TALL.over(_ONE_LAYER)(), *_TWO_LONG_CALLS.over(_ENDS)()]
+    return [*single, *PAIRED.pairs_over(_ENDS)]
 
 
 def model_gradient_sizes() -> list[Cases]:
@@ -95,5 +117,10 @@ generation_sizes = Ladder({"T": 5}, [{"B": 17, "limit": 3}, {"B": 2, "limit": 70
 
 WALKS = model_cases()
 SCENARIOS = [
-    (_ONE_LAYER, Load(requests=70, steps=530, prefixes=(1, 17, 530), rows=18, run=2, prefill=True))
+    (
+        _ONE_LAYER,
+        Load(
+            requests=70, steps=530, prefixes=(1, 17, 530), rows=18, selected=3, run=2, prefill=True
+        ),
+    )
 ]

@@ -13,7 +13,7 @@ import numpy as np
 
 from .frameworks import FRAMEWORKS, UnusableAdapter
 
-_FLAGS = ("GRADIENTS", "VIEWS", "LOADS_WEIGHTS")
+_FLAGS = {"GRADIENTS": True, "VIEWS": True, "LOADS_WEIGHTS": True, "THREAD_SAFE": False}  # defaults
 _TABLES = ("OPERATIONS", "SUPPORTS", "COMPILES_FOR", "BACKWARD", "READINGS", "UNSUPPORTED")
 _ALIKE = 0.85  # of two names, by difflib's ratio
 
@@ -48,7 +48,7 @@ def describe(adapter: Any) -> dict[str, Any]:
 
 
 def flag(adapter: Any, name: str) -> bool:
-    value = getattr(adapter, name, True)
+    value = getattr(adapter, name, _FLAGS[name])
     if not isinstance(value, (bool, np.bool_)) and value not in (0, 1):
         raise UnusableAdapter(f"{name} must be True or False, but is {value!r:.60}")
     return bool(value)
@@ -84,7 +84,7 @@ def _refuse_misspelt_declarations(adapter: Any) -> None:
         meant = look_alike(name, (*_FLAGS, *_TABLES))
         value = getattr(adapter, name, None) if meant else None
         if meant in _FLAGS:
-            misspelt = isinstance(value, bool) and value != getattr(adapter, meant, True)
+            misspelt = isinstance(value, bool) and value != getattr(adapter, meant, _FLAGS[meant])
         else:
             keys = value if isinstance(value, Mapping) else ()
             declared = getattr(adapter, meant or "", None) or ()

@@ -57,7 +57,7 @@ class NumPy:
 
 
 class Torch(NumPy):
-    features = (*NumPy.features, "nudge", "training")
+    features = (*NumPy.features, "nudge", "training", "copy")
     has_autodiff = True
 
     def __init__(self, dtype: str, device: str) -> None:

@@ -6,7 +6,9 @@ Each public method of `Host` is an action of docs/reference/protocol.md, and ret
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import pickle
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -19,9 +21,10 @@ from .declining import is_deliberate
 from .devices import UnusableDevice, select_before_import
 from .failures import describe_error
 from .footprint import allocated, footprint
-from .frameworks import FRAMEWORKS, Jax, Torch, UnusableAdapter
+from .frameworks import FRAMEWORKS, Jax, Torch, UnusableAdapter, is_tensor
 from .layouts import all_laid_out
 from .loading import configured, import_adapter
+from .manners import Manners, overwrite
 from .nudging import nudged
 from .repeating import furthest
 from .training import Loop, thinned
@@ -37,7 +40,7 @@ class Host:
         self._objects: list[Any] = []  # indexed by Handle.number
         self._makers: dict[int, tuple[str, list[Any]]] = {}  # of each model, the call that built it
         self._results: list[tuple[Outputs, list[Any]]] = []
-        self._last_arguments: list[Any] = []
+        self._buffers: dict[Any, list[Any]] = {}  # the last call's arrays, by its name and shapes
         self._again: Callable[[], list[Any]] = list  # repeats the last call
         self._framework: Any = None
         self._loop: Any = None  # of a torch adapter
@@ -96,6 +99,8 @@ class Host:
             description["autograd"] = [name for name in self._operations if name not in own]
         if not flag(adapter, "VIEWS") and "views" in features:
             features.remove("views")
+        self._manners = Manners(self._converter, "views" in features, flag(adapter, "THREAD_SAFE"))
+        description["manners"] = self._manners.names
         description["features"], self._autodiff = features, autodiff
         description["versions"].update(framework.versions)
         return description
@@ -105,7 +110,8 @@ class Host:
         held = enumerate(self._objects if kept else [])
         self._objects = [each if n in kept else None for n, each in held]
         self._makers = {n: each for n, each in self._makers.items() if n in kept}
-        self._results, self._last_arguments, self._again = [], [], list
+        self._results, self._again = [], list
+        self._buffers = self._buffers if kept else {}
         if self._loop:
             self._loop.forget()
         if self._framework and not kept:
@@ -131,15 +137,25 @@ class Host:
         reuse_buffers: bool = False,
         layout: str = "contiguous",
         nudge: Mapping[str, Any] | None = None,
+        manner: str | None = None,
+        at: int = 0,
+        in_place: Collection[int] = (),
     ) -> Reply:
-        given = self._given(arguments, wide, reuse_buffers and self._framework.mutable, layout)
+        key = (name, *(getattr(leaf, "shape", None) for leaf in leaves(arguments)))
+        with self._manners.surroundings(manner):
+            buffers = self._buffers.get(key, []) if reuse_buffers else []
+            given = self._given(arguments, wide, buffers, layout)
+        if self._framework.mutable and layout == "contiguous" and not (manner or methods):
+            self._buffers[key] = _arrays_among(arguments, given)
+        last_call, last_results = self._again, self._results[-1][1] if self._results else []
+        given = self._manners.arguments(manner, arguments, given, in_place, last_results)
         before = [leaves(argument) for argument in given]
         self._again = functools.partial(self._invoke, owner, name, outputs, given)
         noise = nudged(self._framework.library, self._converter.dtype, **nudge) if nudge else None
-        with self._framework.inference(), noise or contextlib.nullcontext():
-            results = self._again()
+        around = self._manners.surroundings(manner)
+        with self._framework.inference(), noise or contextlib.nullcontext(), around:
+            results = self._manners.perform(manner, self._again, last_call, at)
         self._results.append((outputs, results))
-        self._last_arguments = given
         reply = self.reread(-1)
         if methods:  # only JAX builds it again, and a copy of the weights is not small
             kept = arguments if isinstance(self._framework, Jax) else []
@@ -158,7 +174,20 @@ class Host:
                 for array, held in zip(leaves(sent), kept)
             )
         ]
+        if manner == "overwritten":
+            returned = [x for (_, kind), x in zip(outputs, results) if kind != "opaque"]
+            overwrite(_arrays_among(arguments, given) + leaves(returned))
         return reply
+
+    def copy(self, owner: Handle, state: Handle | None, pickled: bool) -> Reply:
+        if not isinstance(self._objects[owner.number], self._framework.library.nn.Module):
+            return {"declined": "only a torch.nn.Module is expected to survive a copy"}
+        original = self._objects[(state or owner).number]
+        made = pickle.loads(pickle.dumps(original)) if pickled else copy.deepcopy(original)
+        handle = self._handle(made)
+        if state is None:
+            self._makers[handle.number] = self._makers[owner.number]
+        return {"results": [handle]}
 
     def repeat(self, seconds: float) -> Reply:
         def again() -> list[Any]:
@@ -283,19 +312,21 @@ class Host:
         self,
         arguments: list[Any],
         wide: Collection[int] = (),
-        reuse_buffers: bool = False,
+        buffers: Collection[Any] = (),
         layout: str = "contiguous",
     ) -> list[Any]:
-        earlier = iter(leaves(self._last_arguments) if reuse_buffers else ())
+        """The arrays go into `buffers` as a kernel or a copy engine writes: no version moves."""
+        earlier = iter(buffers)
 
         def convert(position: int, leaf: Any) -> Any:
-            buffer = next(earlier, None)
             if isinstance(leaf, Handle):
                 return self._objects[leaf.number]
             if not isinstance(leaf, np.ndarray):
                 return leaf
+            buffer = next(earlier, None)
             if buffer is not None and tuple(buffer.shape) == leaf.shape:
-                return self._converter.refill(buffer, leaf)
+                self._converter.refill(buffer.data if is_tensor(buffer) else buffer, leaf)
+                return buffer
             return self._converter.to_adapter(leaf, position in wide)
 
         given = [map_leaves(functools.partial(convert, n), x) for n, x in enumerate(arguments)]
@@ -333,3 +364,9 @@ class Host:
                 return Handle(number)
         self._objects.append(value)
         return Handle(len(self._objects) - 1)
+
+
+def _arrays_among(arguments: list[Any], given: list[Any]) -> list[Any]:
+    """Of what the adapter was given, all that arrived as an array. A state did not."""
+    pairs = (pair for each in zip(arguments, given) for pair in zip(*map(leaves, each)))
+    return [held for sent, held in pairs if isinstance(sent, np.ndarray)]

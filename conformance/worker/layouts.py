@@ -54,6 +54,12 @@ def _sliced(given: Any) -> Any:
     return join([given, given, given], -1)[..., width : 2 * width]
 
 
+def _offset(given: Any) -> Any:
+    """Contiguous, but one element into its storage, so that no vector load is aligned."""
+    join, flat = sys.modules["torch"].cat if is_tensor(given) else np.concatenate, given.reshape(-1)
+    return join([flat[-1:], flat])[1:].reshape(given.shape)
+
+
 def _expanded(given: Any) -> Any:
     """An array with stride 0 along each axis that repeats itself, as the gradient of a sum has."""
     least = given
@@ -115,5 +121,6 @@ _LAYOUTS = {
     "batch second": _batch_second,
     "transposed": _transposed,
     "sliced": _sliced,
+    "offset storage": _offset,
     "expanded": _expanded,
 }

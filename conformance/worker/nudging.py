@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any
+
+from .interference import eagerly
 
 _PRODUCTS = {
     *("linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum", "_grouped_mm"),
@@ -42,9 +43,7 @@ def nudged(torch: Any, dtype: str, size: float, seed: int) -> Iterator[None]:
         return (result.float() * (1 + size * draws(result))).to(result.dtype)
 
     mode = type("Nudged", (torch.overrides.TorchFunctionMode,), {"__torch_function__": run})
-    # torch.compile would trace the noise. Importing it takes seconds, so only its users pay.
-    compiles = "torch._dynamo" in sys.modules
-    with torch.compiler.set_stance("force_eager") if compiles else contextlib.nullcontext(), mode():
+    with eagerly(torch), mode():
         yield
 
 

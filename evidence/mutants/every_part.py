@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from evidence.catalog import Entry
+from evidence.mutants.serving.kernels import served_kernels
+from evidence.mutants.serving.models import served_models
 from evidence.mutants.tools import Call, as_contiguous, wrap
 from evidence.mutants.training.kernels import in_every_kernel
 from evidence.mutants.training.models import in_the_model
@@ -38,4 +40,5 @@ def in_every_part(spec: str) -> list[Entry]:
             name = f"{spec}_{part.replace('-', '_')}{fault.__name__}"
             build = functools.partial(wrap, operation, fault)
             found.append(Entry(name, fault.__doc__ or "", (clause.id,), build, "torch"))
-    return [*found, *in_every_kernel(spec), *in_the_model(spec)]
+    served = [*served_kernels(spec), *served_models(spec)]
+    return [*found, *in_every_kernel(spec), *in_the_model(spec), *served]

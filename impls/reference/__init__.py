@@ -3,4 +3,5 @@
 from seqconform.impls.discovery import collect_operations
 
 FRAMEWORK = "torch"
+THREAD_SAFE = True
 OPERATIONS = collect_operations(__name__)

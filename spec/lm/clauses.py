@@ -55,6 +55,10 @@ _SECTIONS = {
         "generate.continuous-batching": "Requests that join and leave a running batch are "
         "continued as they are alone.",
     },
+    "How the model is called": {
+        "serving.callers": "A request gets the same logits from refilled, overwritten or strided "
+        "arrays, on any thread, and in torch's modes.",
+    },
 }
 # From clauses to the plainer ones whose calls they make too.
 _PRESUMED = {
@@ -75,7 +79,8 @@ _PRESUMED = {
     "cache.rollback generate.chunked-prefill generate.second-turn generate.assisted": "cache.split",
     "serving.interleaved cache.reset": "serving.after-another",
     "cache.fork cache.merge generate.assisted generate.continuous-*": "serving.interleaved",
-    "serving.mixed": "cache.* serving.*",
+    "serving.mixed": "cache.* serving.[ai]*",
+    "serving.callers": "cache.*-turn cache.reorder serving.after-another",
     "generate.*": "generate.greedy",
     "generate.batch generate.continuous-batching": "cache.*-padded",
     "generate.assisted": "cache.rollback",

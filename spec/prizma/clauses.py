@@ -296,5 +296,6 @@ CLAUSES = presuming(
         "model.step-* model.split model.sizes serving.*": "model.step",
         "model.sizes serving.*": "model.split",
         "serving.*": "serving.requests",
+        "serving.callers": "serving.prefixes serving.select serving.padded",
     },
 )

@@ -50,7 +50,7 @@ def test_the_manuals_examples_run(user):
     user.write("my_scan.py", "from seqconform.impls.reference import FRAMEWORK, OPERATIONS as ALL\n"
                "OPERATIONS = {'gdn.scan': ALL['gdn.scan']}")  # fmt: skip
     user.write("test_my_scan.py", in_pytest)
-    assert "18 passed" in python(
+    assert "20 passed" in python(
         "-m", "pytest", "-n2", "-Werror", "-k", "bfloat16 and not sizes and not gradients"
     )
     assert python("-c", in_a_program) == "0 []\n"
@@ -138,7 +138,7 @@ def test_a_folders_spec_is_graded_in_pytest(user, ema):
         "test_mine.py",
         "import seqconform\nt = seqconform.clause_tests('right.py', spec='ema_spec')",
     )
-    assert "7 passed, 2 skipped" in python("-m", "pytest")
+    assert "9 passed, 2 skipped" in python("-m", "pytest")
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -33,12 +33,12 @@ def test_the_manuals_spec_installs_and_gets_every_command(user, ema):
     subprocess.run([*pip, "--target=site", "./project"], check=True)
     site = {"PYTHONPATH": f"{user.folder / 'site'}:{ROOT}"}
 
-    assert "9 clauses" in user.run("clauses", "ema", **site).printed
+    assert "11 clauses" in user.run("clauses", "ema", **site).printed
     assert user.run("init", "ema.scan", **site).status == 0
     assert user.run("vectors", "ema.scan", "--out=vectors", **site).status == 0
     assert "is missing" in user.run("check", "vectors", ".", **site).printed
     right = user.run("grade", "right.py", "--out=out", "--jobs=2", **site)
-    assert (right.status, "7 of 9 clauses passed, 2 skipped" in right.printed) == (0, True)
+    assert (right.status, "9 of 11 clauses passed, 2 skipped" in right.printed) == (0, True)
     (user.folder / "out").rename(user.folder / "right")
 
     wrong = user.run("grade", "wrong.py", "--out=out", "--spec=ema", **site)
@@ -96,7 +96,7 @@ def test_gdn_is_a_plug_in_like_any_other(user):
     source = "from seqconform.impls import reference\nFRAMEWORK = 'torch'\n"
     source += "OPERATIONS = {'copy.scan': reference.OPERATIONS['gdn.scan']}"
     ran = user.grade(source, "--spec=moved", "--profile=quick")
-    assert (ran.status, "copy.scan conforms: 20 of 20 clauses" in ran.printed) == (0, True)
+    assert (ran.status, "copy.scan conforms: 22 of 22 clauses" in ran.printed) == (0, True)
 
 
 BREAKAGES = {

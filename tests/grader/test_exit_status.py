@@ -185,7 +185,7 @@ def test_narrower_sizes_stand_on_the_badge_and_are_a_regression(user):
     narrow = scan_adapter() + "SUPPORTS = {'prizma.delta_scan': {'K': %s}}"
     sources = {"all": scan_adapter(), "some": narrow % "range(1, 99)", "one": narrow % "[1]"}
     reports = {name: graded(user, each, OUTPUT, out=name) for name, each in sources.items()}
-    assert "conforms with limits: 1 of 1 clause; K = 1; no gradients; 13 not run" in badge(
+    assert "conforms with limits: 1 of 1 clause; K = 1; no gradients; 15 not run" in badge(
         reports["one"]
     )
     pairs = {("all", "some"): 1, ("some", "one"): 1, ("one", "some"): 0, ("some", "all"): 0}

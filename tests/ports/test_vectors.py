@@ -57,7 +57,7 @@ def test_a_default_set_is_small_and_meets_its_schema(ported):
 
 def test_right_outputs_pass_just_what_vectors_can_show(check, user):
     ran = check()
-    assert (ran.status, "conforms with limits: 10 of 20 clauses passed" in ran.printed) == (0, True)
+    assert (ran.status, "conforms with limits: 10 of 22 clauses passed" in ran.printed) == (0, True)
     for name in ("causal", "split", "gradients", "views", "inputs-unchanged", "independent-calls"):
         assert ran.results[f"gdn.scan.{name}"]["message"] == "these vectors cannot show it"
     assert user.call("compare", "out", "out").status == 0

@@ -38,3 +38,11 @@ class CommonPrefixOfOuterRows(Paged):
             if len(state) > 1 and first is last and len(state[0].tokens) >= (index + 1) * BLOCK:
                 past[:, index * BLOCK : (index + 1) * BLOCK] = first.entries
         return past
+
+
+@listed("lm.serving.callers")
+class IdsReadWithoutStrides(Paged):
+    """`step` reads its ids as if the rows lay next to one another."""
+
+    def step(self, tokens: Tensor, state: Rows) -> tuple[Tensor, Rows]:
+        return super().step(tokens.as_strided(tokens.shape, (1, 1)), state)

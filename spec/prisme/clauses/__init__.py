@@ -37,6 +37,7 @@ CLAUSES = presuming(
         "cache.equations": "cache.read-only cache.step",
         "model.sizes serving.*": f"{_BY_THE_MODELS_EQUATIONS} cache.step cache.split",
         "serving.*": "serving.requests",
+        "serving.callers": "serving.prefixes serving.select serving.padded",
         "backbone.sizes bank.sizes editor.sizes controller.sizes readout.sizes backbone.gradient "
         "bank.gradient editor.*gradient controller.gradient readout.gradient": (
             "backbone.tied backbone.layers backbone.rotary* backbone.grouped-heads "

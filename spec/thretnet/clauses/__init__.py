@@ -24,5 +24,6 @@ CLAUSES = presuming(
         "model.cached": "model.parallel model.recurrent",
         "model.gradient model.generate model.sizes serving.*": _OBSERVATIONS,
         "serving.*": "serving.requests",
+        "serving.callers": "serving.prefixes serving.select serving.padded",
     },
 )

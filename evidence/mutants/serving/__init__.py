@@ -1,0 +1,1 @@
+"""Faults that show only in a server's hands. Each is a wrapper that suits any kernel or model."""
