@@ -195,8 +195,8 @@ def why_unverified(report: Report, spec: str) -> str:
 
 
 def against_the_document(report: Report, spec: str) -> Tally | None:
-    """None for a spec that has no document."""
-    has_one = any(x.spec == spec and x.basis in ABOUT_THE_DOCUMENT for x in report.results)
+    """None if no document covers any of the spec's operations that are offered."""
+    has_one = any(each.basis in ABOUT_THE_DOCUMENT for each in _on_offer(report, spec))
     return tally(report, spec, "document") if has_one else None
 
 

@@ -20,7 +20,7 @@ from seqconform.spec.clause import Frozen
 from seqconform.spec.tensor import Array
 
 _SHOWN_VALUES = 12
-_SHOWN_ARRAYS = 8
+_SHOWN_ARRAYS = 10
 _SHOWN_ITEMS = 24
 # Saved cases keep the names on the left.
 _LABELS = {"options": "config", "rung": "size case", "regime": "drawn as", "pieces": "call lengths"}
