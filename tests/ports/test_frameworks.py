@@ -31,9 +31,10 @@ QUICK = "--profile=quick"
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_jax_is_graded_with_its_gradients_and_without_torch(user, dtype):
-    clauses = [f"gdn.scan.{n}" for n in ("output", "gradients", "independent-calls", "views")]
+    names = ("output", "gradients", "training", "independent-calls", "views")
+    clauses = [f"gdn.scan.{name}" for name in names]
     ran = user.grade(JAX_SCAN, QUICK, f"--dtype={dtype}", *only(*clauses))
-    assert ran.statuses(*clauses) == ["pass", "pass", "pass", "not_offered"]
+    assert ran.statuses(*clauses) == ["pass", "pass", "pass", "pass", "not_offered"]
     assert set(ran.report["implementation"]["versions"]) == {"python", "numpy", "jax"}
 
 
