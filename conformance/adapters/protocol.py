@@ -140,7 +140,9 @@ class Record(_Invocation):
     ] = "plain"
     frozen: list[str] = Field(default=[], description="The arrays that need no gradient.")
     same: list[str] = Field(default=[], description="Arguments that are one tensor: the first.")
-    reuse: int | None = Field(default=None, description="Take the very tensors of this pass.")
+    reuse: int | None = Field(
+        default=None, description="Put the values in the tensors of this pass."
+    )
     in_place: list[int] = Field(default=[], description="Arguments that each run gets a copy of.")
 
 

@@ -63,7 +63,11 @@ class TrainingRun:
         if self._loop:
             found += [self.frozen, self.kept_graph, self.several_passes, self.accumulation]
             found += [self.manners, self.changes_in_place]
-            found += [self.first_calls] if self._is_model else [self.shared_tensors, self.views]
+            found += (
+                [self.first_calls]
+                if self._is_model
+                else [self.updated_inputs, self.shared_tensors, self.views]
+            )
         return [found[index] for index in self._rng.permutation(len(found))]
 
     def frozen(self) -> None:
@@ -164,6 +168,15 @@ class TrainingRun:
                 else:
                     learner.forward(self.resized.inputs)
                 self._require(learner.whole_pass(inputs, cotangents), self.first)
+
+    def updated_inputs(self) -> None:
+        """A kernel's weights are arguments, which an optimiser updates where they lie."""
+        with self._scene("on the same tensors, with new values written through `.data`"):
+            earlier = self._forward(self.first, manner="no_grad").number
+            evaluated = self._forward(self.second, manner="no_grad", reuse=earlier).results
+            self._require(self._learner.outcome({}, evaluated, {}), self.second)
+            for batch in (self.first, self.second):
+                self._require(self._step(batch, reuse=earlier), batch)
 
     def shared_tensors(self) -> None:
         learner, inputs = self._learner, self.first.inputs

@@ -73,7 +73,10 @@ class Loop:
     ) -> tuple[int, list[Any], list[str]]:
         """One forward pass: its number, its results, and its other effects."""
         if reuse is not None:
-            named = dict(zip(named, self._passes[reuse].arguments))
+            earlier, self._held = dict(zip(named, self._passes[reuse].arguments)), []
+            for name, tensor in _float_tensors(earlier).items():
+                tensor.data.copy_(_float_tensors(named)[name])  # which moves no version counter
+            named = earlier
         arguments, effects = list(named.values()), list[str]()
         if model is None:
             variables = _float_tensors(named)

@@ -7,22 +7,27 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from hypothesis import strategies as st
 from torch import nn
 
 from evidence.mutants.tools import mutate
 from evidence.mutants.training.kernels import Recomputing
 from seqconform.conformance.adapters.adapter import Adapter
 from seqconform.conformance.adapters.in_process import InProcess
+from seqconform.conformance.checks.check import Check
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.running.clause import grade_clause
 from seqconform.conformance.suites.suite import built_in_suite
+from seqconform.conformance.uses import changed_weights
 from seqconform.conformance.uses.frozen_sets import frozen_sets
+from seqconform.conformance.uses.subject import Subject
 from seqconform.conformance.worker.conversion import Converter
 from seqconform.conformance.worker.frameworks import Torch
 from seqconform.conformance.worker.training import Loop
 from seqconform.conformance.worker.weight_changes import WEIGHT_CHANGES
 from seqconform.impls import reference
-from seqconform.models import PrizmaLM
+from seqconform.models import PrizmaConfig, PrizmaLM
+from seqconform.spec.prizma.operations import MODEL
 from tests.graded import result_for
 from tests.test_docs import blocks
 
@@ -93,6 +98,18 @@ def test_an_adapters_own_references_and_dropout_are_no_faults(graded):
         )
 
     assert graded(CHANGED, {"prizma.model": build}).status == "pass"
+
+
+def test_a_plug_ins_model_is_graded_on_cases_of_its_own_make():
+    def own_check(trial, seed):
+        config = PrizmaConfig(vocab=7, d_model=8, n_heads=2, n_layers=1, d_ff=8).model_dump()
+        weights = {n: x.numpy() for n, x in PrizmaLM.from_seed(config, seed).state_dict().items()}
+        trial.model(config, weights).forward(np.array([[1, 2, 3]]))
+
+    base = Check("prizma.model.updates", st.builds(dict, seed=st.integers(0, 9)), own_check, 1)
+    check = changed_weights.of_a_model(Subject(CHANGED, MODEL, base, None))
+    targets = ("reference", "evidence.mutants:prizma_model_packing_by_version")
+    assert [result_for(x, CHANGED, check=check).status for x in targets] == ["pass", "fail"]
 
 
 class Tied(nn.Module):

@@ -166,6 +166,17 @@ class HidingItsInputs(Recomputing):
         return ctx.inputs
 
 
+class PackingByVersion(Recomputing):
+    """The backward pass reads packed inputs, which are renewed when a version counter moves."""
+
+    def restore(self, ctx: Any) -> Tensors:
+        saved = ctx.saved_tensors
+        keys = [(id(each), each._version) for each in saved]
+        return [
+            self.kept.setdefault(k, (x, x.clone()))[1] for k, x in zip(keys, saved, strict=True)
+        ]
+
+
 class SavingViews(Recomputing):
     """The backward pass reads its inputs as if they were contiguous."""
 
@@ -202,7 +213,7 @@ _OF_ANY_KERNEL = (
 )
 _OF_THE_SHOWCASE = (
     *(FlushingSmallGradients, AskingOnlyTheFirst, HidingItsInputs, SavingViews),
-    *(SharingOneGradient, StoppingAtZeros, CachingAnInferenceTable),
+    *(SharingOneGradient, StoppingAtZeros, CachingAnInferenceTable, PackingByVersion),
 )
 
 
