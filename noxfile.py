@@ -30,16 +30,23 @@ IMPLEMENTATIONS = {
 
 
 class Library(NamedTuple):
-    """A row of the scoreboard. Its known failures are in a file named after the adapter."""
+    """A row of the scoreboard. Its known failures are in a file named after the adapter.
+
+    Those of one dtype alone are in a file whose name ends in that dtype.
+    """
 
     adapter: str  # in seqconform.impls.third_party
     profile: str = "deep"
     dtype: str = "float32"
     device: str = "cpu"
+    interpreted: bool = False  # by Triton
 
 
 THIRD_PARTY = {
     "fla-core": Library("fla_retention", "standard"),
+    "fla-core-fused-recurrent-interpreted": Library(
+        "fla_gdn:fused_recurrent", "quick", "bfloat16", interpreted=True
+    ),
     "fla-core-naive-chunk": Library("fla_gdn:naive_chunk"),
     "fla-core-naive-recurrent": Library("fla_gdn:naive_recurrent"),
     "ggml": Library("ggml_gdn"),
@@ -47,6 +54,7 @@ THIRD_PARTY = {
     "mlx-bfloat16": Library("mlx_gdn:fast", "standard", "bfloat16"),
     "mlx-lm": Library("mlx_gdn:lm_ops"),
     "mlx-lm-bfloat16": Library("mlx_gdn:lm_ops", "standard", "bfloat16"),
+    "mlx-lm-layer": Library("mlx_gdn:lm_layer", "standard"),
     "onnxruntime-causal-conv": Library("onnxruntime_ops:causal_conv"),
     "onnxruntime-gated-delta-net": Library("onnxruntime_ops:gated_delta_net"),
     "onnxruntime-gated-delta-net-float16": Library(
@@ -57,16 +65,22 @@ THIRD_PARTY = {
     "transformers-chunked": Library("transformers_gated_delta", "standard"),
     "transformers-recurrent": Library("transformers_gated_delta:recurrent", "standard"),
     "transformers-llama": Library("transformers_llama", "standard"),
-    **{
-        f"transformers-{model}-{form}".replace("_", "-"): Library(
-            f"transformers_gdn:{model}_{form}"
-        )
-        for model in ("olmo_hybrid", "qwen3_5", "qwen3_next")
-        for form in ("chunked", "recurrent")
-    },
+    "transformers-kimi-linear-chunked": Library("transformers_gdn:kimi_linear_chunked", "standard"),
+    "transformers-kimi-linear-recurrent": Library("transformers_gdn:kimi_linear_recurrent"),
+    # qwen3_next and olmo_hybrid have the same code, which a test holds.
+    "transformers-qwen3-5-chunked": Library("transformers_gdn:qwen3_5_chunked"),
+    "transformers-qwen3-5-recurrent": Library("transformers_gdn:qwen3_5_recurrent"),
     "transformers-qwen3-5-chunked-bfloat16": Library(
         "transformers_gdn:qwen3_5_chunked", "standard", "bfloat16"
     ),
+}
+SERVERS = {
+    name: Library(adapter, "quick", dtype, interpreted=True)
+    for server in ("sglang", "vllm")
+    for name, adapter, dtype in (
+        (server, f"{server}_gdn:recurrent", "float32"),
+        (f"{server}-packed-decode-bfloat16", f"{server}_gdn:packed_decode", "bfloat16"),
+    )
 }
 # Given float32 tensors, the chunk kernel takes TF32 products.
 THIRD_PARTY_ON_A_GPU = {
@@ -112,18 +126,25 @@ def prepare_ggml(session: nox.Session) -> Path:
     return python
 
 
-def run(session: nox.Session, tool: str, *arguments: str | Path) -> None:
-    session.run(ENVIRONMENT / "bin" / tool, *arguments)
+def run(
+    session: nox.Session, tool: str, *arguments: str | Path, env: dict[str, str] | None = None
+) -> None:
+    session.run(ENVIRONMENT / "bin" / tool, *arguments, env=env)
 
 
-def grade_all(session: nox.Session, gradings: dict[str, list[str]]) -> None:
+def grade_all(
+    session: nox.Session,
+    gradings: dict[str, list[str]],
+    environments: dict[str, dict[str, str]] | None = None,
+) -> None:
     """Grade each and write its rows of the scoreboard, even if one fails."""
     failed = []
     for name, arguments in gradings.items():
         report = ROOT / "reports" / name / "report.json"
         report.unlink(missing_ok=True)  # it may be that of a scratch adapter with this name
+        env = (environments or {}).get(name)
         try:
-            run(session, "seqconform", "grade", "--out", f"reports/{name}", *arguments)
+            run(session, "seqconform", "grade", "--out", f"reports/{name}", *arguments, env=env)
         except nox.command.CommandFailed:
             failed.append(name)
         if report.exists():
@@ -155,6 +176,9 @@ def third_party(session: nox.Session) -> None:
     """Grade the public libraries. `-- --help` tells how to pick some, or add the Prizma authors."""
     parser = argparse.ArgumentParser("nox -s third_party --", allow_abbrev=False)
     parser.add_argument("checkout", nargs="?", help="of the Prizma authors' code, to grade as well")
+    parser.add_argument(
+        "--servers", metavar="FOLDER", help="in which vllm and sglang are installed"
+    )
     parser.add_argument("--only", action="append", metavar="GLOB", help="rows to grade; repeatable")
     parser.add_argument("--profile", choices=("quick", "standard", "deep"), help="for every row")
     parser.add_argument("--jobs", default=JOBS[1], metavar="N", help="clauses graded at once")
@@ -164,6 +188,8 @@ def third_party(session: nox.Session) -> None:
     if chosen.checkout:
         session.env["PRIZMA_CHECKOUT"] = str(Path(session.invoked_from, chosen.checkout))
         rows["prizma-authors"] = Library("prizma_authors", "standard")
+    if chosen.servers:
+        rows |= SERVERS
     names = []
     for pattern in chosen.only or ["*"]:
         names += fnmatch.filter(rows, pattern) or session.error(
@@ -171,20 +197,25 @@ def third_party(session: nox.Session) -> None:
         )
 
     prepare(session)
-    gradings = {}
+    gradings, environments = {}, {}
     for name in names:
-        adapter, profile, dtype, device = rows[name]
-        known = Path("impls/third_party/known", f"{adapter.replace(':', '_')}.toml")
+        adapter, profile, dtype, device, interpreted = rows[name]
+        stem = f"impls/third_party/known/{adapter.replace(':', '_')}"
+        known = [it for it in (f"{stem}_{dtype}.toml", f"{stem}.toml") if Path(it).exists()]
+        if interpreted:  # vLLM keeps Triton on without a GPU only if it is told that it has none
+            environments[name] = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+        if name in SERVERS:
+            environments[name]["PYTHONPATH"] = str(Path(session.invoked_from, chosen.servers))
         gradings[name] = [
             f"seqconform.impls.third_party.{adapter}",
             f"--profile={chosen.profile or profile}",
             f"--dtype={dtype}",
             f"--device={device}",
             f"--jobs={1 if device == 'cuda' else chosen.jobs}",
-            *([f"--known-failures={known}"] if known.exists() else []),
+            *([f"--known-failures={known[0]}"] if known else []),
             *([f"--python={prepare_ggml(session)}"] if adapter == "ggml_gdn" else []),
         ]
-    grade_all(session, gradings)
+    grade_all(session, gradings, environments)
 
 
 @nox.session

@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 import torch
 
+from seqconform.impls import reference
 from seqconform.spec.gdn import equations
-from tests.user import ROOT, only
+from seqconform.spec.gdn import operations as gdn
+from seqconform.spec.kda import operations as kda
+from tests.user import only
 
 TRANSFORMERS = [
     f"transformers_gdn:{model}_{form}"
@@ -20,8 +23,11 @@ IN_ANY_DTYPE = [
     "fla_gdn:naive_chunk",
     "fla_gdn:naive_recurrent",
     "mlx_gdn:fast",
+    "mlx_gdn:lm_layer",
     "mlx_gdn:lm_ops",
     "onnxruntime_ops:gated_delta_net",
+    "transformers_gdn:kimi_linear_chunked",
+    "transformers_gdn:kimi_linear_recurrent",
     *TRANSFORMERS,
 ]
 IN_FLOAT32 = ["ggml_gdn", "onnxruntime_ops:linear_attention"]
@@ -44,6 +50,30 @@ def draw(adapter, dtype=torch.float32, tokens=(2, 7), rows=2):
     return [q, k, v, -torch.rand(gates), 2 * torch.rand(gates), state]
 
 
+SIZES = {"B": 2, "N": 3, "T": 7, "H": 3, "G": 12, "K": 8, "V": 5, "D": 6, "W": 4, "W-1": 3}
+
+
+def draw_for(operation, supports, dtype):
+    sizes = SIZES | {"S": 3}
+    for axis, allowed in supports.get(operation.name, {}).items():
+        sizes[axis] = sizes[allowed] if isinstance(allowed, str) else allowed[0]
+    has_bias = sizes.get("has_bias", 1)
+    fixed = {"has_bias": has_bias, "offsets": torch.tensor([0, 2, 2, sizes["T"]])}
+    in_range = {
+        "k": lambda x: torch.nn.functional.normalize(x, dim=-1),
+        "log_decay": lambda x: -x.abs(),
+        "beta": lambda x: 2 * x.sigmoid(),
+        "bias": lambda x: has_bias * x,
+    }
+    torch.manual_seed(0)
+
+    def floats(value):
+        x = in_range.get(value.name, torch.clone)(torch.randn([sizes[n] for n in value.shape]))
+        return x if value.wide else x.to(dtype)
+
+    return [fixed[each.name] if each.name in fixed else floats(each) for each in operation.inputs]
+
+
 def assert_follows(equation, function, inputs):
     expected = equation(*(x.double().numpy() if x.is_floating_point() else x for x in inputs))
     limit = 1e-5 if inputs[0].dtype == torch.float32 else 0.02
@@ -56,9 +86,29 @@ def assert_follows(equation, function, inputs):
     [(name, torch.float32) for name in IN_ANY_DTYPE + IN_FLOAT32]
     + [(name, torch.bfloat16) for name in IN_ANY_DTYPE],
 )
-def test_a_scan_follows_the_rule(name, dtype):
+def test_each_operation_agrees_with_reference(name, dtype):
     adapter = load(name)
-    assert_follows(equations.scan, adapter.OPERATIONS["gdn.scan"], draw(adapter, dtype))
+    for operation in (*gdn.OPERATIONS, *kda.OPERATIONS):
+        if operation.name not in adapter.OPERATIONS:
+            continue
+        inputs = draw_for(operation, getattr(adapter, "SUPPORTS", {}), dtype)
+        out, last = reference.OPERATIONS[operation.name](*inputs)
+        if "one" in getattr(adapter, "READINGS", {}).values():
+            out = out.float() * SIZES["K"] ** 0.5
+        limit = 1e-5 if dtype == torch.float32 else 0.03
+        found = adapter.OPERATIONS[operation.name](*inputs)
+        torch.testing.assert_close(found, (out, last), atol=limit, rtol=limit, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    ["torch_chunk_gated_delta_rule", "torch_recurrent_gated_delta_rule", "l2norm"]
+    + [f"causal_conv1d_{form}" for form in ("forward", "fn", "update")],
+)
+def test_one_row_of_the_scoreboard_stands_for_transformers_copies(function):
+    adapters = pytest.importorskip("seqconform.impls.third_party.transformers_gdn")
+    models = (adapters.qwen3_5, adapters.qwen3_next, adapters.olmo_hybrid)
+    assert len({inspect.getsource(getattr(model, function)) for model in models}) == 1
 
 
 @pytest.mark.parametrize("name", IN_FLOAT32)
@@ -123,7 +173,7 @@ def test_the_suite_passes(user, name, clause):
 def test_flas_kernels_pass_in_the_interpreter(user, kernel):
     load("fla_gdn")
     clauses = ("gdn.scan.initial-state", "gdn.packed-scan.initial-state")
-    target = f"{ROOT / 'tests/gdn/fla_kernels_adapter.py'}:{kernel}"
+    target = f"seqconform.impls.third_party.fla_gdn:{kernel}"
     options = ("--out=out", "--profile=quick", "--dtype=bfloat16", *only(*clauses))
-    ran = user.run("grade", target, *options, TRITON_INTERPRET="1", PYTHONPATH=str(ROOT))
+    ran = user.run("grade", target, *options, TRITON_INTERPRET="1")
     assert ran.statuses(*clauses) == ["pass", "pass"]
