@@ -39,14 +39,10 @@ class Library(NamedTuple):
     profile: str = "deep"
     dtype: str = "float32"
     device: str = "cpu"
-    interpreted: bool = False  # by Triton
 
 
 THIRD_PARTY = {
     "fla-core": Library("fla_retention", "standard"),
-    "fla-core-fused-recurrent-interpreted": Library(
-        "fla_gdn:fused_recurrent", "quick", "bfloat16", interpreted=True
-    ),
     "fla-core-naive-chunk": Library("fla_gdn:naive_chunk"),
     "fla-core-naive-recurrent": Library("fla_gdn:naive_recurrent"),
     "ggml": Library("ggml_gdn"),
@@ -74,8 +70,9 @@ THIRD_PARTY = {
         "transformers_gdn:qwen3_5_chunked", "standard", "bfloat16"
     ),
 }
+# These run in Triton's interpreter.
 SERVERS = {
-    name: Library(adapter, "quick", dtype, interpreted=True)
+    name: Library(adapter, "quick", dtype)
     for server in ("sglang", "vllm")
     for name, adapter, dtype in (
         (server, f"{server}_gdn:recurrent", "float32"),
@@ -199,13 +196,15 @@ def third_party(session: nox.Session) -> None:
     prepare(session)
     gradings, environments = {}, {}
     for name in names:
-        adapter, profile, dtype, device, interpreted = rows[name]
+        adapter, profile, dtype, device = rows[name]
         stem = f"impls/third_party/known/{adapter.replace(':', '_')}"
         known = [it for it in (f"{stem}_{dtype}.toml", f"{stem}.toml") if Path(it).exists()]
-        if interpreted:  # vLLM keeps Triton on without a GPU only if it is told that it has none
-            environments[name] = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
         if name in SERVERS:
-            environments[name]["PYTHONPATH"] = str(Path(session.invoked_from, chosen.servers))
+            environments[name] = {
+                "PYTHONPATH": str(Path(session.invoked_from, chosen.servers)),
+                "TRITON_INTERPRET": "1",
+                "CUDA_VISIBLE_DEVICES": "",  # or vLLM, finding no GPU, switches Triton off
+            }
         gradings[name] = [
             f"seqconform.impls.third_party.{adapter}",
             f"--profile={chosen.profile or profile}",

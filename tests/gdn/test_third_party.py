@@ -1,5 +1,6 @@
 """Each library's adapter converts its conventions rightly, and reaches the code that it names."""
 
+import ast
 import inspect
 import pkgutil
 from pathlib import Path
@@ -100,15 +101,17 @@ def test_each_operation_agrees_with_reference(name, dtype):
         torch.testing.assert_close(found, (out, last), atol=limit, rtol=limit, check_dtype=False)
 
 
-@pytest.mark.parametrize(
-    "function",
-    ["torch_chunk_gated_delta_rule", "torch_recurrent_gated_delta_rule", "l2norm"]
-    + [f"causal_conv1d_{form}" for form in ("forward", "fn", "update")],
-)
-def test_one_row_of_the_scoreboard_stands_for_transformers_copies(function):
+def test_one_row_of_the_scoreboard_stands_for_transformers_copies():
     adapters = pytest.importorskip("seqconform.impls.third_party.transformers_gdn")
-    models = (adapters.qwen3_5, adapters.qwen3_next, adapters.olmo_hybrid)
-    assert len({inspect.getsource(getattr(model, function)) for model in models}) == 1
+
+    def kernels(model):
+        nodes = ast.parse(inspect.getsource(model)).body
+        names = ("torch_", "l2norm", "causal_conv1d_")
+        return {it.name: ast.dump(it) for it in nodes if getattr(it, "name", "").startswith(names)}
+
+    graded = kernels(adapters.qwen3_5)
+    assert len(graded) == 6
+    assert graded == kernels(adapters.qwen3_next) == kernels(adapters.olmo_hybrid)
 
 
 @pytest.mark.parametrize("name", IN_FLOAT32)
