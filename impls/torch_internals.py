@@ -70,7 +70,7 @@ def _may_break_the_graph() -> bool:
 _may_break_the_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-@torch._disable_dynamo
+@torch._disable_dynamo  # type: ignore[attr-defined]
 def _call_eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 

@@ -76,7 +76,7 @@ def _with_settings_per_call(method: Callable[..., Any]) -> Any:
         return method(self.with_settings(**settings) if settings else self, *arguments, **options)
 
     # torch.compile limits the graphs of each code object, so the methods must not share one.
-    call.__code__ = call.__code__.replace(co_name=method.__name__)
+    call.__code__ = call.__code__.replace(co_name=method.__name__)  # type: ignore[attr-defined]
     return call
 
 
