@@ -78,7 +78,7 @@ class _Crossing:
             packed = []
             for name, _ in unmet:
                 self._pack(packed, {name: self._affordable_alone(name)})
-        return [self._whole(case) for case in found]
+        return [{**self._whole(case), "pair": True} for case in found]
 
     def _small_value(self, name: str) -> int:
         return max(1, self._base.get(name) or SMALL)

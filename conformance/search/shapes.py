@@ -80,9 +80,16 @@ def _first_call(adapter: Adapter, check: Check, case: Case) -> tuple[str, Shape]
 def _survey(adapter: Adapter, operation: str, checks: Collection[Check]) -> Counter[Shape]:
     """The same for every seed, profile and choice of clauses, so compiled kernels can be kept."""
     found: Counter[Shape] = Counter()
-    for check in checks:
+
+    # Pair cases and the ways of use only borrow the sizes of other cases, so they get no say.
+    def first_call(check: Check, case: Case) -> tuple[str, Shape]:
+        return ("", ()) if case.get("rung", {}).get("pair") else _first_call(adapter, check, case)
+
+    for check in (
+        each for each in checks if each.clause not in adapter.specs.of(operation).generic
+    ):
         if operation in adapter.specs.clauses[check.clause].operations:
             with drawing_for(adapter, check), scope.within(profile="standard"):
-                calls = some_cases(check, _SURVEYED, partial(_first_call, adapter, check))
+                calls = some_cases(check, _SURVEYED, partial(first_call, check))
             found.update(shape for called, shape in calls if called == operation)
     return found
