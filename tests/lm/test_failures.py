@@ -19,7 +19,7 @@ def test_three_methods_are_enough():
     assert {name for name, outcome in found.items() if outcome == "pass"} == {
         *("forward.memory", "forward.repeatable", "forward.causal", "forward.batch"),
         *("cache.step", "cache.batch", "cache.long-decode", "cache.fork"),
-        *("serving.after-another", "serving.interleaved", "serving.mixed"),
+        *("serving.after-another", "serving.interleaved", "serving.mixed", "serving.callers"),
     }
     assert set(found.values()) == {"pass", "not_offered"}
 
