@@ -69,3 +69,15 @@ def test_sglangs_packed_decode_rounds_the_rate_of_a_write():
             qkv, b, b, zero, zero, 1.0, pool, pool.bfloat16(), zero.long()
         )
     assert pool.item() == ROUNDED_RATE != RATE
+
+
+def test_flas_naive_chunked_kda_has_nan_gradients_under_an_ordinary_decay():
+    kda = pytest.importorskip("fla.ops.kda")
+
+    def gradient(rule):
+        k, ones = torch.ones(1, 64, 1, 1, requires_grad=True), torch.ones(1, 64, 1, 1)
+        out, _ = rule(ones, k, ones, g=-2 * ones, beta=ones[..., 0])
+        return torch.autograd.grad(out.sum(), k)[0]
+
+    assert gradient(kda.naive_recurrent_kda).isfinite().all()
+    assert gradient(kda.naive_chunk_kda).isnan().any()
