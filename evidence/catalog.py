@@ -28,6 +28,7 @@ class Entry:
     dtypes: tuple[str, ...] = DTYPES  # those at which a variant is right, or a mutant wrong
     deep: bool = False  # whether only the deep profile reaches a mutant's fault
     slow: bool = False  # whether the suite takes five seconds or more to reach it
+    THREAD_SAFE: bool = False
     READINGS: Mapping[str, str] = field(default_factory=dict)
     SUPPORTS: Mapping[str, Mapping[str, Sequence[Any]]] = field(default_factory=dict)
 

@@ -17,7 +17,7 @@ DIGESTS = {
     "kda": "6258d424d688",
     "lm": "7cab2baf9786",
     "prisme": "e8ec20167f16",
-    "prizma": "3a4241a01503",
+    "prizma": "c81886027ad9",
     "thretnet": "a7d5a5b4510b",
 }
 

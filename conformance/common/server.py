@@ -141,6 +141,13 @@ class Server(ABC):
         else:
             self.close(number)
 
+    def suffix(self, number: int, count: int) -> None:
+        """The next tokens will be the same in every row, as those of a chat template are."""
+        request, words = self._open[number], self._vocabulary.words(self._rng, count).tolist()
+        request.rows = [
+            dataclasses.replace(row, upcoming=(*row.tokens, *words)) for row in request.rows
+        ]
+
     def fork(self, number: int, source: int) -> None:
         if source not in self._open:
             return

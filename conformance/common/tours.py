@@ -77,6 +77,9 @@ def shared_prefixes(machine: Machine, load: Load) -> None:
             )
         machine.close(saved)
     _near_misses(machine, load)
+    # Rows that have had different tokens now get the same ones.
+    request = machine.send(machine.use(machine.start(2), ("prefill", 3)), "suffix", 3)
+    machine.close(machine.use(request, PIECE, STEP))
     saved = machine.use(machine.start(), ("prefill", 3))  # a state outlasts a ring of buffers
     machine.close(machine.use(machine.fork(saved), ("steps", _RING)), machine.use(saved, STEP))
 

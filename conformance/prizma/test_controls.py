@@ -58,12 +58,29 @@ def repeated_writes(draw: st.DrawFn) -> Case:
     return {"key": unit_rows(key), "values": values}
 
 
-@check("prizma.surprise-scan.random", repeated_writes(), examples=2, float32_only=True)
-def test_random_scan(trial: Trial, key: Array, values: Array) -> None:
+def _on_one_key(key: Array, values: Array) -> tuple[Any, ...]:
     beta, erase, alpha = (np.full(values.shape[:3], x, np.float32) for x in (0.4, 0.3, 0.9))
     keys = np.broadcast_to(key, (*values.shape[:3], len(key)))
     empty = np.zeros((*values.shape[:2], values.shape[3], len(key)), np.float32)
-    arguments = (keys, keys, values, beta, erase, alpha, empty, "random")
+    return keys, keys, values, beta, erase, alpha, empty, "random"
+
+
+@check("prizma.surprise-scan.random-gradients", repeated_writes(), examples=1, float32_only=True)
+def test_random_gradients(trial: Trial, key: Array, values: Array) -> None:
+    """Whatever the gains, a head's reads are linear in its v. So Σ v · dv is that head's loss."""
+    arguments, incoming = _on_one_key(key, values), np.roll(values, 1, axis=2)
+    found = trial.gradients(SURPRISE_SCAN, *arguments, cotangents=[incoming, None])
+    trial.require("v" in found, "there is no gradient of v")
+    loss = np.sum(trial.last_results[0] * incoming, (2, 3), dtype=float)
+    reads = Oracle(SCANS[SURPRISE_SCAN].equation, *arguments[:-1], "constant")[0]
+    oracle = reads.map(lambda out: np.sum(out * incoming, (2, 3)))
+    what = "against the loss of its own forward pass, Σ v · dv"
+    trial.agree(what, np.sum(found["v"] * values, (2, 3), dtype=float), loss, oracle, "B H")
+
+
+@check("prizma.surprise-scan.random", repeated_writes(), examples=2, float32_only=True)
+def test_random_scan(trial: Trial, key: Array, values: Array) -> None:
+    arguments = _, _, _, beta, erase, alpha, _, _ = _on_one_key(key, values)
     out, state = trial.call(SURPRISE_SCAN, *arguments)
     again, _ = trial.call(SURPRISE_SCAN, *arguments)
     trial.require((again != out).any(), "two calls get the same gains")

@@ -33,7 +33,12 @@ def of_a_kernel(subject: Subject) -> Check:
     part = subject.equations if isinstance(subject.equations, Part) else Part(subject.operation, id)
 
     def holds(
-        trial: Trial, inputs: Inputs, seed: int, next_step: Case, brief: bool = False
+        trial: Trial,
+        inputs: Inputs,
+        seed: int,
+        next_step: Case,
+        brief: bool = False,
+        losses_only: bool = False,
     ) -> None:
         require_gradients_offered(trial)
         third = subject.fixture("inputs", trial, next_step)
@@ -45,7 +50,8 @@ def of_a_kernel(subject: Subject) -> Check:
         # Another shape would cost a compilation, in JAX too.
         if not learner.loop or trial.operation.name in trial.adapter.compiles_for:
             third = second
-        for scenario in TrainingRun(learner, stored([inputs, second, third]), not brief).scenarios:
+        run = TrainingRun(learner, stored([inputs, second, third]), not brief)
+        for scenario in [run.partial_losses] if losses_only else run.scenarios:
             scenario()
 
     def cases(*lengths: int) -> Cases:
@@ -54,7 +60,9 @@ def of_a_kernel(subject: Subject) -> Check:
     def long_rows() -> list[Cases]:
         """A spec draws few cases of a kernel that is dear to run."""
         affordable = subject.base.examples > 6 and scope.current().profile != "quick"
-        return [cases(_LONG)] if affordable else []
+        # In one drawn case the gates may let no gradient reach back from the last token.
+        further = cases(_LONG).map(lambda case: case | {"losses_only": True})
+        return [cases(_LONG), further, further, further] if affordable else []
 
     return subject.check(
         holds,

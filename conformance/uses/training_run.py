@@ -239,7 +239,7 @@ class TrainingRun:
         for words, part in self._parts_of_the_loss():
             rest = [c if p is None else c - p for c, p in zip(cotangents, part, strict=True)]
             rest = [c if c is not None and c.any() else None for c in rest]
-            if any(each is not None for each in rest):
+            if all(any(each is not None for each in loss) for loss in (part, rest)):
                 with self._scene(f"with a loss {words} and then on the rest"):
                     found = [self._learner.whole_pass(inputs, each) for each in (part, rest)]
                     self._require(total(*found), self.first)
@@ -259,6 +259,9 @@ class TrainingRun:
 
         yield "on the last token", masked("T", lambda n: np.arange(n) == n - 1)
         if self._thorough:
+            last = zip(outputs, masked("T", lambda n: np.arange(n) == n - 1), strict=True)
+            if any("T" not in value.shape for value in outputs):  # as after a masked prompt
+                yield "on the last token alone", [c if "T" in x.shape else None for x, c in last]
             yield "on some tokens", masked("T", lambda n: np.arange(n) % 3 == 1)
             yield "on the last row", masked("B", lambda n: np.arange(n) == n - 1)
             yield "of zeros", _each(cotangents, np.zeros_like)

@@ -89,6 +89,11 @@ _SCANS = (
         'In "random" mode each write has a gain of its own in [1, 2], spread as 1 + tanh |N(0,1)|.',
         op.SURPRISE_SCAN,
     ),
+    _IMPORTED.derived(
+        "surprise-scan.random-gradients",
+        'In "random" mode the backward pass uses the gains that its forward pass drew.',
+        op.SURPRISE_SCAN,
+    ),
     *_scan(op.PRODUCT_SCAN),
 )
 
@@ -291,6 +296,7 @@ CLAUSES = presuming(
         "*gradients *.sizes *.constant *.large-scores serving.*": "*.output *.final-state",
         "conv.gradients conv.sizes": "conv.history",
         "*.constant-gradients": "*.constant",
+        "*.random-gradients": "*.random *.gradients",
         "*.overwrite *.accumulate *.random *.unit-norm *.rank *.crosstalk": "*.output",
         "model.random-* model.step-random-surprise model.feature-buffers": "model.output",
         "model.step-* model.split model.sizes serving.*": "model.step",

@@ -109,7 +109,7 @@ STATEMENTS = listed(
                 "surprise-scan.constant model.output"
             ),
             "surprise_mode=random is a control with a random gain.": (
-                "surprise-scan.random model.random-surprise"
+                "surprise-scan.random surprise-scan.random-gradients model.random-surprise"
             ),
         },
         "PrizmaSeqConfig.__post_init__": {

@@ -11,7 +11,6 @@ from seqconform.impls import reference
 from seqconform.spec.gdn.operations import (
     FUSED_SCAN,
     GATED_POOLED_SCAN,
-    GATED_SCAN,
     NORMED_POOLED_SCAN,
     NORMED_SCAN,
     PACKED_CONV,
@@ -20,7 +19,7 @@ from seqconform.spec.gdn.operations import (
 )
 
 
-@entry()
+@entry("gdn.pooled-scan.padding")
 def padding_taken_to_trail() -> Operations:
     """Only as many sequences are launched as are live, so padding among them idles the last."""
 
@@ -35,7 +34,7 @@ def padding_taken_to_trail() -> Operations:
     return wrap(POOLED_SCAN, answer)
 
 
-@entry()
+@entry("gdn.normed-pooled-scan.neighbours")
 def padding_adds_zero_times_garbage() -> Operations:
     """Padding adds 0 times its update to slot 0, which a NaN in its unset inputs then ruins."""
 
@@ -48,7 +47,7 @@ def padding_adds_zero_times_garbage() -> Operations:
     return wrap(NORMED_POOLED_SCAN, answer)
 
 
-@entry()
+@entry("gdn.gated-pooled-scan.independent-calls")
 def memories_stay_resident() -> Operations:
     """While steps keep their pool and slots, memories are not reloaded, so a reset is missed."""
     last: dict[str, Any] = {}
@@ -67,7 +66,7 @@ def memories_stay_resident() -> Operations:
     return wrap(GATED_POOLED_SCAN, answer)
 
 
-@entry()
+@entry("gdn.scan.training")
 def backward_skips_masked_prompt() -> Operations:
     """The backward pass stops at the first chunk with a loss, so a masked prompt learns nothing."""
 
@@ -96,7 +95,7 @@ def backward_skips_masked_prompt() -> Operations:
     return wrap(SCAN, answer)
 
 
-@entry()
+@entry("gdn.normed-scan.training")
 def backward_spends_saved_values() -> Operations:
     """The backward pass builds v's gradient over its saved copy of v, so a second pass is wrong."""
     scan = reference.OPERATIONS[NORMED_SCAN.name]
@@ -120,7 +119,7 @@ def backward_spends_saved_values() -> Operations:
     return {NORMED_SCAN.name: apply}
 
 
-@entry()
+@entry("gdn.fused-scan.training")
 def gate_backward_needs_a() -> Operations:
     """The decay's backward pass runs only if `a` needs a gradient, though A_log may need one."""
     return wrap_when(
@@ -133,21 +132,7 @@ def gate_backward_needs_a() -> Operations:
     )
 
 
-@entry()
-def softplus_without_log1p() -> Operations:
-    """Softplus is log(1 + eˣ) in float32, which is 0 below −16.6, so slow heads never forget."""
-
-    def answer(c: Call) -> Any:
-        x = c.a.float() + c.dt_bias
-        step = torch.where(x > 20, x, (1 + x.clamp(max=20).exp()).log())
-        log_decay = -c.A_log.double().clamp(max=700).exp() * step
-        gates = (log_decay.float(), c.b.float().sigmoid())
-        return reference.OPERATIONS[SCAN.name](c.q, c.k, c.v, *gates, c.state)
-
-    return wrap(GATED_SCAN, answer)
-
-
-@entry()
+@entry("gdn.packed-conv.empty")
 def conv_counts_starts() -> Operations:
     """A token's sequence is its count of start flags, so empty ones shift the later histories."""
 

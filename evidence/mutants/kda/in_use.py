@@ -10,7 +10,7 @@ from evidence.mutants.tools import Call, Scanned, with_gradient, wrap
 from seqconform.spec.kda.operations import PACKED_SCAN, SCAN
 
 
-@entry()
+@entry("kda.scan.strong-decay")
 def carry_pruned_by_mean_decay() -> Operations:
     """A whole chunk drops the older memory if the channels' mean has faded, slow ones and all."""
 
@@ -25,7 +25,7 @@ def carry_pruned_by_mean_decay() -> Operations:
     return wrap(SCAN, lambda c: c.in_chunks(64, chunk) if c.length else c.run())
 
 
-@entry()
+@entry("kda.packed-scan.training")
 def fixed_point_key_gradient() -> Operations:
     """Keys' gradients add up in fixed point, which is too coarse for those of a mean loss."""
 

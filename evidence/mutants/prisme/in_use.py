@@ -19,7 +19,7 @@ from seqconform.impls.reference.prisme.model import PrismeLM, PrismeState
 from seqconform.spec.prisme.operations import EDIT
 
 
-@entry()
+@entry("prisme.editor.zero-gradient")
 def single_scattered_twice() -> Operations:
     """One scatter writes both members, so a single's slot is written twice and learns double."""
 
@@ -30,7 +30,7 @@ def single_scattered_twice() -> Operations:
     return mutate(Editor, EDIT, scatter=scatter)
 
 
-@entry()
+@entry("prisme.model.training")
 def frozen_embedding_stops_layers() -> Operations:
     """As in reentrant checkpointing, a layer gets gradients only if its input needs one."""
 
@@ -41,7 +41,7 @@ def frozen_embedding_stops_layers() -> Operations:
     return mutate(Layer, forward=forward)
 
 
-@entry()
+@entry("prisme.serving.select")
 def selections_compose_backwards() -> Operations:
     """Reorderings wait for the next token, and two in a row are composed the wrong way round."""
 
@@ -60,7 +60,7 @@ def selections_compose_backwards() -> Operations:
     return mutate(PrismeLM, select=select)
 
 
-@entry()
+@entry("prisme.serving.prefixes", slow=True)
 def equal_pieces_run_once() -> Operations:
     """Rows that all get the same piece are run once, though their earlier tokens may differ."""
 
@@ -73,7 +73,7 @@ def equal_pieces_run_once() -> Operations:
     return mutate(PrismeLM, advance=advance)
 
 
-@entry()
+@entry("prisme.serving.prefixes", slow=True)
 def rotary_table_grows_wrongly() -> Operations:
     """The rotary table fits the first call, or 512, and rows appended later count from 0 again."""
     tables: WeakKeyDictionary[Backbone, list[int]] = WeakKeyDictionary()
@@ -90,7 +90,7 @@ def rotary_table_grows_wrongly() -> Operations:
     return mutate(Backbone, rotation=rotation)
 
 
-@entry()
+@entry("prisme.model.training")
 def validation_caches_no_graph() -> Operations:
     """Joined MLP weights are kept until they change, so after validation they get no gradient."""
     joined: WeakKeyDictionary[Layer, tuple[Any, Tensor]] = WeakKeyDictionary()
@@ -106,21 +106,5 @@ def validation_caches_no_graph() -> Operations:
         h = h + attended
         gate, up = F.linear(self.post_attention_layernorm(h), joined[self][1]).chunk(2, -1)
         return h + self.mlp.down_proj(F.silu(gate) * up), cache
-
-    return mutate(Layer, forward=forward)
-
-
-@entry()
-def decoding_bypasses_modules() -> Operations:
-    """The one-token MLP reads its modules' weights directly, so decoding skips a LoRA or a hook."""
-
-    def forward(self: Layer, h: Tensor, cache: Cache, turn: Rotation) -> tuple[Tensor, Cache]:
-        if h.shape[1] > 1:
-            return Layer.forward(self, h, cache, turn)
-        attended, cache = self.self_attn(self.input_layernorm(h), cache, turn)
-        h, mlp = h + attended, self.mlp
-        x = self.post_attention_layernorm(h)
-        hidden = F.silu(F.linear(x, mlp.gate_proj.weight)) * F.linear(x, mlp.up_proj.weight)
-        return h + F.linear(hidden, mlp.down_proj.weight), cache
 
     return mutate(Layer, forward=forward)

@@ -15,7 +15,7 @@ from seqconform.impls.reference.prizma.model import PrizmaLM, PrizmaState
 from seqconform.spec.prizma.operations import SURPRISE_SCAN, WINDOW_ATTENTION
 
 
-@entry()
+@entry("prizma.window.large-scores")
 def maximum_before_mask() -> Operations:
     """The softmax's maximum includes hidden keys, so one high score there underflows the rest."""
 
@@ -34,7 +34,7 @@ def maximum_before_mask() -> Operations:
     return wrap(WINDOW_ATTENTION, answer)
 
 
-@entry()
+@entry("prizma.surprise-scan.random-gradients")
 def recomputation_redraws_noise() -> Operations:
     """The backward pass recomputes the scan with fresh noise, so it differentiates another draw."""
     return wrap_when(
@@ -44,7 +44,7 @@ def recomputation_redraws_noise() -> Operations:
     )
 
 
-@entry()
+@entry("prizma.serving.callers", slow=True, THREAD_SAFE=True)
 def threads_share_the_stream() -> Operations:
     """Inference keeps the residual stream in one scratch buffer, which two threads both write."""
     scratch: dict[tuple[Any, ...], Tensor] = {}
@@ -58,7 +58,7 @@ def threads_share_the_stream() -> Operations:
     return mutate(PrizmaBlock, forward=forward)
 
 
-@entry()
+@entry("prizma.model.changed-weights")
 def second_eval_folds_again() -> Operations:
     """`eval` folds a norm's gain into the MLP, without looking whether it has done so before."""
 
@@ -80,7 +80,7 @@ def second_eval_folds_again() -> Operations:
     return mutate(PrizmaBlock, __init__=__init__, train=train)
 
 
-@entry()
+@entry("prizma.model.changed-weights")
 def copy_runs_the_original() -> Operations:
     """The fused MLP is a closure over its module, so a deep copy runs the original's weights."""
 
@@ -92,7 +92,7 @@ def copy_runs_the_original() -> Operations:
     return mutate(PrizmaBlock, __init__=__init__)
 
 
-@entry()
+@entry("prizma.model.training")
 def gradient_stored_not_added() -> Operations:
     """W_o's backward pass stores into `.grad`, so of several microbatches only the last counts."""
 
@@ -111,7 +111,7 @@ def gradient_stored_not_added() -> Operations:
     return mutate(PrizmaBlock, __init__=__init__)
 
 
-@entry()
+@entry("prizma.model.chunked-training", slow=True)
 def window_cache_outside_the_graph() -> Operations:
     """The window's cache is filled without gradients, so a loss on a later piece misses it."""
     return mutate(
@@ -120,7 +120,7 @@ def window_cache_outside_the_graph() -> Operations:
     )
 
 
-@entry()
+@entry("prizma.serving.callers", slow=True)
 def state_borrows_the_tokens() -> Operations:
     """A step's state keeps the caller's ids to embed later, though the caller may refill them."""
 
@@ -146,7 +146,7 @@ def state_borrows_the_tokens() -> Operations:
     return mutate(PrizmaLM, step=step, advance=advance)
 
 
-@entry()
+@entry("prizma.serving.padded", slow=True)
 def rows_taken_to_be_sorted() -> Operations:
     """Rows count as level if the first and the last are, as though they were sorted by length."""
 

@@ -9,11 +9,11 @@ from evidence.catalog import Operations, entry
 from evidence.mutants.tools import mutate
 from seqconform.impls.reference.layers import widened
 from seqconform.impls.reference.thretnet.kernels import Kernels
-from seqconform.impls.reference.thretnet.model import ThRetNetLM, ThRetNetState
+from seqconform.impls.reference.thretnet.model import ThRetNetLM
 from seqconform.spec.thretnet.operations import HEAD_NORM, SHOCK
 
 
-@entry()
+@entry("thretnet.shock.training")
 def backward_scales_incoming_gradient() -> Operations:
     """A shock's backward pass scales its incoming gradient in place, which a residual shares."""
 
@@ -35,7 +35,7 @@ def backward_scales_incoming_gradient() -> Operations:
     return {SHOCK.name: apply}
 
 
-@entry()
+@entry("thretnet.head-norm.training")
 def backward_trusts_its_output() -> Operations:
     """The norm's backward pass reads the returned tensor, which a caller may scale in place."""
 
@@ -56,29 +56,7 @@ def backward_trusts_its_output() -> Operations:
     return {HEAD_NORM.name: lambda read: apply(widened(read))}
 
 
-@entry()
-def refused_step_moves_the_clock() -> Operations:
-    """`step` works in place and ticks before it checks, so a refusal leaves every row one late."""
-
-    def init_state(self: ThRetNetLM, batch: int) -> ThRetNetState:
-        state = ThRetNetLM.init_state(self, batch)
-        return state._replace(clock=state.clock.clone())
-
-    def step(self: ThRetNetLM, tokens: Tensor, state: ThRetNetState) -> Any:
-        self.check_state(state)
-        before = state._replace(clock=state.clock.clone())
-        state.clock.add_(1)
-        logits, after = ThRetNetLM.step(self, tokens, before)
-        state.clock.copy_(after.clock)
-        state.eors.copy_(after.eors)
-        banks: Any = state.banks
-        banks.update(after.banks)
-        return logits, state
-
-    return mutate(ThRetNetLM, init_state=init_state, step=step)
-
-
-@entry()
+@entry("thretnet.model.generate")
 def answers_in_order_of_finishing() -> Operations:
     """Generation lists each row's tokens as it ends, so an early finisher takes another's place."""
 
