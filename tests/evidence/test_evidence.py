@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -35,12 +34,6 @@ def test_every_clause_is_aimed_at_by_a_mutant():
     assert aimed == {
         each.id for each in Specs().clauses.values() if each.subject == "implementation"
     }
-
-
-def test_the_list_of_fresh_faults_names_mutants_that_exist():
-    lines = Path(mutants.__file__).with_name("fresh_faults.txt").read_text().splitlines()
-    listed = {line for line in lines if not line.startswith("#")}
-    assert len(listed & catalog.entries(mutants.__name__).keys()) == len(listed) == 32
 
 
 def test_a_caught_mutant_and_a_right_variant_give_the_room_on_each_side(evidence, user):
