@@ -37,6 +37,8 @@ class Editor(NativeLayers, editor.Editor):
         if not is_native(slots):  # listing the active positions would stall a GPU, or end a trace
             return super().forward(slots, keys, values, actions, step, packing)
         require_shape("slots", slots, *actions.shape, SLOTS, self.config.workspace_width)
+        rows_given = len(slots if packing is None else packing.counts)
+        require_shape("keys", keys, rows_given, *keys.shape[1:])
         require_shape("values", values, *keys.shape)
         check_indices("actions", actions.flatten(), STOP + 1)
         if packing is None and (keys.ndim != 3 or keys.shape[1] < slots.shape[1]):
