@@ -63,7 +63,8 @@ def test_a_minimal_program_passes_all_that_it_can_be_graded_on(user):
     ran = grade(user, "--profile=quick", "--jobs=2", "--strict")
     assert (ran.status, ran.report["implementation"]["framework"]) == (0, "mine")
     left = {n for n, each in ran.results.items() if each["seconds"] and each["status"] != "pass"}
-    assert left == {f"prizma.delta-scan.{n}" for n in ("gradients", "views", "inputs-unchanged")}
+    skipped = ("gradients", "training", "views", "inputs-unchanged")
+    assert left == {f"prizma.delta-scan.{name}" for name in skipped}
 
 
 def test_a_failure_is_shrunk_and_both_commands_repeat_it(user):
@@ -186,6 +187,8 @@ def test_every_message_of_our_worker_meets_its_schema():
         assert run.grade(f"prizma.{clause}").result.status == "pass"
     assert run.grade("prizma.model.chunked-training").result.status == "pass"
     assert run.grade("prisme.bypass.no-slots").result.status == "pass"
+    callers = Adapter(Plan(target="reference"), Listening)  # the quick profile may make no copy
+    assert Run(callers, Catalog()).grade("prizma.serving.callers").result.status == "pass"
     run.adapter.ask("", "call", **HEAD_NORM)
     run.adapter.ask("", "repeat", seconds=0.0)
     assert {action for action, _ in seen} == set(protocol.EXCHANGES)
