@@ -274,12 +274,23 @@ def asan(session: nox.Session) -> None:
     run(session, "seqconform", "grade", "compiled", *options)
 
 
-@nox.session
-def tests(session: nox.Session) -> None:
-    """Run the project's own tests."""
+def run_tests(session: nox.Session, marked: str) -> None:
     prepare(session)
     session.env["OMP_NUM_THREADS"] = "1"
-    run(session, "pytest", *(session.posargs or ["-q", "-n", JOBS[1], "--dist", "worksteal"]))
+    usual = ["-q", "-n", JOBS[1], "--dist", "worksteal", "-m", marked]
+    run(session, "pytest", *(session.posargs or usual))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the project's own tests, apart from the slowest."""
+    run_tests(session, "not slow")
+
+
+@nox.session
+def slow_tests(session: nox.Session) -> None:
+    """Run the tests that are marked slow."""
+    run_tests(session, "slow")
 
 
 @nox.session

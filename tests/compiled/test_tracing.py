@@ -9,6 +9,10 @@ from torch.export import Dim, export
 from seqconform.spec.prisme.actions import STOP
 from tests.compiled.models import MODELS, TOKENS, assert_same, pair
 
+ARCHITECTURES = [
+    pytest.param(name, marks=[pytest.mark.slow] if name == "thretnet" else []) for name in MODELS
+]
+
 
 @pytest.fixture(autouse=True)
 def fresh():
@@ -26,14 +30,14 @@ def with_gradients(model, call, *arguments):
     return result, [torch.zeros_like(x) if x.grad is None else x.grad for x in model.parameters()]
 
 
-@pytest.mark.parametrize("architecture", MODELS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_training_is_one_graph(architecture):
     ours, reference = pair(architecture)
     expected = with_gradients(reference, reference, TOKENS)
     assert_same(with_gradients(ours, whole(ours), TOKENS), expected, rtol=1e-6, atol=1e-5)
 
 
-@pytest.mark.parametrize("architecture", MODELS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_step_is_one_graph(architecture):
     ours, reference = pair(architecture)
     with torch.no_grad():
@@ -41,7 +45,7 @@ def test_a_step_is_one_graph(architecture):
     assert_same(whole(ours.step)(TOKENS[:, 3:4], state), reference.step(TOKENS[:, 3:4], state))
 
 
-@pytest.mark.parametrize("architecture", MODELS)
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_an_export_takes_any_rows_and_length_and_checks_its_tokens(architecture):
     ours, reference = pair(architecture)
     with torch.no_grad():
@@ -106,6 +110,7 @@ def test_prismes_workspace_stays_out_of_a_graph_that_may_break(which, actions):
     assert not any("editor" in code or "controller" in code for code in sources)
 
 
+@pytest.mark.slow
 def test_inductor_trains_and_decodes_a_single_row():
     ours, reference = pair("prizma", torch.float32, rope=True, feat_map="quad2", window=16)
     ours.use_engine("torch.compile")

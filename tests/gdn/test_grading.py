@@ -46,6 +46,7 @@ def test_one_fault_makes_one_red_clause(user, line, clause, note):
     assert note in ran.printed
 
 
+@pytest.mark.slow
 def test_in_a_16_bit_run_the_gates_and_the_state_stay_float32(user):
     checks = (
         "assert [x.itemsize for x in given] == [2, 2, 2, 4, 4, 4]; "

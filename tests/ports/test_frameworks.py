@@ -109,6 +109,7 @@ def test_a_misused_backward_function_says_how(user, line, status, message):
 
 
 @pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.01, "fail")])
+@pytest.mark.slow
 def test_a_models_backward_function_is_graded(user, factor, status):
     source = f"""
 import torch

@@ -189,7 +189,12 @@ def graded(target, operation, folder, megabytes, **declared):
 
 
 @pytest.mark.parametrize(
-    "operation", [x for x in CATALOG.operations if x in CATALOG.suite(x).equations]
+    "operation",
+    [
+        pytest.param(x, marks=[pytest.mark.slow] if x in ("prisme.model", "thretnet.model") else [])
+        for x in CATALOG.operations
+        if x in CATALOG.suite(x).equations
+    ],
 )
 def test_reference_passes_the_vectors_of_every_operation(operation, tmp_path):
     megabytes = {"thretnet.model": 19.9, "thretnet.cell": 6}.get(operation, 1.5)
