@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: ["slow_tests", "mutants -- --slow"]
+        session: ["slow_tests", "triton", "mutants -- --slow"]
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7

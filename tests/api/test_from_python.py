@@ -57,6 +57,7 @@ def test_the_manuals_examples_run(user):
     assert (user.folder / "report/report.html").exists()
 
 
+@pytest.mark.slow
 def test_each_clause_is_a_test_with_its_verdict(user):
     user.write("wrong.py", scan_adapter("state = 2 * state"))
     user.write("declining.py", scan_adapter("if q.shape[2] > 9: raise NotImplementedError('long')"))

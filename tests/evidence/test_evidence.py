@@ -36,6 +36,7 @@ def test_every_clause_is_aimed_at_by_a_mutant():
     }
 
 
+@pytest.mark.slow
 def test_a_caught_mutant_and_a_right_variant_give_the_room_on_each_side(evidence, user):
     assert evidence("mutants", f"--only={WRONG.name}", "--seeds=2").exit_code == 0
     with (user.folder / "reports/mutants/matrix.csv").open() as file:

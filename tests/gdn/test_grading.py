@@ -40,6 +40,7 @@ def red(ran):
         ("beta = np.minimum(beta, 1)", "large-beta", ""),
     ],
 )
+@pytest.mark.slow
 def test_one_fault_makes_one_red_clause(user, line, clause, note):
     ran = user.grade(KERNEL.replace("# before", line))
     assert (ran.statuses(f"gdn.scan.{clause}"), len(red(ran))) == (["fail"], 1)

@@ -210,6 +210,7 @@ class TestKernels:
 
 
 @pytest.mark.skipif(INTERPRETING, reason="this is the interpreter's run")
+@pytest.mark.slow
 def test_in_the_interpreter():
     assert_kernels_pass_in_the_interpreter(__file__)
 

@@ -30,6 +30,7 @@ def unshrunk(user, source, clause):
 
 
 @pytest.mark.parametrize("spec", ["prisme", "prizma", "thretnet"])
+@pytest.mark.slow
 def test_a_freshly_initialised_model_passes(user, spec):
     """ThRetNet is then chaotic: another batch size alone can move its logits by several percent."""
     clauses = (f"{spec}.model.{name}" for name in ("causal", "batch", "rows", "extend"))
@@ -55,6 +56,7 @@ def test_such_a_model_is_not_said_to_conform(user):
         ("batch", "logits.roll(1, 0) - logits"),
     ],
 )
+@pytest.mark.slow
 def test_a_small_leak_needs_no_room_for_chaos(user, clause, leak):
     source = f"""{ADAPTER.format(spec="thretnet", source="seqconform.impls.reference")}
 from torch.nn import functional as F

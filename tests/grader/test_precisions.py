@@ -16,6 +16,7 @@ ON_TF32 = "evidence.variants:prizma_tf32_products"
 GRADIENTS, MODEL = "prizma.delta-scan.gradients", "prizma.model.output"
 
 
+@pytest.mark.slow
 def test_tf32_products_fail_in_float32_with_the_flag_that_passes_them(user):
     grade = ("grade", ON_TF32, "--out=out", "--profile=quick", *only(OUTPUT, GRADIENTS, MODEL))
     ran = user.run(*grade)

@@ -118,6 +118,7 @@ def test_running_out_of_memory_on_a_large_case_is_not_a_wrong_result(user):
     assert ran.results[SIZES]["declaration"].startswith("SUPPORTS")
 
 
+@pytest.mark.slow
 def test_a_large_case_has_five_timeouts(user):
     for seconds, status in ((1.5, "pass"), (60, "error")):
         slow = scan_adapter(f"if q.shape[2] > 8000: time.sleep({seconds})")

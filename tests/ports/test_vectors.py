@@ -44,6 +44,7 @@ def check(user, ported):
     return lambda *more: user.call("check", ported / "vectors", "outputs", "--out=out", *more)
 
 
+@pytest.mark.slow
 def test_a_default_set_is_small_and_meets_its_schema(ported):
     assert sum(file.stat().st_size for file in (ported / "vectors").iterdir()) < 20e6
     manifest = json.loads((ported / "vectors/manifest.json").read_bytes())

@@ -77,6 +77,7 @@ def test_retention_computes_bfloat16_in_float32():
         assert torch.equal(retention(q, k, v), retention(q.float(), k.float(), v.float()))
 
 
+@pytest.mark.slow
 def test_it_learns_to_reason_and_then_answer():
     """A prompt of two bits; reasoning names their parity; the answer repeats the first bit."""
     bit, parity, answer = 1, 3, 5  # the id of each kind of token for 0; the next id is for 1
