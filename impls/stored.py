@@ -1,11 +1,10 @@
 """A model as a config and named weights: building it from those, saving it and loading it."""
 
-import contextlib
 import copy
 import functools
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
@@ -175,19 +174,20 @@ class Stored(Configured[ConfigT]):
     # torch gives each name a parameter of its own when it leaves the meta device, or assigns.
 
     def _apply(self, *arguments: Any, **options: Any) -> Any:
-        with self._keeping(self._tied_now()):
-            return super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        tied = self._tied_now()
+        result = super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        self._tie(tied)
+        return result
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
         tied = self._tied_now()
         differing = untied(type(self).weight_layout(self.config), state_dict) if assign else []
-        with self._keeping({name: tied[name] for name in tied if name not in differing}):
-            return super().load_state_dict(state_dict, strict, assign)
+        result = super().load_state_dict(state_dict, strict, assign)
+        self._tie({name: tied[name] for name in tied if name not in differing})
+        return result
 
-    @contextlib.contextmanager
-    def _keeping(self, ties: Mapping[str, str]) -> Iterator[None]:
-        yield
+    def _tie(self, ties: Mapping[str, str]) -> None:
         for name, source in ties.items():
             self._set_parameter(name, self.get_parameter(source))

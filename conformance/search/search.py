@@ -24,7 +24,7 @@ from seqconform.conformance.search import sampler
 from seqconform.conformance.search.case import Failure, at_precision, run_case
 
 _EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
-_QUICK_SHARE = 4  # it runs one in this many of the cases that other profiles always run
+QUICK_SHARE = 4  # it runs one in this many of the cases that other profiles always run
 _EXTRA_CASES = 60  # how long to go on drawing for a situation that has not come up
 _RESTARTS_TO_SHRINK = 8  # each costs an import of the adapter
 _CLEAR_EXCESS = 20  # limits
@@ -119,7 +119,7 @@ def search(
             run.draw_until_enough()
             listed = list(enumerate(check.always()))
             if plan.profile == "quick" and listed:
-                listed = listed[plan.seed % min(_QUICK_SHARE, len(listed)) :: _QUICK_SHARE]
+                listed = listed[plan.seed % min(QUICK_SHARE, len(listed)) :: QUICK_SHARE]
         for index, cases in listed:
             if not run.ended:
                 run.draw_one(cases, index)

@@ -13,6 +13,7 @@ from seqconform.conformance.common.sizes import pinned
 from seqconform.conformance.core import scope
 from seqconform.conformance.core.errors import OutOfRange
 from seqconform.conformance.numerics.precision import stored
+from seqconform.conformance.search.search import QUICK_SHARE
 from seqconform.conformance.uses.learner import (
     KernelLearner,
     ModelLearner,
@@ -25,7 +26,6 @@ from seqconform.spec.tensor import Array, Weights
 
 # Lengths that other clauses do not draw, so that a table for one is first made here.
 _LENGTHS, _LONG, _NEXT_LENGTH = (6, 1, 19), 70, 11
-_QUICK_SHARE = 4
 _MOST_CHEAP_WEIGHTS = 1_000_000
 
 
@@ -101,7 +101,7 @@ def model_check(subject: Subject, holds: Property, long_rows: int = 0) -> Check:
 
     def in_part(case: Case) -> Case:
         quick = scope.current().profile == "quick"
-        return case | {"part": case["seed"] % _QUICK_SHARE} if quick else case
+        return case | {"part": case["seed"] % QUICK_SHARE} if quick else case
 
     return subject.check(
         holds,
@@ -115,7 +115,7 @@ def model_check(subject: Subject, holds: Property, long_rows: int = 0) -> Check:
 
 def chosen(scenarios: list[Scenario], weights: Weights, part: int | None) -> list[Scenario]:
     """A dear model plays only that part of them."""
-    return scenarios[part::_QUICK_SHARE] if part is not None and is_dear(weights) else scenarios
+    return scenarios[part::QUICK_SHARE] if part is not None and is_dear(weights) else scenarios
 
 
 def of_a_model(subject: Subject) -> Check:
