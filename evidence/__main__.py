@@ -11,7 +11,7 @@ from evidence import catch_rate as hunting
 from evidence import limits as measuring
 from evidence import records as keeping
 from evidence.catalog import entries
-from evidence.false_alarms import false_alarms, grade_right, right_plans
+from evidence.false_alarms import RUNS, drawn_runs, false_alarms, grade_right
 from evidence.grading import in_parallel, start_job
 from evidence.vectors import first_failure, sets_for, shares, write
 from seqconform.conformance.core.files import write_atomically
@@ -24,6 +24,9 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 Only = Annotated[str, typer.Option(help="A glob of names, such as 'prizma_*'.")]
 Seeds = Annotated[int, typer.Option(min=1, help="How many seeds.")]
 Jobs = Annotated[int, typer.Option(min=1)]
+Resume = Annotated[bool, typer.Option(help="Keep the runs that the same command has recorded.")]
+
+_SEEDS_FOR_A_KIND = 10_000
 
 
 def _finish(problems: list[str], success: str) -> None:
@@ -41,6 +44,7 @@ def mutants(
     ] = False,
     slow: Annotated[bool, typer.Option(help="Include those that are slow to reach.")] = True,
     dtype: Dtype = "float32",
+    resume: Resume = False,
     jobs: Jobs = 1,
     out: Path = Path("reports/mutants"),
 ) -> None:
@@ -52,11 +56,13 @@ def mutants(
     names = [name for name in names if slow or not entries(hunting.PACKAGE)[name].slow]
     if not names:
         raise typer.BadParameter(f"no mutant matches {only!r}")
-    tasks = [
-        hunting.Hunt(name, first_seed + n, full, dtype) for n in range(seeds) for name in names
-    ]
+    tasks = {
+        (name, seed): hunting.Hunt(name, seed, full, dtype)
+        for seed in range(first_seed, first_seed + seeds)
+        for name in names
+    }
     records, problems = [], []
-    for record in keeping.kept(in_parallel(hunting.hunt, tasks, jobs), out / f"{dtype}.jsonl"):
+    for record in keeping.kept(hunting.hunt, tasks, jobs, out / f"{dtype}.jsonl", resume):
         records.append(record)
         caught = [each.clause for each in record.results if hunting.catches(record.name, each)]
         missed = [
@@ -64,8 +70,7 @@ def mutants(
         ]
         if not hunting.is_caught(record):
             problems.append(f"SURVIVED: {record.name} on seed {record.seed}")
-        seconds = sum(each.seconds for each in record.results)
-        note = f"; not by {', '.join(missed)}" if missed else ""
+        seconds, note = record.seconds, f"; not by {', '.join(missed)}" if missed else ""
         print(
             f"{record.name}, seed {record.seed}, {seconds:.1f} s: caught by {len(caught)}{note}",
             flush=True,
@@ -83,47 +88,44 @@ def mutants(
 
 @app.command()
 def variants(
+    kind: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(RUNS)}.")] = None,
     only: Only = "*",
-    seeds: Seeds = 4,
+    runs: Annotated[int | None, typer.Option(min=1, help="How many of each kind.")] = None,
     first_seed: int = 0,
     profile: Profile = "standard",
     dtype: Annotated[Dtype | None, typer.Option(help="One precision, in place of all.")] = None,
     clause: Annotated[list[str] | None, typer.Option(help="As for seqconform grade.")] = None,
+    resume: Resume = False,
     jobs: Jobs = 1,
     out: Path = Path("reports/variants"),
 ) -> None:
-    """Fail if a right implementation fails: the variants, SPEC_reference or SPEC_compiled.
+    """Fail if a right implementation fails: a variant, SPEC_reference, SPEC_compiled or a library.
 
-    Each gets --seeds runs at each precision, and no two runs share a seed.
+    A run grades one operation at one precision, and no two runs share a seed.
     """
+    if unknown := set(kind or ()) - set(RUNS):
+        raise typer.BadParameter(f"there is no kind {min(unknown)!r}")
     options = {"profile": profile, "clauses": tuple(clause or ())}
-    plans = [
-        (name, plan)
-        for each in ([dtype] if dtype else PRECISIONS)
-        for name, plan in right_plans(each).items()
-        if fnmatchcase(name, only)
-    ]
-    tasks = [
-        (name, plan.model_copy(update=options | {"seed": seed}))
-        for seed, (name, plan) in enumerate(plans * seeds, first_seed)
-    ]
-    if not tasks:
+    dtypes, problems, count = [dtype] if dtype else list(PRECISIONS), [], 0
+    for place, (each, usual) in enumerate(RUNS.items()):
+        if kind and each not in kind:
+            continue
+        start = first_seed + place * _SEEDS_FOR_A_KIND
+        tasks = {
+            (run.name, run.plan.seed): run._replace(plan=run.plan.model_copy(update=options))
+            for run in drawn_runs(each, dtypes, only, runs or usual, start)
+        }
+        file = out / f"{each}-{profile}-{dtype or 'all'}-from-{first_seed}.jsonl"
+        for record in keeping.kept(grade_right, tasks, jobs, file, resume):
+            run = f"{record.name}, {record.operation}, {record.dtype}, seed {record.seed}"
+            alarms = [f"FALSE ALARM: {run}: {x.clause}: {x.message}" for x in false_alarms(record)]
+            problems += alarms if record.results else [f"NOTHING GRADED: {run}"]
+            count += 1
+            failing = f"{len(alarms)} of {len(record.results)} clauses fail"
+            print(f"{run}, {record.seconds:.1f} s: {failing}", flush=True)
+    if not count:
         raise typer.BadParameter(f"no right implementation matches {only!r}")
-    file = out / f"{profile}-{dtype or 'all'}-from-{first_seed}.jsonl"
-    problems = []
-    for record in keeping.kept(in_parallel(grade_right, tasks, jobs), file):
-        run = f"{record.name}, {record.dtype}, seed {record.seed}"
-        problems += [
-            f"FALSE ALARM: {run}: {each.clause}: {each.message}" for each in false_alarms(record)
-        ]
-        if not record.results:
-            problems.append(f"NOTHING GRADED: {run}")
-        seconds = sum(each.seconds for each in record.results)
-        print(
-            f"{run}, {seconds:.1f} s: {len(record.broken)} of {len(record.results)} clauses fail",
-            flush=True,
-        )
-    _finish(problems, f"No false alarm in {len(tasks)} runs.")
+    _finish(problems, f"No false alarm in {count} runs.")
 
 
 @app.command()

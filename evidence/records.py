@@ -1,31 +1,43 @@
 """What the evidence commands keep, one line of JSON per implementation and seed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from evidence.grading import Task, in_parallel
 from seqconform.conformance.core.results import Dtype, Profile, Result
 from seqconform.spec.clause import Frozen
 
 
 class Record(Frozen):
     name: str
+    operation: str = ""  # if only one was graded
     seed: int
     profile: Profile = "standard"
     dtype: Dtype = "float32"
     results: tuple[Result, ...]
 
     @property
-    def broken(self) -> list[Result]:
-        return [result for result in self.results if result.broke]
+    def seconds(self) -> float:
+        return sum(each.seconds for each in self.results)
 
 
-def kept(records: Iterable[Record], file: Path) -> Iterator[Record]:
-    """Pass the records on, writing each as it comes, so that a long run can be cut short."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("w", encoding="utf-8") as lines:
-        for record in records:
-            print(record.model_dump_json(exclude_defaults=True), file=lines, flush=True)
-            yield record
+def kept(
+    grade: Callable[[Task], Record],
+    tasks: Mapping[tuple[str, int], Task],
+    jobs: int,
+    file: Path,
+    resume: bool,
+) -> Iterator[Record]:
+    """The record of each task, by name and seed. Each is written as it comes, for `resume`."""
+    earlier = read([file]) if resume and file.exists() else []
+    done = {(each.name, each.seed): each for each in earlier}
+    yield from (done[key] for key in tasks if key in done)
+    if tasks:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("a" if resume else "w", encoding="utf-8") as lines:
+            for record in in_parallel(grade, [tasks[x] for x in tasks if x not in done], jobs):
+                print(record.model_dump_json(exclude_defaults=True), file=lines, flush=True)
+                yield record
 
 
 def read(files: Iterable[Path]) -> list[Record]:
