@@ -19,6 +19,7 @@ from seqconform.conformance.core.results import Result
 from seqconform.conformance.running.clause import grade_clause
 from seqconform.conformance.suites.results import skipped
 from seqconform.conformance.suites.suite import built_in_suite
+from seqconform.conformance.worker.tuning import tune_this_process
 
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
@@ -42,6 +43,7 @@ def start_job(scratch: str) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["KINETO_LOG_LEVEL"] = "6"  # torch's profiler would log each start and stop
     threadpool_limits(limits=1)
+    tune_this_process()
     set_hypothesis_home_dir(scratch)
     warnings.simplefilter("ignore")
 

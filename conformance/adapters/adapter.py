@@ -33,6 +33,10 @@ _TIMEOUTS_TO_COMPILE = 10
 _NO_DECLINE = "it came from a library, so it is no decline; to decline, raise it in the adapter"
 
 
+class Cancelled(BaseException):
+    """Leaves a check, which would take an `Exception` for the adapter's."""
+
+
 class Adapter:
     """A loaded adapter, with the run that it is graded in.
 
@@ -49,7 +53,7 @@ class Adapter:
         self.plan, self.specs, self.user_model = plan, specs or Specs(), user_model
         self.restarts = 0
         self.shapes: dict[str, ShapeChoice] = {}  # by operation, once they are chosen
-        self._host = host
+        self._host, self._cancelled = host, False
         self._stalls: dict[str, str] = {}
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
         try:
@@ -78,6 +82,10 @@ class Adapter:
     def alive(self) -> bool:
         return self._connection.alive
 
+    @property
+    def resident_bytes(self) -> int:
+        return self._connection.resident_bytes
+
     def ask(
         self,
         subject: str,
@@ -98,6 +106,8 @@ class Adapter:
         if overruns and (size >= min(overruns) or len(overruns) >= _OVERRUNS_PER_FUNCTION):
             spared = f"{subject} was not called: it ran out of time or memory earlier"
             raise Overran(self._stalls.get(subject, spared))
+        if self._cancelled:
+            raise Cancelled
         if not self.alive:
             self.restarts += 1
             self._start()
@@ -130,6 +140,12 @@ class Adapter:
 
     def take_output(self) -> str:
         return self._connection.take_output()
+
+    def cancel(self) -> None:
+        """From any thread: the request under way fails, and each later one raises `Cancelled`."""
+        self._cancelled = True
+        if self.alive:
+            self._connection.kill()
 
     def close(self) -> None:
         self._connection.close()

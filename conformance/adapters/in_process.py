@@ -10,7 +10,7 @@ from seqconform.conformance.worker.wire import map_leaves
 
 
 class InProcess:
-    alive = True
+    alive, resident_bytes = True, 0
 
     def __init__(self, plan: Plan) -> None:
         self._host = Host(*plan.worker_arguments)
@@ -24,6 +24,9 @@ class InProcess:
 
     def take_output(self) -> str:
         return ""  # it has already reached the terminal
+
+    def kill(self) -> None:
+        """There is no process to end."""
 
     def close(self) -> None:
         self._host.keep([])

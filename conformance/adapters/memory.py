@@ -30,6 +30,9 @@ class MemoryLimit:
             self._next_survey = time.monotonic() + _REST * (time.thread_time() - started)
         return confirmed
 
+    def resident(self) -> int:
+        return sum(map(_resident, self._keeper.children(recursive=True)))
+
     def _survey(self) -> bool:
         resident = {each: _resident(each) for each in self._keeper.children(recursive=True)}
         self._largest = max(resident, key=resident.__getitem__, default=None)

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from seqconform.conformance.adapters import machine
 from seqconform.conformance.adapters.memory import MemoryLimit
 from seqconform.conformance.adapters.pipe import STALL_SECONDS, Replies
 from seqconform.conformance.core.errors import Broke, CannotGrade, OutOfMemory, Overran, Stalled
@@ -35,7 +36,8 @@ class WorkerProcess:
         if plan.import_path and not (plan.python or plan.command):
             environment["PYTHONPATH"] = os.pathsep.join(plan.import_path)
         if plan.jobs > 1:
-            threads = max(1, (os.cpu_count() or 1) // plan.jobs)
+            cores = machine.cores()
+            threads = max(min(2, cores), cores // plan.jobs)  # one alone would hide every race
             environment.setdefault("OMP_NUM_THREADS", str(threads))
         try:
             self._process = subprocess.Popen(
@@ -70,6 +72,10 @@ class WorkerProcess:
     @property
     def alive(self) -> bool:
         return not self._closing.is_set()
+
+    @property
+    def resident_bytes(self) -> int:
+        return self._memory.resident()
 
     def exchange(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
         """Send one request and wait for its reply. If there is none, the worker is closed."""
@@ -112,7 +118,7 @@ class WorkerProcess:
         if not self.alive:
             return
         self._closing.set()
-        self._kill()
+        self.kill()
         self._watcher.join()
         self._process.wait()
         self._read_output()
@@ -137,7 +143,7 @@ class WorkerProcess:
         if self._stopped_for and not self._command:
             self._process.send_signal(signal.SIGUSR1)  # it prints where it is
             time.sleep(2 * _POLL_SECONDS)
-        self._kill()  # also when it died by itself: a child may still hold the pipe open
+        self.kill()  # also when it died by itself: a child may still hold the pipe open
 
     def _limit_exceeded(self) -> Overran | None:
         waiting = self._waiting
@@ -149,7 +155,7 @@ class WorkerProcess:
             return OutOfMemory(f"used more than {limit} of memory (--max-memory)")
         return None
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
         with contextlib.suppress(psutil.Error):
             for child in self._keeper.children(recursive=True):
                 with contextlib.suppress(psutil.Error):

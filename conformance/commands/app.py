@@ -20,11 +20,13 @@ from seqconform.conformance.commands.validate import validate
 from seqconform.conformance.commands.vectors import vectors
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.report.terminal import say
+from seqconform.conformance.worker.tuning import tune_this_process
 
 
 class _Program(typer.Typer):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         streams.make_unfailing()
+        tune_this_process()
         try:
             return super().__call__(*arguments, **options)
         except Exception:  # Python would exit with 1, which is a verdict

@@ -1,5 +1,6 @@
 """seqconform grade"""
 
+import contextlib
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 from typer import Option
 
 from seqconform.conformance.commands import options
+from seqconform.conformance.commands.progress import Progress
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Dtype, Level, Profile
 from seqconform.conformance.report import terminal
@@ -15,7 +17,6 @@ from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running.jobs import grade_all
 from seqconform.conformance.running.options import (
     Options,
-    load,
     plan_of,
     require_a_verdict,
 )
@@ -82,7 +83,10 @@ def grade(
     strict: Annotated[
         bool, Option("--strict", help="Also fail if the document is left unverified.")
     ] = False,
-    jobs: Annotated[int, Option(min=1, max=256, help="Clauses graded at once.")] = 1,
+    jobs: Annotated[
+        int | None,
+        Option(min=1, max=256, help="Clauses graded at once.", show_default="one for each core"),
+    ] = None,
     gateway: Annotated[
         list[str] | None,
         Option(metavar="SPEC", help="An execnet gateway, in place of --jobs. Repeatable."),
@@ -98,11 +102,9 @@ def grade(
     plan = plan_of(catalog, Options(**given), out)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with this
     # The folder first: if the adapter does not load, an earlier report must not pass for this one.
-    with ReportFolder(out) as folder:
-        run = load(catalog, plan)
-        with terminal.progress(len(run.pending)) as advance:
-            report = grade_all(run, folder, advance)
-    terminal.show(report)
+    with ReportFolder(out) as folder, contextlib.closing(Progress()) as progress:
+        report = grade_all(catalog, plan, folder, progress)
+    terminal.show(report, progress.shown)
     terminal.say(f"Report: {folder.location / 'report.html'} (also .json and .md)")
     require_a_verdict(report)
     raise typer.Exit(report.exit_status if report.complete or report.problems else _INTERRUPTED)

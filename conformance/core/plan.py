@@ -52,6 +52,7 @@ class Plan(Frozen):
     known_errors: dict[str, str] = Field(default_factory=dict)  # these may give no usable result
     strict: bool = False
     jobs: int = 1
+    jobs_chosen: bool = True  # if not, they are the most that the machine has room for
     gateways: tuple[str, ...] = ()
 
     @property

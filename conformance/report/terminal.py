@@ -1,54 +1,20 @@
-"""The progress display and the summary. Everything is printed as text, never as markup."""
+"""The failures and the summary. Everything is printed as text, never as markup."""
 
-import contextlib
-import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Collection
 from textwrap import indent
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from seqconform.conformance.core.results import Report, Result
 from seqconform.conformance.report import verdict, wording
 
 _OUTPUT_LINES = 12
-_LOG_EVERY_SECONDS = 5.0
 _STYLES = {"good": "green", "limited": "green", "warning": "yellow", "bad": "red"}
 
 
 def say(text: str = "", style: str | None = None, *, error: bool = False) -> None:
     console = Console(stderr=error, markup=False, highlight=False, emoji=False, soft_wrap=True)
     console.print(wording.printable(text), style=style)
-
-
-@contextlib.contextmanager
-def progress(total: int) -> Iterator[Callable[[Result], None]]:
-    """A bar on a terminal; in a log, a line every few seconds and for each failure."""
-    console = Console(file=sys.stderr)
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}"),
-    )
-    live = console.is_interactive
-    bar = Progress(
-        *columns, console=console, transient=True, disable=not live, redirect_stdout=False
-    )
-    task = bar.add_task("", total=total)
-    logged = 0.0
-
-    def advance(result: Result) -> None:
-        nonlocal logged
-        bar.update(task, advance=1, description=result.clause)
-        if result.red or (not live and time.monotonic() - logged > _LOG_EVERY_SECONDS):
-            logged = time.monotonic()
-            done = f"[{bar.tasks[0].completed:.0f}/{total}]"
-            console.out(done, result.clause, wording.STATUS[result.outcome], highlight=False)
-
-    with bar if live else contextlib.nullcontext():
-        yield advance
 
 
 def show_failure(result: Result) -> None:
@@ -81,10 +47,16 @@ def _show_verdict(report: Report, spec: str) -> None:
     _show_sizes(report, spec)
 
 
-def show(report: Report) -> None:
+def show(report: Report, shown: Collection[Result] = ()) -> None:
+    """The failures that were `shown` as they came are not told again."""
     for alike in wording.distinct_failures(report):
-        show_failure(alike[0])
-        if likewise := wording.likewise(alike):
+        alike.sort(key=lambda each: each not in shown)
+        likewise = wording.likewise(alike)
+        if alike[0] not in shown:
+            show_failure(alike[0])
+        elif likewise:
+            say(f"\n{alike[0].clause}, shown above:", "red")
+        if likewise:
             say(f"  {likewise}")
     known: dict[str, list[str]] = {}
     for each in report.results:

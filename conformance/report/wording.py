@@ -136,14 +136,19 @@ def versions(named: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in named.items()) or "no versions given"
 
 
+def likeness(failure: Result) -> str:
+    """Failures that end in the same words, as one broken method's do, have the same."""
+    numeric = failure.counterexample and failure.counterexample.difference
+    shared = failure.declaration if not failure.broke else ""
+    return failure.clause if numeric else shared or failure.message
+
+
 def distinct_failures(report: Report) -> list[list[Result]]:
-    """Those that end in the same words, as one broken method's do, are told once."""
-    alike: dict[object, list[Result]] = {}
+    """Those of one `likeness` are told once."""
+    alike: dict[str, list[Result]] = {}
     for each in report.failures:
         if report.complete or each.counterexample or each.doubt:
-            numeric = each.counterexample and each.counterexample.difference
-            shared = each.declaration if not each.broke else ""
-            alike.setdefault(each.clause if numeric else shared or each.message, []).append(each)
+            alike.setdefault(likeness(each), []).append(each)
     return list(alike.values())
 
 

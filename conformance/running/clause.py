@@ -9,8 +9,8 @@ import tempfile
 import time
 import traceback
 import warnings
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 from hypothesis.configuration import set_hypothesis_home_dir
 from threadpoolctl import threadpool_limits
@@ -37,6 +37,10 @@ _SHRINK_SECONDS, _LATER_SHRINK_SECONDS = 10.0, 1.5
 _TF32_HINT = ". TF32 products would explain this: if the code means to use them, pass --dtype tf32"
 
 
+Found: TypeAlias = Callable[[Status, str], None]
+"""Hears the status and the message of a clause's first failing case, before that is shrunk."""
+
+
 class Graded(NamedTuple):
     result: Result
     saved_case: bytes = b""
@@ -50,6 +54,7 @@ def grade_clause(
     failed: Mapping[str, Status] | None = None,
     explain: bool = True,
     shrink: bool = True,
+    on_found: Found | None = None,
 ) -> Graded:
     """`failed` are the run's failures so far. With `explain`, a new one is shrunk and saved."""
     if result := skipped(adapter, suite, clause):
@@ -60,7 +65,9 @@ def grade_clause(
         return Graded(unsupported(suite.spec, clause, reason))
     try:
         with _undisturbed():
-            graded = _grade(adapter, suite, clause, failed, explain, shrink)
+            graded = _grade(
+                adapter, suite, clause, failed, explain, shrink, None if reason else on_found
+            )
         if reason:
             return Graded(unsupported(suite.spec, clause, reason, graded.result), graded.saved_case)
         return graded
@@ -91,6 +98,7 @@ def _grade(
     failed: Mapping[str, Status],
     explain: bool,
     shrink: bool,
+    on_found: Found | None,
 ) -> Graded:
     plan, check = adapter.plan, confined(adapter, suite.checks[clause.id], suite.checks.values())
     wrong, unusable = (
@@ -102,7 +110,13 @@ def _grade(
 
     started, expected = time.monotonic(), Expected(bool(wrong or unlisted), bool(unusable))
     seconds = seconds if explain and shrink and not follows else 0
-    findings = search(adapter, check, seconds, expected=expected)
+
+    def on_failure(failure: Failure) -> None:
+        if on_found and not failed.keys() & clause.presumes:  # or it may only follow from those
+            told = result_of(suite.spec, clause, _status(failure), str(failure.cause))
+            on_found(told.status, told.message)
+
+    findings = search(adapter, check, seconds, expected=expected, on_failure=on_failure)
     details: dict[str, Any] = {
         "cases": findings.cases,
         "margins": tuple(findings.margins.values()),
@@ -145,6 +159,10 @@ def _grade(
     return Graded(result, uses=findings.uses)
 
 
+def _status(failure: Failure) -> Status:
+    return "fail" if isinstance(failure.cause, Violation) else "error"
+
+
 def failure_result(
     suite: Suite, clause: Clause, failure: Failure, diagnosis: Diagnosis, **details: Any
 ) -> Result:
@@ -152,7 +170,7 @@ def failure_result(
     return result_of(
         suite.spec,
         clause,
-        "fail" if isinstance(cause, Violation) else "error",
+        _status(failure),
         f"{cause}{_TF32_HINT if diagnosis.tf32 else ''}",
         failure.output,
         unusable=failure.unusable,

@@ -13,7 +13,7 @@ from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Report
 from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running.jobs import grade_all
-from seqconform.conformance.running.options import Options, load, plan_of, require_a_verdict
+from seqconform.conformance.running.options import Options, plan_of, require_a_verdict
 from seqconform.conformance.suites.catalog import Catalog
 
 
@@ -50,7 +50,7 @@ def grade(
     """
     catalog, plan = planned(options_of(impl, options), None if out is None else Path(out))
     with contextlib.nullcontext() if out is None else ReportFolder(Path(out)) as folder:
-        report = grade_all(load(catalog, plan), folder, lambda result: None)
+        report = grade_all(catalog, plan, folder)
     if not report.complete and not report.problems:
         raise KeyboardInterrupt
     require_a_verdict(report)

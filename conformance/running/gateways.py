@@ -14,10 +14,18 @@ _KINDS = ("popen", "ssh", "vagrant_ssh", "socket")
 _NEEDING_VALUES = (*_KINDS[1:], "python", "chdir", "nice", "id", "ssh_config", "via", "installvia")
 _KEYS = ("popen", *_NEEDING_VALUES, "execmodel", "dont_write_bytecode")
 _CALL = """
-import importlib, sys
-path, module, function = channel.receive()
+import importlib, os, signal, sys
+path, module, function, lifeline = channel.receive()
 sys.path[:] = path or sys.path
-getattr(importlib.import_module(module), function)(channel)
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+busy = [os.getpid()]
+try:
+    lifeline.setcallback(lambda _: [os.kill(x, signal.SIGTERM) for x in busy], endmarker=None)
+    getattr(importlib.import_module(module), function)(channel)
+except KeyboardInterrupt:
+    pass
+finally:
+    busy.clear()
 """
 
 
@@ -48,15 +56,21 @@ def parse(given: str) -> list[str]:
     return [spec] * int(count or 1)
 
 
-def start(group: execnet.Group, given: str, module: str, function: str) -> execnet.Channel:
-    """Call `function(channel)` in a new gateway. A local one gets our import path."""
+def start(
+    group: execnet.Group, given: str, module: str, function: str
+) -> tuple[execnet.Channel, execnet.Channel]:
+    """Call `function(channel)` in a new gateway. A local one gets our import path.
+
+    Return that channel, and another whose closing interrupts the call.
+    """
     spec = execnet.XSpec(given)
     spec.chdir = None
     python = spec.python or (shlex.quote(sys.executable) if spec.popen else "python")
     spec.python = f"{python} -P"  # nothing is imported from the user's folder or the host's home
-    channel = group.makegateway(spec).remote_exec(_CALL)
-    channel.send((sys.path if spec.popen else None, module, function))
-    return channel
+    gateway = group.makegateway(spec)
+    channel, lifeline = gateway.remote_exec(_CALL), gateway.newchannel()
+    channel.send((sys.path if spec.popen else None, module, function, lifeline))
+    return channel, lifeline
 
 
 @contextlib.contextmanager

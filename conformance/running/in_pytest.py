@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import pytest
 
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.plan import matches
@@ -29,8 +28,10 @@ def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
 
     Nothing loads until pytest collects it, so the adapter may be the test's own file.
     """
+    import pytest  # here, since every run imports this module
+
     chosen = options_of(impl, options)
-    if chosen.jobs > 1 or chosen.gateway:
+    if (chosen.jobs or 1) > 1 or chosen.gateway:
         raise CannotGrade("pytest runs these tests, so use its -n in place of jobs or gateway")
     if chosen.exit_first or chosen.last_failed:
         raise CannotGrade("pytest runs these tests, so use its own -x and --last-failed")
@@ -42,7 +43,7 @@ def clause_tests(impl: str | Path | None = None, **options: Any) -> type:
 
     @functools.cache
     def run() -> Run:
-        started = load(*planned(chosen))
+        started = load(*planned(chosen.model_copy(update={"jobs": 1})))
         started.adapter.close()  # its first test starts the worker again
         return started
 
@@ -93,6 +94,8 @@ def _would_go_uncollected() -> bool:
 
 def _test(run: Run, clause: str, folder: Path) -> None:
     """It fails for whatever of this clause would fail the command."""
+    import pytest
+
     __tracebackhide__ = True
     graded = run.grade(clause).result
     # With -k or -n, the tests of the other clauses that this one depends on may not run here.

@@ -14,7 +14,7 @@ from seqconform.conformance.core.plan import OwnFiles, Plan, matches
 from seqconform.conformance.core.results import Dtype, Level, Profile, Report
 from seqconform.conformance.core.specs import Specs
 from seqconform.conformance.report.store import UNFINISHED, is_superseded, read_report
-from seqconform.conformance.running import gateways
+from seqconform.conformance.running import capacity, gateways
 from seqconform.conformance.running import known_failures as known
 from seqconform.conformance.running.run import Run
 from seqconform.conformance.suites.catalog import Catalog
@@ -59,7 +59,7 @@ class Options(Frozen):
     max_memory: Positive | None = None
     known_failures: Path | None = None
     strict: bool = False
-    jobs: int = Field(default=1, ge=1, le=256)
+    jobs: int | None = Field(default=None, ge=1, le=256)
     gateway: Several = ()
 
 
@@ -91,7 +91,7 @@ def plan_of(catalog: Catalog, options: Options, out: Path | None = None) -> Plan
     own = _own_files(catalog, options)
     listed = options.known_failures
     expected = known.load(listed) if listed else known.KnownFailures(failures={})
-    same = {"level", "profile", "dtype", "device", "seed", "timeout", "strict", "jobs"}
+    same = {"level", "profile", "dtype", "device", "seed", "timeout", "strict"}
     same |= {"model", "trust_remote_code", "exit_first"}
     plan = Plan(
         **target,
@@ -107,8 +107,9 @@ def plan_of(catalog: Catalog, options: Options, out: Path | None = None) -> Plan
         **options.model_dump(include=same),
     )
     if options.last_failed:
-        return plan.model_copy(update={"clauses": _failed_last(catalog, plan, out)})
-    return plan
+        plan = plan.model_copy(update={"clauses": _failed_last(catalog, plan, out)})
+    jobs = options.jobs or capacity.default_jobs(catalog, plan)
+    return plan.model_copy(update={"jobs": jobs, "jobs_chosen": bool(options.jobs)})
 
 
 def _failed_last(catalog: Catalog, plan: Plan, out: Path | None) -> tuple[str, ...]:

@@ -105,11 +105,18 @@ def search(
     dtype: Dtype | None = None,
     expected: Expected | None = None,
     hasty: bool = False,
+    on_failure: Callable[[Failure], None] = lambda failure: None,
 ) -> Findings:
-    """`dtype` is the precision to judge at, if not the run's own."""
+    """`dtype` is the precision to judge at, if not the run's own. `on_failure` gets the first."""
     plan = adapter.plan
     run = _Search(
-        adapter, check, shrink_seconds, dtype or plan.dtype, expected or Expected(), hasty
+        adapter,
+        check,
+        shrink_seconds,
+        dtype or plan.dtype,
+        expected or Expected(),
+        hasty,
+        on_failure,
     )
     with drawing_for(adapter, check, dtype):
         if adapter.user_model:
@@ -166,11 +173,12 @@ class _Search:
         dtype: Dtype,
         expected: Expected,
         hasty: bool,
+        on_failure: Callable[[Failure], None],
     ) -> None:
         self.adapter, self.check, self.dtype = adapter, check, dtype
         self.findings = Findings(missing={*check.needs, SOMETHING_JUDGED})
         self._expected, self._hasty, self._examined = expected, hasty, 0
-        self._least_excess = 0.0
+        self._least_excess, self._on_failure = 0.0, on_failure
         self._seed = f"{adapter.plan.seed} {check.clause}"
         self._shrink_seconds, self._shrink_until = shrink_seconds, math.inf
 
@@ -249,6 +257,8 @@ class _Search:
                 return self._examine(case)
             outcome = None
         if isinstance(outcome, Failure):
+            if findings.failure is None:
+                self._on_failure(outcome)
             # Shrinking stops by the clock, so it must never turn a fail into an error or back.
             # Nor may it end on a case that only just fails, which would be hard to debug.
             self._least_excess = self._least_excess or min(outcome.excess / 2, _CLEAR_EXCESS)

@@ -10,6 +10,7 @@ import sys
 
 from . import wire
 from .host import Host
+from .tuning import importing, tune_this_process
 
 
 def serve(target: str, directory: str | None = None) -> None:
@@ -22,16 +23,21 @@ def serve(target: str, directory: str | None = None) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # asked for before a hung worker is killed
 
-    host = Host(target, directory)
+    tune_this_process()
+    host, has_loaded = Host(target, directory), False
     while True:
         try:
             request = wire.receive(requests)
         except EOFError:
             return
-        loading = request.get("action") == "load"
-        if loading:
-            gc.unfreeze()
-            gc.collect()
-        wire.send(replies, host.answer(request))
-        if loading:  # a library may collect on every call, and need not walk all that was imported
-            gc.freeze()
+        if request.get("action") == "load":
+            if has_loaded:  # what the last load left may hold a model
+                gc.unfreeze()
+                gc.collect()
+            with importing():
+                reply, has_loaded = host.answer(request), True
+                gc.freeze()  # a library may collect on every call, and need not walk all of this
+        else:
+            reply = host.answer(request)
+        wire.send(replies, reply)
+        del request, reply  # or their arrays would stay while the next ones arrive

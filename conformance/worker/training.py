@@ -14,6 +14,7 @@ from . import weight_changes
 from .conversion import Converter, Malformed, dtype_of, is_float
 from .frameworks import is_tensor
 from .torch_settings import Settings
+from .tuning import importing
 from .wire import leaves, map_leaves
 
 EVALUATIONS = ("no_grad", "inference_mode", "autocast")  # the manners that record no graph
@@ -114,6 +115,8 @@ class Loop:
 
         # The reentrant form records nothing unless an argument needs a gradient, as no token does.
         anchor = torch.zeros((), requires_grad=not kernel, device=self._device)
+        with importing():
+            importlib.import_module("torch._dynamo")  # as `checkpoint` would
         checkpoint = importlib.import_module("torch.utils.checkpoint").checkpoint
         tensors = filter(is_tensor, leaves(arguments))
         return list(checkpoint(segment, anchor, *tensors, use_reentrant=manner != "checkpoint"))
