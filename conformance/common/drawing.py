@@ -3,6 +3,7 @@
 Arrays are filled from a drawn seed, so hypothesis shrinks sizes and regimes, not single values.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -22,6 +23,7 @@ seeds = st.integers(0, 2**31 - 1)
 generators = seeds.map(np.random.default_rng)
 
 _EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257)
+_POOL = 2**16
 _LONG = (300, 513, 1030)
 
 
@@ -95,7 +97,11 @@ def spans(counts: Sequence[int]) -> list[slice]:
 
 
 def normal(rng: Rng, shape: Sequence[int], scale: float = 1.0) -> Array:
-    return rng.standard_normal(tuple(shape), dtype=np.float32) * np.float32(within_range(scale))
+    size = np.float32(within_range(scale))
+    if math.prod(shape) <= 4 * _POOL:
+        return rng.standard_normal(tuple(shape), dtype=np.float32) * size
+    # To pick from fewer draws is several times as fast.
+    return normal(rng, [_POOL], scale).take(rng.integers(_POOL, size=tuple(shape), dtype=np.uint16))
 
 
 def unit_rows(array: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.drawing import normal
-from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.common.sizes import Sizes, repeat_seconds
 from seqconform.conformance.numerics import precision
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.numerics.oracle import Oracle
@@ -27,7 +27,6 @@ STRIDED = ("by token", "sliced", "batch second", "transposed")
 EVERY_LAYOUT: Sizes = {"layouts": "all"}  # a size case. All others try one layout of cotangents
 
 _LAYOUTS = ("contiguous", *STRIDED)
-_REPEAT_SECONDS = 1.0
 _STEP = 2.0**-30  # h
 _DEVIATIONS = 3  # the error of one sum is one normal draw, so it can be this many times its RMS
 _ZERO_ROW = 0.1  # a row moves in proportion to its RMS; a row of zeros moves at most this much
@@ -104,7 +103,7 @@ def require_gradients(
         return found
 
     if rung and rung.get("repeated"):  # a race spoils only some of the passes
-        found, until = require_pass(cotangents, "contiguous"), time.monotonic() + _REPEAT_SECONDS
+        found, until = require_pass(cotangents, "contiguous"), time.monotonic() + repeat_seconds()
         while time.monotonic() < until:
             require_pass(cotangents, "contiguous")
         return found

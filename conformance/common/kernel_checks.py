@@ -12,9 +12,8 @@ from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.gradients import EVERY_LAYOUT, STRIDED
 from seqconform.conformance.common.pairs import Pairs
 from seqconform.conformance.common.part import Inputs, Part
-from seqconform.conformance.common.sizes import LONG, Ladder, Sizes, each, pinned
+from seqconform.conformance.common.sizes import LONG, Ladder, Sizes, each, pinned, repeat_seconds
 
-_REPEAT_SECONDS = 1.0
 _LATE = 200  # tokens before the end: past the few that a cache's key may take from there
 _CHEAP_VALUES = 2**21
 
@@ -43,6 +42,7 @@ def usual_checks(
     make_cases: Callable[..., Cases],
     ladder: Ladder,
     gradient_rungs: Sequence[Sizes] = (),
+    deep_gradient_rungs: Sequence[Sizes] = (),
     *,
     gradients: Draws | None = None,
     inputs_unchanged: Draws | None = None,
@@ -81,12 +81,13 @@ def usual_checks(
     @clause("sizes", small, replace(ladder, pairs=pairs))
     def at_any_size(trial: Trial, inputs: Inputs, rung: Sizes | None = None) -> None:
         oracle, when = part.oracle(inputs), ""
-        if (rung or {}).get("T", 0) >= LONG and (decoy := _with_late_tokens_swapped(part, inputs)):
+        is_long = rung and rung.get("T", 0) >= LONG and not rung.get("pair")
+        if is_long and (decoy := _with_late_tokens_swapped(part, inputs)):
             part.call(trial, decoy)
             when = "after a call that differs only in two late tokens, "
         part.require_results(trial, part.call(trial, inputs), oracle, part.determined, when)
         if rung and rung.get("repeated"):
-            repeat = trial.repeat(_REPEAT_SECONDS)
+            repeat = trial.repeat(repeat_seconds())
             part.require_results(trial, repeat, oracle, part.determined, "on repeating the call, ")
 
     @clause("views", small, Ladder(ladder.base, each(layout=STRIDED), each(layout=["far apart"])))
@@ -96,7 +97,12 @@ def usual_checks(
     @clause(
         gradient_clause,
         gradients or Draws(make_cases(twice=True), examples=round(24 * effort)),
-        Ladder(ladder.base, [EVERY_LAYOUT, *gradient_rungs], pairs=replace(pairs, deep=True)),
+        Ladder(
+            ladder.base,
+            [EVERY_LAYOUT, *gradient_rungs],
+            deep_gradient_rungs,
+            replace(pairs, deep=True),
+        ),
         needs=tuple(needs),
     )
     def differentiates(

@@ -10,7 +10,7 @@ from seqconform.conformance.checks.model import Model
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.common.drawing import spans
 from seqconform.conformance.common.model_equations import Config, Judge, ModelEquations, Vocabulary
-from seqconform.conformance.common.sizes import Sizes
+from seqconform.conformance.common.sizes import Sizes, repeat_seconds
 from seqconform.conformance.core.errors import Inexact, NotOffered
 from seqconform.conformance.numerics import precision
 from seqconform.conformance.numerics.comparator import Limited, rms
@@ -19,7 +19,6 @@ from seqconform.conformance.worker.wire import Handle, leaves
 from seqconform.spec.tensor import Array, Weights
 
 AXES = "B T vocab"
-_REPEAT_SECONDS = 3.0
 _FAR_LARGER = 4
 _LATE = 70  # tokens before the end: past the few that a cache's key may take from there
 _LAYERS = 16  # by so much may a model's layers magnify float32's rounding
@@ -238,7 +237,8 @@ def require_every_route(
     if route in (None, "forward") or (route == "prefill" and not model.has("prefill")):
         require("a logit", model.forward(tokens), length)
         if rung.get("repeated"):
-            require("on repeating the call, a logit", trial.repeat(_REPEAT_SECONDS), length)
+            again = trial.repeat(repeat_seconds(of_a_model=True))
+            require("on repeating the call, a logit", again, length)
     if route in (None, "prefill") and model.has("prefill"):
         logits, state = model.call("prefill", tokens[:, :prompt])
         require("after `prefill`, a logit", decoded([logits], state), prompt)

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from seqconform.conformance.core.scope import SMALL
+
 Sizes: TypeAlias = Mapping[str, Any]
 
-SMALL = 16  # about what a size is in a size case that does not name it
 _COUNTS = ("B", "T", "N")  # any number of rows or tokens is valid, unlike any width
 _WELL_UP = 0.6  # of the way from a size's small value to its largest, on a logarithmic scale
 _SEVERAL_CHUNKS = 130  # tokens

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 from hypothesis import strategies as st
 
 from seqconform.conformance.checks.check import Always, Case, Cases
-from seqconform.conformance.common.pairs import SMALL, Pairs
+from seqconform.conformance.common.pairs import Pairs
 from seqconform.conformance.core import scope
-from seqconform.conformance.core.scope import Ties, fit, tied_sizes
+from seqconform.conformance.core.scope import SMALL, Ties, fit, tied_sizes
 
 Sizes: TypeAlias = Mapping[str, Any]
 
@@ -21,6 +21,11 @@ LONGEST = 32_800  # and past one of 32,768, which is also where int16 ends
 _MOST_ROWS = 2**18  # the largest B·H·T of a case whose other sizes are small
 _QUICK_TOKENS = 1_100
 _LISTED = 16  # if SUPPORTS lists at most this many values or combinations, each gets a size case
+
+
+def repeat_seconds(of_a_model: bool = False) -> float:
+    """For how long a size case that is `repeated` looks for a race."""
+    return scope.by_profile(0.3, 1.0) * (3 if of_a_model else 1)
 
 
 def _tied(free: dict[str, Any], ties: Ties) -> dict[str, Any]:
@@ -182,9 +187,8 @@ class Ladder:
             declared = [
                 dict(zip(listed, row, strict=True)) for row in itertools.product(*listed.values())
             ]
-        crossed = (
-            self.pair_cases if self.pairs and (profile == "deep" or not self.pairs.deep) else []
-        )
+        spared = self.pairs and self.pairs.deep and profile != "deep"
+        crossed = [] if spared or scope.is_sparing() else self.pair_cases
         large = [
             case
             for case in (*self.rungs, *(self.deep if profile == "deep" else ()), *crossed)

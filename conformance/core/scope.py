@@ -7,14 +7,19 @@ and `normal` that take no run. So this one value is ambient; all else of a run i
 import bisect
 import contextlib
 import dataclasses
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from seqconform.conformance.core.results import Dtype, Profile
 
+SMALL = 16  # about what a size is in a size case that does not name it
+_DEAR_GROWTH = 64  # as with heads of 128 by 128
+
+Value = TypeVar("Value")
 Supported: TypeAlias = Mapping[str, Sequence[Any]]
 """By the name of a size: its values, with numbers in ascending order."""
 
@@ -56,6 +61,17 @@ def within(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _scope.reset(token)
+
+
+def by_profile(usual: Value, deep: Value) -> Value:
+    return deep if current().profile == "deep" else usual
+
+
+def is_sparing() -> bool:
+    """Whether SUPPORTS makes every case of a kernel dear, so that only `deep` has them all."""
+    least = (sizes[0] for name, sizes in current().supported.items() if name.isupper())
+    growth = math.prod(max(1, size / SMALL) for size in least if type(size) is int)
+    return growth >= _DEAR_GROWTH and current().profile != "deep"
 
 
 def pinned_or(name: str, drawn: Any) -> Any:

@@ -21,6 +21,7 @@ from seqconform import (
     tied,
     unit_rows,
 )
+from seqconform.conformance.core import scope
 from seqconform.conformance.gdn import gate_cases
 from seqconform.conformance.gdn.gate_cases import (
     LARGE_BETAS,
@@ -45,7 +46,6 @@ LAYOUTS = ("unequal", "equal", "single tokens", "one long", "at edges")
 _EDGES = (1, 2, 15, 16, 17, 32, 63, 64, 65, 128, 129)
 _LASTING = 4_200  # tokens
 # Where SUPPORTS leaves only large heads, a case has fewer rows and tokens than it asks for.
-MOST_STATE = 2**25  # values
 _DRAWN_WORK, _MOST_WORK = 2**22, 2**30  # tokens times the values of their state
 
 
@@ -89,8 +89,15 @@ def _heads(
 
 
 def _lengths(shortest: int, longest: int, state: Sequence[int]) -> SearchStrategy[int]:
-    affordable = max(_DRAWN_WORK // math.prod(state), 65, 2 * shortest)
+    """`state` is [B,G,K,V], or [G,K,V] in a pack. A lone row may always pass a chunk of 64."""
+    rows = math.prod(state[:-3]) if scope.is_sparing() else 1
+    affordable = max(_DRAWN_WORK // math.prod(state), 65 // rows, 2 * shortest)
     return lengths(min(longest, affordable), shortest)
+
+
+def most_state() -> int:
+    """In values: 64 rows of 32 heads of 128 by 128, or 33 in a sparing run."""
+    return (33 if scope.is_sparing() else 64) * 2**19
 
 
 def at_most(pick: Pick, size: int, budget: int, *cost: int) -> int:
@@ -147,7 +154,7 @@ def scan_cases(
 ) -> Inputs:
     batch = pick(sizes("B", rows))
     heads, *memory = _heads(pick, groups, _WIDTHS if lasting else _WIDTHS + _WIDE)
-    batch = at_most(pick, batch, MOST_STATE, *memory)
+    batch = at_most(pick, batch, most_state(), *memory)
     among = sizes("T", [_LASTING]) if lasting else _lengths(shortest, longest, (batch, *memory))
     length = at_most(pick, pick(among), _MOST_WORK, batch, *memory)
     return _filled(pick, rng, (batch, length), heads, (batch, *memory), **regimes)
@@ -208,7 +215,7 @@ def filled_pack(
 ) -> Inputs:
     count, (heads, *memory) = pick(sizes("N", rows)), _heads(pick, groups)
     total, layout = pick(_lengths(shortest, longest, memory)), pick(layouts, "lengths")
-    count = at_most(pick, count, MOST_STATE, *memory)
+    count = at_most(pick, count, most_state(), *memory)
     total = at_most(pick, total, _MOST_WORK, *memory)
     offsets = pack_offsets(rng, count, total, layout, pick(empty, "empty"))
     inputs = _filled(pick, rng, (int(offsets[-1]),), heads, (count, *memory), **regimes)

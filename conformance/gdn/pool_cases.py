@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from seqconform import Array, Inputs, Pick, normal, part_cases, sizes, tied
-from seqconform.conformance.gdn.part_cases import MOST_STATE, at_most, filled_pack, some_of
+from seqconform.conformance.gdn.part_cases import at_most, filled_pack, most_state, some_of
 
 ORDERS = ("shuffled", "reversed", "rising", "at the ends", "in a run")
 PLACES = ("first", "last", "inside", "in a run", "anywhere", "all but one")
@@ -41,7 +41,7 @@ def pooled_cases(
     states = inputs.pop("state")
     count, *memory = states.shape
     size = pick(sizes("P", [count + each for each in spare]))
-    size = count if tied("P", "N") else max(count, at_most(pick, size, MOST_STATE, *memory))
+    size = count if tied("P", "N") else max(count, at_most(pick, size, most_state(), *memory))
     slots = _slots(rng, count, size, pick(orders, "slots"))
     pool = normal(rng, (size, *memory), float(np.abs(inputs["v"]).mean()))
     # These show any arithmetic on a slot, even if it only adds zero or multiplies by one.

@@ -11,7 +11,7 @@ from seqconform.conformance.gdn.part_cases import packed_cases, scan_cases
 from seqconform.conformance.gdn.pool_cases import pooled_cases
 from seqconform.spec.gdn import equations
 from seqconform.spec.gdn.operations import Traits, traits_of
-from seqconform.spec.gdn.rearranged import CHUNKED, CHUNKED_BY_CHANNEL
+from seqconform.spec.gdn.rearranged import CHUNKED, CHUNKED_BY_CHANNEL, quick_scan
 
 
 def _served(traits: Traits, scan: equations.Scan) -> equations.Scan:
@@ -30,7 +30,11 @@ def _served(traits: Traits, scan: equations.Scan) -> equations.Scan:
 class Scan:
     def __init__(self, operation: Operation) -> None:
         self.prefix, self.traits = operation.name.replace("_", "-"), traits_of(operation)
-        forms = (equations.scan, *(CHUNKED_BY_CHANNEL if self.traits.by_channel else CHUNKED))
+        forms = (
+            (equations.scan, *CHUNKED_BY_CHANNEL)
+            if self.traits.by_channel
+            else (quick_scan, *CHUNKED)
+        )
         self.part = Part(operation, also_as(*(_served(self.traits, form) for form in forms)))
         self.rows = "N" if self.traits.packed else "B"
 

@@ -68,11 +68,13 @@ def is_float_array(leaf: object) -> bool:
     return isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
 
 
-def round_in_place(values: Array, bits: int) -> None:
-    """To the nearest significand of `bits` bits, with ties to even. The exponent has no limit."""
+def round_in_place(values: Array, bits: int, ties_to_even: bool = True) -> None:
+    """To the nearest significand of `bits` bits. The exponent has no limit."""
     dropped = np.finfo(values.dtype).nmant + 1 - bits
     pattern = values.view(f"i{values.itemsize}")
-    pattern += ((pattern >> dropped) & 1) + (2 ** (dropped - 1) - 1)
+    if ties_to_even:
+        pattern += (pattern >> dropped) & 1
+    pattern += 2 ** (dropped - 1) - 1
     pattern &= -(2**dropped)
 
 

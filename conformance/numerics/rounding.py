@@ -35,7 +35,7 @@ class _Machine:
             if self._random:
                 shift = 1 + self._random.random()
                 part *= shift
-                round_in_place(part, bits)
+                round_in_place(part, bits, ties_to_even=False)  # on a moved grid there are none
                 part /= shift
             else:
                 round_in_place(part, bits)

@@ -18,6 +18,7 @@ _SCAN: dict[str, Any] = {"B": 2, "H": 3, "T": 70, "K": 8, "V": 6, "N": 2}
 _SCAN |= {"keys": "random", "beta": "inside", "alpha": "slow", "state": "filled"}
 _ONE_HEAD: Sizes = {"B": 1, "H": 1}
 _LONG_HEAD: Sizes = {**_ONE_HEAD, "T": LONG}
+_LASTING: Sizes = {**_LONG_HEAD, "alpha": "barely", "beta": "nearly shut"}
 _SQUARES = [{"K": n, "V": n, "B": 1, "H": 2, "T": 130} for n in (64, 96, 128, 192, 256)]
 # Over these lengths a decay of a half passes float32's range, at each common chunk size.
 _STEEP = each({"alpha": "fastest"}, T=(130, 300, 520))
@@ -33,15 +34,17 @@ _SCAN_RESULTS = [
     {"B": 33, "H": 130, "T": 2},
     {**_BUSY, "T": 130},
     {**_ONE_HEAD, "T": 2048, "alpha": "none", "keys": "near-parallel"},
-    {**_LONG_HEAD, "alpha": "barely", "beta": "nearly shut"},
+    {**_LASTING, "K": 16, "V": 16},
 ]
 _SCAN_GRADIENTS = [
-    *each(K=(96, 520), V=(96, 520), B=(257,), H=(129,)),
-    *_SQUARES[::2],
+    *each({"B": 1, "H": 2}, K=(96, 520), V=(96, 520)),
+    *each({"T": 20}, B=(257,), H=(129,)),
+    *({**case, "H": 1, "T": 70} for case in _SQUARES[::2]),
     {**_BUSY, "T": 70},
-    *_STEEP,
-    {**_LONG_HEAD, "alpha": "barely", "beta": "nearly shut"},
+    *_STEEP[::2],
+    {**_LASTING, "T": 2100},
 ]
+_DEEP_SCAN_GRADIENTS = [*each(B=(257,), H=(129,)), *_SQUARES[::2], _STEEP[1], _LASTING]
 # A launch grid's axis ends at 65,535. Code that pads each head to a chunk needs gigabytes for this.
 _GRID = {"B": 260, "H": 253, "T": 2, "K": 2, "V": 3, "D": 2}
 _DEEP_SCAN = [_GRID, {**_ONE_HEAD, "T": LONGEST}, {"B": 1, "H": 4, "K": 128, "V": 128, "T": 4096}]
@@ -58,11 +61,12 @@ def _each_map(**sizes: Any) -> list[Any]:
     return [{"kind": kind, **case} for case in each(**sizes) for kind in part_cases.KINDS[1:]]
 
 
-# Each kernel's size cases, and the fewer ones in which its gradients are taken.
-SCAN = Ladder(_SCAN, _SCAN_RESULTS, _DEEP_SCAN), _SCAN_GRADIENTS
+# Each kernel's size cases, and the fewer ones in which its gradients are taken, and any deep ones.
+SCAN = Ladder(_SCAN, _SCAN_RESULTS, _DEEP_SCAN), _SCAN_GRADIENTS, _DEEP_SCAN_GRADIENTS
 PRODUCT_SCAN = (
     Ladder(_SCAN, [*each(N=(5, 9)), *_SCAN_RESULTS], _DEEP_SCAN),
     [{"N": 9}, *_SCAN_GRADIENTS],
+    _DEEP_SCAN_GRADIENTS,
 )
 _WINDOW_RESULTS = [
     *each(D=(*_HEAD_SIZES, 257, 520), B=(16, 65, 257), H=(16, 32, 65, 129)),
@@ -152,15 +156,18 @@ _EACH_KIND = Ladder(
     {},
     [
         *each(d_h=(*_HEAD_SIZES, 258), n_heads=(12, 16, 32, 65), B=(9, 16, 65, 257)),
-        *each(d_ff=(2048, 4201, 14_336, 32_800), n_layers=(33,), short_conv=(8, 9, 17, 33)),
+        *each(d_ff=(2048, 4201, 14_336, 32_800), short_conv=(8, 9, 17, 33)),
         *({"window": n, "T": 2 * n + 30} for n in (64, 128, 270)),
         *({"chunk": n, "T": 2 * n + 30} for n in (32, 128, 257)),
         *({"d_h": n, "T": 300, "chunk": 64} for n in (64, 128)),
         *each({"d_h": 64}, n_heads=(12, 17)),
-        {**_LONG_ROW, "T": 2048},
         {**_LONG_ROW, "T": LONG, "window": 16},
     ],
-    [{**_LONG_ROW, "T": LONGEST, "banded_window": True}],
+    [
+        {"n_layers": 33},
+        {**_LONG_ROW, "T": 2048},
+        {**_LONG_ROW, "T": LONGEST, "banded_window": True},
+    ],
 )
 _ONE_KIND = Ladder(
     {},
@@ -228,7 +235,7 @@ PAIRED = Ladder(
             "n_delta",
         )
     },
-    [*_EACH_KIND.rungs, *_ONE_KIND.rungs],
+    [*_EACH_KIND.rungs, *_EACH_KIND.deep[:2], *_ONE_KIND.rungs],
     pairs=Pairs(
         sizes=("B", "T", "d_h", "n_heads", "n_layers", "d_ff", "vocab", "window", "chunk"),
         options={

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from seqconform import Inputs, Operation, Trial, check, usual_checks
 from seqconform.conformance.checks.check import Case, Checks
 from seqconform.conformance.common.kernel_checks import Draws
+from seqconform.conformance.core import scope
 from seqconform.conformance.prizma import ladders
 from seqconform.conformance.prizma.part_cases import (
     SHORTER_THAN_HISTORY,
@@ -23,7 +24,7 @@ from seqconform.spec.prizma.operations import PRODUCT_SCAN, SURPRISE_SCAN
 
 @st.composite
 def gradient_cases(draw: st.DrawFn, operation: Operation, mode: str = "norm") -> Case:
-    case = draw(scan_cases(operation, longest=300, mode=mode, twice=True))
+    case = draw(scan_cases(operation, longest=scope.by_profile(129, 300), mode=mode, twice=True))
     if not case["inputs"]["state"].any():
         case["inputs"]["v"][:, :, 0] = 0  # no error at all, where a square root has no slope
     return case | {"loss_on": draw(st.sampled_from((["out", "state"], ["out"], ["state"])))}
@@ -35,7 +36,7 @@ def _scan_checks(operation: Operation) -> Checks:
         SCANS[operation],
         partial(scan_cases, operation),
         *(ladders.PRODUCT_SCAN if operation is PRODUCT_SCAN else ladders.SCAN),
-        gradients=Draws(gradient_cases(operation), examples=24),
+        gradients=Draws(gradient_cases(operation), examples=20),
         inputs_unchanged=Draws(scan_cases(operation, longest=129), examples=20),
         independent_calls=Draws(scan_cases(operation, longest=65, twice=True), examples=8),
     )

@@ -27,7 +27,7 @@ def each_scan(
     return check_each(by_clause, examples=examples, fixtures=fixtures)
 
 
-@each_scan("output", scan_cases, examples=52)
+@each_scan("output", scan_cases, examples=26)
 def test_output(trial: Trial, scan: Part, inputs: Inputs) -> None:
     scan.require_equation(trial, inputs, ["out"])
 

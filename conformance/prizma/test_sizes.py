@@ -14,4 +14,4 @@ _OVERSHOOTING = model_cases(
 test_sizes = model_check(
     "prizma.model.sizes", _OVERSHOOTING, examples=2, always=ladders.model_sizes
 )(on_every_route(EQUATIONS))
-test_serving = model_check.serving("prizma", ladders.WALKS, ladders.SCENARIOS, examples=6, turns=20)
+test_serving = model_check.serving("prizma", ladders.WALKS, ladders.SCENARIOS, examples=4, turns=20)

@@ -10,7 +10,7 @@ from seqconform.conformance.core.results import Result, Status
 from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running.clause import Found, Graded
 from seqconform.conformance.running.job import Lost
-from seqconform.conformance.running.order import in_order
+from seqconform.conformance.running.order import in_order, is_long
 from seqconform.conformance.running.run import Run
 from seqconform.conformance.suites.results import with_its_cause
 
@@ -36,6 +36,7 @@ class Dealer:
     def __init__(self, run: Run, folder: ReportFolder | None, listener: Listener) -> None:
         self._run, self._folder, self._listener = run, folder, listener
         self._waiting = in_order(run.catalog, run.pending)
+        self._long = {each for each in run.pending if is_long(run.catalog, each)}
         self._dealt: set[str] = set()
         self._changed = threading.Condition()
         self._first_failure: str | None = None  # under --exit-first
@@ -46,13 +47,13 @@ class Dealer:
 
     def employ(self, grade: Grader) -> None:
         """`work`, on a thread of its own."""
-        self._employed += 1
-        threading.Thread(target=self.work, args=(grade,), daemon=True).start()
+        long_first, self._employed = self._employed > 0, self._employed + 1
+        threading.Thread(target=self.work, args=(grade, long_first), daemon=True).start()
 
-    def work(self, grade: Grader) -> None:
-        """Grade until nothing is left."""
+    def work(self, grade: Grader, long_first: bool = False) -> None:
+        """Grade until nothing is left. All jobs but one take the `long_first`, to end in time."""
         try:
-            while dealt := self._deal():
+            while dealt := self._deal(long_first):
                 clause, failed = dealt
                 try:
                     self._take(clause, grade(clause, failed, partial(self._found, clause)))
@@ -81,12 +82,13 @@ class Dealer:
             self._run.adapter.cancel()
             self._changed.notify_all()
 
-    def _deal(self) -> tuple[str, Mapping[str, Status]] | None:
+    def _deal(self, long_first: bool) -> tuple[str, Mapping[str, Status]] | None:
         with self._changed:
             while self._waiting and not self._closed:
                 undecided, clauses = self._dealt.union(self._waiting), self._run.catalog.clauses
-                ready = (x for x in self._waiting if undecided.isdisjoint(clauses[x].presumes))
-                if clause := next(ready, None):
+                ready = [x for x in self._waiting if undecided.isdisjoint(clauses[x].presumes)]
+                if ready:
+                    clause = max(ready, key=lambda each: long_first and each in self._long)
                     self._waiting.remove(clause)
                     self._dealt.add(clause)
                     return clause, self._run.failed

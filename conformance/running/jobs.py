@@ -62,12 +62,12 @@ def _started(plan: Plan) -> Iterator[list[Job]]:
 def _here_and_beside(run: Run, dealer: Dealer, jobs: list[Job]) -> None:
     """This process starts at once. A job joins in when it has loaded, or never if it cannot."""
 
-    def beside(job: Job) -> None:
+    def beside(job: Job, long_first: bool) -> None:
         with contextlib.suppress(CannotGrade):
             job.greet()
             job.load(run.plan)
             job.require_like(run)
-            dealer.work(job.grade)
+            dealer.work(job.grade, long_first)
 
     def here(clause: str, failed: Mapping[str, Status], on_found: Found) -> Graded:
         graded = run.catalog.suite(clause), run.catalog.clauses[clause]
@@ -76,11 +76,11 @@ def _here_and_beside(run: Run, dealer: Dealer, jobs: list[Job]) -> None:
     further = min(capacity.jobs_for(run.adapter), len(run.pending)) - 1 if jobs else 0
     for place, job in enumerate(jobs):
         if place < further:
-            threading.Thread(target=beside, args=(job,), daemon=True).start()
+            threading.Thread(target=beside, args=(job, place > 0), daemon=True).start()
         else:
             job.end()
     with contextlib.suppress(Cancelled):
-        dealer.work(here)
+        dealer.work(here, long_first=further > 0)
 
 
 def _behind_gateways(run: Run, dealer: Dealer, jobs: list[Job]) -> None:

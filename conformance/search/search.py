@@ -22,8 +22,10 @@ from seqconform.conformance.core.errors import NotOffered, OutOfRange, Overran, 
 from seqconform.conformance.core.results import Dtype, Margin
 from seqconform.conformance.search import sampler
 from seqconform.conformance.search.case import Failure, at_precision, run_case
+from seqconform.conformance.worker.wire import map_leaves
 
 _EFFORT = {"quick": 0.25, "standard": 1, "deep": 10}
+_SPARING_EFFORT = 1 / 2
 QUICK_SHARE = 4  # it runs one in this many of the cases that other profiles always run
 _EXTRA_CASES = 60  # how long to go on drawing for a situation that has not come up
 _RESTARTS_TO_SHRINK = 8  # each costs an import of the adapter
@@ -179,6 +181,7 @@ class _Search:
         self.findings = Findings(missing={*check.needs, SOMETHING_JUDGED})
         self._expected, self._hasty, self._examined = expected, hasty, 0
         self._least_excess, self._on_failure = 0.0, on_failure
+        self._outlines: set[str] = set()
         self._seed = f"{adapter.plan.seed} {check.clause}"
         self._shrink_seconds, self._shrink_until = shrink_seconds, math.inf
 
@@ -188,7 +191,8 @@ class _Search:
 
     def draw_until_enough(self) -> None:
         check, findings = self.check, self.findings
-        wanted = check.simplest + math.ceil(check.examples * _EFFORT[self.adapter.plan.profile])
+        effort = _EFFORT[self.adapter.plan.profile] * (_SPARING_EFFORT if scope.is_sparing() else 1)
+        wanted = check.simplest + math.ceil(check.examples * effort)
         skip = not check.simplest  # hypothesis always begins with the simplest case
 
         def examine(drawn: _Drawn) -> None:
@@ -209,11 +213,23 @@ class _Search:
     def draw_one(self, cases: Cases, index: int) -> None:
         def examine(drawn: _Drawn | None) -> None:
             if drawn is not None:
+                if self.findings.failure is None and self._is_a_repeat(drawn.case):
+                    raise _Finished
                 self._examine(drawn.case)
                 if self.findings.failure is None:
                     raise _Finished
 
         _explore(_after_none(cases), examine, 2, f"{self._seed} {index}")
+
+    def _is_a_repeat(self, case: Case) -> bool:
+        """Large declared sizes move many size cases to one shape. A sparing run has it once."""
+        if not ("rung" in case and "inputs" in case and scope.is_sparing()):
+            return False
+        regimes = {name: each for name, each in case["rung"].items() if type(each) is not int}
+        outline = repr([regimes, map_leaves(lambda x: getattr(x, "shape", x), case["inputs"])])
+        is_known = outline in self._outlines
+        self._outlines.add(outline)
+        return is_known
 
     def shrink_by_the_check(self, first: Failure) -> None:
         """Smaller cases are judged in haste, so the last is kept only if it fails at leisure."""

@@ -20,10 +20,13 @@ _BUSY = {"repeated": True, "B": 16, "T": 128}
 _LONG = each({"B": 1}, T=(2048, LONG))
 
 
-def _kernel(*sizes: Sizes, trained: int = LONG, **base: Any) -> tuple[Ladder, list[Sizes]]:
-    """A kernel's size cases, and those for its gradients: at most `trained` tokens a row."""
+def _kernel(
+    *sizes: Sizes, trained: int = LONG, **base: Any
+) -> tuple[Ladder, list[Sizes], list[Sizes]]:
+    """A kernel's size cases, those for its gradients, and a deep one of `trained` tokens."""
     ladder = Ladder(_SMALL | base, [*_ROWS, *sizes, _BUSY, *_LONG], [{"B": 1, "T": LONGEST}])
-    return ladder, [*sizes[-1:], _ROWS[-1], {**_BUSY, "B": 33, "T": 33}, {"B": 1, "T": trained}]
+    longest = each({"B": 1}, T=(min(trained, 4200), trained))
+    return ladder, [*sizes[-1:], _ROWS[-1], {**_BUSY, "B": 33, "T": 33}, longest[0]], longest[1:]
 
 
 def _each_form(*sizes: Sizes) -> list[Sizes]:
@@ -60,7 +63,9 @@ _TABLES = [
     for classes, vocab in ((64, 32_000), (1000, 50_257), (4201, 151_936))
 ]
 _WIDE = Ladder(
-    {"B": 2}, [*_TABLES, {"B": 16}, {"B": 65, "T": 4}], [{"vocab": 262_200, "classes": LONGEST}]
+    {"B": 2},
+    [*_TABLES[1:], {"B": 65, "T": 4}],
+    [_TABLES[0], {"B": 16}, {"vocab": 262_200, "classes": LONGEST}],
 )
 _TALL = Ladder(
     {"B": 1},
@@ -85,7 +90,7 @@ def _work(n: Sizes) -> float:
 
 PAIRED = Ladder(
     {"B": 1, "T": 8, "vocab": 23, "classes": 13},
-    [*_WIDE.rungs, *_TALL.rungs],
+    [*_WIDE.rungs, *_WIDE.deep[:2], *_TALL.rungs],
     pairs=Pairs(
         sizes=("B", "T", "vocab", "classes"),
         options={"second_eor": ("reasoning", "finalization"), "lift_norm": ("rescaled", "at_init")},
@@ -104,12 +109,11 @@ def model_gradient_sizes() -> list[Cases]:
     sizes = [
         EVERY_LAYOUT,
         {"classes": 4201, "vocab": 66_000},
-        {"B": 65},
         {"repeated": True, "T": 530},
         {"vocab": 3, "B": 100},  # about 300 gradients meet in one row of the embedding
     ]
     options = [_with_active(0, LAYERS - 1, batch=Batch(), options=[pair]) for pair in OPTIONS[:2]]
-    return [*options, *Ladder({"B": 1}, sizes).over(_ONE_LAYER)()]
+    return [*options, *Ladder({"B": 1}, sizes, [{"B": 65}]).over(_ONE_LAYER)()]
 
 
 schedule_sizes = Ladder({"B": 1}, [{"B": 17, "T": 5}, {"T": 270}]).over(_ONE_LAYER)

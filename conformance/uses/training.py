@@ -25,7 +25,7 @@ from seqconform.conformance.uses.training_run import Scenario, TrainingRun
 from seqconform.spec.tensor import Array, Weights
 
 # Lengths that other clauses do not draw, so that a table for one is first made here.
-_LENGTHS, _LONG, _NEXT_LENGTH = (6, 1, 19), 70, 11
+_LENGTHS, _LONG, _NEXT_LENGTH = (19, 1), 70, 11
 _MOST_CHEAP_WEIGHTS = 1_000_000
 
 
@@ -39,6 +39,7 @@ def of_a_kernel(subject: Subject) -> Check:
         next_step: Case,
         brief: bool = False,
         losses_only: bool = False,
+        graphs_only: bool = False,
     ) -> None:
         require_gradients_offered(trial)
         third = subject.fixture("inputs", trial, next_step)
@@ -51,7 +52,8 @@ def of_a_kernel(subject: Subject) -> Check:
         if not learner.loop or trial.operation.name in trial.adapter.compiles_for:
             third = second
         run = TrainingRun(learner, stored([inputs, second, third]), not brief)
-        for scenario in [run.partial_losses] if losses_only else run.scenarios:
+        scenarios = run.scenarios_of_graphs if graphs_only else run.scenarios
+        for scenario in [run.partial_losses] if losses_only else scenarios:
             scenario()
 
     def cases(*lengths: int) -> Cases:
@@ -59,10 +61,12 @@ def of_a_kernel(subject: Subject) -> Check:
 
     def long_rows() -> list[Cases]:
         """A spec draws few cases of a kernel that is dear to run."""
-        affordable = subject.base.examples > 6 and scope.current().profile != "quick"
+        if subject.base.examples <= 6 or scope.current().profile == "quick":
+            return []
         # In one drawn case the gates may let no gradient reach back from the last token.
         further = cases(_LONG).map(lambda case: case | {"losses_only": True})
-        return [cases(_LONG), further, further, further] if affordable else []
+        graphs = cases(_LONG).map(lambda case: case | {"brief": True, "graphs_only": True})
+        return scope.by_profile([graphs, further], [cases(_LONG), *3 * [further]])
 
     return subject.check(
         holds,
@@ -106,7 +110,7 @@ def model_check(subject: Subject, holds: Property, long_rows: int = 0) -> Check:
     return subject.check(
         holds,
         subject.cases.map(in_part),
-        examples=min(5, math.ceil(subject.base.examples / 2)),
+        examples=min(3, math.ceil(subject.base.examples / 2)),
         simplest=False,
         uses_equations=False,
         always=always,

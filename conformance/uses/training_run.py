@@ -70,6 +70,12 @@ class TrainingRun:
             )
         return [found[index] for index in self._rng.permutation(len(found))]
 
+    @property
+    def scenarios_of_graphs(self) -> list[Scenario]:
+        """Those on what a pass saves and whether it records, which a chunked path does anew."""
+        of_a_loop = [self.frozen, self.kept_graph, self.several_passes] if self._loop else []
+        return [*of_a_loop, self.partial_losses]
+
     def frozen(self) -> None:
         learner, (inputs, cotangents) = self._learner, _call(self.first)
         variables = learner.variables(inputs)

@@ -1,6 +1,6 @@
 """The rule as fast kernels compute it: a triangular system for each chunk of tokens.
 
-The grader runs these only to learn how such forms round.
+The grader runs these to learn how such forms round, and in float64 to save time on large cases.
 """
 
 import functools
@@ -10,12 +10,14 @@ from typing import TypeAlias
 import numpy as np
 
 from seqconform import Array
-from seqconform.spec.gdn.equations import Scanned, key_heads, scale
+from seqconform.spec import evaluation
+from seqconform.spec.gdn.equations import Scanned, key_heads, scale, scan
 
 Fading: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array]]
 """From a chunk's log decays, probes [2,B,G,C,K] and keys [B,G,C,K]: at [t,s] of [2,B,G,C,C], probe
 t times what is left of key s by then, and what is left of each key at the chunk's end."""
 
+_QUICK_CHUNK, _LEAST_WORK = 32, 2**21  # tokens; tokens times the values of their state
 _STEEPEST = -1e4  # a running sum cannot take −inf, so right kernels stop short of it
 
 
@@ -95,3 +97,15 @@ CHUNKED = (
     functools.partial(in_chunks, 256, at_once, by_head(off_by(2.0**-25))),
 )
 CHUNKED_BY_CHANNEL = (functools.partial(in_chunks, 64, by_substitution, by_channel),)
+
+
+def quick_scan(*arguments: Array) -> Scanned:
+    """`scan`. A large case that is neither rounded nor departed from is taken in chunks.
+
+    In float64 the two agree to a hundred-thousandth of float32's limit, which a test holds.
+    """
+    length, state = arguments[0].shape[1], arguments[-1]
+    now = evaluation.current()
+    if now.rounding or any(now.replacements) or length < 4 or length * state.size < _LEAST_WORK:
+        return scan(*arguments)
+    return in_chunks(_QUICK_CHUNK, at_once, by_head(by_differences), *arguments)

@@ -160,7 +160,11 @@ def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, visible: Tensor | None =
     if visible is not None and visible.numel() > _MOST_SCORES and visible.shape[-2] > 1:
         count = max(1, _MOST_SCORES * visible.shape[-2] // visible.numel())
         pairs = zip(q.split(count, -2), visible.split(count, -2), strict=True)
-        return torch.cat([attend(some, k, v, heads, seen) for some, seen in pairs], -2)
+        reads = []
+        for some, seen in pairs:
+            end = int(seen.flatten(0, -2).amax(0).cumsum(0).argmax()) + 1  # past the last seen key
+            reads.append(attend(some, k[..., :end, :], v[..., :end, :], heads, seen[..., :end]))
+        return torch.cat(reads, -2)
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(-2, -3) for x in (q, k, v))
     scores = widened(in_wide_range(q) @ in_wide_range(k).mT) * q.shape[-1] ** -0.5
     if visible is not None:

@@ -30,14 +30,15 @@ class Maps:
     def butterfly(self, x: Tensor, delta: Tensor) -> Tensor:
         for digit, stage_delta in zip(self.stage_digits, delta, strict=True):
             x = self.stage(x, stage_delta, digit)
-        return x
+        return x.contiguous()
 
     def stage(self, x: Tensor, delta: Tensor, digit: int) -> Tensor:
         """Mix the fours of channels whose indices differ in one base-4 digit. delta is [64,4,4]."""
-        stride = RADIX**digit
-        fours = x.unflatten(-1, (-1, RADIX, stride))
-        change = torch.einsum("hlab,...hbl->...hal", delta.unflatten(0, (-1, stride)), fours)
-        return (fours + change).flatten(-3)
+        # The positions go last, and stay there in memory, so each stage copies only whole runs.
+        high, stride, count = GROUPS // RADIX**digit, RADIX**digit, x.numel() // x.shape[-1]
+        fours = x.reshape(count, high, RADIX, stride).permute(1, 3, 2, 0).flatten(0, 1)
+        mixed = (fours + torch.bmm(delta, fours)).view(high, stride, RADIX, count)
+        return mixed.transpose(1, 2).reshape(x.shape[-1], count).T.reshape(x.shape)
 
     def lift(self, x: Tensor, delta: Tensor, lift_norm: str) -> Tensor:
         if lift_norm not in ("rescaled", "at_init"):

@@ -111,7 +111,8 @@ class Retention:
         decay = k.new_tensor(self.decays)
         count = decay * bank.count + 1
         kept = (decay * bank.count.sqrt())[..., None, None] * bank.state
-        return Bank((kept + k[..., None] * v[..., None, :]) / count.sqrt()[..., None, None], count)
+        state = torch.addcmul(kept, k.unsqueeze(-1), v.unsqueeze(-2))
+        return Bank(state / count.sqrt()[..., None, None], count)
 
     def hold(self, bank: Bank, written: Bank, valid: Tensor) -> Bank:
         """`written` in the rows that are `valid` [B], and `bank` in the others."""
@@ -133,9 +134,13 @@ class Retention:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The reads, and the state and count after the last token."""
         bank, reads = Bank(state, count), []
-        for t in range(q.shape[2]):
-            written = self.write(bank, k[:, :, t], v[:, :, t])
-            reads.append(q[:, :, t, None] @ written.state)
+        if valid is not None and q.shape[2] > 1 and valid.all():  # a step must not wait for a GPU
+            valid = None
+        for t, (query, key, value) in enumerate(
+            zip(*(x.unbind(2) for x in (q, k, v)), strict=True)
+        ):
+            written = self.write(bank, key, value)
+            reads.append(query.unsqueeze(2) @ written.state)
             bank = written if valid is None else self.hold(bank, written, valid[:, t])
         return torch.cat(reads, 2), *bank
 
