@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seqconform.conformance.adapters import declarations, protocol, readings, supports
+from seqconform.conformance.adapters import declarations, machine, protocol, readings, supports
 from seqconform.conformance.adapters.in_process import InProcess
 from seqconform.conformance.adapters.process import WorkerProcess
 from seqconform.conformance.adapters.shape_choice import ShapeChoice
@@ -54,6 +54,7 @@ class Adapter:
         self.restarts = 0
         self.shapes: dict[str, ShapeChoice] = {}  # by operation, once they are chosen
         self._host, self._cancelled = host, False
+        self._share = machine.cores() // plan.jobs
         self._stalls: dict[str, str] = {}
         self._overrun_sizes: dict[str, list[int]] = defaultdict(list)
         try:
@@ -131,11 +132,18 @@ class Adapter:
         self._compiled.add((subject, shape))
         return reply
 
-    def release(self) -> None:
-        """Let the worker forget the objects and output of the last case."""
+    def release(self, all_threads: bool = True) -> None:
+        """Let the worker forget the objects and output of the last case.
+
+        A worker has two threads even where that is more than its share of the cores, since one
+        would hide every race. They slow it down, so only cases with `all_threads` get both.
+        """
         if self.alive:
             subject = "at the `keep` between cases, it" if self.plan.command else "the adapter"
-            self._exchange(subject, "keep", {"handles": []}, self.plan.timeout)
+            fields: dict[str, Any] = {"handles": []}
+            if self.plan.jobs > 1 and "threads" in self.features:
+                fields["threads"] = 0 if all_threads or self._share > 1 else 1
+            self._exchange(subject, "keep", fields, self.plan.timeout)
         self.take_output()
 
     def take_output(self) -> str:

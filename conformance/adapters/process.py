@@ -37,7 +37,7 @@ class WorkerProcess:
             environment["PYTHONPATH"] = os.pathsep.join(plan.import_path)
         if plan.jobs > 1:
             cores = machine.cores()
-            threads = max(min(2, cores), cores // plan.jobs)  # one alone would hide every race
+            threads = max(min(2, cores), cores // plan.jobs)  # see `Adapter.release`
             environment.setdefault("OMP_NUM_THREADS", str(threads))
         try:
             self._process = subprocess.Popen(

@@ -56,6 +56,7 @@ Feature = Literal[
     "allocated",
     "nudge",
     "training",
+    "threads",
     "copy",
 ]
 Manner = Literal[
@@ -183,6 +184,9 @@ class Keep(Request):
 
     action: Literal["keep"]
     handles: list[Handle]
+    threads: int | None = Field(
+        default=None, description="With `threads`: use at most so many from now on, or all if 0."
+    )
 
 
 class Update(Request):

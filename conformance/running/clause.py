@@ -10,6 +10,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from hypothesis.configuration import set_hypothesis_home_dir
@@ -35,7 +36,7 @@ from seqconform.spec.clause import Clause
 _TELLING_FAILURES = 4  # the first few counterexamples tell the story
 _SHRINK_SECONDS, _LATER_SHRINK_SECONDS = 10.0, 1.5
 _TF32_HINT = ". TF32 products would explain this: if the code means to use them, pass --dtype tf32"
-
+_JOBS_HINT = "the adapter runs in several processes: if they share a file, pass --jobs 1"
 
 Found: TypeAlias = Callable[[Status, str], None]
 """Hears the status and the message of a clause's first failing case, before that is shrunk."""
@@ -133,6 +134,8 @@ def _grade(
             diagnosis = rounding_only(adapter, check, failure)
         elif explain:
             diagnosis = diagnose(adapter, check, failure, suite.ablations)
+        if diagnosis.flaky and plan.jobs > 1 and not plan.jobs_chosen:
+            diagnosis = replace(diagnosis, notes=(*diagnosis.notes, _JOBS_HINT))
         if explain and not plan.own:  # such a case would be a copy of the user's checkpoint
             saved = _saved(adapter, suite, clause, failure)
         if failure.margin:  # that of the case which the report shows

@@ -105,7 +105,8 @@ def judging(adapter: Adapter, clause: str, dtype: Dtype | None = None) -> Iterat
 def _run(trial: Trial, check: Check, case: Case) -> Ran:
     cause: Violation | Broke
     try:
-        trial.adapter.release()
+        rung = case.get("rung", {})  # a whole model's small operations gain nothing from threads
+        trial.adapter.release(rung.get("repeated") or bool(rung and not trial.operation.methods))
         case = precision.stored(case)
         check.run(trial, case)
         return trial, None

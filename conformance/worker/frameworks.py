@@ -57,12 +57,13 @@ class NumPy:
 
 
 class Torch(NumPy):
-    features = (*NumPy.features, "nudge", "training", "copy")
+    features = (*NumPy.features, "nudge", "training", "copy", "threads")
     has_autodiff = True
 
     def __init__(self, dtype: str, device: str) -> None:
         torch = self.library = importlib.import_module("torch")
         self.versions = {"torch": str(torch.__version__)}
+        self._threads = torch.get_num_threads()  # the adapter may have chosen them
         self.device = device if device.startswith("cuda") else "cpu"
         if self.device == "cpu":
             return
@@ -81,6 +82,11 @@ class Torch(NumPy):
 
     def inference(self) -> Any:
         return self.library.no_grad()
+
+    def limit_threads(self, most: int) -> None:
+        wanted = min(most or self._threads, self._threads)
+        if wanted != self.library.get_num_threads():
+            self.library.set_num_threads(wanted)
 
     def require_working_device(self, thoroughly: bool) -> None:
         if self.device == "cpu":

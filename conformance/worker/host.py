@@ -105,7 +105,9 @@ class Host:
         description["versions"].update(framework.versions)
         return description
 
-    def keep(self, handles: list[Handle]) -> Reply:
+    def keep(self, handles: list[Handle], threads: int | None = None) -> Reply:
+        if threads is not None:
+            self._framework.limit_threads(threads)
         kept = {handle.number for handle in handles}
         held = enumerate(self._objects if kept else [])
         self._objects = [each if n in kept else None for n, each in held]

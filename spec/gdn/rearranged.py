@@ -102,7 +102,7 @@ CHUNKED_BY_CHANNEL = (functools.partial(in_chunks, 64, by_substitution, by_chann
 def quick_scan(*arguments: Array) -> Scanned:
     """`scan`. A large case that is neither rounded nor departed from is taken in chunks.
 
-    In float64 the two agree to a hundred-thousandth of float32's limit, which a test holds.
+    In float64 the two agree to 1e-8 of the result, far within float32's limit. A test holds that.
     """
     length, state = arguments[0].shape[1], arguments[-1]
     now = evaluation.current()

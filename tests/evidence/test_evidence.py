@@ -2,22 +2,25 @@
 
 import csv
 import dataclasses
+from collections import Counter
 
 import pytest
 from typer.testing import CliRunner
 
 from evidence import __main__ as commands
-from evidence import catalog, mutants, variants
+from evidence import catalog, mutants, records, variants
+from evidence.false_alarms import drawn_runs
 from seqconform.conformance.core.specs import Specs
 from seqconform.impls.reference import OPERATIONS
 from tests.user import OUTPUT
 
 WRONG = catalog.entries(mutants.__name__)["prizma_keys_in_float16"]
+ONE_RUN = ("--kind=kernels", "--runs=1", "--dtype=float32", "--clause=*.output")
 
 
 @pytest.fixture
 def evidence(user, monkeypatch):
-    monkeypatch.setattr(commands, "in_parallel", lambda function, tasks, jobs: map(function, tasks))
+    monkeypatch.setattr(records, "in_parallel", lambda function, tasks, jobs: map(function, tasks))
     monkeypatch.setattr(commands, "start_job", lambda scratch: None)
     return lambda *words: CliRunner().invoke(commands.app, words, catch_exceptions=False)
 
@@ -41,7 +44,7 @@ def test_a_caught_mutant_and_a_right_variant_give_the_room_on_each_side(evidence
     assert evidence("mutants", f"--only={WRONG.name}", "--seeds=2").exit_code == 0
     with (user.folder / "reports/mutants/matrix.csv").open() as file:
         assert {row["clause"]: row[WRONG.name] for row in csv.DictReader(file)}[OUTPUT] == "2 of 2"
-    right = ("--only=prizma_reference", "--seeds=1", "--profile=quick", f"--clause={OUTPUT}")
+    right = ("--only=gdn_conv_by_torch", "--runs=1", "--profile=quick", "--clause=*.output")
     assert evidence("variants", *right).exit_code == 0
     lines = evidence("limits").output.splitlines()
     assert lines[2].startswith("| float32 | 2 of 2 | 1 | 0 | ")
@@ -63,6 +66,20 @@ def test_a_survivor_fails_the_run(evidence, monkeypatch):
 
 def test_a_false_alarm_fails_the_run(evidence, monkeypatch):
     plant(monkeypatch, variants, WRONG)
-    result = evidence("variants", f"--only={WRONG.name}", "--seeds=1", f"--clause={OUTPUT}")
+    result = evidence("variants", f"--only={WRONG.name}", *ONE_RUN)
     assert result.exit_code == 1
     assert "FALSE ALARM" in result.output
+
+
+def test_a_resumed_run_keeps_its_records_and_their_verdict(evidence, monkeypatch):
+    plant(monkeypatch, variants, WRONG)
+    first = evidence("variants", f"--only={WRONG.name}", *ONE_RUN)
+    monkeypatch.setattr(commands, "grade_right", lambda run: pytest.fail("it was graded again"))
+    again = evidence("variants", f"--only={WRONG.name}", *ONE_RUN, "--resume")
+    assert (again.exit_code, again.output) == (1, first.output)
+
+
+def test_runs_take_the_precisions_in_turn_on_seeds_of_their_own():
+    runs = drawn_runs("models", ["float32", "bfloat16"], "*", 12, first_seed=7)
+    assert [run.plan.seed for run in runs] == list(range(7, 19))
+    assert set(Counter((run.plan.dtype, run.operation) for run in runs).values()) == {2}

@@ -5,15 +5,13 @@ import os
 import re
 import shutil
 import sys
-from contextlib import closing
 
 import pytest
 
-from seqconform.conformance.adapters.adapter import Adapter
+from seqconform.conformance.adapters import machine
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.plan import OwnFiles, Plan
 from seqconform.conformance.running.jobs import grade_all
-from seqconform.conformance.running.run import Run
 from seqconform.conformance.suites.catalog import Catalog
 from tests.user import CAUSAL, OUTPUT, ROOT, STATE, only, scan_adapter
 
@@ -52,7 +50,7 @@ def test_a_run_over_ssh_ignores_the_hosts_setup_and_leaves_nothing_there(user, h
     assert b"adapter.py" in heard and b"starters-temp" not in heard
     job = json.loads((user.folder / "seen").read_text().splitlines()[-1])
     assert (job["HOME"], job.get("PYTHONPATH", "")) == (str(home), "")
-    assert job["OMP_NUM_THREADS"] == str(max(1, os.cpu_count() // 2))
+    assert job["OMP_NUM_THREADS"] == str(max(min(2, machine.cores()), machine.cores() // 2))
 
 
 def test_a_local_gateway_with_another_folder_and_a_relative_python(user):
@@ -73,8 +71,8 @@ def test_a_host_that_cannot_be_reached_ends_the_run_with_a_message(user, home):
 def refused(user, gateway, cause, source="", **options):
     user.write("adapter.py", scan_adapter() + source)
     plan = Plan(target="adapter.py", gateways=(gateway,), **options)
-    with closing(Adapter(plan)) as adapter, pytest.raises(CannotGrade, match=re.escape(cause)):
-        grade_all(Run(adapter, Catalog()), None, print)
+    with pytest.raises(CannotGrade, match=re.escape(cause)):
+        grade_all(Catalog(), plan, None)
 
 
 @pytest.mark.parametrize(
