@@ -4,6 +4,7 @@ import argparse
 import fnmatch
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -18,9 +19,18 @@ nox.options.sessions = ["lint", "tests", "conformance"]
 ROOT = Path(__file__).parent.resolve()
 ENVIRONMENT = ROOT / ".nox" / "env"
 GGML_ENVIRONMENT = ROOT / ".nox" / "ggml"  # apart, since ggml builds from source
-JOBS = ("--jobs", str(min(os.cpu_count() or 1, 8)))
+JOBS = ("--jobs", str(min(os.cpu_count() or 1, 8)))  # `seqconform grade` has a default of its own
 # Only one module of it is graded, and that needs none of the package's many dependencies.
 WITHOUT_DEPENDENCIES = ("torchscale",)
+# What leans hardest on the dependencies: drawing, stored files, reports, commands and jobs.
+LOWEST_TESTS = (
+    "tests/test_seeds.py",
+    "tests/test_stored_formats.py",
+    "tests/report",
+    "tests/commands/test_grade.py",
+    "tests/grader/test_jobs.py",
+    "tests/api/test_from_python.py",
+)
 IMPLEMENTATIONS = {
     "reference": "reference",
     "compiled": "compiled",
@@ -36,43 +46,40 @@ class Library(NamedTuple):
     """
 
     adapter: str  # in seqconform.impls.third_party
-    profile: str = "deep"
     dtype: str = "float32"
     device: str = "cpu"
 
 
 THIRD_PARTY = {
-    "fla-core": Library("fla_retention", "standard"),
+    "fla-core": Library("fla_retention"),
     "fla-core-naive-chunk": Library("fla_gdn:naive_chunk"),
     "fla-core-naive-recurrent": Library("fla_gdn:naive_recurrent"),
     "ggml": Library("ggml_gdn"),
     "mlx": Library("mlx_gdn:fast"),
-    "mlx-bfloat16": Library("mlx_gdn:fast", "standard", "bfloat16"),
+    "mlx-bfloat16": Library("mlx_gdn:fast", "bfloat16"),
     "mlx-lm": Library("mlx_gdn:lm_ops"),
-    "mlx-lm-bfloat16": Library("mlx_gdn:lm_ops", "standard", "bfloat16"),
-    "mlx-lm-layer": Library("mlx_gdn:lm_layer", "standard"),
+    "mlx-lm-bfloat16": Library("mlx_gdn:lm_ops", "bfloat16"),
+    "mlx-lm-layer": Library("mlx_gdn:lm_layer"),
     "onnxruntime-causal-conv": Library("onnxruntime_ops:causal_conv"),
     "onnxruntime-gated-delta-net": Library("onnxruntime_ops:gated_delta_net"),
-    "onnxruntime-gated-delta-net-float16": Library(
-        "onnxruntime_ops:gated_delta_net", "standard", "float16"
-    ),
+    "onnxruntime-gated-delta-net-float16": Library("onnxruntime_ops:gated_delta_net", "float16"),
     "onnxruntime-linear-attention": Library("onnxruntime_ops:linear_attention"),
-    "torchscale": Library("torchscale_retention", "standard"),
-    "transformers-chunked": Library("transformers_gated_delta", "standard"),
-    "transformers-recurrent": Library("transformers_gated_delta:recurrent", "standard"),
-    "transformers-llama": Library("transformers_llama", "standard"),
-    "transformers-kimi-linear-chunked": Library("transformers_gdn:kimi_linear_chunked", "standard"),
+    "torchscale": Library("torchscale_retention"),
+    "transformers-chunked": Library("transformers_gated_delta"),
+    "transformers-recurrent": Library("transformers_gated_delta:recurrent"),
+    "transformers-llama": Library("transformers_llama"),
+    "transformers-kimi-linear-chunked": Library("transformers_gdn:kimi_linear_chunked"),
     "transformers-kimi-linear-recurrent": Library("transformers_gdn:kimi_linear_recurrent"),
     # qwen3_next and olmo_hybrid have the same code, which a test holds.
     "transformers-qwen3-5-chunked": Library("transformers_gdn:qwen3_5_chunked"),
     "transformers-qwen3-5-recurrent": Library("transformers_gdn:qwen3_5_recurrent"),
     "transformers-qwen3-5-chunked-bfloat16": Library(
-        "transformers_gdn:qwen3_5_chunked", "standard", "bfloat16"
+        "transformers_gdn:qwen3_5_chunked", "bfloat16"
     ),
 }
 # These run in Triton's interpreter.
 SERVERS = {
-    name: Library(adapter, "quick", dtype)
+    name: Library(adapter, dtype)
     for server in ("sglang", "vllm")
     for name, adapter, dtype in (
         (server, f"{server}_gdn:recurrent", "float32"),
@@ -102,6 +109,8 @@ def prepare(session: nox.Session) -> None:
         session.run(*install, "--editable", ".[dev,gpu,third-party,transformers]")
         session.run(*install, "--no-deps", *WITHOUT_DEPENDENCIES)
         stamp.touch()
+    # The tests start hundreds of processes, each of which would compile the grader again.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
@@ -126,7 +135,7 @@ def prepare_ggml(session: nox.Session) -> Path:
 def run(
     session: nox.Session, tool: str, *arguments: str | Path, env: dict[str, str] | None = None
 ) -> None:
-    session.run(ENVIRONMENT / "bin" / tool, *arguments, env=env)
+    session.run(ENVIRONMENT / "bin" / tool, *arguments, env=env, external=True)
 
 
 def grade_all(
@@ -154,18 +163,16 @@ def grade_all(
 def conformance(session: nox.Session) -> None:
     """Grade reference, compiled and its engine. Arguments after -- go to `seqconform grade`."""
     prepare(session)
-    options = [*JOBS, *session.posargs]
-    grade_all(session, {name: it.split() + options for name, it in IMPLEMENTATIONS.items()})
+    gradings = {name: [*it.split(), *session.posargs] for name, it in IMPLEMENTATIONS.items()}
+    grade_all(session, gradings)
 
 
 @nox.session
 def conformance_in_brief(session: nox.Session) -> None:
-    """Grade in the quick profile: compiled, and reference apart from its slow ThRetNet."""
+    """Grade compiled in the quick profile."""
     prepare(session)
-    quick_ones = ("--spec=gdn", "--spec=kda", "--spec=prisme", "--spec=prizma")
-    for name, specs in (("compiled", ()), ("reference", quick_ones)):
-        options = ("--profile=quick", f"--out=reports/brief/{name}", *specs, *JOBS)
-        run(session, "seqconform", "grade", name, *options)
+    options = ("--profile=quick", "--out=reports/brief/compiled")
+    run(session, "seqconform", "grade", "compiled", *options)
 
 
 @nox.session
@@ -178,13 +185,13 @@ def third_party(session: nox.Session) -> None:
     )
     parser.add_argument("--only", action="append", metavar="GLOB", help="rows to grade; repeatable")
     parser.add_argument("--profile", choices=("quick", "standard", "deep"), help="for every row")
-    parser.add_argument("--jobs", default=JOBS[1], metavar="N", help="clauses graded at once")
+    parser.add_argument("--jobs", metavar="N", help="clauses graded at once")
     chosen = parser.parse_args(session.posargs)
 
     rows = THIRD_PARTY | (THIRD_PARTY_ON_A_GPU if shutil.which("nvidia-smi") else {})
     if chosen.checkout:
         session.env["PRIZMA_CHECKOUT"] = str(Path(session.invoked_from, chosen.checkout))
-        rows["prizma-authors"] = Library("prizma_authors", "standard")
+        rows["prizma-authors"] = Library("prizma_authors")
     if chosen.servers:
         rows |= SERVERS
     names = []
@@ -196,7 +203,7 @@ def third_party(session: nox.Session) -> None:
     prepare(session)
     gradings, environments = {}, {}
     for name in names:
-        adapter, profile, dtype, device = rows[name]
+        adapter, dtype, device = rows[name]
         stem = f"impls/third_party/known/{adapter.replace(':', '_')}"
         known = [it for it in (f"{stem}_{dtype}.toml", f"{stem}.toml") if Path(it).exists()]
         if name in SERVERS:
@@ -207,10 +214,10 @@ def third_party(session: nox.Session) -> None:
             }
         gradings[name] = [
             f"seqconform.impls.third_party.{adapter}",
-            f"--profile={chosen.profile or profile}",
+            f"--profile={chosen.profile or ('quick' if name in SERVERS else 'standard')}",
             f"--dtype={dtype}",
             f"--device={device}",
-            f"--jobs={1 if device == 'cuda' else chosen.jobs}",
+            *([f"--jobs={chosen.jobs}"] if chosen.jobs else []),
             *([f"--known-failures={known[0]}"] if known else []),
             *([f"--python={prepare_ggml(session)}"] if adapter == "ggml_gdn" else []),
         ]
@@ -235,16 +242,7 @@ def triton(session: nox.Session) -> None:
     session.env["TRITON_INTERPRET"] = "1"
     adapter, out = "seqconform.impls.compiled.prizma.gpu.adapter", "reports/gpu/triton-interpreted"
     run(
-        session,
-        "seqconform",
-        "grade",
-        adapter,
-        "--profile",
-        "quick",
-        *JOBS,
-        "--out",
-        out,
-        *session.posargs,
+        session, "seqconform", "grade", adapter, "--profile=quick", f"--out={out}", *session.posargs
     )
 
 
@@ -270,7 +268,7 @@ def asan(session: nox.Session) -> None:
     session.env["ASAN_OPTIONS"] = "detect_leaks=0"
     session.env["CXX"] = "g++ -fsanitize=address -g1"
     run(session, "pytest", "-q", "-s", "tests/compiled/test_states.py")
-    options = ("--profile=quick", "--out=reports/asan", *JOBS, *session.posargs)
+    options = ("--profile=quick", "--out=reports/asan", *session.posargs)
     run(session, "seqconform", "grade", "compiled", *options)
 
 
@@ -291,6 +289,38 @@ def tests(session: nox.Session) -> None:
 def slow_tests(session: nox.Session) -> None:
     """Run the tests that are marked slow."""
     run_tests(session, "slow")
+
+
+@nox.session(python="3.9", venv_backend="micromamba")
+def oldest_adapter(session: nox.Session) -> None:
+    """Grade the tutorial's scan under the oldest Python and torch that an adapter may have."""
+    session.conda_install("pytorch-cpu=2.0", "numpy<2", channel="conda-forge")
+    python = Path(session.bin, "python").resolve()
+    prepare(session)
+    tutorial = (ROOT / "docs/tutorial.md").read_text("utf-8")
+    with session.chdir(session.create_tmp()):
+        Path("my_scan.py").write_text(re.findall(r"(?s)```python\n(.*?)```", tutorial)[0], "utf-8")
+        run(session, "seqconform", "grade", "my_scan.py", f"--python={python}")
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """Test the grader and the commands with the lowest version of each dependency."""
+    prepare(session)
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    pins = [each.partition(",")[0].replace(">=", "==") for each in project["dependencies"]]
+    with tempfile.TemporaryDirectory() as scratch:
+        python = Path(scratch, "bin/python")
+        session.run(sys.executable, "-m", "venv", "--without-pip", scratch)
+        install = ("pip", "--python", python, "install", "--quiet")
+        # torch is pinned at its lowest already, and is borrowed with the tests' own packages.
+        run(session, *install, *(each for each in pins if not each.startswith("torch")))
+        run(session, *install, "--no-deps", "--editable", ".")
+        borrow_dependencies(Path(scratch))
+        tests = session.posargs or ["-m", "not slow", *LOWEST_TESTS]
+        session.run(
+            python, "-m", "pytest", "-q", "-n", JOBS[1], *tests, env={"OMP_NUM_THREADS": "1"}
+        )
 
 
 @nox.session

@@ -15,7 +15,7 @@ import typer
 
 from benchmarks import runtimes
 from benchmarks.case import Setup
-from benchmarks.catalog import CASES, CLAIMS, FLOOR_LIMITS, GPU_CASES
+from benchmarks.catalog import CASES, CLAIMS, FLOOR_LIMITS, GPU_CASES, GRADER_CLAIMS
 from benchmarks.markdown import render
 from benchmarks.results import Report
 from benchmarks.runner import against_floor, run_case
@@ -84,9 +84,10 @@ def main(
         bool, typer.Option("--smoke", help="Tiny sizes, to see that it runs.")
     ] = False,
 ) -> None:
-    """Time `compiled` beside its peers. Exits with 1 if any outputs disagree."""
+    """Time `compiled` beside its peers, and the grader. Exits with 1 if any outputs disagree."""
     cases = CASES | GPU_CASES if device is Device.CUDA else CASES
-    names = _choose([*cases, *CLAIMS], only or ["*"])
+    claims = CLAIMS if device is Device.CUDA else CLAIMS | GRADER_CLAIMS
+    names = _choose([*cases, *claims], only or ["*"])
     if device is Device.CUDA and not torch.cuda.is_available():
         raise typer.BadParameter("torch finds no CUDA device", param_hint="--device")
     if authors:
@@ -119,7 +120,7 @@ def main(
             if name in FLOOR_LIMITS and not setup.on_gpu:
                 added["claims"] = (*report.claims, against_floor(case, FLOOR_LIMITS[name]))
         else:
-            added = {"claims": (*report.claims, *CLAIMS[name](name, setup, watch))}
+            added = {"claims": (*report.claims, *claims[name](name, setup, watch))}
         torch.set_num_threads(most)
         # After each one, so that a crash keeps what came before it.
         report = report.model_copy(update=added)

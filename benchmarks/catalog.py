@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from benchmarks import cold, prisme, prizma, scaling, scans, thretnet, uneven
+from benchmarks import cold, grader, prisme, prizma, scaling, scans, thretnet, uneven
 from benchmarks.case import Case, Setup
 from benchmarks.results import Claim
 from benchmarks.timing import Stopwatch
@@ -51,4 +51,10 @@ CLAIMS: dict[str, Callable[[str, Setup, Stopwatch], list[Claim]]] = {
     "thretnet.scaling": scaling.of_thretnet,
     **{f"{architecture}.uneven": uneven.against_equal_rows for architecture in cold.CONFIGS},
     **{f"{architecture}.cold": cold.cold_start for architecture in cold.CONFIGS},
+}
+GRADER_CLAIMS: dict[str, Callable[[str, Setup, Stopwatch], list[Claim]]] = {  # on the CPU only
+    "grader.scan": grader.of_the_tutorials_scan,
+    "grader.large-heads": grader.of_large_heads,
+    "grader.reference": grader.of_reference,
+    "grader.first-red": grader.to_the_first_red_line,
 }

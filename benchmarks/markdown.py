@@ -76,7 +76,7 @@ def render(report: Report) -> str:
     blocks += [
         *_section("Speed", [_summary(case) for case in report.cases]),
         *(f"**{problem}**" for case in report.cases for problem in case.disagreements),
-        *_section("Floors, scaling and compilation", [_claim(claim) for claim in report.claims]),
+        *_section("Limits", [_claim(claim) for claim in report.claims]),
         *_section("Every contender", details),
     ]
     return "\n\n".join(blocks) + "\n"

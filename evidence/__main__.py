@@ -1,5 +1,6 @@
 """python -m evidence mutants | variants | vectors | limits"""
 
+import random
 import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -44,6 +45,7 @@ def mutants(
     ] = False,
     slow: Annotated[bool, typer.Option(help="Include those that are slow to reach.")] = True,
     dtype: Dtype = "float32",
+    sample: Annotated[int | None, typer.Option(min=1, help="Only so many, at random.")] = None,
     resume: Resume = False,
     jobs: Jobs = 1,
     out: Path = Path("reports/mutants"),
@@ -56,6 +58,8 @@ def mutants(
     names = [name for name in names if slow or not entries(hunting.PACKAGE)[name].slow]
     if not names:
         raise typer.BadParameter(f"no mutant matches {only!r}")
+    if sample:
+        names = random.Random(first_seed).sample(names, min(sample, len(names)))
     tasks = {
         (name, seed): hunting.Hunt(name, seed, full, dtype)
         for seed in range(first_seed, first_seed + seeds)
@@ -80,7 +84,7 @@ def mutants(
         return
     write_atomically(out / "matrix.csv", hunting.matrix(records))
     write_atomically(out / "README.md", hunting.summary(records))
-    if only in ("*", *(f"{name.partition('_')[0]}_*" for name in names)):
+    if not sample and only in ("*", *(f"{name.partition('_')[0]}_*" for name in names)):
         idle = [clause for clause, failing in hunting.failed_by(records).items() if not failing]
         problems += [f"NO MUTANT FAILS: {clause}" for clause in idle]
     _finish(problems, f"All {len(names)} mutants were caught on each seed. The matrix is in {out}.")

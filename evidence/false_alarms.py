@@ -18,7 +18,7 @@ from seqconform.conformance.core.specs import Specs
 PACKAGE = "evidence.variants"
 
 Kind: TypeAlias = Literal["kernels", "libraries", "models", "lm"]
-RUNS: dict[Kind, int] = {"kernels": 300, "libraries": 100, "models": 30, "lm": 30}
+RUNS: dict[Kind, int] = {"kernels": 330, "libraries": 100, "models": 30, "lm": 30}
 
 
 class RightRun(NamedTuple):

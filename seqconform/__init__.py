@@ -69,6 +69,7 @@ __all__ = [  # noqa: RUF022 (by job)
     "lengths",
     "factored",
     "tied",
+    "is_sparing",
     "splits",
     "Ladder",
     "Pairs",

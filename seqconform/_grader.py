@@ -17,6 +17,7 @@ from seqconform.conformance.common.part import Inputs, Part
 from seqconform.conformance.common.sizes import Ladder, factored, sizes, tied
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.results import Report
+from seqconform.conformance.core.scope import is_sparing
 from seqconform.conformance.numerics.oracle import Oracle
 from seqconform.conformance.numerics.precision import resolution
 from seqconform.conformance.numerics.rounding import also_as
@@ -39,6 +40,7 @@ __all__ = [
     "clause_tests",
     "factored",
     "grade",
+    "is_sparing",
     "lengths",
     "normal",
     "part_cases",

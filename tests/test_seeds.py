@@ -13,12 +13,12 @@ from tests.drawn import drawn
 
 # These change when a check's cases do. They must not change with the version of hypothesis.
 DIGESTS = {
-    "gdn": "4ddfe8a0827e",
-    "kda": "6258d424d688",
+    "gdn": "d60602d60967",
+    "kda": "834be2e4eabb",
     "lm": "7cab2baf9786",
-    "prisme": "e8ec20167f16",
-    "prizma": "c81886027ad9",
-    "thretnet": "a7d5a5b4510b",
+    "prisme": "6f95e2870adc",
+    "prizma": "8e1975a75d2f",
+    "thretnet": "8cfffc51346b",
 }
 
 

@@ -1,3 +1,4 @@
+# What CI has no time for.
 name: Weekly
 
 on:
@@ -15,7 +16,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: ["slow_tests", "triton", "mutants -- --slow"]
+        session:
+          - conformance # with reference's ThRetNet, and the engine under Inductor
+          - slow_tests
+          - mutants -- --slow
+          - triton
+          - asan
+          - oldest_adapter
+          - lowest
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
@@ -23,5 +31,7 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      - uses: mamba-org/setup-micromamba@v2
+        if: matrix.session == 'oldest_adapter'
       - run: pip install -c constraints.txt nox
       - run: nox -s ${{ matrix.session }}

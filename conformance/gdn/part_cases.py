@@ -13,6 +13,7 @@ from seqconform import (
     Inputs,
     Pick,
     factored,
+    is_sparing,
     lengths,
     normal,
     part_cases,
@@ -21,7 +22,6 @@ from seqconform import (
     tied,
     unit_rows,
 )
-from seqconform.conformance.core import scope
 from seqconform.conformance.gdn import gate_cases
 from seqconform.conformance.gdn.gate_cases import (
     LARGE_BETAS,
@@ -90,14 +90,14 @@ def _heads(
 
 def _lengths(shortest: int, longest: int, state: Sequence[int]) -> SearchStrategy[int]:
     """`state` is [B,G,K,V], or [G,K,V] in a pack. A lone row may always pass a chunk of 64."""
-    rows = math.prod(state[:-3]) if scope.is_sparing() else 1
+    rows = math.prod(state[:-3]) if is_sparing() else 1
     affordable = max(_DRAWN_WORK // math.prod(state), 65 // rows, 2 * shortest)
     return lengths(min(longest, affordable), shortest)
 
 
 def most_state() -> int:
     """In values: 64 rows of 32 heads of 128 by 128, or 33 in a sparing run."""
-    return (33 if scope.is_sparing() else 64) * 2**19
+    return (33 if is_sparing() else 64) * 2**19
 
 
 def at_most(pick: Pick, size: int, budget: int, *cost: int) -> int:

@@ -30,12 +30,10 @@ def _served(traits: Traits, scan: equations.Scan) -> equations.Scan:
 class Scan:
     def __init__(self, operation: Operation) -> None:
         self.prefix, self.traits = operation.name.replace("_", "-"), traits_of(operation)
-        forms = (
-            (equations.scan, *CHUNKED_BY_CHANNEL)
-            if self.traits.by_channel
-            else (quick_scan, *CHUNKED)
-        )
-        self.part = Part(operation, also_as(*(_served(self.traits, form) for form in forms)))
+        others = CHUNKED_BY_CHANNEL if self.traits.by_channel else CHUNKED
+        forms = (_served(self.traits, form) for form in (equations.scan, *others))
+        quick = None if self.traits.by_channel else _served(self.traits, quick_scan)
+        self.part = Part(operation, also_as(*forms, quick=quick))
         self.rows = "N" if self.traits.packed else "B"
 
     def cases(self, **options: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from seqconform import Inputs, Ladder, Trial, check, check_each
-from seqconform.conformance.core import scope
+from seqconform import Inputs, Ladder, Trial, check, check_each, is_sparing
 from seqconform.conformance.gdn import ladders
 from seqconform.conformance.gdn.gate_cases import LARGE_BETAS, STRONG_DECAYS
 from seqconform.conformance.gdn.part_cases import (
@@ -97,7 +96,7 @@ def test_long_memory(trial: Trial, inputs: Inputs) -> None:
     """In one call, and over its first tokens in a call for each, as decoding makes them."""
     require_rule(trial, inputs)
     if trial.supports("T", 1):
-        steps = _FEWER_STEPS if scope.is_sparing() else _STEPS
+        steps = _FEWER_STEPS if is_sparing() else _STEPS
         start, state = {name: inputs[name][:, :steps] for name in PER_TOKEN}, inputs["state"]
         for t in range(start["q"].shape[1]):
             _, state = SCAN.call(trial, {n: x[:, t, None] for n, x in start.items()}, state=state)

@@ -114,14 +114,21 @@ def is_on() -> bool:
     return evaluation.current().rounding is not None
 
 
-def also_as(equation: Callable[..., Any], *rearranged: Callable[..., Any]) -> Callable[..., Any]:
+def also_as(
+    equation: Callable[..., Any],
+    *rearranged: Callable[..., Any],
+    quick: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
     """`equation`, whose every other rounded sample is taken from these equal forms in turn.
 
     Right code may rearrange an equation into terms that cancel, and then rounds as that form does.
+    `quick` is a faster form for the float64 result, where no departure changes the equation.
     """
 
     def either(*arguments: Any) -> Any:
         machine = evaluation.current().rounding
+        if quick and not machine and not any(evaluation.current().replacements):
+            return quick(*arguments)
         if machine and machine.sample % 2:
             return rearranged[machine.sample // 2 % len(rearranged)](*arguments)
         return equation(*arguments)

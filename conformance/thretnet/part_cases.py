@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from seqconform import Array, Inputs, Pick, check, lengths, normal, part_cases, sizes
 from seqconform.conformance.checks.check import Case
 from seqconform.conformance.checks.fixtures import Fixtures
-from seqconform.conformance.common.drawing import Rng, seeds
+from seqconform.conformance.common.drawing import Rng, independent_normal, seeds
 from seqconform.conformance.core.scope import fit, pinned_or
 from seqconform.conformance.numerics.comparator import rms
 from seqconform.conformance.numerics.precision import within_range
@@ -222,9 +222,9 @@ def cell_inputs(call: dict[str, Any]) -> Inputs:
         "weights": layer_weights(call["seed"], regime),
         "branch": call["branch"],
         "form": call["form"],
-        "x": (normal(rng, (batch, length, WIDTH)) + 0.5) * REGIMES[regime].update,
+        "x": (independent_normal(rng, (batch, length, WIDTH)) + 0.5) * REGIMES[regime].update,
         "positions": _positions(rng, batch, length, call["start"]),
-        "banks": {name: normal(rng, (batch, *_BANK), written) for name in others},
+        "banks": {name: independent_normal(rng, (batch, *_BANK), written) for name in others},
     }
 
 

@@ -10,7 +10,6 @@ from typing import TypeAlias
 import numpy as np
 
 from seqconform import Array
-from seqconform.spec import evaluation
 from seqconform.spec.gdn.equations import Scanned, key_heads, scale, scan
 
 Fading: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array]]
@@ -100,12 +99,8 @@ CHUNKED_BY_CHANNEL = (functools.partial(in_chunks, 64, by_substitution, by_chann
 
 
 def quick_scan(*arguments: Array) -> Scanned:
-    """`scan`. A large case that is neither rounded nor departed from is taken in chunks.
-
-    In float64 the two agree to 1e-8 of the result, far within float32's limit. A test holds that.
-    """
+    """In float64, a large case in chunks gives `scan`'s results to 1e-8. A test holds that."""
     length, state = arguments[0].shape[1], arguments[-1]
-    now = evaluation.current()
-    if now.rounding or any(now.replacements) or length < 4 or length * state.size < _LEAST_WORK:
+    if length < 4 or length * state.size < _LEAST_WORK:
         return scan(*arguments)
     return in_chunks(_QUICK_CHUNK, at_once, by_head(by_differences), *arguments)

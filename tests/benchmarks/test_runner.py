@@ -151,6 +151,7 @@ def run(world, monkeypatch, tmp_path):
     }
     monkeypatch.setattr(cli, "CASES", cases)
     monkeypatch.setattr(cli, "CLAIMS", {})
+    monkeypatch.setattr(cli, "GRADER_CLAIMS", {})
     monkeypatch.setattr(cli, "Stopwatch", lambda *arguments: world.watch)
     monkeypatch.setattr(cli, "_versions", lambda setup: {"torch": "0"})
     monkeypatch.setenv("PRIZMA_CHECKOUT", "")

@@ -19,6 +19,10 @@ def fresh():
     torch.compiler.reset()
 
 
+# ThRetNet's 13 layers take a minute to trace.
+TRACED = [pytest.param(x, marks=pytest.mark.slow) if x == "thretnet" else x for x in ARCHITECTURES]
+
+
 def whole(function, backend="eager"):
     return torch.compile(function, fullgraph=True, backend=backend)
 
@@ -30,14 +34,14 @@ def with_gradients(model, call, *arguments):
     return result, [torch.zeros_like(x) if x.grad is None else x.grad for x in model.parameters()]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", TRACED)
 def test_training_is_one_graph(architecture):
     ours, reference = pair(architecture)
     expected = with_gradients(reference, reference, TOKENS)
     assert_same(with_gradients(ours, whole(ours), TOKENS), expected, rtol=1e-6, atol=1e-5)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", TRACED)
 def test_a_step_is_one_graph(architecture):
     ours, reference = pair(architecture)
     with torch.no_grad():
@@ -45,7 +49,7 @@ def test_a_step_is_one_graph(architecture):
     assert_same(whole(ours.step)(TOKENS[:, 3:4], state), reference.step(TOKENS[:, 3:4], state))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", TRACED)
 def test_an_export_takes_any_rows_and_length_and_checks_its_tokens(architecture):
     ours, reference = pair(architecture)
     with torch.no_grad():

@@ -6,6 +6,7 @@ import pytest
 from seqconform.conformance.common.sizes import pinned
 from seqconform.conformance.gdn import gate_cases as gates
 from seqconform.conformance.gdn.part_cases import scan_cases
+from seqconform.conformance.gdn.parts import SCAN
 from seqconform.conformance.numerics.oracle import widened
 from seqconform.spec.departure import replaced
 from seqconform.spec.gdn import equations
@@ -38,4 +39,4 @@ def test_results_and_derivatives_agree_far_within_float32(decay, beta, keys):
 def test_a_departure_from_the_equations_is_followed():
     given = arguments(decay="mild")
     with replaced({equations.faded: lambda right, log_decay, state: state}):
-        assert np.array_equal(quick_scan(*given)[0], equations.scan(*given)[0])
+        assert np.array_equal(SCAN.equation(*given)[0], equations.scan(*given)[0])
