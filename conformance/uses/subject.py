@@ -35,6 +35,11 @@ class Subject:
         """The base's, each with a `seed`."""
         return _seeded(self.base.cases)
 
+    def plain_size_case(self) -> Cases:
+        """The base's first size case, which has its ladder's usual values, or else a drawn case."""
+        first, *_ = *self.base.always(), self.base.cases
+        return _seeded(first).map(lambda case: {n: x for n, x in case.items() if n != "rung"})
+
     def check(self, holds: Property, cases: Cases | None = None, **options: Any) -> Check:
         """`holds` may name the base's entries and fixtures, and those of `_fixtures`."""
         drawn = self.cases if cases is None else cases

@@ -63,10 +63,11 @@ def of_a_kernel(subject: Subject) -> Check:
         """A spec draws few cases of a kernel that is dear to run."""
         if subject.base.examples <= 6 or scope.current().profile == "quick":
             return []
-        # In one drawn case the gates may let no gradient reach back from the last token.
-        further = cases(_LONG).map(lambda case: case | {"losses_only": True})
-        graphs = cases(_LONG).map(lambda case: case | {"brief": True, "graphs_only": True})
-        return scope.by_profile([graphs, further], [cases(_LONG), *3 * [further]])
+        # Drawn gates may let no gradient reach back from the last token. A size case's do.
+        lasting = _two_steps(subject.plain_size_case(), (_LONG,))
+        losses = lasting.map(lambda case: case | {"losses_only": True})
+        graphs = lasting.map(lambda case: case | {"brief": True, "graphs_only": True})
+        return [graphs, losses, *scope.by_profile([], [cases(_LONG)])]
 
     return subject.check(
         holds,
