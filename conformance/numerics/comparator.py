@@ -13,7 +13,7 @@ from seqconform.spec.tensor import Array
 
 _MEASURES = ("largest", "RMS")
 _SAMPLES = 6  # one rounding of the oracle can by luck miss what a case is sensitive to
-_COMFORTABLE = 1 / 2  # an error within this share of its limit needs no further sample
+COMFORTABLE = 1 / 2  # an error within this share of its limit needs no further sample
 _SUM = 16  # a sum of 256 terms that each underflow errs √256 times as much as one of them
 _POSITION_AXIS = "T"
 _HUGE = 1e30  # stands in for an infinite error, which JSON cannot hold
@@ -96,7 +96,7 @@ def measure(
         for own in _oracle_errors(oracle, hasty) if found.any() else [np.ones(2)]:
             ratios = np.minimum(found / own, _HUGE)
             used = ratios.max() / declared.multiple
-            if used <= _COMFORTABLE or (hasty and used > _HOPELESS):
+            if used <= COMFORTABLE or (hasty and used > _HOPELESS):
                 break
         worst = 0 if ratios[0] > declared.multiple else int(ratios.argmax())
         margin = Margin(

@@ -11,7 +11,7 @@ import numpy as np
 
 from seqconform.conformance.checks.trial import Trial
 from seqconform.conformance.numerics import precision
-from seqconform.conformance.numerics.comparator import Limited, rms
+from seqconform.conformance.numerics.comparator import COMFORTABLE, Limited, rms
 from seqconform.spec.tensor import Array
 
 _SAMPLES = 5  # so many that a choice at a near-tie is all but sure to fall both ways
@@ -95,7 +95,7 @@ def require_like(trial: Trial, found: Outcome, expected: Expected) -> None:
         telling = unit is None or (sizes[name] == greatest and plain[name].terms is None)
         for sampled, limits in enumerate(_limits(name, size, expected)):
             hopeless = sampled > 1 and in_float32 and (errors > _HOPELESS * limits).all()
-            if (errors <= limits).all() or hopeless or not np.isfinite(errors).all():
+            if (errors <= COMFORTABLE * limits).all() or hopeless or not np.isfinite(errors).all():
                 break
         limited = Limited(wanted if telling else np.zeros(1), *limits)
         trial.agree(name, actual, wanted, limited, plain[name].axes)

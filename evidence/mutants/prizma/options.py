@@ -196,7 +196,7 @@ def step_random_surprise_is_constant() -> Operations:
     return mutate(PrizmaLM, step=step_in_mode("random", "constant"))
 
 
-@entry("prizma.serving.requests")
+@entry("prizma.model.step")
 def step_decays_twice_with_three_gates() -> Operations:
     """With `gated`, `decoupled_gate` and `surprise_gate` together, a single token decays twice."""
 
