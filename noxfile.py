@@ -106,10 +106,10 @@ def prepare(session: nox.Session) -> None:
     if not stamp.exists():
         session.run(sys.executable, "-m", "venv", "--clear", ENVIRONMENT)
         install = (ENVIRONMENT / "bin" / "pip", "install", "--quiet", "-c", "constraints.txt")
-        session.run(*install, "--editable", ".[dev,gpu,third-party,transformers]")
+        session.run(*install, "--no-compile", "--editable", ".[dev,gpu,third-party,transformers]")
         session.run(*install, "--no-deps", *WITHOUT_DEPENDENCIES)
         stamp.touch()
-    # The tests start hundreds of processes, each of which would compile the grader again.
+    # The tests start hundreds of processes, each of which would compile its imports again.
     session.env["PYTHONDONTWRITEBYTECODE"] = ""
     session.env["PATH"] = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}"
 

@@ -121,6 +121,7 @@ def combinations_in(configs, strength, names):
 
 @each_seed
 @pytest.mark.parametrize(("clause", "strength"), [("step", 3), ("output", 2), ("gradients", 2)])
+@pytest.mark.slow
 def test_options_meet_in_every_combination(clause, strength, seed):
     """Counted here only in configs that switch no option off."""
     configs = seen(f"prizma.model.{clause}", lambda case: parse(case["options"]).model_dump(), seed)

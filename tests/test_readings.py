@@ -58,6 +58,7 @@ def statuses(name, patterns, bases=None):
 
 
 @pytest.mark.parametrize("name", FAITHFUL)
+@pytest.mark.slow
 def test_a_variant_that_declares_its_reading_conforms(name):
     assert set(statuses(name, PLAINEST[VARIANTS[name].spec]).values()) == {("pass", "")}
 

@@ -87,6 +87,7 @@ def test_a_folder_may_have_any_name_and_import_itself(user, ema, name):
     assert (ran.status, replayed.status) == (1, 1)
 
 
+@pytest.mark.slow
 def test_gdn_is_a_plug_in_like_any_other(user):
     """Its own files, renamed and moved out of the repository, grade a kernel."""
     for file in [*ROOT.glob("spec/gdn/*.py"), *ROOT.glob("conformance/gdn/*.py")]:

@@ -13,6 +13,7 @@ from benchmarks import catalog, gpu
 from benchmarks.case import Setup, Target
 
 
+@pytest.mark.slow
 def test_it_grades_and_then_benchmarks(monkeypatch, tmp_path, request):
     monkeypatch.chdir(request.config.rootpath)
     monkeypatch.setenv("PRIZMA_CHECKOUT", "")

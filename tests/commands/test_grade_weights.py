@@ -60,6 +60,7 @@ def test_the_model_clauses_are_graded_on_a_checkpoint(user, model, config):
         ("ids.npy", None),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_of_the_users_own_config_and_tokens(user, saved, name, content):
     user.write(name, content) if content else np.save(name, np.uint16([[7, 7, 7, 3]]))
     files = ("--spec=prizma", "--weights=bare.pt", "--config=config.json", f"--tokens={name}")

@@ -101,6 +101,7 @@ def test_supplied_actions_are_one_graph_that_checks_them():
 
 @pytest.mark.parametrize("actions", [(), (torch.tensor([17, 2]).repeat(3, 6, 1),)])
 @pytest.mark.parametrize("which", [0, 1], ids=["compiled", "reference"])
+@pytest.mark.slow
 def test_prismes_workspace_stays_out_of_a_graph_that_may_break(which, actions):
     model, reference, sources = pair("prisme")[which], pair("prisme")[1], []
 

@@ -4,6 +4,7 @@ import pytest
 
 from evidence.grading import grade
 from seqconform.conformance.core.plan import Plan
+from seqconform.conformance.numerics import comparator
 
 QUICK = [
     # The least room that was measured in float32.
@@ -46,7 +47,8 @@ STANDARD = [
     ("target", "dtype", "seed", "clause", "profile"),
     [(*case, "quick") for case in QUICK] + [(*case, "standard") for case in STANDARD],
 )
-def test_a_right_implementation_has_room(target, dtype, seed, clause, profile):
+def test_a_right_implementation_has_room(target, dtype, seed, clause, profile, monkeypatch):
+    monkeypatch.setattr(comparator, "COMFORTABLE", 1 / 4)  # or a share below a half is only a bound
     (result,) = grade(Plan(target=target, dtype=dtype, seed=seed, profile=profile), [clause])
     assert result.status == "pass"
     assert result.tightest.used < 1 / 4

@@ -173,6 +173,7 @@ def test_the_suite_passes(user, name, clause):
 
 
 @pytest.mark.parametrize("kernel", ["chunk", "fused_recurrent"])
+@pytest.mark.slow
 def test_flas_kernels_pass_in_the_interpreter(user, kernel):
     load("fla_gdn")
     clauses = ("gdn.scan.initial-state", "gdn.packed-scan.initial-state")

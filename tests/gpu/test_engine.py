@@ -135,6 +135,7 @@ def test_thretnet_decodes_rows_in_different_regions(device):
 
 
 @pytest.mark.parametrize("architecture", MODELS)
+@pytest.mark.slow
 def test_new_rows_lengths_and_positions_compile_nothing(architecture, device, monkeypatch):
     monkeypatch.setattr(static_state, "SMALLEST_CAPACITY", 4)
     ours, reference = pair(architecture, device)
@@ -155,6 +156,7 @@ def test_new_rows_lengths_and_positions_compile_nothing(architecture, device, mo
 
 
 @pytest.mark.parametrize("architecture", MODELS)
+@pytest.mark.slow
 def test_states_are_values_and_rows_can_be_padded_selected_and_generated(architecture, device):
     ours, reference = pair(architecture, device)
     tokens = draw(device, 4, 4)
@@ -174,6 +176,7 @@ def test_states_are_values_and_rows_can_be_padded_selected_and_generated(archite
 
 
 @pytest.mark.parametrize("architecture", ["prizma", "prisme"])
+@pytest.mark.slow
 def test_other_pads_and_ended_rows_compile_nothing(architecture, device, monkeypatch):
     monkeypatch.setattr(static_state, "SMALLEST_CAPACITY", 4)
     options = {"rope": True, "gated": True, "window": 5} if architecture == "prizma" else {}

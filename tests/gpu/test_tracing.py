@@ -72,6 +72,7 @@ def traced_flags(options, dtype, tracer):
         ({"surprise_gate": True}, torch.bfloat16, "dynamo", (True, False)),
     ],
 )
+@pytest.mark.slow
 def test_each_layer_has_one_scan(process, options, dtype, tracer, flags):
     assert process.submit(traced_flags, options, dtype, tracer).result() == [flags] * 2
 
@@ -89,5 +90,6 @@ def traced_devices(architecture):
 
 
 @pytest.mark.parametrize("architecture", ["prisme", "thretnet"])
+@pytest.mark.slow
 def test_nothing_in_the_graph_leaves_the_gpu(process, architecture):
     assert process.submit(traced_devices, architecture).result() == {"cuda"}

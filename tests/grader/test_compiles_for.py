@@ -19,6 +19,7 @@ def shapes_sent(user):
     return {tuple(map(int, line.split())) for line in lines}
 
 
+@pytest.mark.slow
 def test_a_whole_verdict_and_a_shrunk_failure_come_from_one_dozen(user):
     ran = user.grade(PER_SHAPE, "--profile=quick")
     graded = [n for n in ran.results if n.startswith("gdn.scan.")]

@@ -76,6 +76,7 @@ ThRetNetLM.forward = forward
 @pytest.mark.parametrize(
     "name", ["thretnet_mass_sees_the_future", "thretnet_extend_counts_one_eor"]
 )
+@pytest.mark.slow
 def test_a_fault_still_shows_through_the_chaos(user, name):
     (clause,) = getattr(mutants, name).breaks
     source = ADAPTER.format(spec="thretnet", source=f"evidence.mutants.{name}")

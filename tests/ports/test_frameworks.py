@@ -65,6 +65,7 @@ FRAMEWORK, OPERATIONS = "jax", {{"prizma.model": Model}}
 """
 
 
+@pytest.mark.slow
 def test_a_jax_models_tied_weights_share_one_gradient(user):
     assert user.grade(JAX_MODEL, QUICK, *only("prizma.model.tied")).status == 0
     cut = JAX_MODEL.replace(

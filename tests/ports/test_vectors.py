@@ -189,10 +189,19 @@ def graded(target, operation, folder, megabytes, **declared):
     return first_failure((Plan(target=target), [wanted]))
 
 
+ONE_OF_EACH_KIND = (
+    "gdn.pooled_scan",
+    "kda.scan",
+    "prisme.edit",
+    "prizma.model",
+    "thretnet.regions",
+)
+
+
 @pytest.mark.parametrize(
     "operation",
     [
-        pytest.param(x, marks=[pytest.mark.slow] if x in ("prisme.model", "thretnet.model") else [])
+        pytest.param(x, marks=[] if x in ONE_OF_EACH_KIND else [pytest.mark.slow])
         for x in CATALOG.operations
         if x in CATALOG.suite(x).equations
     ],
@@ -238,6 +247,7 @@ def test_a_saved_failure_fails_the_users_own_test(user, clause):
 
 
 @pytest.mark.parametrize("clause", ["prizma.model.output", "prizma.serving.requests"])
+@pytest.mark.slow
 def test_a_models_saved_failure_has_its_weights_tokens_and_logits(user, clause):
     from seqconform.impls.reference import OPERATIONS
 

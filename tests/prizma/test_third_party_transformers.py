@@ -29,6 +29,7 @@ def grade(adapter, out, *clauses):
     return status, verdicts, report
 
 
+@pytest.mark.slow
 def test_the_adapter_passes_every_scan_clause(tmp_path):
     status, verdicts, report = grade(ADAPTER, tmp_path, "*")
     assert status == 0
