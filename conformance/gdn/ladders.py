@@ -117,6 +117,7 @@ BRIEF_GRADIENTS = [
         {"K": 96, "V": 160, "H": 1, **STEP},
         {"rows": 65, "H": 1, "T": 5},
         *_each("decay", ("steady", "by head", "steepest resets"), rows=1, T=130),
+        {**_LASTING, "T": 2100},
     )
 ]
 
