@@ -38,11 +38,15 @@ def exact_pairs() -> tuple[Array, Array]:
 
 
 def as_exact_step(traits: Traits, case: dict[str, Any]) -> dict[str, Any]:
-    """A drawn case, cut to one token and given such keys, values and rates."""
+    """A drawn case, cut to one token for each row, and given such keys, values and rates."""
     inputs: Inputs = dict(case["inputs"])
     rng, memory = np.random.default_rng(case["seed"]), "pool" if traits.pooled else "state"
-    if not traits.packed:
-        per_token = inputs.keys() - {memory, "A_log", "dt_bias"}
+    per_token = inputs.keys() - {memory, "A_log", "dt_bias", "offsets", "slots"}
+    if traits.packed:  # a size case for declared sizes has longer sequences
+        held = np.diff(inputs["offsets"]) > 0
+        inputs |= {name: inputs[name][inputs["offsets"][:-1][held]] for name in per_token}
+        inputs["offsets"] = np.concatenate([[0], held.cumsum()])
+    else:
         inputs |= {name: inputs[name][:, :1] for name in per_token}
     *tokens, heads, key_width = inputs["k"].shape
     group = inputs["v"].shape[-2] // heads

@@ -129,3 +129,9 @@ def test_a_kernel_that_is_not_deterministic_is_held_to_its_own_noise(monkeypatch
     adapter = SimpleNamespace(FRAMEWORK="torch", OPERATIONS=wrap(operations.CONV, noisy))
     monkeypatch.setattr(evidence.variants, "noisy", adapter, raising=False)
     assert result_for("evidence.variants:noisy", "gdn.conv.exactly-causal").status == status
+
+
+def test_a_pack_of_declared_sizes_has_single_steps_too():
+    plan = Plan(target="evidence.variants:gdn_narrow_operands_large_heads", dtype="bfloat16")
+    (result,) = grade(plan, ["gdn.packed-scan.single-step"])
+    assert result.status == "pass"
