@@ -1,4 +1,4 @@
-"""How many jobs a run gets when it is given no --jobs."""
+"""How many jobs a run gets."""
 
 from seqconform.conformance.adapters import machine
 from seqconform.conformance.adapters.adapter import Adapter
@@ -9,12 +9,17 @@ _MOST_JOBS = 8  # more would only wait for the longest clauses
 _CASE_BYTES = 4 * 2**30  # the most that a job's two processes need beyond the loaded adapter
 
 
-def default_jobs(specs: Specs, plan: Plan) -> int:
+def most_jobs(specs: Specs, plan: Plan, chosen: int | None) -> int:
+    """Before the adapter has loaded. `chosen` is --jobs."""
+    clauses = sum(map(plan.selects, specs.clauses.values()))
+    return max(1, min(clauses, chosen or _default_jobs(plan)))
+
+
+def _default_jobs(plan: Plan) -> int:
     """A GPU or a program may not be there twice, and a checkpoint's oracle fills the memory."""
     if plan.device != "cpu" or plan.command or plan.own:
         return 1
-    clauses = sum(map(plan.selects, specs.clauses.values()))
-    return max(1, min(machine.cores(), _MOST_JOBS, clauses, machine.free_bytes() // _CASE_BYTES))
+    return min(machine.cores(), _MOST_JOBS, machine.free_bytes() // _CASE_BYTES)
 
 
 def jobs_for(adapter: Adapter) -> int:

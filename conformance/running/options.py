@@ -108,7 +108,7 @@ def plan_of(catalog: Catalog, options: Options, out: Path | None = None) -> Plan
     )
     if options.last_failed:
         plan = plan.model_copy(update={"clauses": _failed_last(catalog, plan, out)})
-    jobs = options.jobs or capacity.default_jobs(catalog, plan)
+    jobs = capacity.most_jobs(catalog, plan, options.jobs)
     return plan.model_copy(update={"jobs": jobs, "jobs_chosen": bool(options.jobs)})
 
 

@@ -59,7 +59,7 @@ def test_a_run_has_a_job_for_each_core(user, two_cores):
 )
 def test_the_default_is_within_the_machine(machine_of, cores, free, options, jobs):
     machine_of(cores, free)
-    assert capacity.default_jobs(Catalog(), Plan(target="", **options)) == jobs
+    assert capacity.most_jobs(Catalog(), Plan(target="", **options), None) == jobs
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,8 @@ def conv(x, *others):
 
 FRAMEWORK, OPERATIONS = "torch", {"prizma.causal_conv": conv}
 """
-    assert user.grade(source, "--jobs=2", "--profile=quick", *only("prizma.conv.sizes")).status == 0
+    clauses = only("prizma.conv.sizes", "prizma.conv.views")
+    assert user.grade(source, "--jobs=2", "--profile=quick", *clauses).status == 0
     seen = {tuple(json.loads(line)) for line in (user.folder / "seen").read_text().splitlines()}
     assert seen >= {(False, 1), (True, 2)} and (True, 1) not in seen
 
