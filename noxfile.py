@@ -300,7 +300,7 @@ def oldest_adapter(session: nox.Session) -> None:
     tutorial = (ROOT / "docs/tutorial.md").read_text("utf-8")
     with session.chdir(session.create_tmp()):
         Path("my_scan.py").write_text(re.findall(r"(?s)```python\n(.*?)```", tutorial)[0], "utf-8")
-        run(session, "seqconform", "grade", "my_scan.py", f"--python={python}")
+        run(session, "seqconform", "grade", "my_scan.py", "--jobs=1", f"--python={python}")
 
 
 @nox.session

@@ -35,7 +35,7 @@ def _after_each_allocation(torch: Any, act: Callable[[int], None]) -> Iterator[N
 
 def eagerly(torch: Any, stance: str = "force_eager") -> Any:
     """torch.compile would trace a mode. Importing it takes seconds, so only its users pay."""
-    compiles = "torch._dynamo" in sys.modules
+    compiles = "torch._dynamo" in sys.modules and hasattr(torch._dynamo, "set_stance")  # from 2.6
     return torch.compiler.set_stance(stance) if compiles else contextlib.nullcontext()
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,11 +105,7 @@ class Manners:
         settings: dict[str, tuple[Callable[[], Any], Callable[[Any], Any], Any]] = {
             "the default dtype": (torch.get_default_dtype, torch.set_default_dtype, torch.float32),
             "the mode of gradients": (torch.is_grad_enabled, torch.set_grad_enabled, False),
-            "autocast": (
-                lambda: torch.is_autocast_enabled(kind),
-                lambda enabled: torch.set_autocast_enabled(kind, enabled),
-                False,
-            ),
+            "autocast": (*_autocast_switch(torch, kind), False),
             "the random seed": (
                 torch.initial_seed,
                 torch.default_generator.manual_seed,
@@ -149,3 +146,12 @@ def _overlap(one: Any, other: Any) -> bool:
     if is_tensor(one) and is_tensor(other):
         return bool(one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr())
     return not (is_tensor(one) or is_tensor(other)) and np.may_share_memory(one, other)
+
+
+def _autocast_switch(torch: Any, kind: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """Its getter and its setter. Before torch 2.4, each kind of device had a pair of its own."""
+    if hasattr(torch, "get_autocast_dtype"):
+        return partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
+    if kind == "cpu":
+        return torch.is_autocast_cpu_enabled, torch.set_autocast_cpu_enabled
+    return torch.is_autocast_enabled, torch.set_autocast_enabled
