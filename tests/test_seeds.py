@@ -17,7 +17,7 @@ DIGESTS = {
     "kda": "834be2e4eabb",
     "lm": "7cab2baf9786",
     "prisme": "6f95e2870adc",
-    "prizma": "8e1975a75d2f",
+    "prizma": "6ad6f6bbaa33",
     "thretnet": "8cfffc51346b",
 }
 

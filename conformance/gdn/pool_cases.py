@@ -40,7 +40,7 @@ def pooled_cases(
     inputs = filled_pack(pick, rng, **options)
     states = inputs.pop("state")
     count, *memory = states.shape
-    size = pick(sizes("P", [count + each for each in spare]))
+    size = pick(sizes("P", [count + pick(spare)]))
     size = count if tied("P", "N") else max(count, at_most(pick, size, most_state(), *memory))
     slots = _slots(rng, count, size, pick(orders, "slots"))
     pool = normal(rng, (size, *memory), float(np.abs(inputs["v"]).mean()))

@@ -113,8 +113,8 @@ def feature_cases(pick: Pick, rng: Rng, scales: tuple[float, ...] = (1.0, 0.3, 3
 @part_cases
 def window_cases(pick: Pick, rng: Rng, longest: int = 1030, large: bool = False) -> Inputs:
     window = pick(sizes("window", WINDOWS))
-    edges = sizes("T", [max(1, window - 1), window, window + 1, 2 * window + 1])
-    length = pick(lengths(longest) | edges)
+    edge = (max(1, window - 1), window, window + 1, 2 * window + 1)[pick(range(4))]
+    length = (pick(lengths(longest)), pick(sizes("T", [edge])))[pick(range(2))]
     rows = pick(sizes("B H", ((1, 1), (2, 3), (3, 1), (1, 2))))
     shape = (*rows, length, pick(sizes("D", (2, 5, 8, 16, 34, 64))))
     q, k = normal(rng, shape), normal(rng, shape)
