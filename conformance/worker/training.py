@@ -246,7 +246,10 @@ def _sample(tensor: Any) -> Any:
 
 
 def _packed(tensor: Any) -> Any:
-    return tensor.detach().contiguous().clone()
+    """A copy with the same strides, which the backward pass of `torch.compile` insists on."""
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    place = plain.storage_offset(), plain.size(), plain.stride()
+    return plain.new_empty(0).set_(plain.untyped_storage().clone(), *place)
 
 
 def _float_tensors(named: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from seqconform.conformance.suites.suite import built_in_suite
 from seqconform.conformance.uses import changed_weights
 from seqconform.conformance.uses.frozen_sets import frozen_sets
 from seqconform.conformance.uses.subject import Subject
+from seqconform.conformance.worker import training
 from seqconform.conformance.worker.conversion import Converter
 from seqconform.conformance.worker.frameworks import Torch
 from seqconform.conformance.worker.training import Loop
@@ -149,3 +150,10 @@ def test_a_failure_replays_from_its_saved_case(user):
     assert "with other forward passes before the backward one" in result.message
     case = user.write("case.safetensors", saved)
     assert [user.call("replay", case, each).status for each in (wrong, "reference")] == [1, 0]
+
+
+def test_an_offloaded_tensor_comes_back_with_its_strides():
+    saved = torch.arange(24.0).view(4, 6)[1:, ::2].T
+    back = training._packed(saved)
+    assert (back.stride(), back.tolist()) == (saved.stride(), saved.tolist())
+    assert back.data_ptr() != saved.data_ptr()
