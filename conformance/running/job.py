@@ -15,7 +15,7 @@ from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.plan import Plan
 from seqconform.conformance.core.results import Result, Status
 from seqconform.conformance.running import gateways, options
-from seqconform.conformance.running.clause import Found, Graded, grade_clause
+from seqconform.conformance.running.clause import Found, Graded
 from seqconform.conformance.running.run import Run
 from seqconform.conformance.suites.catalog import OUR_FOLDERS, Catalog
 from seqconform.conformance.worker.tuning import tune_this_process
@@ -81,8 +81,7 @@ def serve(channel: execnet.Channel) -> None:
     with contextlib.closing(run.adapter):
         channel.send(_identity(run))
         for name, failed in channel:
-            graded = run.catalog.suite(name), run.catalog.clauses[name]
-            result, saved_case, uses = grade_clause(run.adapter, *graded, failed, on_found=on_found)
+            result, saved_case, uses = run.grade_unrecorded(name, failed, on_found)
             channel.send(("graded", result.model_dump_json(), saved_case, list(map(tuple, uses))))
 
 
@@ -98,6 +97,7 @@ def _identity(run: Run) -> dict[str, Any]:
     }
 
 
+@functools.cache
 def _our_digest() -> str:
     """Installs from two commits can have one version number."""
     return _digest(file for folder in OUR_FOLDERS for file in folder.rglob("*.py"))

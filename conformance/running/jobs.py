@@ -3,17 +3,16 @@
 import contextlib
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import execnet
 
 from seqconform.conformance.adapters.adapter import Cancelled
 from seqconform.conformance.core.errors import CannotGrade
 from seqconform.conformance.core.plan import Plan
-from seqconform.conformance.core.results import Report, Status
+from seqconform.conformance.core.results import Report
 from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running import capacity, gateways, options
-from seqconform.conformance.running.clause import Found, Graded, grade_clause
 from seqconform.conformance.running.dealer import Dealer, Listener
 from seqconform.conformance.running.job import Job
 from seqconform.conformance.running.run import Run
@@ -69,10 +68,6 @@ def _here_and_beside(run: Run, dealer: Dealer, jobs: list[Job]) -> None:
             job.require_like(run)
             dealer.work(job.grade, long_first)
 
-    def here(clause: str, failed: Mapping[str, Status], on_found: Found) -> Graded:
-        graded = run.catalog.suite(clause), run.catalog.clauses[clause]
-        return grade_clause(run.adapter, *graded, failed, on_found=on_found)
-
     further = min(capacity.jobs_for(run.adapter), len(run.pending)) - 1 if jobs else 0
     for place, job in enumerate(jobs):
         if place < further:
@@ -80,7 +75,7 @@ def _here_and_beside(run: Run, dealer: Dealer, jobs: list[Job]) -> None:
         else:
             job.end()
     with contextlib.suppress(Cancelled):
-        dealer.work(here, long_first=further > 0)
+        dealer.work(run.grade_unrecorded, long_first=further > 0)
 
 
 def _behind_gateways(run: Run, dealer: Dealer, jobs: list[Job]) -> None:

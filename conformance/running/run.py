@@ -4,7 +4,7 @@ import os
 import platform
 import shlex
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -14,7 +14,7 @@ from seqconform.conformance.core.results import Report, Result, RunInfo, Status
 from seqconform.conformance.report import wording
 from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running import advice
-from seqconform.conformance.running.clause import Graded, grade_clause
+from seqconform.conformance.running.clause import Found, Graded, grade_clause
 from seqconform.conformance.running.known_failures import stale_entries
 from seqconform.conformance.suites.catalog import Catalog
 from seqconform.conformance.suites.results import (
@@ -76,13 +76,19 @@ class Run:
     def grade(self, clause: str, shrink: bool = True) -> Graded:
         """In this process, unless it has been graded already."""
         if clause in self.pending:
-            suite = self.catalog.suite(clause)
-            self.record(
-                grade_clause(
-                    self.adapter, suite, self.catalog.clauses[clause], self.failed, shrink=shrink
-                )
-            )
+            self.record(self.grade_unrecorded(clause, self.failed, shrink=shrink))
         return self._graded[clause]
+
+    def grade_unrecorded(
+        self,
+        clause: str,
+        failed: Mapping[str, Status],
+        on_found: Found | None = None,
+        shrink: bool = True,
+    ) -> Graded:
+        """In this process, for a caller that decides whether the result counts."""
+        graded = self.catalog.suite(clause), self.catalog.clauses[clause]
+        return grade_clause(self.adapter, *graded, failed, shrink=shrink, on_found=on_found)
 
     def record(self, graded: Graded) -> None:
         self.pending.remove(graded.result.clause)
