@@ -10,7 +10,7 @@ from seqconform.conformance.core.results import Result, Status
 from seqconform.conformance.report.store import ReportFolder
 from seqconform.conformance.running.clause import Found, Graded
 from seqconform.conformance.running.job import Lost
-from seqconform.conformance.running.order import in_order, is_long
+from seqconform.conformance.running.order import in_order, may_start_early
 from seqconform.conformance.running.run import Run
 from seqconform.conformance.suites.results import with_its_cause
 
@@ -36,7 +36,7 @@ class Dealer:
     def __init__(self, run: Run, folder: ReportFolder | None, listener: Listener) -> None:
         self._run, self._folder, self._listener = run, folder, listener
         self._waiting = in_order(run.catalog, run.pending)
-        self._long = {each for each in run.pending if is_long(run.catalog, each)}
+        self._long = {each for each in run.pending if may_start_early(run.catalog, each)}
         self._dealt: set[str] = set()
         self._changed = threading.Condition()
         self._first_failure: str | None = None  # under --exit-first

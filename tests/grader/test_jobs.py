@@ -8,7 +8,7 @@ import pytest
 from seqconform.conformance.adapters import machine
 from seqconform.conformance.core.plan import OwnFiles, Plan
 from seqconform.conformance.running import capacity
-from seqconform.conformance.running.order import in_order
+from seqconform.conformance.running.order import in_order, may_start_early
 from seqconform.conformance.suites.catalog import Catalog
 from tests.user import CAUSAL, OUTPUT, STATE, only, scan_adapter
 
@@ -158,3 +158,8 @@ def test_exit_first_does_not_wait_for_another_jobs_call(user):
 def test_the_plainest_clauses_come_first_and_the_long_ones_last():
     clauses = [SIZES, "prizma.model.sizes", CAUSAL, "prizma.model.output", OUTPUT]
     assert in_order(Catalog(), clauses) == [OUTPUT, clauses[3], CAUSAL, clauses[1], SIZES]
+
+
+def test_only_a_kernels_long_clauses_start_ahead_of_their_turn():
+    clauses, catalog = [SIZES, "prizma.model.sizes", "prizma.serving.select", OUTPUT], Catalog()
+    assert [each for each in clauses if may_start_early(catalog, each)] == [SIZES]
