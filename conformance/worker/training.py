@@ -13,6 +13,7 @@ from typing import Any
 from . import weight_changes
 from .conversion import Converter, Malformed, dtype_of, is_float
 from .frameworks import is_tensor
+from .interference import eagerly
 from .torch_settings import Settings
 from .tuning import importing
 from .wire import leaves, map_leaves
@@ -46,6 +47,7 @@ class Loop:
     def forget(self) -> None:
         self.drop_passes()
         self._frozen: list[Any] = []
+        self._partly_frozen = False
         self._lent: dict[str, Any] = {}  # by name, what `functional_call` puts in a model
 
     def drop_passes(self) -> None:
@@ -62,6 +64,15 @@ class Loop:
         if manner == "autocast":
             stack.enter_context(torch.autocast(torch.device(self._device).type, torch.bfloat16))
         return stack
+
+    def _sparing_the_compiler(self) -> Any:
+        """torch.compile would build each layer anew for every set of frozen weights.
+
+        It may for a model that is all frozen, whose weights it could take for constants.
+        """
+        if not self._partly_frozen:
+            return contextlib.nullcontext()
+        return eagerly(self._torch, "eager_on_recompile")
 
     def record(
         self,
@@ -87,7 +98,7 @@ class Loop:
         else:
             variables = {} if manner in EVALUATIONS else {**model.trainable(), **self._lent}
             invoke = self._with_lent_weights(model, invoke)
-        with self._settings.watched(effects):
+        with self._settings.watched(effects), self._sparing_the_compiler():
             results = self._run(invoke, arguments, manner, model is None)
         effects += self._changed(self._held + self._held_gradients)
         floats = {str(n): y for n, y in enumerate(results) if is_tensor(y) and is_float(y)}
@@ -151,7 +162,8 @@ class Loop:
         )
         results, cotangents = [y for y, _ in roots], [c for _, c in roots]
         returned = {}
-        with self._settings.watched(effects):
+        # A model that checkpoints itself runs its forward pass again here, and must do so alike.
+        with self._settings.watched(effects), self._sparing_the_compiler():
             if roots and manner in ("autograd.grad", "create_graph"):
                 wanted = [each for each in variables if each.requires_grad]
                 options = {"allow_unused": True, "create_graph": manner == "create_graph"}
@@ -195,6 +207,8 @@ class Loop:
             self._frozen = [x for name, x in tensors.items() if name in frozen and x.requires_grad]
             for tensor in self._frozen:
                 tensor.requires_grad_(False)
+            trains = any(each.requires_grad for each in tensors.values())
+            self._partly_frozen = bool(self._frozen) and trains
             return model
         if change == "deepcopy":
             return _copied(model)

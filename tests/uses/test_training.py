@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import strategies as st
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from evidence.mutants.tools import mutate
 from evidence.mutants.training.kernels import Recomputing
@@ -140,6 +141,27 @@ def test_of_any_two_kinds_of_weight_each_trains_while_the_other_is_frozen():
     assert len(sets) <= 12
     for one, other in itertools.permutations(names[:20], 2):
         assert any(one in frozen and other not in frozen for frozen in sets)
+
+
+def test_a_compiled_model_is_not_built_again_for_each_frozen_set():
+    graphs = []
+    layers = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    compiled = torch.compile(layers, backend=lambda graph, _: graphs.append(graph) or graph)
+    weights = dict(layers.named_parameters())
+    model = SimpleNamespace(trainable=lambda: weights)
+    loop = Loop(Converter(Torch("float32", "cpu"), "float32"))
+
+    def invoke(arguments):
+        return [checkpoint(compiled, *arguments, use_reentrant=False)]
+
+    built = []
+    for frozen in ([], ["0.weight"], ["0.bias", "1.weight"], list(weights)):
+        loop.alter(model, "freeze", {}, frozen)
+        number, _, _ = loop.record(invoke, model, {"x": torch.ones(2)}, "plain", (), None)
+        (gradients,), _ = loop.backpropagate([(number, [np.ones(2)])], "backward", False, None)
+        assert [name for name, each in gradients.items() if each is None] == frozen
+        built.append(len(graphs))
+    assert built == [1, 1, 1, 2]
 
 
 def test_a_failure_replays_from_its_saved_case(user):
