@@ -66,6 +66,9 @@ class Cell:
 
 def _kind(result: Result, confirmation: Confirmation | None) -> Kind:
     if result.broke:
+        # No script repeats a call on another thread, say. The plainer failure has one of its own.
+        if result.echo_of and result.counterexample and not result.counterexample.script:
+            return "follows"
         if not (confirmation and confirmation.shown):
             return "unconfirmed"
         return "follows" if result.echo_of else "wrong" if result.status == "fail" else "crash"

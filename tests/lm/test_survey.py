@@ -64,6 +64,15 @@ def test_a_red_cell_counts_only_with_its_script_and_its_cause():
     assert "assert &lt;x&gt;" in page.render_html([table])
 
 
+@pytest.mark.parametrize(("echo_of", "kind"), [("lm.cache.step", "follows"), (None, "unconfirmed")])
+def test_a_failure_without_a_script_is_settled_only_by_a_plainer_one(echo_of, kind):
+    failure = result("serving.callers", "fail", echo_of=echo_of).model_copy(
+        update={"counterexample": Counterexample(inputs={})}
+    )
+    table = Table("mlx-lm", [record("mamba", failure, unshown=[failure.clause])], [], ["mamba"])
+    assert [cell.kind for cell in table.cells] == [kind]
+
+
 @pytest.mark.parametrize(
     ("status", "script", "shown"),
     [
